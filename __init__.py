@@ -1,0 +1,61 @@
+"""Show, Attend and Tell (Xu et al., 2015). Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from show_attend_tell.evaluate.captioner import Captioner
+    from show_attend_tell.evaluate.comparison import compare_runs
+    from show_attend_tell.evaluate.evaluation import evaluate_run
+    from show_attend_tell.evaluate.predictions import score_captions
+    from show_attend_tell.extract.arrays import write_cache
+    from show_attend_tell.extract.extraction import extract_features
+    from show_attend_tell.shared.messages import SatError
+    from show_attend_tell.shared.model.decoder import Step
+    from show_attend_tell.shared.model.decoding import Caption
+    from show_attend_tell.shared.settings import Settings
+    from show_attend_tell.train.dataset import FeatureDataset
+    from show_attend_tell.train.training import train_decoder, train_recipe
+
+__all__ = [
+    "Caption",
+    "Captioner",
+    "FeatureDataset",
+    "SatError",
+    "Settings",
+    "Step",
+    "compare_runs",
+    "evaluate_run",
+    "extract_features",
+    "score_captions",
+    "train_decoder",
+    "train_recipe",
+    "write_cache",
+]
+
+# Imported on first use, so that `--help` and `import show_attend_tell` do not wait for torch.
+_HOMES = {
+    "Caption": "shared.model.decoding",
+    "Captioner": "evaluate.captioner",
+    "FeatureDataset": "train.dataset",
+    "SatError": "shared.messages",
+    "Settings": "shared.settings",
+    "Step": "shared.model.decoder",
+    "compare_runs": "evaluate.comparison",
+    "evaluate_run": "evaluate.evaluation",
+    "extract_features": "extract.extraction",
+    "score_captions": "evaluate.predictions",
+    "train_decoder": "train.training",
+    "train_recipe": "train.training",
+    "write_cache": "extract.arrays",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""A trained decoder into captions, scores and pictures."""

@@ -1,0 +1,43 @@
+"""What the product says on standard error: errors, notes and progress."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import NoReturn
+
+from tqdm import tqdm
+
+
+class SatError(Exception):
+    """A problem that the user can mend. The message names the cause and the remedy."""
+
+
+def note(text: str) -> None:
+    """Tell the user something that is not a result."""
+    if _speaks():
+        tqdm.write(text, file=sys.stderr)
+
+
+def progress(label: str, total: int, unit: str) -> "tqdm[NoReturn]":
+    """A progress bar, which stays hidden for quick work and is rarely redrawn in a log file."""
+    return tqdm(
+        desc=label,
+        total=total,
+        unit=f" {unit}",
+        leave=False,
+        delay=1,
+        mininterval=0.2 if sys.stderr.isatty() else 10,
+        disable=not _speaks(),
+    )
+
+
+def some(names: Iterable[object], most: int = 3) -> str:
+    """The first few names, and how many are left out."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def _speaks() -> bool:
+    # Under torchrun every rank would say the same.
+    return os.environ.get("RANK", "0") == "0"

@@ -1,0 +1,124 @@
+"""Grids into captions, with where the model looked for each word."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.device import autocast, product_dtype
+from show_attend_tell.shared.model.attention import Glance, draw
+from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.model.search import Found, StepFunction, beam_search, roll_out
+from show_attend_tell.shared.model.stepper import Ensemble, Stepper
+from show_attend_tell.shared.prefetch import prefetch
+from show_attend_tell.shared.settings import Decoding, Settings
+from show_attend_tell.shared.text.tokenizer import detokenize
+from show_attend_tell.shared.text.vocabulary import END, Vocabulary
+
+_HYPOTHESES_PER_BATCH = 192
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Caption:
+    """One photo's caption. An ensemble's attention, gates and cells are its first member's."""
+
+    text: str
+    words: list[str]
+    score: float  # log-probability, over length to the power of the length penalty
+    finished: bool  # False if it reached the length limit before the end token
+    attention: NDArray[np.float32] | None = field(repr=False)  # (words, rows, columns)
+    gates: list[float] | None  # beta, for each word
+    cells: list[tuple[int, int]] | None  # the (row, column) that hard attention read for each word
+
+
+@dataclass(frozen=True)
+class Speaker:
+    """A model with what it needs to put grids into words."""
+
+    model: Model
+    settings: Settings
+    vocabulary: Vocabulary
+    max_steps: int
+    columns: int  # of the grid
+
+
+def batch_size(decoding: Decoding) -> int:
+    return max(1, _HYPOTHESES_PER_BATCH // (1 if decoding.sample else decoding.beam))
+
+
+def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Iterator[Tensor]:
+    size = batch_size(decoding)
+    batches = (rows[start : start + size] for start in range(0, len(rows), size))
+    return map(torch.from_numpy, prefetch(cache.read, batches))
+
+
+def decode(
+    speakers: Sequence[Speaker], batches: Iterable[Tensor], decoding: Decoding, precision: str
+) -> Iterator[Caption]:
+    """A caption for each grid of each batch. Several speakers are an ensemble."""
+    device = speakers[0].model.feature_mean.device
+    generator = torch.Generator(device).manual_seed(decoding.seed)
+    for speaker in speakers:
+        speaker.model.eval()
+    for grids in batches:
+        with torch.no_grad(), autocast(device, product_dtype(device, precision)):
+            found, stepper = _search(speakers, grids.to(device), decoding, generator)
+        yield from _captions(speakers[0], found, stepper)
+
+
+def _search(
+    speakers: Sequence[Speaker], grids: Tensor, decoding: Decoding, generator: torch.Generator
+) -> tuple[Found, Stepper]:
+    sample = functools.partial(draw, generator=generator)
+    members = [
+        Stepper(
+            speaker.model,
+            grids,
+            width=1 if decoding.sample else decoding.beam,
+            glance=Glance(sample) if decoding.sample and speaker.settings.attention == "hard" else None,
+        )
+        for speaker in speakers
+    ]
+    start = Ensemble(members).start
+    step: StepFunction = members[0] if len(members) == 1 else Ensemble(members)
+    max_steps = speakers[0].max_steps
+    if not decoding.sample:
+        return beam_search(step, start, max_steps, decoding.length_penalty), members[0]
+    words, log_p = roll_out(
+        step, start, max_steps, lambda log_p: sample((log_p / decoding.temperature).softmax(-1))
+    )
+    words = words.squeeze(2)
+    score = log_p.squeeze(1) / words.count_nonzero(0) ** decoding.length_penalty
+    return Found(words, torch.zeros_like(words), score), members[0]
+
+
+def _captions(speaker: Speaker, found: Found, stepper: Stepper) -> Iterator[Caption]:
+    image = torch.arange(len(found.score), device=found.score.device)
+
+    def along_best_path(name: str) -> Tensor | None:
+        """(images, steps, ...)."""
+        if getattr(stepper.steps[0], name) is None:
+            return None
+        pairs = zip(stepper.steps, found.beams, strict=True)
+        return torch.stack([getattr(step, name)[image, beam] for step, beam in pairs], 1).cpu()
+
+    alpha, gate, location = map(along_best_path, ("alpha", "gate", "location"))
+    for i, (ids, score) in enumerate(zip(found.words.T.tolist(), found.score.tolist(), strict=True)):
+        words = speaker.vocabulary.decode(ids)
+        own = (i, slice(len(words)))
+        maps = None if alpha is None else alpha[own].unflatten(1, (-1, speaker.columns))
+        places = None if location is None else location[own].tolist()
+        yield Caption(
+            text=detokenize(words, speaker.settings.tokenizer),
+            words=words,
+            score=score,
+            finished=END in ids,
+            attention=None if maps is None else maps.float().numpy().copy(),
+            gates=None if gate is None else gate[own].tolist(),
+            cells=None if places is None else [divmod(place, speaker.columns) for place in places],
+        )

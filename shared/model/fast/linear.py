@@ -1,0 +1,70 @@
+"""The recurrent linear map: one weight matrix, applied at every step."""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from show_attend_tell.shared.model.fast.rows import Live, put, take
+from show_attend_tell.shared.model.fast.tape import Bound, bind
+
+
+def recurrent_linear(weight: Tensor) -> Bound:
+    """`x @ weight.T` on the live rows of (images, captions, inputs)."""
+    return bind(_Linear(weight.detach().to(compute_dtype(weight))), weight)
+
+
+def compute_dtype(tensor: Tensor) -> torch.dtype:
+    """The type in which autocast would multiply this tensor."""
+    kind = tensor.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype
+
+
+class _Linear:
+    def __init__(self, weight: Tensor) -> None:
+        self._weight = weight
+        self._times_transpose = _product_with(weight)
+        self._inputs: list[Tensor] = []
+        self._gradients: list[Tensor] = []
+
+    @functools.cached_property
+    def _times_weight(self) -> Callable[[Tensor], Tensor]:
+        return _product_with(self._weight.T)
+
+    def forward(self, x: Tensor, live: Live) -> Tensor:
+        return put(self._times_transpose(self._rows(x, live)), live, x.shape[:-1])
+
+    def backward(self, x: Tensor, live: Live, gradient: Tensor) -> Tensor:
+        self._inputs.append(self._rows(x, live))
+        self._gradients.append(self._rows(gradient, live))
+        return put(self._times_weight(self._gradients[-1]), live, x.shape[:-1])
+
+    def shared_gradients(self) -> tuple[Tensor]:
+        inputs, gradients = torch.cat(self._inputs), torch.cat(self._gradients)
+        self._inputs, self._gradients = [], []
+        return (gradients.T @ inputs,)
+
+    def _rows(self, x: Tensor, live: Live) -> Tensor:
+        return take(x.flatten(0, -2), live).to(self._weight.dtype)
+
+
+def _product_with(matrix: Tensor) -> Callable[[Tensor], Tensor]:
+    """`lambda x: x @ matrix.T`, for few rows and many calls.
+
+    A CPU library repacks the matrix at each call, which takes as long as multiplying some dozens of
+    rows. oneDNN can pack it once, through the calls that torch.compile itself uses.
+    """
+    if not (matrix.is_cpu and _packs(matrix.dtype)):
+        return lambda x: x @ matrix.T
+    packed = torch.ops.mkldnn._reorder_linear_weight(matrix, 64)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, None, "none", [], "")
+
+
+@functools.cache
+def _packs(dtype: torch.dtype) -> bool:
+    if not (torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()):
+        return False
+    return dtype == torch.float32 or (
+        dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()
+    )

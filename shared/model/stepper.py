@@ -1,0 +1,52 @@
+"""Models as the step function that search takes."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from show_attend_tell.shared.model.attention import Glance
+from show_attend_tell.shared.model.decoder import State, Step
+from show_attend_tell.shared.model.fast.rows import live_rows, put, take
+from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.text.vocabulary import END, PAD, START, UNKNOWN
+
+
+def ban_special_tokens(logits: Tensor, previous: Tensor) -> Tensor:
+    """Rule out, in place, what no caption holds: the special tokens, and an end before a word."""
+    logits[..., PAD] = logits[..., START] = logits[..., UNKNOWN] = -math.inf
+    logits[..., END].masked_fill_(previous == START, -math.inf)
+    return logits
+
+
+class Stepper:
+    """One model's step function, on a batch of grids."""
+
+    def __init__(self, model: Model, grids: Tensor, width: int, glance: Glance | None) -> None:
+        self._decoder = model.decoder
+        self._memory, self.start = model.start(grids, width, glance)
+        self.steps: list[Step] = []  # where it looked at each step so far
+
+    def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
+        live = live_rows(words != PAD)
+        step = self._decoder.step(self._memory, state, self._decoder.embed(words), live)
+        self.steps.append(step._replace(state=(), output=words))
+        previous = take(words.flatten(), live)
+        logits = self._decoder.logits(take(step.output.flatten(0, 1), live), previous).float()
+        log_p = ban_special_tokens(logits, previous).log_softmax(-1)
+        return put(log_p, live, words.shape), step.state
+
+
+class Ensemble:
+    """A step function that averages the probabilities of others."""
+
+    def __init__(self, members: Sequence[Stepper]) -> None:
+        self._members = members
+        self.start = tuple(x for member in members for x in member.start)
+
+    def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
+        parts = iter(state)
+        results = [each(tuple(next(parts) for _ in each.start), words) for each in self._members]
+        log_p = torch.stack([log_p for log_p, _ in results]).logsumexp(0) - math.log(len(results))
+        return log_p, tuple(x for _, state in results for x in state)

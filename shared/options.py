@@ -1,0 +1,45 @@
+"""Options declared once: the flag, the recipe key and the stored setting come from one field."""
+
+import dataclasses
+import math
+from typing import Any, TypeVar
+
+from show_attend_tell.shared.messages import SatError
+
+T = TypeVar("T")
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def option(
+    default: T,
+    help: str,
+    *,
+    choices: tuple[str, ...] = (),
+    least: float = 0,
+    most: float = math.inf,
+) -> T:
+    """A dataclass field that carries its help and its valid values."""
+    metadata = {"help": help, "choices": choices, "least": least, "most": most}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def check_options(options: Any) -> None:
+    """Refuse values of the wrong type or out of range, in a frozen dataclass of `option`s."""
+    for field in dataclasses.fields(options):
+        value, kind = getattr(options, field.name), type(field.default)
+        choices, least, most = (field.metadata[key] for key in ("choices", "least", "most"))
+        if kind is float and type(value) is int:
+            value = float(value)
+            object.__setattr__(options, field.name, value)
+        if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
+            wanted = _KINDS[kind]
+        elif choices and value not in choices:
+            wanted = "one of " + ", ".join(choices)
+        elif kind in (int, float) and not (least <= value <= most and value != math.inf):
+            wanted = f"{least} or more" if most == math.inf else f"from {least} to {most}"
+        else:
+            continue
+        raise SatError(f"{field.name} must be {wanted}, not {value!r}.")

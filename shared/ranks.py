@@ -1,0 +1,61 @@
+"""The processes that torchrun started together. Without torchrun there is one."""
+
+import atexit
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from show_attend_tell.shared.messages import SatError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    count: int = 1
+
+    def on_each(self, work: Callable[[], T]) -> list[T]:
+        """Every rank's result. One rank's SatError is raised on all, so that none is left waiting."""
+        if self.count == 1:
+            return [work()]
+        outcome: T | SatError
+        try:
+            outcome = work()
+        except SatError as error:
+            outcome = error
+        outcomes: list[Any] = [None] * self.count
+        dist.all_gather_object(outcomes, outcome)
+        for outcome in outcomes:
+            if isinstance(outcome, SatError):
+                raise outcome
+        return outcomes
+
+    def on_first(self, work: Callable[[], T]) -> T:
+        """Work that only the first rank does, and whose result all receive."""
+        return self.on_each(lambda: [work()] if self.rank == 0 else [])[0][0]
+
+    def add_up(self, tensors: list[torch.Tensor]) -> None:
+        """Replace each tensor by its sum over the ranks, in one message."""
+        if self.count > 1:
+            flat = torch.cat([tensor.flatten() for tensor in tensors])
+            dist.all_reduce(flat)
+            for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+                tensor.copy_(total.view_as(tensor))
+
+
+def join_ranks(device: torch.device) -> Ranks:
+    """Join the other ranks, if there are any. The group lasts for the process."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        return Ranks()
+    if not dist.is_initialized():
+        # One rank may hash or copy a whole data set while the others wait.
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, timeout=timedelta(hours=6))
+        atexit.register(dist.destroy_process_group)
+    return Ranks(dist.get_rank(), dist.get_world_size())

@@ -1,0 +1,155 @@
+"""The run folder: its format, and reading it. `docs/formats.md` describes the files."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from show_attend_tell.shared.encoding import Encoding
+from show_attend_tell.shared.files import write_json
+from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.model.decoding import Speaker
+from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.text.vocabulary import Vocabulary
+
+FORMAT_VERSION = 1
+RUNS = Path("runs")
+PRETRAINED = Path(__file__).with_name("pretrained")
+DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
+METRICS = "metrics.jsonl"
+
+Metrics = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: Settings
+    encoding: Encoding
+    vocabulary: Vocabulary
+    max_steps: int  # of decoding, the end token included
+    features: list[str]  # where the cache was: from the run folder, and from the root
+    training_data: str  # the fingerprint of the rows trained and validated on
+    init_from: str | None = None
+    schedule_start: int = 0  # epochs finished before the current schedule began
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        """The run in a folder, or the one in the package for the name "pretrained"."""
+        if folder == Path("pretrained") and not (folder / DESCRIPTION).exists():
+            folder = PRETRAINED
+        if not (folder / DESCRIPTION).is_file():
+            raise SatError(f"{folder} is not a run: it has no {DESCRIPTION}. sat-train makes one.")
+        try:
+            stored = json.loads((folder / DESCRIPTION).read_bytes())
+            if stored.pop("format_version") > FORMAT_VERSION:
+                raise SatError(f"A newer show-attend-tell wrote {folder}. Upgrade to read it.")
+            return cls(
+                folder=folder,
+                settings=Settings(**stored.pop("settings")),
+                encoding=Encoding.from_json(stored.pop("encoding")),
+                vocabulary=Vocabulary(stored.pop("vocabulary")),
+                **stored,
+            )
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise SatError(f"{folder / DESCRIPTION} is damaged ({error}). Restore it.") from None
+
+    def save(self) -> None:
+        stored = {"format_version": FORMAT_VERSION, **vars(self)}
+        stored |= {"settings": asdict(self.settings), "encoding": asdict(self.encoding)}
+        del stored["folder"], stored["vocabulary"]
+        write_json(self.folder / DESCRIPTION, {**stored, "vocabulary": self.vocabulary.words})
+
+    def history(self) -> list[Metrics]:
+        """One record for each finished epoch."""
+        path = self.folder / METRICS
+        try:
+            lines = path.read_bytes().splitlines() if path.exists() else []
+            return [json.loads(line) for line in lines if line.strip()]
+        except ValueError as error:
+            raise SatError(f"{path} is damaged ({error}). sat-train --resume restores it.") from None
+
+    def is_finished(self, history: list[Metrics]) -> bool:
+        """Whether training ran out of epochs, or of patience."""
+        best = max((record["epoch"] for record in history if record["best"]), default=0)
+        stale = len(history) - max(best, self.schedule_start)
+        return len(history) >= self.settings.epochs or stale >= self.settings.patience
+
+    def features_path(self) -> Path:
+        """The run's cache, whether or not it was moved along with the run."""
+        for place in self.features:
+            if (path := Path(os.path.normpath(self.folder.resolve() / place))).exists():
+                return path
+        where = f"no longer at {self.features[-1]}" if self.features else "not known"
+        raise SatError(f"The cache of {self.folder} is {where}. Name it with --features.")
+
+    def require_encoding(self, encoding: Encoding, owner: object) -> None:
+        if encoding != self.encoding:
+            raise SatError(
+                f"{self.folder} and {owner} come from different features: "
+                f"{self.encoding.difference(encoding)}. Extract with the run's encoder and flags."
+            )
+
+    def best_weights(self) -> dict[str, Tensor]:
+        if not (self.folder / BEST).exists():
+            raise SatError(f"{self.folder} has not finished an epoch. Run sat-train --resume.")
+        return read_tensors(self.folder / BEST)
+
+    def speaker(self, model: Model) -> Speaker:
+        return Speaker(model, self.settings, self.vocabulary, self.max_steps, self.encoding.shape[1])
+
+    def load_speaker(self, device: torch.device, decoder: str | None) -> Speaker:
+        """The best weights, ready to decode."""
+        self.require_decoder(decoder)
+        with torch.random.fork_rng([]):  # loading must not disturb the caller's random numbers
+            model = Model(self.settings, len(self.vocabulary), self.encoding.shape[-1])
+        load_weights(model, self.best_weights(), self.folder)
+        return self.speaker(model.to(device))
+
+    def require_decoder(self, decoder: str | None) -> None:
+        """A run folder may come from anyone, so the code that it names is imported only if asked."""
+        if self.settings.decoder not in ("", decoder):
+            raise SatError(
+                f"{self.folder} was trained with a decoder of its own. "
+                f"If you trust that code, add --decoder {self.settings.decoder}"
+            )
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(path.read_bytes())
+    except SafetensorError as error:
+        raise SatError(f"{path} is damaged ({error}). Restore it, or train again.") from None
+
+
+def load_weights(model: Model, weights: dict[str, Tensor], origin: Path) -> None:
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()
+        raise SatError(f"The weights in {origin} do not fit the decoder. {cause}") from None
+
+
+def runs_by_age() -> list[Path]:
+    """The run folders under runs/, the most recently trained first."""
+
+    def trained(folder: Path) -> int:
+        files = (folder / DESCRIPTION, folder / METRICS)
+        return max(file.stat().st_mtime_ns for file in files if file.exists())
+
+    return sorted((path.parent for path in RUNS.rglob(DESCRIPTION)), key=trained, reverse=True)
+
+
+def newest_run() -> Path:
+    folders = runs_by_age()
+    if not folders:
+        raise SatError(f"There is no run under {RUNS}/. Train one with sat-train, or name one.")
+    note(f"Using the newest run, {folders[0]}.")
+    return folders[0]

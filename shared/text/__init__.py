@@ -1,0 +1,1 @@
+"""Tokeniser, vocabulary and BLEU."""
