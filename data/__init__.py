@@ -1,0 +1,1 @@
+"""Caption files and photos into records."""

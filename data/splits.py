@@ -1,0 +1,111 @@
+"""Giving each photo a split: from lists, from a file, or by a seeded draw."""
+
+import hashlib
+import posixpath
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from show_attend_tell.data.captions import read_captions
+from show_attend_tell.data.records import SPLIT_NAMES, Record, RecordBook
+from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.text_file import read_text
+
+_HELD_OUT = 0.1  # of the photos for validation, and as many for the test
+_STABLE_FROM = 100
+
+
+def split_lists(folder: Path) -> dict[Path, str]:
+    """The folder's lists, such as train.txt or Flickr_8k.devImages.txt, with their splits."""
+    lists = {}
+    for path in sorted(folder.glob("*")):
+        name = path.name.lower().removeprefix("flickr_8k.").replace("images.txt", ".txt")
+        if name.endswith(".txt") and (split := SPLIT_NAMES.get(name.removesuffix(".txt"))):
+            lists[path] = split
+    return lists
+
+
+def read_splits(source: Path) -> list[Record]:
+    """The photos that a folder of lists, or a file with a split for each photo, assigns."""
+    if not source.is_dir():
+        listed = [each for each in read_captions(source, need_captions=False) if each.split]
+        if not listed:
+            raise SatError(f"{source} gives no splits. It needs the columns image and split.")
+        return listed
+    if not (lists := split_lists(source)):
+        raise SatError(f"{source} has no split lists: train.txt, val.txt and test.txt.")
+    book = RecordBook(source)
+    for path, split in lists.items():
+        for number, line in enumerate(read_text(path).split("\n"), 1):
+            if line.strip():
+                book.add(f"{path.name} line {number}", line, [], split)
+    listed = book.records(need_captions=False)
+    if all(record.image.isdecimal() for record in listed):
+        note(f"{source} lists bare ids. For Flickr30k that is the Entities split, not the paper's.")
+    return listed
+
+
+def apply_splits(records: list[Record], listed: list[Record], source: Path) -> list[Record]:
+    """The records that `listed` names, by path, COCO id, file name or bare name, in its splits."""
+    index: dict[tuple[int, object], list[Record]] = {}
+    for record in records:
+        record.split = None
+        for key in _keys(record):
+            index.setdefault(key, []).append(record)
+    unknown = []
+    for entry in listed:
+        matches = next((index[key] for key in _keys(entry) if key in index), [])
+        if len(matches) > 1:
+            names = some(match.image for match in matches)
+            raise SatError(f"{source} lists {entry.image}, which could be {names}. Give its path.")
+        if not matches:
+            unknown.append(entry.image)
+        elif matches[0].split in (None, entry.split):
+            matches[0].split = entry.split
+        else:
+            raise SatError(f"{source} puts {matches[0].image} in two splits. Keep it in one.")
+    kept = [record for record in records if record.split]
+    if not kept:
+        raise SatError(f"{source} names none of the captioned photos; it lists {some(unknown)}.")
+    if unknown:
+        note(f"{source} lists {len(unknown):,} photos that have no captions: {some(unknown)}.")
+    if len(kept) < len(records):
+        note(f"Left out {len(records) - len(kept):,} photos that {source} puts in no split.")
+    return kept
+
+
+def _keys(record: Record) -> list[tuple[int, object]]:
+    """The ways to name a photo, the most exact first."""
+    folder, name = posixpath.split(record.image)
+    bare = posixpath.splitext(name)[0]
+    keys = [posixpath.join(folder, name), record.coco_id, name.lower(), bare.lower()]
+    return [(kind, key) for kind, key in enumerate(keys) if key is not None]
+
+
+def draw_splits(records: list[Record]) -> None:
+    """Split by a hash of each photo's name, so that adding photos moves none of the others."""
+    if len(records) < 3:
+        raise SatError(
+            f"{len(records)} photos are too few: training, validation and test need one each."
+        )
+    for record in records:
+        share = _position(record)
+        record.split = "val" if share < _HELD_OUT else "test" if share < 2 * _HELD_OUT else "train"
+    if len(records) < _STABLE_FROM or len({record.split for record in records}) < 3:
+        # Too few to leave the sizes to chance.
+        held = max(1, round(_HELD_OUT * len(records)))
+        for rank, record in enumerate(sorted(records, key=_position)):
+            record.split = "val" if rank < held else "test" if rank < 2 * held else "train"
+
+
+def _position(record: Record) -> float:
+    return int.from_bytes(hashlib.sha256(record.image.encode()).digest()[:6]) / 2**48
+
+
+def require_every_split(splits: Iterable[str | None]) -> None:
+    present = Counter(splits)
+    if empty := [split for split in ("train", "val", "test") if not present[split]]:
+        raise SatError(
+            f"No photo is in the {' or '.join(empty)} split. "
+            "Give train, val and test some photos each, or give no splits to have them drawn."
+        )

@@ -1,0 +1,1 @@
+"""Photos into a feature cache."""

@@ -1,0 +1,77 @@
+"""A cache from grids that were computed elsewhere."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from show_attend_tell.data.collect import settle_splits
+from show_attend_tell.data.records import RecordBook
+from show_attend_tell.extract import partial
+from show_attend_tell.extract.encoder import arrange
+from show_attend_tell.shared.cache import Contents, Entry, Source, partial_path
+from show_attend_tell.shared.encoding import Encoding
+from show_attend_tell.shared.files import StrPath, sole_writer
+from show_attend_tell.shared.messages import SatError
+
+_ROWS_AT_ONCE = 64
+
+
+def write_cache(
+    features: Any,
+    image_ids: Sequence[str],
+    captions: Sequence[Sequence[str]],
+    *,
+    encoder: str,
+    splits: Sequence[str] | None = None,
+    out: StrPath = "feats.h5",
+    overwrite: bool = False,
+) -> Path:
+    """Store (N, locations, channels) or (N, rows, columns, channels) features, and return the path.
+
+    `features` is an array, a tensor or an h5py dataset; it is read a row at a time. `encoder` is
+    your name for what made it: a run refuses a cache of another name. Without `splits` they are
+    seeded.
+    """
+    target, shape = Path(out).resolve(), tuple(features.shape)
+    if len(shape) not in (3, 4) or 0 in shape:
+        raise SatError(f"features must be (N, L, D) or (N, rows, columns, D), not {shape}.")
+    given_splits = [None] * shape[0] if splits is None else splits
+    if not shape[0] == len(image_ids) == len(captions) == len(given_splits):
+        raise SatError(f"There are {shape[0]} grids: give as many ids, caption lists and splits.")
+    book = RecordBook(Path(out))
+    for row, (name, own, split) in enumerate(zip(image_ids, captions, given_splits, strict=True)):
+        book.add(f"row {row}", str(name), [own] if isinstance(own, str) else own, split)
+    if len(records := book.records()) != shape[0]:
+        raise SatError("Each grid needs an image id of its own and at least one caption.")
+    source = Source("own", None, settle_splits(records))
+
+    def grid(row: int) -> NDArray[np.float16]:
+        values = features[row]
+        values = values if isinstance(values, torch.Tensor) else torch.tensor(np.asarray(values))
+        half = values.detach().half().cpu()
+        if not half.isfinite().all():
+            raise SatError(f"Row {row} holds values that are NaN or too large for float16.")
+        return half.numpy()
+
+    entries = [
+        Entry(r.image, str(r.split), tuple(r.captions), None, sha256(grid(row).tobytes()).hexdigest(), 0, 0, 0)
+        for row, r in enumerate(records)
+    ]
+    sides = arrange(shape[1]) if len(shape) == 3 else shape[1:3]
+    encoding = Encoding(f"arrays:{encoder}", "", "whole", 0, (), (), (*sides, shape[-1]))
+    with sole_writer(target):
+        caches = partial.reusable_caches(target, encoding, overwrite)
+        missing = partial.plan(target, Contents(encoding, source, entries), caches)
+        if missing is not None:
+            with closing(partial.RowWriter(partial_path(target))) as writer:
+                for start in range(0, len(missing), _ROWS_AT_ONCE):
+                    rows = missing[start : start + _ROWS_AT_ONCE]
+                    writer.write(rows, np.stack([grid(row) for row in rows]))
+            partial.publish(target)
+    return Path(out)

@@ -1,0 +1,108 @@
+"""Stage one: encode every photo once."""
+
+import os
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from show_attend_tell.data.collect import collect
+from show_attend_tell.data.photos import BadPhotoError, load_photo
+from show_attend_tell.data.records import Collection
+from show_attend_tell.extract import partial
+from show_attend_tell.extract.encoder import Encoder
+from show_attend_tell.extract.inventory import SKIP_HINT, take_inventory
+from show_attend_tell.shared.cache import Contents, partial_path
+from show_attend_tell.shared.device import choose_device, keep_freed_memory
+from show_attend_tell.shared.files import StrPath, optional_path, sole_writer
+from show_attend_tell.shared.messages import SatError, note, progress
+from show_attend_tell.shared.prefetch import prefetch
+from show_attend_tell.shared.ranks import Ranks, join_ranks
+
+Batch = list[tuple[int, Path]]  # rows, and their photos
+
+
+def extract_features(
+    dataset: str | None = None,
+    *,
+    root: StrPath | None = None,
+    download: bool = False,
+    images: StrPath | None = None,
+    captions: StrPath | None = None,
+    splits: StrPath | None = None,
+    encoder: str | nn.Module = "vgg19",
+    weights: StrPath | None = None,
+    resize: str = "crop",
+    grid: int | None = None,
+    pixels: int | None = None,
+    out: StrPath = "feats.h5",
+    limit: int | None = None,
+    skip_bad: bool = False,
+    overwrite: bool = False,
+    precision: str = "auto",
+    device: str | None = None,
+) -> Path:
+    """Write the feature cache, encoding only the photos that it lacks, and return its path.
+
+    The arguments are `sat-extract`'s flags. `encoder` may also be any module that takes
+    (B, 3, pixels, pixels) photos, normalised as for ImageNet, and returns (B, channels, rows,
+    columns) or (B, locations, channels).
+    """
+    target, where = Path(out).resolve(), choose_device(device)
+    ranks = join_ranks(where)
+    keep_freed_memory()
+    with ExitStack() as held:
+        ranks.on_first(lambda: held.enter_context(sole_writer(target)))
+        paths = (optional_path(path) for path in (root, images, captions, splits))
+        photos = ranks.on_first(lambda: collect(dataset, *paths, download=download, limit=limit))
+        network = Encoder(
+            encoder,
+            where,
+            weights=optional_path(weights),
+            resize=resize,
+            grid=grid,
+            pixels=pixels,
+            precision=precision,
+        )
+        missing = ranks.on_first(lambda: _plan(target, photos, network, skip_bad, overwrite))
+        if missing is None:
+            note(f"{out} is up to date.")
+        else:
+            ranks.on_each(lambda: _fill(target, missing, network, where, ranks))
+            ranks.on_first(lambda: partial.publish(target))
+    return Path(out)
+
+
+def _plan(
+    out: Path, photos: Collection, encoder: Encoder, skip_bad: bool, overwrite: bool
+) -> Batch | None:
+    caches = partial.reusable_caches(out, encoder.encoding, overwrite)
+    entries = take_inventory(photos, partial.filled_rows(caches), skip_bad)
+    rows = partial.plan(out, Contents(encoder.encoding, photos.source, entries), caches)
+    if rows is None:
+        return None
+    shape = "×".join(map(str, encoder.encoding.shape))
+    note(f"Encoding {len(rows):,} of {len(entries):,} photos: {encoder.encoding.encoder}, {shape}.")
+    return [(row, photos.photo_root / entries[row].image_id) for row in rows]
+
+
+def _fill(out: Path, missing: Batch, encoder: Encoder, device: torch.device, ranks: Ranks) -> None:
+    # One thread decodes faster than a CPU encodes; a GPU needs several.
+    size, threads = (16, 1) if device.type == "cpu" else (64, min(8, os.cpu_count() or 1))
+    batches = [missing[start : start + size] for start in range(0, len(missing), size)]
+    batches = batches[ranks.rank :: ranks.count]
+
+    def decode(batch: Batch) -> Tensor:
+        try:
+            return torch.stack([encoder.prepare(load_photo(path)) for _, path in batch])
+        except BadPhotoError as error:
+            raise SatError(f"{error} {SKIP_HINT} The work so far is kept.") from None
+
+    with (
+        closing(partial.RowWriter(partial_path(out))) as writer,
+        progress("Encoding", sum(map(len, batches)), "photos") as bar,
+    ):
+        for batch, squares in zip(batches, prefetch(decode, batches, threads), strict=True):
+            writer.write([row for row, _ in batch], encoder.encode(squares).numpy())
+            bar.update(len(batch))
