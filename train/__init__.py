@@ -1,0 +1,1 @@
+"""A feature cache into a trained decoder."""

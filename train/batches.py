@@ -1,0 +1,88 @@
+"""Batches of images whose captions are of like length."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.prefetch import prefetch
+from show_attend_tell.shared.ranks import Ranks
+from show_attend_tell.train.corpus import Corpus
+
+# Lengths are sorted within this many batches only, so that a batch's members change each epoch.
+_SORTED_TOGETHER = 64
+
+
+class Batch(NamedTuple):
+    """One rank's share of a step."""
+
+    grids: Tensor  # (images, locations, channels), as the cache holds them
+    targets: Tensor  # (steps, images, captions)
+    rows: Tensor  # (images,), in the cache
+    all_words: Tensor  # the step's words over all ranks, by which the loss is divided
+
+
+class Batches:
+    def __init__(
+        self, cache: Cache, corpus: Corpus, batch_size: int, device: torch.device, ranks: Ranks
+    ) -> None:
+        self._cache, self._corpus, self._device, self._ranks = cache, corpus, device, ranks
+        self._images = max(1, round(batch_size / corpus.sizes.mean()))
+        self._resident = resident_grids(cache, device) if _fits(cache, device) else None
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._corpus.rows) / self._images)
+
+    def epoch(self, seed: int) -> Iterator[Batch]:
+        for batch in prefetch(self._read, self.plan(seed)):
+            batch = Batch(*(tensor.to(self._device, non_blocking=True) for tensor in batch))
+            if self._resident is not None:
+                batch = batch._replace(grids=self._resident[batch.rows])
+            yield batch
+
+    def plan(self, seed: int) -> list[NDArray[np.int64]]:
+        """The groups of each step, the same on every rank."""
+        random = np.random.default_rng(seed)
+        shuffled = random.permutation(len(self._corpus.rows))
+        steps = [
+            step
+            for pool in _chunks(shuffled, self._images * _SORTED_TOGETHER)
+            for step in _chunks(pool[self._corpus.longest[pool].argsort(kind="stable")], self._images)
+        ]
+        return [steps[index] for index in random.permutation(len(steps))]
+
+    def _read(self, step: NDArray[np.int64]) -> Batch:
+        groups = step[self._ranks.rank :: self._ranks.count]
+        rows = self._corpus.rows[groups]
+        on_gpu = self._device.type == "cuda"
+        arrays = (
+            self._cache.read(rows.tolist() if self._resident is None else []),
+            self._corpus.targets(groups, multiple=4 if on_gpu else 1),  # few shapes, few graphs
+            rows,
+            np.array(self._corpus.word_counts[step].sum(), np.float32),
+        )
+        tensors = map(torch.from_numpy, arrays)
+        return Batch(*(tensor.pin_memory() if on_gpu else tensor for tensor in tensors))
+
+
+def resident_grids(cache: Cache, device: torch.device) -> Tensor:
+    """The whole cache on the device, read in pieces."""
+    rows = np.arange(len(cache.entries))
+    grids = torch.empty(len(rows), *cache.read([]).shape[1:], dtype=torch.float16, device=device)
+    for piece in _chunks(rows, 256):
+        grids[piece[0] : piece[-1] + 1] = torch.from_numpy(cache.read(piece.tolist()))
+    return grids
+
+
+def _fits(cache: Cache, device: torch.device) -> bool:
+    size = len(cache.entries) * cache.contents.row_bytes
+    return device.type == "cuda" and size < 0.6 * torch.cuda.mem_get_info(device)[0]
+
+
+def _chunks(items: NDArray[np.int64], size: int) -> list[NDArray[np.int64]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

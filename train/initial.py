@@ -1,0 +1,59 @@
+"""The weights that a run starts from: seeded ones, or another run's."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.run import Run
+from show_attend_tell.train.corpus import training_rows
+
+_PHOTOS_MEASURED = 512
+
+
+def initial_weights(run: Run, cache: Cache, source: Run | None) -> dict[str, Tensor]:
+    torch.manual_seed(run.settings.seed)
+    weights = Model(run.settings, len(run.vocabulary), run.encoding.shape[-1]).state_dict()
+    if source is not None:
+        return _transferred(weights, run, source)
+    mean, deviation = feature_statistics(cache, training_rows(cache, run.settings))
+    return {**weights, "feature_mean": mean, "feature_deviation": deviation}
+
+
+def feature_statistics(cache: Cache, rows: list[int]) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and deviation, from evenly spaced photos."""
+    rows = rows[:: -(-len(rows) // _PHOTOS_MEASURED)]
+    moments = np.zeros((2, cache.encoding.shape[-1]))
+    for row in rows:
+        grid = torch.from_numpy(cache.read([row])[0]).double()
+        moments += torch.stack([grid.mean(0), grid.square().mean(0)]).numpy()
+    mean, square = torch.from_numpy(moments / len(rows))
+    deviation = (square - mean.square()).clamp_min(0).sqrt()
+    # After a ReLU some channels hardly ever fire. Their rare values must not be blown up.
+    floor = float(deviation.mean()) / 10 or 1.0
+    return mean.float(), deviation.clamp_min(floor).float()
+
+
+def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, Tensor]:
+    """The source's weights where it has them, and its rows for the words that both know."""
+    known = [word for word in run.vocabulary.words if word in source.vocabulary.ids]
+    ours = torch.tensor([run.vocabulary.ids[word] for word in known])
+    theirs = torch.tensor([source.vocabulary.ids[word] for word in known])
+    # The tensors that have a row per word, in any decoder, are those that grow with one word more.
+    grown = Model(run.settings, len(run.vocabulary) + 1, run.encoding.shape[-1]).state_dict()
+    learned = source.best_weights()
+    for name in fresh.keys() & learned.keys():
+        per_word = grown[name].shape != fresh[name].shape
+        if learned[name].shape[per_word:] != fresh[name].shape[per_word:]:
+            raise SatError(
+                f"{source.folder} has other sizes: {name} is {tuple(learned[name].shape)}, not "
+                f"{tuple(fresh[name].shape)}. Leave the sizes out, and they are taken from it."
+            )
+        if per_word:
+            fresh[name][ours] = learned[name][theirs].to(fresh[name].dtype)
+        else:
+            fresh[name] = learned[name].to(fresh[name].dtype)
+    note(f"Starting from {run.init_from}, which knows {len(known):,} of {len(run.vocabulary):,} words.")
+    return fresh

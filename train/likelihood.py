@@ -1,0 +1,74 @@
+"""The paper's objectives (section 4), for soft and for hard attention."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from show_attend_tell.shared.model.attention import Glance, draw
+from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.settings import Settings
+from show_attend_tell.train.batches import Batch
+from show_attend_tell.train.teacher_forcing import Pass, scheduled_words, teacher_forced
+
+
+class Loss(NamedTuple):
+    total: Tensor  # to be minimised: a sum over the captions, not a mean
+    reported: Tensor  # the sum and the count whose ratio is the run's "loss"
+
+
+class Likelihood(nn.Module):
+    baseline: Tensor  # b, the moving average of log p per word
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.register_buffer("baseline", torch.zeros(()))
+
+    def forward(self, model: Model, batch: Batch, progress: Tensor) -> Loss:
+        """`progress` runs from 0 to 1 over the schedule."""
+        settings, grids, targets = self.settings, batch.grids, batch.targets
+        fed, glance = None, None
+        if settings.teacher_forcing < 1:
+            true_share = 1 - progress * (1 - settings.teacher_forcing)
+            fed = scheduled_words(model, grids, targets, true_share)
+        if settings.attention == "hard":
+            cooling = (settings.end_temperature / settings.start_temperature) ** progress
+            expected = torch.rand(len(grids), device=grids.device) < settings.expected_share
+            glance = Glance(draw, settings.start_temperature * cooling, expected)
+        return self.of_pass(teacher_forced(model, grids, targets, fed, glance), glance)
+
+    def of_pass(self, said: Pass, glance: Glance | None = None) -> Loss:
+        all_log_p = said.logits.log_softmax(-1)
+        log_p = said.at_targets(all_log_p)
+        total = -log_p.sum()
+        if smoothing := self.settings.label_smoothing:
+            total = (1 - smoothing) * total - smoothing * said.per_word(all_log_p.mean(1)).sum()
+        if glance is not None:
+            total = total - self._hard_terms(said, log_p.detach(), glance.expected)
+        elif said.alpha is not None and self.settings.penalty:
+            total = total + self.settings.penalty * doubly_stochastic(said.alpha, said.real)
+        return Loss(total, torch.stack([-log_p.detach().sum(), said.real.sum()]))
+
+    def observe(self, reported: Tensor) -> None:
+        """b = 0.9 b + 0.1 log p, from all ranks' captions."""
+        self.baseline.lerp_(-reported[0] / reported[1], 0.1)
+
+    def _hard_terms(self, said: Pass, log_p: Tensor, expected: Tensor | None) -> Tensor:
+        """lambda_r (log p(y | s, a) - b) log p(s | a) + lambda_e H[s], whose gradient is wanted."""
+        assert said.alpha is not None
+        assert said.location is not None
+        log_alpha = said.alpha.clamp_min(1e-30).log()
+        log_p_s = log_alpha.gather(-1, said.location.unsqueeze(-1)).squeeze(-1) * said.real
+        if expected is not None:  # those images never read the location drawn for them
+            log_p_s = log_p_s * ~expected[:, None]
+        reward = (log_p - self.baseline) * said.real
+        reward = reward.flip(0).cumsum(0).flip(0) if self.settings.reward_to_go else reward.sum(0)
+        entropy = -(said.alpha * log_alpha).sum(-1) * said.real
+        return (self.settings.reinforce * reward * log_p_s + self.settings.entropy * entropy).sum()
+
+
+def doubly_stochastic(alpha: Tensor, real: Tensor) -> Tensor:
+    """sum_i (1 - sum_t alpha_ti)^2 over real steps, summed over real captions (section 4.2.1)."""
+    coverage = (alpha * real.unsqueeze(-1)).sum(0)
+    return ((1 - coverage).square().sum(-1) * real[0]).sum()

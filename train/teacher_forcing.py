@@ -1,0 +1,82 @@
+"""The one pass that every objective is a function of: the decoder, fed known words."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from show_attend_tell.shared.model.attention import Glance, draw
+from show_attend_tell.shared.model.fast.rows import Live, live_rows, put, take
+from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.model.stepper import Stepper
+from show_attend_tell.shared.text.vocabulary import PAD, START
+
+
+class Pass(NamedTuple):
+    """Tensors start with (steps, images, captions), but for `logits`: one row per live word."""
+
+    targets: Tensor
+    fed: Tensor
+    live: Live
+    logits: Tensor
+    alpha: Tensor | None
+    location: Tensor | None
+
+    @property
+    def real(self) -> Tensor:
+        return self.targets != PAD
+
+    def rows(self, values: Tensor) -> Tensor:
+        """(steps, images, captions) into one value for each row of `logits`."""
+        return take(values.flatten(), self.live)
+
+    def per_word(self, rows: Tensor) -> Tensor:
+        """Undo `rows`, with zero at padding."""
+        return put(rows, self.live, self.targets.shape).masked_fill(~self.real, 0)
+
+    def at_targets(self, log_p: Tensor) -> Tensor:
+        return self.per_word(log_p.gather(1, self.rows(self.targets)[:, None])[:, 0])
+
+
+def words_fed(targets: Tensor) -> Tensor:
+    """y_{t-1} for each target y_t."""
+    shifted = torch.cat([torch.full_like(targets[:1], START), targets[:-1]])
+    return shifted.masked_fill(targets == PAD, PAD)
+
+
+def teacher_forced(
+    model: Model,
+    grids: Tensor,
+    targets: Tensor,
+    fed: Tensor | None = None,
+    glance: Glance | None = None,
+) -> Pass:
+    fed = words_fed(targets) if fed is None else fed
+    memory, state = model.start(grids, targets.shape[2], glance)
+    steps = []
+    for word, target in zip(model.decoder.embed(fed), targets, strict=True):
+        steps.append(model.decoder.step(memory, state, word, live_rows(target != PAD)))
+        state = steps[-1].state
+
+    def over_time(name: str) -> Tensor | None:
+        values = [getattr(step, name) for step in steps]
+        return None if values[0] is None else torch.stack(values)
+
+    live = live_rows(targets != PAD)
+    outputs = torch.stack([step.output for step in steps]).flatten(0, 2)
+    logits = model.decoder.logits(take(outputs, live), take(fed.flatten(), live))
+    logits = logits.to(model.feature_mean.dtype)
+    return Pass(targets, fed, live, logits, over_time("alpha"), over_time("location"))
+
+
+@torch.no_grad()
+def scheduled_words(model: Model, grids: Tensor, targets: Tensor, true_share: Tensor) -> Tensor:
+    """Scheduled sampling (Bengio et al., 2015): words to feed, of which some are the model's own."""
+    fed = words_fed(targets)
+    step = Stepper(model, grids, targets.shape[2], None)
+    state = step.start
+    for t in range(1, len(fed)):
+        log_p, state = step(state, fed[t - 1])
+        own = (torch.rand(fed[t].shape, device=fed.device) >= true_share) & (fed[t] != PAD)
+        fed[t] = torch.where(own, draw(log_p.exp()), fed[t])
+    return fed
