@@ -12,8 +12,7 @@ from show_attend_tell.data.shapes import make_shapes
 from show_attend_tell.data.splits import apply_splits, draw_splits, read_splits, require_every_split
 from show_attend_tell.shared.cache import Source
 from show_attend_tell.shared.messages import SatError, note, some
-
-_SPLITS = ("train", "val", "test")
+from show_attend_tell.shared.settings import SPLITS
 
 
 def collect(
@@ -56,7 +55,7 @@ def collect(
         kind = "published"
     records = _limited(records, limit)
     counts = Counter(record.split for record in records)
-    note(", ".join(f"{counts[s]:,} {s}" for s in (*_SPLITS, "restval") if counts[s]) + " photos.")
+    note(", ".join(f"{counts[s]:,} {s}" for s in (*SPLITS, "restval") if counts[s]) + " photos.")
     source = Source(dataset or "own", folder.resolve().as_posix(), kind, limit)
     return Collection(folder, records, source)
 
@@ -76,7 +75,7 @@ def settle_splits(records: list[Record]) -> str:
 
 def _sizes(records: list[Record]) -> tuple[int, ...]:
     counts = Counter(record.split for record in records)
-    return tuple(counts[split] for split in _SPLITS)
+    return tuple(counts[split] for split in SPLITS)
 
 
 def _limited(records: list[Record], limit: int | None) -> list[Record]:

@@ -55,11 +55,11 @@ class RecordBook:
         """`where` is the row's place in the file, such as "line 7"."""
         if not isinstance(image, str) or not image.strip():
             raise self.error(where, "the photo's file name is missing.")
-        name = photo_name(self._text(where, image))
+        name = photo_name(self.checked_text(where, image))
         record = self._records.setdefault(name, Record(name, coco_id=coco_id))
         if coco_id != record.coco_id:
             raise self.error(where, f"{name} has two ids, {record.coco_id} and {coco_id}.")
-        texts = [self._text(where, caption) for caption in captions if caption is not None]
+        texts = [self.checked_text(where, caption) for caption in captions if caption is not None]
         if not any(texts):
             self._blank.append(where)
         record.captions += filter(None, texts)
@@ -85,7 +85,7 @@ class RecordBook:
             )
         return records
 
-    def _text(self, where: str, value: object) -> str:
+    def checked_text(self, where: str, value: object) -> str:
         if not isinstance(value, str):
             raise self.error(where, f"the caption {str(value)[:40]} is not text.")
         if len(value) > MAX_CAPTION_CHARACTERS:

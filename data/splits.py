@@ -9,6 +9,7 @@ from pathlib import Path
 from show_attend_tell.data.captions import read_captions
 from show_attend_tell.data.records import SPLIT_NAMES, Record, RecordBook
 from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.settings import SPLITS
 from show_attend_tell.shared.text_file import read_text
 
 _HELD_OUT = 0.1  # of the photos for validation, and as many for the test
@@ -104,7 +105,7 @@ def _position(record: Record) -> float:
 
 def require_every_split(splits: Iterable[str | None]) -> None:
     present = Counter(splits)
-    if empty := [split for split in ("train", "val", "test") if not present[split]]:
+    if empty := [split for split in SPLITS if not present[split]]:
         raise SatError(
             f"No photo is in the {' or '.join(empty)} split. "
             "Give train, val and test some photos each, or give no splits to have them drawn."

@@ -1,7 +1,9 @@
 """Options declared once: the flag, the recipe key and the stored setting come from one field."""
 
 import dataclasses
+import difflib
 import math
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from show_attend_tell.shared.messages import SatError
@@ -24,6 +26,20 @@ def option(
     """A dataclass field that carries its help and its valid values."""
     metadata = {"help": help, "choices": choices, "least": least, "most": most}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def require_known(options: Any, names: Iterable[str]) -> None:
+    known = [field.name for field in dataclasses.fields(options)]
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else "The command's --help lists them."
+            raise SatError(f"There is no setting {name!r}. {hint}")
+
+
+def from_keywords(options: type[T], values: dict[str, Any]) -> T:
+    require_known(options, values)
+    return options(**values)
 
 
 def check_options(options: Any) -> None:

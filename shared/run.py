@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
 METRICS = "metrics.jsonl"
 
 Metrics = dict[str, Any]
+Trusted = str | Sequence[str] | None  # decoders, as module:Class, that the user allows to be imported
 
 
 @dataclass(frozen=True)
@@ -97,15 +99,18 @@ class Run:
                 f"{self.encoding.difference(encoding)}. Extract with the run's encoder and flags."
             )
 
-    def best_weights(self) -> dict[str, Tensor]:
+    def require_trained(self) -> None:
         if not (self.folder / BEST).exists():
             raise SatError(f"{self.folder} has not finished an epoch. Run sat-train --resume.")
+
+    def best_weights(self) -> dict[str, Tensor]:
+        self.require_trained()
         return read_tensors(self.folder / BEST)
 
     def speaker(self, model: Model) -> Speaker:
         return Speaker(model, self.settings, self.vocabulary, self.max_steps, self.encoding.shape[1])
 
-    def load_speaker(self, device: torch.device, decoder: str | None) -> Speaker:
+    def load_speaker(self, device: torch.device, decoder: Trusted) -> Speaker:
         """The best weights, ready to decode."""
         self.require_decoder(decoder)
         with torch.random.fork_rng([]):  # loading must not disturb the caller's random numbers
@@ -113,9 +118,10 @@ class Run:
         load_weights(model, self.best_weights(), self.folder)
         return self.speaker(model.to(device))
 
-    def require_decoder(self, decoder: str | None) -> None:
+    def require_decoder(self, decoder: Trusted) -> None:
         """A run folder may come from anyone, so the code that it names is imported only if asked."""
-        if self.settings.decoder not in ("", decoder):
+        trusted = [decoder] if isinstance(decoder, str) else decoder or []
+        if self.settings.decoder not in ("", *trusted):
             raise SatError(
                 f"{self.folder} was trained with a decoder of its own. "
                 f"If you trust that code, add --decoder {self.settings.decoder}"

@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.options import PRECISIONS, check_options, option
 
+SPLITS = ("train", "val", "test")
 TOKENIZERS = ("words", "chars")
 
 
 def _size(default: int, help: str) -> int:
     return option(default, help, least=1, most=8192)
+
+
+def _precision() -> str:
+    return option("auto", "auto: 16 bits where the device has them.", choices=PRECISIONS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +81,7 @@ class Settings:
     weight_decay: float = option(0.05, "Decoupled weight decay of the matrices.")
     clip: float = option(5.0, "Largest gradient norm; 0 for no limit.")
     seed: int = option(0, "Seed of the weights, batches, dropout and sampling.", most=2**32 - 1)
-    precision: str = option("auto", "auto: 16 bits where the device has them.", choices=PRECISIONS)
+    precision: str = _precision()
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -98,6 +103,7 @@ class Decoding:
     sample: bool = option(False, "Sample words, and a hard model's locations, instead.")
     temperature: float = option(1.0, "Temperature of sampled words.", least=0.01)
     seed: int = option(0, "Seed of sampling.", most=2**32 - 1)
+    precision: str = _precision()
 
     def __post_init__(self) -> None:
         check_options(self)

@@ -1,14 +1,12 @@
 """Recipes: settings in a TOML file, where a list of values means one run for each."""
 
-import difflib
 import itertools
 import tomllib
-from collections.abc import Iterable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text_file import read_text
 
@@ -32,21 +30,11 @@ def read_recipe(recipe: Path) -> dict[str, Any]:
             raise SatError(f"{path} sets {name} twice. Keep one.")
         values[name] = value
     try:
-        require_known(values)
         for combination in combinations(values).values():
-            Settings(**combination)
+            from_keywords(Settings, combination)
     except SatError as error:
         raise SatError(f"{path}: {error}") from None
     return values
-
-
-def require_known(names: Iterable[str]) -> None:
-    known = [field.name for field in fields(Settings)]
-    for name in names:
-        if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean {close[0]}?" if close else "sat-train --help lists them."
-            raise SatError(f"There is no setting {name!r}. {hint}")
 
 
 def combinations(values: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -10,11 +10,13 @@ from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.device import choose_device, keep_freed_memory
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.options import require_known
+from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.ranks import join_ranks
 from show_attend_tell.shared.run import DESCRIPTION, RUNS, Run, newest_run, runs_by_age
 from show_attend_tell.train.folder import resume_run, start_run
 from show_attend_tell.train.loop import fit
-from show_attend_tell.train.recipe import combinations, read_recipe, require_known
+from show_attend_tell.train.recipe import combinations, read_recipe
 
 
 def train_decoder(
@@ -30,7 +32,7 @@ def train_decoder(
 
     The arguments are `sat-train`'s flags; `settings` are the fields of `Settings`.
     """
-    require_known(settings)
+    require_known(Settings, settings)
     where, folder = choose_device(device), optional_path(out)
     ranks = join_ranks(where)
     keep_freed_memory()

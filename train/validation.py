@@ -10,8 +10,6 @@ from show_attend_tell.shared.text.bleu import bleu, bleu_counts
 from show_attend_tell.shared.text.tokenizer import scored_tokens
 from show_attend_tell.train.cider import CiderD
 
-_GREEDY = Decoding(beam=1)
-
 
 class Validation:
     def __init__(self, speaker: Speaker, cache: Cache, ranks: Ranks) -> None:
@@ -30,8 +28,8 @@ class Validation:
     def _score_share(self) -> list[list[float]]:
         """CIDEr-D, then BLEU's counts, for each of this rank's images."""
         rows, settings = self._rows[self._ranks.rank :: self._ranks.count], self._speaker.settings
-        batches = cached_batches(self._cache, rows, _GREEDY)
-        captions = decode([self._speaker], batches, _GREEDY, settings.precision)
+        greedy = Decoding(beam=1, precision=settings.precision)
+        captions = decode([self._speaker], cached_batches(self._cache, rows, greedy), greedy)
         scores = []
         for row, caption in zip(rows, captions, strict=True):
             ours, theirs = scored_tokens(caption.text, settings.tokenizer), self._references(row)

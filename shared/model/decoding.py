@@ -58,7 +58,7 @@ def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Ite
 
 
 def decode(
-    speakers: Sequence[Speaker], batches: Iterable[Tensor], decoding: Decoding, precision: str
+    speakers: Sequence[Speaker], batches: Iterable[Tensor], decoding: Decoding
 ) -> Iterator[Caption]:
     """A caption for each grid of each batch. Several speakers are an ensemble."""
     device = speakers[0].model.feature_mean.device
@@ -66,7 +66,7 @@ def decode(
     for speaker in speakers:
         speaker.model.eval()
     for grids in batches:
-        with torch.no_grad(), autocast(device, product_dtype(device, precision)):
+        with torch.no_grad(), autocast(device, product_dtype(device, decoding.precision)):
             found, stepper = _search(speakers, grids.to(device), decoding, generator)
         yield from _captions(speakers[0], found, stepper)
 

@@ -1,0 +1,119 @@
+"""The things that are timed. Each factory returns a function that works and says how much it did."""
+
+import itertools
+import math
+
+import textbook
+import torch
+import workload
+
+from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.device import product_dtype
+from show_attend_tell.shared.model.decoding import batch_size, decode
+from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.ranks import Ranks
+from show_attend_tell.shared.run import Run
+from show_attend_tell.shared.settings import Decoding, Settings
+from show_attend_tell.shared.text.vocabulary import END, PAD, SPECIAL_TOKENS, Vocabulary
+from show_attend_tell.train.batches import Batches
+from show_attend_tell.train.corpus import Corpus
+from show_attend_tell.train.likelihood import Likelihood
+from show_attend_tell.train.self_critical import SelfCritical
+from show_attend_tell.train.update import Update
+
+
+class Setup:
+    """A fresh model of the standard sizes, and endless batches from the cache."""
+
+    def __init__(self, features, device, words=workload.WORDS, **settings):
+        self.cache, self.device = Cache(features), device
+        self.settings = Settings(**workload.SIZES, **settings)
+        vocabulary = Vocabulary([*SPECIAL_TOKENS, *(f"w{i}" for i in range(words))])
+        steps = workload.DECODED_STEPS
+        self.run = Run(features, self.settings, self.cache.encoding, vocabulary, steps, [], "")
+        torch.manual_seed(0)
+        self.model = Model(self.settings, len(vocabulary), workload.CHANNELS).to(device)
+        corpus = Corpus(self.cache, self.settings, vocabulary)
+        self._batches = Batches(self.cache, corpus, self.settings.batch_size, device, Ranks())
+
+    def batches(self):
+        return itertools.chain.from_iterable(map(self._batches.epoch, itertools.count()))
+
+    def never_ending(self):
+        """Makes decoding take all its steps."""
+        self.model.decoder.L_o.bias.data[END] = -math.inf
+        return self
+
+
+def captions_of(batch):
+    return batch.targets.shape[1] * batch.targets.shape[2]
+
+
+def training(setup, steps):
+    """What sat-train runs, reading included."""
+    rewarded = setup.settings.objective == "self-critical"
+    objective = SelfCritical(setup.run, setup.cache) if rewarded else Likelihood(setup.settings)
+    update, batches = Update(setup.model, objective, setup.settings, Ranks()), setup.batches()
+
+    def work():
+        done = 0
+        for batch in itertools.islice(batches, steps):
+            update(batch, 0.01)
+            done += captions_of(batch)
+        return done
+
+    return work
+
+
+def textbook_training(setup, steps):
+    weights = setup.model.state_dict(keep_vars=True)
+    optimizer, batches = torch.optim.Adam(setup.model.parameters(), 1e-4), setup.batches()
+
+    def work():
+        done = 0
+        for batch in itertools.islice(batches, steps):
+            rows = batch.targets.flatten(1).T.tolist()
+            captions = [[word for word in row if word != PAD] for row in rows]
+            grids = batch.grids.repeat_interleave(batch.targets.shape[2], 0)
+            optimizer.zero_grad()
+            with setup.device:
+                loss = textbook.soft_loss(weights, grids, captions, setup.settings.penalty)
+            (loss / batch.all_words).backward()
+            optimizer.step()
+            done += len(captions)
+        return done
+
+    return work
+
+
+def search(setup):
+    decoding = Decoding(beam=workload.BEAM)
+    grids = torch.from_numpy(setup.cache.read(range(batch_size(decoding))))
+    speaker = setup.run.speaker(setup.never_ending().model)
+    return lambda: len(list(decode([speaker], [grids], decoding)))
+
+
+def textbook_search(setup, images=8):
+    weights = setup.never_ending().model.state_dict()
+    grids = torch.from_numpy(setup.cache.read(range(images))).to(setup.device)
+
+    def work():
+        with setup.device:
+            for grid in grids:
+                textbook.beam_search(weights, grid, workload.BEAM, workload.DECODED_STEPS, 0.7)
+        return images
+
+    return work
+
+
+def product_limit(device):
+    """Captions a second, if a caption were nothing but large matrix products."""
+    side = 2048 if device.type == "cpu" else 8192
+    a, b = torch.randn(2, side, side, device=device).to(product_dtype(device))
+
+    def work():
+        for _ in range(6):
+            a @ b.T
+        return 6 * 2 * side**3 / workload.FLOP_PER_CAPTION
+
+    return work

@@ -1,0 +1,48 @@
+"""The standard workload, as a generated cache."""
+
+import numpy as np
+
+from show_attend_tell import write_cache
+
+SIZES = {"embed_size": 512, "hidden_size": 512, "attention_size": 512}
+LOCATIONS, CHANNELS, WORDS = 196, 512, 2600
+BEAM, DECODED_STEPS = 3, 12
+FLOP_PER_CAPTION = 414e6
+
+# How many of Flickr8k's 30,000 training captions have 0, 1, 2, ... words.
+LENGTH_COUNTS = np.array(
+    [0, 0, 15, 126, 346, 861, 1959, 2536, 2929, 3318, 3320, 3130, 2777, 2322, 1847, 1327, 979, 663]
+    + [513, 365, 204, 136, 110, 74, 52, 33, 20, 11, 6, 10, 4, 3, 1, 2, 0, 0, 1]
+)  # fmt: skip
+
+
+class RandomGrids:
+    """Made a row at a time, so that a cache may be larger than memory."""
+
+    def __init__(self, photos, channels):
+        self.shape = (photos, LOCATIONS, channels)
+
+    def __getitem__(self, row):
+        return np.random.default_rng(row).random(self.shape[1:], np.float32)
+
+
+def captions(count, words=WORDS, seed=0):
+    """Of Flickr8k's lengths, with words by Zipf's law."""
+    random = np.random.default_rng(seed)
+    lengths = random.choice(len(LENGTH_COUNTS), count, p=LENGTH_COUNTS / LENGTH_COUNTS.sum())
+    frequency = 1 / np.arange(1, words + 1)
+    ids = random.choice(words, lengths.sum(), p=frequency / frequency.sum())
+    return [" ".join(f"w{i}" for i in each) for each in np.split(ids, lengths.cumsum()[:-1])]
+
+
+def make_cache(path, train, held_out, words=WORDS, channels=CHANNELS):
+    splits = ["train"] * train + ["val"] * held_out + ["test"] * held_out
+    texts = captions(5 * len(splits), words)
+    return write_cache(
+        RandomGrids(len(splits), channels),
+        [f"{row}.jpg" for row in range(len(splits))],
+        [texts[5 * row : 5 * row + 5] for row in range(len(splits))],
+        splits=splits,
+        encoder="random",
+        out=path,
+    )

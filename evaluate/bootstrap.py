@@ -1,0 +1,29 @@
+"""Intervals and paired tests, by resampling the images (Koehn, 2004)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from show_attend_tell.evaluate.scoring import METRICS, Statistics
+
+RESAMPLES = 1000
+
+
+def as_row(statistics: Statistics, times: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
+    """The metrics in order, NaN where one is missing."""
+    metrics = statistics.metrics(times)
+    return np.array([metrics[name] for name in METRICS], np.float64)
+
+
+def resampled(seeds: Sequence[Statistics]) -> NDArray[np.float64]:
+    """(resamples, metrics): the mean over the seeds. Equal numbers of images get equal resamples."""
+    images, random = len(seeds[0].cider), np.random.default_rng(0)
+    draws = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(RESAMPLES))
+    return np.array([np.mean([as_row(seed, times) for seed in seeds], 0) for times in draws])
+
+
+def paired_p(gap: NDArray[np.float64], resampled_gaps: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Two-sided: how often the gap strays from its own centre by as much as it stands from zero."""
+    as_far = np.abs(resampled_gaps - resampled_gaps.mean(0)) >= np.abs(gap)
+    return np.where(np.isnan(gap), np.nan, (as_far.sum(0) + 1) / (len(resampled_gaps) + 1))

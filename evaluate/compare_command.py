@@ -1,0 +1,35 @@
+"""`sat-compare`."""
+
+from typing import Any
+
+import click
+
+from show_attend_tell.evaluate.flags import decoder_option, split_option
+from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
+from show_attend_tell.shared.settings import Decoding
+
+
+@command(example="sat-compare runs/soft runs/hard --format latex")
+@click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
+@split_option
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["markdown", "csv", "latex", "json"]),
+    default="markdown",
+    show_default=True,
+    help="How the table is written.",
+)
+@flags_of(Decoding)
+@decoder_option
+@device_option
+def main(form: str, **flags: Any) -> None:
+    """Show the settings that differ, the scores with intervals, and tests against the first run.
+
+    Runs that differ only in their seed become one row. Without decoding flags, the decoding is
+    that of the runs' newest evaluation; a run that lacks it is evaluated now.
+    """
+    from show_attend_tell.evaluate.comparison import compare_runs
+    from show_attend_tell.evaluate.comparison_formats import format_comparison
+
+    click.echo(format_comparison(compare_runs(**given(flags)), form))

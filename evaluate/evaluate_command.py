@@ -1,0 +1,33 @@
+"""`sat-evaluate`."""
+
+import json
+from typing import Any
+
+import click
+
+from show_attend_tell.evaluate.flags import decoder_option, json_option, split_option
+from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
+from show_attend_tell.shared.settings import Decoding
+
+
+@command(example="sat-evaluate --split test --beam 3 --report report.html")
+@split_option
+@click.option(
+    "--run",
+    type=PATH,
+    multiple=True,
+    help="A run folder; repeat it for an ensemble.  [default: the newest under runs/]",
+)
+@click.option("--features", type=PATH, help="The cache.  [default: the run's]")
+@click.option("--report", type=PATH, metavar="FILE.html", help="Also write a page to explore.")
+@json_option
+@flags_of(Decoding)
+@decoder_option
+@device_option
+def main(as_json: bool, **flags: Any) -> None:
+    """Caption a split from the cache, and score it as the COCO toolkit does."""
+    from show_attend_tell.evaluate.evaluation import evaluate_run
+    from show_attend_tell.evaluate.scoring import score_table
+
+    scores = evaluate_run(**given(flags))
+    click.echo(json.dumps(scores) if as_json else score_table(scores))

@@ -1,0 +1,119 @@
+"""Stage three: decode a split from the cache, and score it."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from show_attend_tell.evaluate.members import Runs, folders_of, open_members, weights_digest
+from show_attend_tell.evaluate.saved import Evaluation
+from show_attend_tell.evaluate.scoring import Scores, measure
+from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.device import choose_device, keep_freed_memory
+from show_attend_tell.shared.files import StrPath, optional_path
+from show_attend_tell.shared.messages import SatError, note, progress
+from show_attend_tell.shared.model.decoding import Caption, cached_batches, decode
+from show_attend_tell.shared.options import from_keywords
+from show_attend_tell.shared.run import PRETRAINED, Run, Trusted, newest_run
+from show_attend_tell.shared.settings import SPLITS, Decoding
+
+_NOT_PUBLISHED = "(does not compare with published scores)"
+
+
+class Evaluated(NamedTuple):
+    runs: list[Run]
+    cache: Cache
+    rows: list[int]
+    captions: list[Caption]
+    evaluation: Evaluation
+
+
+def evaluate_run(
+    run: Runs | None = None,
+    *,
+    split: str = "val",
+    features: StrPath | None = None,
+    report: StrPath | None = None,
+    decoder: Trusted = None,
+    device: str | None = None,
+    **decoding: Any,
+) -> Scores:
+    """Caption and score a split, keep both in the run folder, and return what `--json` prints.
+
+    The arguments are `sat-evaluate`'s flags. Several runs are an ensemble.
+    """
+    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise SatError(f"The report is a web page: name it FILE.html, not {report}.")
+    search = from_keywords(Decoding, decoding)
+    runs = open_members(folders_of(run) or [newest_run()])
+    result = evaluate(runs, split, search, optional_path(features), decoder, device)
+    if report is not None:
+        from show_attend_tell.evaluate.report import write_report
+
+        write_report(Path(report), result)
+        note(f"The report is in {report}.")
+    return result.evaluation.scores
+
+
+def evaluate(
+    runs: list[Run],
+    split: str,
+    decoding: Decoding,
+    features: Path | None = None,
+    decoder: Trusted = None,
+    device: str | None = None,
+) -> Evaluated:
+    if split not in SPLITS:
+        raise SatError(f"split must be one of {', '.join(SPLITS)}, not {split!r}.")
+    keep_freed_memory()
+    cache = Cache(features or runs[0].features_path())
+    runs[0].require_encoding(cache.encoding, cache.path)
+    rows, weights = cache.rows(split), [weights_digest(run) for run in runs]
+    speakers = [run.load_speaker(choose_device(device), decoder) for run in runs]
+
+    captions = []
+    with progress("Decoding", len(rows), "photos") as bar:
+        for caption in decode(speakers, cached_batches(cache, rows, decoding), decoding):
+            captions.append(caption)
+            bar.update()
+    entries = [cache.entries[row] for row in rows]
+    for entry, caption in list(zip(entries, captions, strict=True))[:3]:
+        note(f"{entry.image_id}: {caption.text}")
+    if unfinished := sum(not caption.finished for caption in captions):
+        note(f"{unfinished:,} captions had not ended at the limit of {runs[0].max_steps} words.")
+
+    texts = [caption.text for caption in captions]
+    statistics = measure(texts, [entry.captions for entry in entries], runs[0].settings.tokenizer)
+    scores = statistics.scores(_signed(runs, cache, split, decoding)) | {"unfinished": unfinished}
+    evaluation = Evaluation(split, decoding, weights, cache.fingerprint(rows), statistics, scores)
+    ids = [entry.image_id if entry.coco_id is None else entry.coco_id for entry in entries]
+    _keep(evaluation, runs[0], [{"image_id": i, "caption": t} for i, t in zip(ids, texts, strict=True)])
+    return Evaluated(runs, cache, rows, captions, evaluation)
+
+
+def _signed(runs: list[Run], cache: Cache, split: str, decoding: Decoding) -> dict[str, object]:
+    source, encoding = cache.contents.source, cache.encoding
+    splits = source.splits + (f",limit={source.limit}" if source.limit else "")
+    models = [
+        (run.settings.decoder or run.settings.attention)
+        + ",self-critical" * (run.settings.objective == "self-critical")
+        + ",unfinished" * (not run.is_finished(run.history()))
+        for run in runs
+    ]
+    return {
+        "data": source.dataset,
+        "split": split,
+        "splits": splits if splits == "published" else f"{splits} {_NOT_PUBLISHED}",
+        "encoder": encoding.encoder + (f"@{encoding.weights[:8]}" if encoding.weights else ""),
+        "resize": encoding.resize,
+        "grid": "x".join(map(str, encoding.shape)),
+        "model": "+".join(models),
+        "decoding": decoding.name,
+    }
+
+
+def _keep(evaluation: Evaluation, run: Run, captions: list[dict[str, Any]]) -> None:
+    if run.folder == PRETRAINED:
+        return
+    try:
+        note(f"Captions and scores are in {evaluation.save(run.folder, captions)}.")
+    except OSError as error:  # the scores are still worth printing
+        note(f"Captions and scores could not be kept in {run.folder}: {error.strerror}.")

@@ -1,0 +1,34 @@
+"""`sat-score`."""
+
+import json
+from typing import Any
+
+import click
+
+from show_attend_tell.evaluate.flags import json_option
+from show_attend_tell.shared.command import PATH, command
+from show_attend_tell.shared.settings import TOKENIZERS
+
+
+@command(example="sat-score predictions.json captions_val2014.json")
+@click.argument("predictions", type=PATH)
+@click.argument("references", type=PATH)
+@click.option(
+    "--tokenizer",
+    type=click.Choice(TOKENIZERS),
+    default="words",
+    show_default=True,
+    help="chars suits scripts without spaces.",
+)
+@json_option
+def main(as_json: bool, **flags: Any) -> None:
+    """Score any system's captions as the COCO toolkit does.
+
+    PREDICTIONS is a JSON list of {image_id, caption}, where image_id is a reference's COCO id or
+    its photo's path. REFERENCES is any caption file that sat-extract reads.
+    """
+    from show_attend_tell.evaluate.predictions import score_captions
+    from show_attend_tell.evaluate.scoring import score_table
+
+    scores = score_captions(**flags)
+    click.echo(json.dumps(scores) if as_json else score_table(scores))

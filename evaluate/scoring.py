@@ -1,0 +1,123 @@
+"""BLEU, METEOR, ROUGE-L and CIDEr as the COCO toolkit computes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+
+from show_attend_tell.evaluate import meteor
+from show_attend_tell.evaluate.java import GET_JAVA, JavaError, meteor_counts, ptb_tokenize
+from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.text.bleu import bleu, bleu_counts
+from show_attend_tell.shared.text.tokenizer import scored_tokens
+
+METRICS = {
+    "bleu1": "BLEU-1",
+    "bleu2": "BLEU-2",
+    "bleu3": "BLEU-3",
+    "bleu4": "BLEU-4",
+    "meteor": "METEOR",
+    "rouge_l": "ROUGE-L",
+    "cider": "CIDEr",
+}
+_FEW_IMAGES = 100
+
+Scores = dict[str, Any]  # what --json prints
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What each image adds to each score, so that any resample of the images can be scored."""
+
+    tokenizer: str
+    bleu: NDArray[np.float64]  # (images, 9)
+    rouge_l: NDArray[np.float64]  # (images,)
+    cider: NDArray[np.float64]  # (images,)
+    meteor: NDArray[np.float64] | None  # (images, 23)
+
+    def metrics(self, times: NDArray[Any] | None = None) -> dict[str, float | None]:
+        """The scores, ×100, with each image counted so many `times`."""
+        times = np.ones(len(self.cider)) if times is None else times
+        return {
+            **dict(zip(METRICS, bleu(times @ self.bleu).tolist(), strict=False)),
+            "meteor": None if self.meteor is None else meteor.meteor(times @ self.meteor),
+            "rouge_l": float(100 * np.average(self.rouge_l, weights=times)),
+            "cider": float(100 * np.average(self.cider, weights=times)),
+        }
+
+    def scores(self, settings: dict[str, object]) -> Scores:
+        """With a signature of `settings` and of how they were scored."""
+        signed = settings | {"tokenizer": self.tokenizer, "version": version("show-attend-tell")}
+        return {
+            **self.metrics(),
+            "bleu_without_brevity_penalty": bleu(self.bleu.sum(0), brevity_penalty=False).tolist(),
+            "images": len(self.cider),
+            "signature": "|".join(f"{name}:{value}" for name, value in signed.items()),
+        }
+
+
+def measure(
+    candidates: Sequence[str], references: Sequence[Sequence[str]], tokenizer: str = "words"
+) -> Statistics:
+    """Score one raw caption for each image against that image's raw references."""
+    if len(candidates) < _FEW_IMAGES:
+        note(f"Only {len(candidates)} images: CIDEr weighs words by the set, so it says little here.")
+    name, texts = _tokenized([*candidates, *(r for each in references for r in each)], tokenizer)
+    remaining = iter(texts)
+    ours = list(islice(remaining, len(candidates)))
+    theirs = [list(islice(remaining, len(each))) for each in references]
+    if not any(map(any, theirs)):
+        raise SatError("The references hold no words, so there is nothing to score against.")
+
+    meteor_table = None
+    if name == "ptb-java":
+        try:
+            meteor_table = meteor.summable(meteor_counts(ours, theirs))
+        except JavaError as error:
+            note(f"{error}, so METEOR is missing. It needs 2 GB of memory.")
+    for_toolkit = dict(enumerate(theirs)), {image: [text] for image, text in enumerate(ours)}
+    counts = [
+        bleu_counts(text.split(), [reference.split() for reference in own])
+        for text, own in zip(ours, theirs, strict=True)
+    ]
+    return Statistics(
+        tokenizer=name,
+        bleu=np.array(counts, np.float64),
+        rouge_l=Rouge().compute_score(*for_toolkit)[1],
+        cider=Cider().compute_score(*for_toolkit)[1],
+        meteor=meteor_table,
+    )
+
+
+def _tokenized(captions: list[str], tokenizer: str) -> tuple[str, list[str]]:
+    if tokenizer == "words":
+        try:
+            return "ptb-java", ptb_tokenize(captions)
+        except JavaError as error:
+            note(
+                f"{error}, so METEOR is missing and the other scores use the Python tokeniser "
+                f"instead of the COCO toolkit's. {GET_JAVA}"
+            )
+    else:
+        note("Scores count characters. METEOR is missing, as it is defined on English words.")
+    return f"python-{tokenizer}", [" ".join(scored_tokens(text, tokenizer)) for text in captions]
+
+
+def score_table(scores: Scores) -> str:
+    """The scores as a person reads them."""
+    values = ("-" if scores[name] is None else f"{scores[name]:.1f}" for name in METRICS)
+    unpenalised = " ".join(f"{value:.1f}" for value in scores["bleu_without_brevity_penalty"])
+    return "\n".join(
+        [
+            "  ".join(f"{label:>7}" for label in METRICS.values()),
+            "  ".join(f"{value:>7}" for value in values),
+            f"BLEU-1 to 4 without the brevity penalty: {unpenalised}",
+            f"{scores['images']:,} images; {scores['signature']}",
+        ]
+    )
