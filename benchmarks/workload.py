@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from show_attend_tell import write_cache
+import show_attend_tell
+
 
 SIZES = {"embed_size": 512, "hidden_size": 512, "attention_size": 512}
 LOCATIONS, CHANNELS, WORDS = 196, 512, 2600
@@ -38,7 +39,7 @@ def captions(count, words=WORDS, seed=0):
 def make_cache(path, train, held_out, words=WORDS, channels=CHANNELS):
     splits = ["train"] * train + ["val"] * held_out + ["test"] * held_out
     texts = captions(5 * len(splits), words)
-    return write_cache(
+    return show_attend_tell.write_cache(
         RandomGrids(len(splits), channels),
         [f"{row}.jpg" for row in range(len(splits))],
         [texts[5 * row : 5 * row + 5] for row in range(len(splits))],

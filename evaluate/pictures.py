@@ -14,7 +14,7 @@ from show_attend_tell.shared.model.decoding import Caption
 
 _PANEL_PIXELS, _PANELS_ACROSS = 256, 6
 _UPSAMPLING, _BLUR = 16, 8
-_UNLIT = 0.2  # the brightness left where the model does not look
+_UNLIT = 0.3  # the brightness left where the model does not look
 
 
 def light(caption: Caption, word: int) -> Image.Image:
@@ -39,7 +39,7 @@ def lit_photo(photo: Image.Image, caption: Caption, word: int, box: Box) -> Imag
     mask = Image.new("L", photo.size)
     mask.paste(grid.resize(size, Image.Resampling.NEAREST), (left, top))
     # Lightened a little too, so that attention shows on a dark object.
-    lit = Image.blend(photo, Image.new("RGB", photo.size, "white"), 0.2)
+    lit = Image.blend(photo, Image.new("RGB", photo.size, "white"), 0.45)
     return Image.composite(lit, photo.point(lambda value: round(value * _UNLIT)), mask)
 
 

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+READY := $(VENV)/.installed
+
+.PHONY: demo test lint bench
+
+$(READY): setup.cfg pyproject.toml
+	$(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/pip" install --quiet --editable ".[dev]"
+	touch "$@"
+
+demo: $(READY)
+	mkdir -p demo
+	cd demo && "$(BIN)/sat-extract" --dataset shapes --encoder resnet18 --resize whole --limit 300
+	cd demo && "$(BIN)/sat-train" --features feats.h5 --config small
+	cd demo && "$(BIN)/sat-evaluate" --split test --report report.html
+
+test: $(READY)
+	"$(BIN)/pytest"
+
+# mypy has to find the checkout under the package's name.
+lint: $(READY)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	mkdir -p "$(VENV)/named" && ln -sfn "$(CURDIR)" "$(VENV)/named/show_attend_tell"
+	cd "$(VENV)/named" && "$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" -p show_attend_tell
+
+bench: $(READY)
+	PYTHONPATH=tests "$(BIN)/python" benchmarks/bench.py

@@ -1,0 +1,123 @@
+"""Speed as ratios measured in one run: `make bench`, or `bench.py PART...` for some parts.
+
+Contenders take turns in one process, and each figure is the median over the rounds, since a shared
+machine's speed drifts. `docs/speed.md` defines the workload.
+"""
+
+import contextlib
+import io
+import platform
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import contenders
+import extraction
+import torch
+import workload
+from contenders import Setup
+
+from show_attend_tell import train_decoder
+from show_attend_tell.shared.device import choose_device, keep_freed_memory, product_dtype
+from show_attend_tell.shared.run import Run
+
+DEVICE = choose_device(None)
+STEPS = 8 if DEVICE.type == "cpu" else 192
+ROUNDS = 7
+
+
+def rate(work):
+    start = time.perf_counter()
+    done = work()
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return done / (time.perf_counter() - start)
+
+
+def race(unit, against, rounds=ROUNDS, **works):
+    """Print each contender's rate, and its ratio to each of those named in `against`."""
+    for work in works.values():
+        work()  # compiles, and faults memory in
+    rates = [{name: rate(work) for name, work in works.items()} for _ in range(rounds)]
+    for name in works:
+        line = f"  {name:<22}{statistics.median(r[name] for r in rates):10,.1f} {unit}/s"
+        for base in against if name not in against else ():
+            ratios = sorted(r[name] / r[base] for r in rates)
+            line += f"  {statistics.median(ratios):6.2f}× {base} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        print(line, flush=True)
+
+
+def training(features):
+    race(
+        "captions",
+        ["textbook", "limit"],
+        textbook=contenders.textbook_training(Setup(features, DEVICE), max(1, STEPS // 8)),
+        soft=contenders.training(Setup(features, DEVICE), STEPS),
+        limit=contenders.product_limit(DEVICE),
+    )
+
+
+def variants(features):
+    large = workload.make_cache(features.with_name("large.h5"), 832, 1, words=9996)
+    rewarded = Setup(features, DEVICE, objective="self-critical", learning_rate=0)
+    race(
+        "captions",
+        ["soft"],
+        rounds=3,
+        soft=contenders.training(Setup(features, DEVICE), STEPS),
+        hard=contenders.training(Setup(features, DEVICE, attention="hard"), STEPS),
+        self_critical=contenders.training(rewarded, STEPS),
+        words_10000=contenders.training(Setup(large, DEVICE, words=9996), STEPS),
+    )
+
+
+def search(features):
+    race(
+        "images",
+        ["textbook"],
+        textbook=contenders.textbook_search(Setup(features, DEVICE)),
+        beam=contenders.search(Setup(features, DEVICE)),
+    )
+
+
+def extract(features):
+    plain, ours = extraction.contenders(features.parent, DEVICE, photos=32 if DEVICE.type == "cpu" else 2048)
+    race("photos", ["torchvision"], rounds=3, torchvision=plain, sat_extract=ours)
+
+
+def whole_run(features):
+    """A real training, between two timings of the benchmark's own loop."""
+    loop = contenders.training(Setup(features, DEVICE), 3 * STEPS)
+    loop()
+    before, start = rate(loop), time.perf_counter()
+    run = train_decoder(features, out=features.with_name("run"), epochs=2, min_count=1, **workload.SIZES)
+    seconds = time.perf_counter() - start
+    base = (before + rate(loop)) / 2
+    for name, value in {
+        "benchmark loop": base,
+        "sat-train's epoch": Run.open(run).history()[-1]["captions_per_second"],
+        "whole run": 2 * 5 * 832 / seconds,
+    }.items():
+        print(f"  {name:<22}{value:10,.1f} captions/s  {value / base:6.2f}× benchmark loop")
+
+
+def hardware():
+    if DEVICE.type == "cuda":
+        return torch.cuda.get_device_name()
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    name = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.processor())
+    return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (training, variants, search, extract, whole_run)}
+    keep_freed_memory()
+    print(f"{hardware()}; products in {product_dtype(DEVICE)}; torch {torch.__version__}")
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+        features = workload.make_cache(Path(folder, "standard.h5"), 832, 128)
+        for name in sys.argv[1:] or parts:
+            print(name, flush=True)
+            parts[name](features)

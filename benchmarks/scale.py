@@ -1,0 +1,103 @@
+"""Large inputs, on Linux: `scale.py captions`, or `scale.py cache FOLDER` (needs 14 GB there).
+
+Each measurement runs in a process of its own, whose peak resident memory is reported.
+"""
+
+import contextlib
+import itertools
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import workload
+
+COCO_PHOTOS, FLICKR8K_PHOTOS = 123_287, 8000
+
+
+def memory(kind="VmHWM"):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(kind)) / 1024
+
+
+def alone(work, *arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(work, arguments)
+
+
+def write_captions(folder, photos):
+    texts = [text.capitalize() + "." for text in workload.captions(5 * photos, words=28_000)]
+    names = [f"COCO_train2014_{number:012}.jpg" for number in range(photos)]
+    coco = {
+        "images": [{"id": n, "file_name": name, "width": 640, "height": 480} for n, name in enumerate(names)],
+        "annotations": [{"id": n, "image_id": n // 5, "caption": text} for n, text in enumerate(texts)],
+    }
+    sentences = [{"raw": text, "tokens": text.split(), "sentid": n} for n, text in enumerate(texts)]
+    karpathy = [{"filename": name, "sentences": sentences[5 * n : 5 * n + 5]} for n, name in enumerate(names)]
+    (folder / "coco.json").write_text(json.dumps(coco))
+    (folder / "karpathy.json").write_text(json.dumps({"images": karpathy}))
+    rows = (f"{names[n // 5]},{text}\n" for n, text in enumerate(texts))
+    (folder / "table.csv").write_text("image,caption\n" + "".join(rows))
+
+
+def read_and_count(path):
+    from show_attend_tell.data.captions import read_captions
+    from show_attend_tell.shared.text.tokenizer import tokenize
+    from show_attend_tell.shared.text.vocabulary import Vocabulary
+
+    start = time.perf_counter()
+    Vocabulary.build(tokenize(text) for record in read_captions(path) for text in record.captions)
+    return time.perf_counter() - start, memory()
+
+
+def captions():
+    for photos in (COCO_PHOTOS // 10, COCO_PHOTOS):
+        with tempfile.TemporaryDirectory() as folder:
+            alone(write_captions, Path(folder), photos)
+            for path in sorted(Path(folder).iterdir()):
+                seconds, peak = alone(read_and_count, path)
+                print(f"{photos:>8,} photos, {path.name:<14}{seconds:6.1f} s {peak:6,.0f} MB", flush=True)
+
+
+def first_steps(features, cold, steps=60):
+    """`train_decoder` with default settings, stopped early in its first epoch."""
+    from show_attend_tell import train_decoder
+    from show_attend_tell.train.batches import Batches
+
+    epoch, measured = Batches.epoch, []
+
+    def timed_epoch(self, seed):
+        with features.open("rb") as file:
+            if cold:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while not cold and file.read(1 << 22):
+                pass
+        batches = epoch(self, seed)
+        yield from itertools.islice(batches, 5)
+        start = time.perf_counter()
+        yield from itertools.islice(batches, steps)
+        measured.extend([1000 * (time.perf_counter() - start) / (65 * steps), memory()])
+        raise KeyboardInterrupt
+
+    Batches.epoch = timed_epoch
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(KeyboardInterrupt):
+        train_decoder(features, out=folder)
+    return measured
+
+
+def cache(folder):
+    paths = {times: Path(folder, f"times-{times}.h5") for times in (1, 10)}
+    for times, path in paths.items():
+        if not path.exists():
+            workload.make_cache(path, times * FLICKR8K_PHOTOS - 2000, 1000, channels=384)
+    for cold, (times, path) in itertools.product((False, True), paths.items()):
+        milliseconds, peak = alone(first_steps, path, cold)
+        source = "cold disk" if cold else "page cache"
+        print(f"{times:>2}× Flickr8k, {source:<11}{milliseconds:6.2f} ms a caption {peak:6,.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    {"captions": captions, "cache": cache}[sys.argv[1]](*sys.argv[2:])

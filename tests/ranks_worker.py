@@ -1,0 +1,48 @@
+"""What each rank does for `test_ranks.py`, under torchrun."""
+
+import sys
+from pathlib import Path
+
+import torch
+from support import QUICK, Patches, random_model
+
+from show_attend_tell import SatError, extract_features, train_decoder
+from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.ranks import join_ranks
+from show_attend_tell.shared.text.vocabulary import Vocabulary
+from show_attend_tell.train.batches import Batches
+from show_attend_tell.train.corpus import Corpus, training_captions
+from show_attend_tell.train.likelihood import Likelihood
+from show_attend_tell.train.update import Update
+
+CPU = torch.device("cpu")
+TRAINING = {**QUICK, "epochs": 2, "dropout": 0}
+
+
+def epoch_of_gradients(features, ranks):
+    """41 photos, 5 to a step: the shares are unequal, and the last step leaves a rank nothing."""
+    cache = Cache(features)
+    model, settings = random_model(words=20, channels=8, precision="float32", batch_size=11)
+    corpus = Corpus(cache, settings, Vocabulary.build(training_captions(cache, settings)))
+    update, steps = Update(model, Likelihood(settings), settings, ranks), []
+    for batch in Batches(cache, corpus, settings.batch_size, CPU, ranks).epoch(0):
+        reported = update.gradients(batch)
+        steps.append((len(batch.rows), [reported, *(p.grad.clone() for p in model.parameters())]))
+    return steps
+
+
+def extract(folder, out):
+    photos = {"images": folder / "photos", "captions": folder / "captions.csv"}
+    return extract_features(**photos, encoder=Patches(), out=out, device="cpu")
+
+
+if __name__ == "__main__":
+    folder, ranks = Path(sys.argv[1]), join_ranks(CPU)
+    extract(folder, folder / "shared.h5")
+    results = {"encoded": Patches.seen, "steps": epoch_of_gradients(folder / "toy.h5", ranks)}
+    results["run"] = str(train_decoder(folder / "toy.h5", **TRAINING).resolve())
+    try:
+        train_decoder(folder / "toy.h5", out=results["run"])
+    except SatError as error:
+        results["error"] = str(error)
+    torch.save(results, folder / f"rank{ranks.rank}.pt")

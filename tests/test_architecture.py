@@ -1,0 +1,61 @@
+"""The rules of `docs/architecture.md`."""
+
+import ast
+import configparser
+
+import pytest
+from support import ROOT, run_command
+
+import show_attend_tell
+
+ENCODING = ("extract.choices", "extract.encoder", "extract.preprocess")
+MAY_IMPORT = {
+    "shared": (),
+    "data": ("shared",),
+    "extract": ("shared", "data"),
+    "train": ("shared",),
+    "evaluate": ("shared", "data", *ENCODING),
+}
+
+
+def sources(folder):
+    return sorted((ROOT / folder).glob("*.py" if folder == "data" else "**/*.py"))
+
+
+def own_imports(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
+            parent = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for name in (parent + alias.name for alias in node.names):
+                if name.startswith("show_attend_tell"):
+                    yield name.removeprefix("show_attend_tell.")
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_imports_run_one_way(folder):
+    allowed = tuple(f"{name}." for name in (folder, *MAY_IMPORT[folder]))
+    found = [(path.name, name) for path in sources(folder) for name in own_imports(path)]
+    assert found
+    assert [pair for pair in found if not pair[1].startswith(allowed)] == []
+
+
+def test_training_loads_no_image_library(toy):
+    script = (
+        "import sys, show_attend_tell as s;"
+        "s.train_decoder(sys.argv[1], epochs=1, hidden_size=4);"
+        "print({'PIL', 'torchvision', 'timm', 'matplotlib', 'pycocoevalcap'} & sys.modules.keys())"
+    )
+    assert run_command("python", "-c", script, toy).stdout == "set()\n"
+
+
+def test_every_package_is_listed_for_the_wheel():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    folders = {path.parent.relative_to(ROOT).parts for name in MAY_IMPORT for path in sources(name)}
+    wanted = {".".join(["show_attend_tell", *parts]) for parts in [(), *folders]}
+    assert set(setup["options"]["packages"].split()) == wanted
+
+
+def test_every_public_name_resolves():
+    assert [getattr(show_attend_tell, name).__name__ for name in dir(show_attend_tell)] == show_attend_tell.__all__

@@ -1,0 +1,106 @@
+"""The commands as a user types them."""
+
+import configparser
+import importlib
+import json
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from support import ROOT, run_command
+
+from show_attend_tell.data.shapes import make_shapes
+from show_attend_tell.evaluate.scoring import METRICS, measure
+from show_attend_tell.shared.cache import Cache
+
+SETUP = configparser.ConfigParser()
+SETUP.read(ROOT / "setup.cfg")
+SCRIPTS = SETUP["options.entry_points"]["console_scripts"].strip().splitlines()
+MODULES = dict(line.removesuffix(":main").split(" = ") for line in SCRIPTS)
+
+
+def invoke(line):
+    name, *arguments = line.split()
+    main = importlib.import_module(MODULES[name]).main
+    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_help_has_an_example_and_imports_no_torch(name):
+    done = run_command(name, "--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rsplit("|", 1)[-1].strip() for line in done.stderr.splitlines()}
+    assert f"Example:\n    {name} " in done.stdout
+    assert "click" in imported
+    assert "torch" not in imported
+    assert SETUP["metadata"]["version"] in invoke(f"{name} --version").stdout
+
+
+def test_the_default_vgg_pipeline_learns_shapes_exactly_as_typed(torch_home, without_java):
+    """From a folder laid out as Flickr30k, with seeded weights and no flag beyond the README's."""
+    root = Path("data/flickr30k")
+    records = make_shapes(root / "flickr30k-images", limit=120)
+    records = [r for r in records if r.split == "train" or int(r.image[-8:-4]) < 20]
+    lines = []
+    for record in records:
+        photo = root / "flickr30k-images" / record.image
+        record.image = photo.rename(photo.with_suffix(".jpg")).name
+        lines += [f"{record.image}#{n}\t{text}\n" for n, text in enumerate(record.captions)]
+        with (root / f"{record.split}.txt").open("a") as names:
+            print(record.image, file=names)
+    (root / "results_20130124.token").write_text("".join(lines))
+
+    environment = {**os.environ, "TORCH_HOME": str(torch_home)}
+    for line in ("sat-extract --dataset flickr30k", "sat-train --features feats.h5", "sat-evaluate --split test"):
+        done = run_command(*line.split(), env=environment)
+        assert done.returncode == 0, done.stderr
+    assert done.stdout.split()[:7] == list(METRICS.values())
+    assert "encoder:vgg19" in done.stdout
+    assert Cache(Path("feats.h5")).encoding.shape == (14, 14, 512)
+
+    # The same captions, each given to the wrong scene, show what knowing only the language earns.
+    scores = json.loads(invoke("sat-evaluate --split test --json").stdout)
+    said = [each["caption"] for each in json.loads(next(Path("runs").rglob("captions.json")).read_text())]
+    references = [record.captions for record in records if record.split == "test"]
+    blind = max(measure(said[n:] + said[:n], references).metrics()["cider"] for n in range(1, 6))
+    assert scores["cider"] > 1.5 * blind
+
+
+def test_json_is_one_object_and_all_else_goes_to_standard_error(toy_run, without_java):
+    scores = json.loads(invoke("sat-evaluate --json --beam 2").stdout)
+    assert scores.keys() >= {*METRICS, "images", "signature"}
+    assert (scores["meteor"], scores["images"]) == (None, 9)
+
+
+def test_flags_reach_the_stored_settings(toy):
+    result = invoke(f"sat-train --features {toy} --out run --epochs 1 --hidden-size 8 --no-gate --config soft")
+    settings = json.loads(Path("run/run.json").read_text())["settings"]
+    assert (result.stdout, settings["hidden_size"], settings["gate"]) == ("run\n", 8, False)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("sat-extract", "Give either --dataset"),
+        ("sat-extract --dataset coco", "--download"),
+        ("sat-extract --images nowhere --captions c.csv", "no folder at nowhere"),
+        ("sat-extract --dataset shapes --device tpu", "no device 'tpu'"),
+        ("sat-extract --dataset shapes --limit 1 --weights w.pth", "no weights file at w.pth"),
+        ("sat-extract --dataset shapes --out file/feats.h5", "Cannot use"),
+        ("sat-train", "no cache at feats.h5"),
+        ("sat-train --features file", "not a feature cache"),
+        ("sat-train --config best", "no recipe best"),
+        ("sat-evaluate", "no run under runs/"),
+        ("sat-evaluate --beam 0", "beam must be from 1 to 1000"),
+        ("sat-evaluate --run pretrained", "--features"),
+        ("sat-score a.json b.json", "no file at b.json"),
+        ("sat-caption .", "no photos in"),
+        ("sat-compare file", "not a run"),
+    ],
+)
+def test_a_mistake_gets_one_message(line, message):
+    Path("file").touch()
+    result = invoke(line)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert result.stderr.count("Error:") == 1
+    assert message in result.stderr

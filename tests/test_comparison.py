@@ -1,0 +1,73 @@
+import csv
+import json
+import shutil
+import statistics
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from support import QUICK, toy_cache
+
+from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder
+from show_attend_tell.evaluate.bootstrap import as_row, paired_p, resampled
+from show_attend_tell.evaluate.compare_command import main
+from show_attend_tell.evaluate.scoring import Statistics
+
+pytestmark = pytest.mark.usefixtures("without_java")
+
+
+def with_cider(values):
+    return Statistics("any", np.ones((len(values), 9)), np.zeros(len(values)), values, None)
+
+
+def test_seeds_become_one_row_tested_against_the_first(toy, toy_run):
+    weak = [train_decoder(toy, out=f"weak/{s}", epochs=2, seed=s, **QUICK) for s in range(3)]
+    ciders = [evaluate_run(run, beam=2)["cider"] for run in weak]
+    first, second = compare_runs([toy_run, "weak"])["rows"]
+    assert (first["settings"], second["seeds"]) == ({"dropout": 0, "epochs": 25, "patience": 25}, [0, 1, 2])
+    assert "beam2" in first["signature"]
+    cider = second["scores"]["cider"]
+    assert cider["mean"] == pytest.approx(statistics.mean(ciders))
+    assert cider["deviation"] == pytest.approx(statistics.stdev(ciders))
+    assert cider["low"] < cider["mean"] < cider["high"]
+    assert cider["p"] < 0.01
+    assert first["scores"]["cider"]["p"] is second["scores"]["meteor"]["mean"] is None
+
+
+def test_runs_scored_on_different_images_are_refused(toy_run):
+    other = train_decoder(toy_cache(Path("other.h5"), seed=1), epochs=1, **QUICK)
+    with pytest.raises(SatError, match="scored on different images"):
+        compare_runs([toy_run, other])
+
+
+def test_an_evaluation_of_older_weights_is_not_used(toy):
+    run = train_decoder(toy, epochs=1, **QUICK)
+    old = evaluate_run(run)["cider"]
+    train_decoder(out=run, resume=True, epochs=8)
+    assert old != compare_runs(run)["rows"][0]["scores"]["cider"]["mean"] == evaluate_run(run)["cider"]
+
+
+def test_intervals_and_p_agree_with_normal_theory():
+    random = np.random.default_rng(0)
+    base, noise = random.normal(1, 0.5, 400), random.normal(0, 0.1, 400)
+    noise -= noise.mean()
+    gap = 1.96 * noise.std() / 20  # just significant in pairs, and far inside the interval
+    a, b = with_cider(base), with_cider(base + noise + gap)
+    assert resampled([a])[:, -1].std() == pytest.approx(100 * base.std() / 20, rel=0.1)
+    assert paired_p(as_row(b) - as_row(a), resampled([b]) - resampled([a]))[-1] == pytest.approx(0.05, abs=0.02)
+    assert paired_p(as_row(a) - as_row(a), resampled([a]) - resampled([a]))[-1] == 1
+
+
+def test_names_stay_text_in_each_format(toy_run):
+    name = "=1+1,[a]_50%&b"
+    shutil.move(toy_run, name)
+
+    def printed(form):
+        return CliRunner().invoke(main, [name, "--format", form], catch_exceptions=False).stdout
+
+    assert json.loads(printed("json"))["rows"][0]["runs"] == [name]
+    (row,) = csv.DictReader(printed("csv").splitlines())
+    assert (row["run"], row["meteor"], float(row["bleu1"]) > 80) == ("'" + name, "", True)
+    assert r"| =1+1,\[a\]\_50%\&b |" in printed("markdown")
+    assert r"=1+1,{[}a{]}\_50\%\&b & 0 &" in printed("latex")

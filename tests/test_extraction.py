@@ -1,0 +1,156 @@
+"""Planning, filling and publishing a cache."""
+
+import errno
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+from support import Patches, datasets_of, make_photos
+
+from show_attend_tell import SatError, extract_features
+from show_attend_tell.extract import partial
+from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.files import sole_writer
+
+OUT = Path("feats.h5")
+
+
+@pytest.fixture
+def extract():
+    """Extracts 40 photos, and returns how many it encoded."""
+    photos = make_photos(Path("photos"), 40)
+
+    def extract(**arguments):
+        Patches.seen = 0
+        extract_features(**{**photos, "encoder": Patches(), **arguments})
+        return Patches.seen
+
+    return extract
+
+
+def cut_short(name):
+    noise = np.random.default_rng(0).integers(256, size=(200, 200, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(path := Path("photos", name), "JPEG")
+    path.write_bytes(path.read_bytes()[:5000])
+
+
+def test_plain_h5py_reads_it(extract):
+    assert extract() == 40
+    with h5py.File(OUT) as file:
+        assert (file["features"].shape, file["features"].chunks) == ((40, 14, 14, 8), None)
+        assert file["image_ids"].asstr()[1] == "001.png"
+        assert file["captions"].asstr()[1] == "photo number 001"
+        assert file["photo_sizes"][1].tolist() == [16, 12]
+        assert np.array_equal(file["features"][7].reshape(196, 8), Cache(OUT).read([7])[0])
+
+
+def test_only_new_and_changed_photos_are_encoded_again(extract, capsys):
+    extract()
+    assert extract() == 0
+    assert "up to date" in capsys.readouterr().err
+
+    Path("photos/003.png").unlink()
+    Path("photos/004.png").rename("photos/renamed.png")
+    Image.open("photos/005.png").rotate(180).save("photos/005.png")
+    captions = make_photos(Path("photos"), 2, start=50)["captions"]
+    assert extract() == 3
+    captions.write_text(captions.read_text().replace("number", "no."))
+    assert extract() == 0
+    extract(out="fresh.h5")
+    assert datasets_of(OUT) == datasets_of("fresh.h5")
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")], ids=repr)
+def test_an_interrupted_cache_is_refused_and_then_continued(extract, monkeypatch, error):
+    write = partial.RowWriter.write
+
+    def failing(self, rows, grids):
+        if rows[0] > 0:
+            raise error
+        write(self, rows, grids)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(partial.RowWriter, "write", failing)
+        with pytest.raises(type(error)):
+            extract()
+    for path in (OUT, Path("feats.h5.partial")):
+        with pytest.raises(SatError, match="not finished"):
+            Cache(path)
+    done = Cache(Path("feats.h5.partial"), unfinished=True).filled.sum()
+    assert done > 0
+    assert extract() == 40 - done
+    extract(out="unbroken.h5")
+    assert datasets_of(OUT) == datasets_of("unbroken.h5")
+
+
+def test_an_unreadable_leftover_harms_nothing(extract):
+    extract()
+    Path("feats.h5.partial").write_bytes(OUT.read_bytes()[:500])
+    make_photos(Path("photos"), 1, start=40)
+    assert extract() == 1
+    assert len(Cache(OUT).entries) == 41
+
+
+def test_a_photo_cut_short_is_named_and_can_be_skipped(extract, capsys):
+    cut_short("035.png")
+    with pytest.raises(SatError, match=r"035\.png cannot be read.*truncated.*--skip-bad"):
+        extract(device="cpu")
+    Path("photos/036.png").write_text("not a photo")
+    Path("photos/037.png").unlink()
+    assert extract(skip_bad=True) == 37 - 32
+    said = capsys.readouterr().err
+    assert [f"Skipped: photos/03{n}.png" in said for n in (4, 5, 6, 7)] == [False, True, True, True]
+    assert len(Cache(OUT).entries) == 37
+
+
+def test_missing_photos_are_counted_before_any_is_encoded(extract):
+    for number in range(30, 35):
+        Path(f"photos/0{number}.png").unlink()
+    with pytest.raises(SatError, match=r"5 of 40 photos are not in photos: 030\.png.* and 2 more"):
+        extract()
+    assert Patches.seen == 0
+    shutil.rmtree("photos")
+    Path("photos").mkdir()
+    with pytest.raises(SatError, match="40 of 40 photos are not in"):
+        extract(skip_bad=True)
+
+
+def test_copies_in_different_splits_are_named(extract, capsys):
+    for number in range(1, 40):
+        shutil.copy("photos/000.png", f"photos/{number:03}.png")
+    extract()
+    assert "Identical files lie in different splits" in capsys.readouterr().err
+
+
+def test_space_is_checked_before_the_first_photo(extract, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _, usage=shutil.disk_usage("."): usage._replace(free=10**5))
+    with pytest.raises(SatError, match="Free some space"):
+        extract()
+    assert Patches.seen == 0
+
+
+def test_a_second_writer_is_refused(extract):
+    with sole_writer(OUT), pytest.raises(SatError, match="Another command is writing"):
+        extract()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"encoder": Patches(1)}, "weights"), ({"resize": "whole"}, "resize crop against whole"), ({"grid": 7}, "shape")],
+)
+def test_features_of_another_kind_are_neither_reused_nor_lost(extract, change, message):
+    extract()
+    before = OUT.read_bytes()
+    with pytest.raises(SatError, match=f"{message}.*--overwrite"):
+        extract(**change)
+    assert OUT.read_bytes() == before
+    assert extract(**change, overwrite=True) == 40
+
+
+def test_another_file_is_not_overwritten(extract):
+    with pytest.raises(SatError, match="is not a cache"):
+        extract(out="captions.csv")
+    assert Path("captions.csv").read_text().startswith("image,caption")

@@ -1,0 +1,52 @@
+import pytest
+import torch
+from support import QUICK
+
+from show_attend_tell import train_decoder
+from show_attend_tell.shared.run import Run
+from show_attend_tell.train import batches
+from show_attend_tell.train.batches import Batch
+from show_attend_tell.train.graphs import Replayed
+
+
+def batch(number, steps):
+    return Batch(torch.tensor(number), torch.zeros(steps, 1, 1), torch.zeros(1), torch.ones(()))
+
+
+def test_each_batch_is_run_once_whether_eagerly_or_replayed():
+    ran, captured = [], []
+    replayed = Replayed(lambda batch: ran.append(int(batch.grids)))
+
+    def capture(fixed):
+        captured.append(len(fixed.targets))
+        return lambda: ran.append(int(fixed.grids))
+
+    replayed._capture = capture
+    for number, steps in enumerate([4, 8, 4, 4, 12, 8, 4]):
+        replayed(batch(number, steps))
+    assert (ran, captured) == (list(range(7)), [4, 8])
+
+
+def test_a_failed_capture_falls_back_with_one_note(capsys):
+    ran = []
+    replayed = Replayed(lambda batch: ran.append(int(batch.grids)))
+
+    def capture(fixed):
+        raise RuntimeError("not permitted")
+
+    replayed._capture = capture
+    for number in range(4):
+        replayed(batch(number, 4))
+    assert ran == [0, 1, 2, 3]
+    assert capsys.readouterr().err.count("goes on eagerly") == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("resident", [True, False])
+def test_replayed_training_follows_the_cpus(toy, capsys, monkeypatch, resident):
+    settings = {**QUICK, "epochs": 3, "dropout": 0}
+    wanted = Run.open(train_decoder(toy, **settings)).history()
+    monkeypatch.setattr(batches, "_fits", lambda cache, device: resident)
+    found = Run.open(train_decoder(toy, **settings | {"device": "cuda"})).history()
+    assert "goes on eagerly" not in capsys.readouterr().err
+    assert [r["loss"] for r in found] == pytest.approx([r["loss"] for r in wanted], rel=0.02)

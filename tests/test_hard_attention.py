@@ -1,0 +1,74 @@
+import itertools
+
+import pytest
+import textbook
+import torch
+from support import as_targets, in_float64, random_model
+from torch.testing import assert_close
+
+from show_attend_tell.shared.model.attention import Glance, draw
+from show_attend_tell.shared.text.vocabulary import END
+from show_attend_tell.train.likelihood import Likelihood
+from show_attend_tell.train.teacher_forcing import teacher_forced
+
+CAPTION = [4, 7, END]
+PLAIN = {"attention": "hard", "label_smoothing": 0, "reinforce": 1, "entropy": 0}
+
+
+def gradients(loss, model):
+    names, parameters = zip(*model.named_parameters(), strict=True)
+    return dict(zip(names, torch.autograd.grad(loss, parameters), strict=True))
+
+
+def visiting(locations, **glance):
+    remaining = iter(locations)
+    return Glance(lambda alpha: torch.full(alpha.shape[:2], next(remaining)), **glance)
+
+
+@pytest.mark.parametrize("baseline", [0.0, -2.5])
+@pytest.mark.parametrize("reward_to_go", [False, True])
+def test_the_estimators_mean_is_the_gradient_of_the_lower_bound(baseline, reward_to_go):
+    model, settings = random_model(**PLAIN, reward_to_go=reward_to_go)
+    objective, grid, weights = Likelihood(settings), torch.randn(3, 6), in_float64(model)
+    objective.baseline.fill_(baseline)
+
+    bound = mean_estimate = 0
+    for locations in itertools.product(range(len(grid)), repeat=len(CAPTION)):
+        log_p_s, log_p_y = textbook.hard_log_probabilities(weights, grid, CAPTION, locations)
+        bound = bound + log_p_s.exp() * log_p_y
+        glance = visiting(locations)
+        said = teacher_forced(model, grid[None], as_targets([[CAPTION]]), glance=glance)
+        mean_estimate = mean_estimate + log_p_s.exp().item() * objective.of_pass(said, glance).total
+
+    (-bound).backward()
+    assert weights["decoder.f_att.v"].grad.norm() > 1e-3
+    for name, gradient in gradients(mean_estimate, model).items():
+        assert_close(gradient, weights[name].grad.float(), atol=2e-5, rtol=1e-3, msg=name)
+
+
+def test_an_image_given_the_expected_context_trains_as_under_soft_attention():
+    hard, settings = random_model(**PLAIN)
+    soft, soft_settings = random_model(label_smoothing=0, penalty=0)
+    grids, targets = torch.randn(1, 5, 6), as_targets([[CAPTION]])
+    glance = Glance(draw, expected=torch.tensor([True]))
+    ours = Likelihood(settings).of_pass(teacher_forced(hard, grids, targets, glance=glance), glance)
+    theirs = Likelihood(soft_settings).of_pass(teacher_forced(soft, grids, targets))
+    assert_close(gradients(ours.total, hard), gradients(theirs.total, soft))
+
+
+def test_the_bonus_is_the_entropy_of_the_tempered_map():
+    model, settings = random_model(**PLAIN | {"reinforce": 0, "entropy": 0.5})
+    grid, glance = torch.randn(5, 6), visiting([2], temperature=0.5)
+    said = teacher_forced(model, grid[None], as_targets([[[END]]]), glance=glance)
+    loss = Likelihood(settings).of_pass(said, glance)
+    weights = in_float64(model)
+    alpha = textbook.step(weights, *textbook.start(weights, grid[None]), torch.tensor([1]))[1]
+    entropy = torch.distributions.Categorical(alpha**2).entropy()
+    assert (loss.reported[0] - loss.total).item() == pytest.approx(0.5 * entropy.item(), abs=1e-5)
+
+
+def test_the_baseline_is_a_moving_average():
+    objective = Likelihood(random_model(**PLAIN)[1])
+    objective.observe(torch.tensor([30.0, 10.0]))
+    objective.observe(torch.tensor([10.0, 10.0]))
+    assert objective.baseline.item() == pytest.approx(0.9 * -0.3 + 0.1 * -1)

@@ -1,0 +1,84 @@
+"""Each fast operator against its plain form, in values and gradients."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from show_attend_tell.shared.model.attention import draw
+from show_attend_tell.shared.model.fast.dropout import dropout
+from show_attend_tell.shared.model.fast.linear import recurrent_linear
+from show_attend_tell.shared.model.fast.rows import live_rows
+from show_attend_tell.shared.model.fast.scores import EXPONENT_LIMIT, additive_scores
+
+
+def plain_scores(keys, v):
+    return lambda query: torch.tanh(keys[:, None] + query[:, :, None]) @ v
+
+
+def plain_linear(weight):
+    return lambda x: x @ weight.T
+
+
+def check(fast, plain, shared, inputs):
+    """Uses the operator once for each input, on a random set of live rows."""
+    masks = [torch.rand(x.shape[:2]) < 0.7 for x in inputs]
+    results = []
+    for dtype in (torch.float32, torch.float64):
+        leaves = [x.detach().to(dtype).requires_grad_() for x in (*shared, *inputs)]
+        steps = list(zip(leaves[len(shared) :], masks, strict=True))
+        if dtype == torch.float32:
+            bound = fast(*leaves[: len(shared)])
+            outputs = torch.stack([bound(x, live_rows(mask)) for x, mask in steps])
+        else:
+            bound = plain(*leaves[: len(shared)])
+            outputs = torch.stack([bound(x) * mask[..., None] for x, mask in steps])
+        upstream = torch.arange(outputs.numel()).view_as(outputs).sin()
+        results.append([outputs, *torch.autograd.grad((outputs * upstream).sum(), leaves)])
+    assert_close(*results, rtol=1e-4, atol=1e-4, check_dtype=False)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_operators_equal_their_plain_forms(seed):
+    torch.manual_seed(seed)
+    images, captions, locations, size = torch.randint(1, 40, (4,)).tolist()
+    queries = list(torch.randn(3, images % 5 + 1, captions % 6 + 1, size))
+    keys, v = torch.randn(images % 5 + 1, locations, size), torch.randn(size)
+    check(additive_scores, plain_scores, [keys, v], queries)
+    check(recurrent_linear, plain_linear, [torch.randn(locations, size)], queries)
+
+
+@pytest.mark.parametrize("key", [EXPONENT_LIMIT - 1, EXPONENT_LIMIT + 1, 60, 200])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_guard_on_exponents_changes_no_result(key, sign):
+    """Large keys and queries that cancel would be wrong under a clamp; added up, they overflow."""
+    torch.manual_seed(0)
+    keys = sign * key + torch.rand(2, 5, 8)
+    queries = [offset + torch.rand(2, 3, 8) for offset in (-sign * key, sign * key, 0)]
+    check(additive_scores, plain_scores, [keys, torch.randn(8)], queries)
+
+
+def test_one_step_past_the_guard_adds_up_with_the_others():
+    torch.manual_seed(0)
+    queries = list(torch.randn(3, 2, 3, 8))
+    queries[1][0, 0, 0] = 100
+    check(additive_scores, plain_scores, [torch.randn(2, 5, 8), torch.randn(8)], queries)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_dropout_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    x = torch.ones(401, 499, requires_grad=True)
+    dropped = dropout(x, rate)
+    dropped.sum().backward()
+    for lane in range(4):  # each quarter of a random number
+        assert (dropped.flatten()[lane::4] == 0).float().mean() == pytest.approx(rate, abs=0.01)
+    assert dropped.mean().item() == pytest.approx(1, abs=0.03)
+    assert torch.equal(x.grad, dropped)
+
+
+def test_draws_follow_the_weights_and_avoid_zeros():
+    torch.manual_seed(0)
+    weights = torch.tensor([0, 0.2, 0, 0.5, 0.3, 0])
+    shares = torch.bincount(draw(weights.expand(20_000, 6)), minlength=6) / 20_000
+    assert_close(shares, weights, atol=0.015, rtol=0)
+    assert torch.equal(shares == 0, weights == 0)

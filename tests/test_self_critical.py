@@ -1,0 +1,52 @@
+import pytest
+import textbook
+import torch
+from support import QUICK, as_targets, in_float64
+
+from show_attend_tell import train_decoder
+from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.run import Run
+from show_attend_tell.shared.text.vocabulary import END, START
+from show_attend_tell.train.batches import Batch
+from show_attend_tell.train.self_critical import SelfCritical
+
+
+def test_the_reward_counts_the_end_token(toy, toy_run):
+    run = Run.open(toy_run)
+    ended = run.vocabulary.encode(["a", "red", "dog", "is", "here"])
+    words = as_targets([[ended, ended[:-1], [*ended[:-2], END]]])
+    whole, unended, cut_short = SelfCritical(run, Cache(toy)).rewards(words, [0])[0].tolist()
+    assert whole == pytest.approx(10)
+    assert cut_short < unended < whole
+
+
+@pytest.mark.parametrize("critic", ["samples", "greedy"])
+def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run, critic):
+    trained = train_decoder(toy, init_from=toy_run, objective="self-critical", critic=critic, samples=2, epochs=1, learning_rate=0)
+    run, cache = Run.open(trained), Cache(toy)
+    model, objective = run.load_speaker(torch.device("cpu"), None).model, SelfCritical(run, cache)
+    texts = ["a red dog is here", "see the cat", "a blue dog"][: 2 + (critic == "greedy")]
+    captions = [run.vocabulary.encode(text.split()) for text in texts]
+    objective._sample = lambda model, grids: as_targets([captions])
+    grids = torch.from_numpy(cache.read([0]))
+    objective(model, Batch(grids, None, torch.tensor([0]), None), None).total.backward()
+
+    weights, rewards = in_float64(model), objective.rewards(as_targets([captions]), [0])[0]
+    expected = 0
+    for sample, ids in enumerate(captions[:2]):
+        advantage = rewards[sample] - rewards[2 if critic == "greedy" else 1 - sample]
+        a, h, c = textbook.start(weights, grids)
+        for previous, word in zip([START, *ids], ids, strict=False):
+            log_p, _, h, c = textbook.step(weights, a, h, c, torch.tensor([previous]))
+            allowed = [*range(4, len(run.vocabulary)), *[END] * (previous != START)]
+            expected = expected - advantage * (log_p[0, word] - log_p[0, allowed].logsumexp(0))
+    expected.backward()
+    for name, parameter in model.named_parameters():
+        torch.testing.assert_close(parameter.grad, weights[name].grad.float(), atol=1e-3, rtol=1e-3)
+
+
+def test_the_reward_rises(toy):
+    start = train_decoder(toy, epochs=6, **QUICK)
+    settings = QUICK | {"objective": "self-critical", "learning_rate": 0.01}
+    history = Run.open(train_decoder(toy, init_from=start, epochs=10, patience=10, **settings)).history()
+    assert -history[-1]["loss"] > 1.5 * -history[0]["loss"]

@@ -1,0 +1,200 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import QUICK, outcome_of, toy_cache
+
+from show_attend_tell import SatError, Settings, evaluate_run, train_decoder, write_cache
+from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.ranks import Ranks
+from show_attend_tell.shared.run import Run
+from show_attend_tell.shared.text.vocabulary import Vocabulary
+from show_attend_tell.train import loop
+from show_attend_tell.train.batches import Batches, resident_grids
+from show_attend_tell.train.corpus import Corpus, training_captions
+from show_attend_tell.train.initial import feature_statistics
+from show_attend_tell.train.optimizer import learning_rate, make_optimizer, set_rate
+
+pytestmark = pytest.mark.usefixtures("without_java")
+CPU = torch.device("cpu")
+
+
+def test_the_toy_set_is_learned(toy_run):
+    history = Run.open(toy_run).history()
+    assert {"epoch", "loss", "val_bleu4", "captions_per_second"} <= history[0].keys()
+    assert history[-1]["loss"] < history[0]["loss"] / 3
+    assert evaluate_run(toy_run, split="test")["bleu2"] > 85
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"attention": "hard"},
+        {"attention": "none"},
+        {"optimizer": "rmsprop", "learning_rate": 0.005, "schedule": "constant"},
+        {"teacher_forcing": 0.7},
+        {"tokenizer": "chars"},
+        {"precision": "bfloat16"},
+        pytest.param({"device": "cuda", "precision": "auto"}, marks=pytest.mark.gpu),
+        pytest.param({"device": "cuda", "attention": "hard"}, marks=pytest.mark.gpu),
+    ],
+    ids=str,
+)
+def test_each_kind_of_training_learns(toy, settings):
+    run = train_decoder(toy, epochs=12, patience=12, dropout=0.1, **QUICK | settings)
+    history = Run.open(run).history()
+    assert history[-1]["loss"] < history[0]["loss"] / 2
+    assert evaluate_run(run, split="test")["bleu1"] > 55
+
+
+def test_a_seed_decides_the_run_and_leaves_the_callers_generator_alone(toy):
+    torch.manual_seed(5)
+    before = torch.get_rng_state()
+    first, again, other = (train_decoder(toy, epochs=2, seed=s, **QUICK) for s in (1, 1, 2))
+    assert torch.equal(torch.get_rng_state(), before)
+    assert len({first, again, other}) == 3
+    assert outcome_of(first) == outcome_of(again) != outcome_of(other)
+
+
+def test_validation_is_free_running(toy):
+    """It equals greedy decoding of the stored weights, which sees no reference."""
+    run = train_decoder(toy, epochs=5, **QUICK)
+    best = [record for record in Run.open(run).history() if record["best"]][-1]
+    scores = evaluate_run(run, beam=1, precision="float32", device="cpu")
+    assert 0 < scores["cider"] == pytest.approx(best["val_cider"])
+    assert scores["bleu4"] == pytest.approx(best["val_bleu4"])
+
+
+def test_early_stopping_keeps_the_best_epoch(toy, monkeypatch):
+    scores, weights = iter([1.0, 3.0, 2.0, 2.5, 9.0]), []
+
+    def validate(self):
+        weights.append(self._speaker.model.decoder.E.weight.detach().clone())
+        return {"val_bleu4": next(scores), "val_cider": 0.0}
+
+    monkeypatch.setattr(loop.Validation, "__call__", validate)
+    run = Run.open(train_decoder(toy, epochs=9, patience=2, **QUICK))
+    assert [record["best"] for record in run.history()] == [True, True, False, False]
+    assert torch.equal(run.best_weights()["decoder.E.weight"], weights[1])
+
+
+def test_the_vocabulary_comes_from_the_training_split_alone():
+    splits = ["train", "restval", "val", "test"]
+    cache = write_cache(np.ones((4, 4, 2)), list("abcd"), [[s] for s in splits], splits=splits, encoder="x")
+    for restval, words in (True, ["restval", "train"]), (False, ["train"]):
+        run = train_decoder(cache, epochs=1, restval=restval, **QUICK)
+        assert Run.open(run).vocabulary.words[4:] == words
+    assert evaluate_run(run, split="test")["bleu1"] < 1e-6
+
+
+def test_silent_channels_standardise_to_ordinary_values():
+    grids = np.random.default_rng(0).normal(2, 3, (40, 50, 3))
+    grids[..., 1:] = 0
+    grids[0, 0, 2] = 1e-3
+    cache = Cache(write_cache(grids, list(map(str, range(40))), [["a"]] * 40, encoder="x"))
+    mean, deviation = feature_statistics(cache, list(range(40)))
+    assert (mean[0].item(), deviation[0].item()) == pytest.approx((2, 3), abs=0.15)
+    assert ((torch.tensor([0, 0, 1]) - mean) / deviation).abs().max() < 20
+
+
+def test_a_loss_of_nan_stops_and_keeps_the_last_good_epoch(toy, monkeypatch):
+    step = loop.Update.__call__
+
+    def poisoned(self, batch, progress):
+        step(self, batch._replace(grids=batch.grids * (torch.nan if progress > 0.7 else 1)), progress)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop.Update, "__call__", poisoned)
+        with pytest.raises(SatError, match="NaN or infinite in epoch 3"):
+            train_decoder(toy, out="run", epochs=3, **QUICK)
+    assert "unfinished" in evaluate_run("run")["signature"]
+    train_decoder(out="run", resume=True, device="cpu")
+    assert outcome_of(Path("run")) == outcome_of(train_decoder(toy, epochs=3, **QUICK))
+
+
+def test_an_epoch_holds_each_caption_once_in_batches_of_like_length():
+    random = np.random.default_rng(0)
+    counts = [30, *random.integers(1, 6, 299)]
+    captions = [[f"{f'p{row} ' * (1 + row % 20)} c{n}" for n in range(c)] for row, c in enumerate(counts)]
+    splits = ["train"] * 298 + ["val", "test"]
+    grids = np.arange(300).reshape(300, 1, 1)
+    cache = Cache(write_cache(grids, list(map(str, range(300))), captions, splits=splits, encoder="x"))
+    vocabulary = Vocabulary.build(training_captions(cache, Settings()))
+    batches = Batches(cache, Corpus(cache, Settings(), vocabulary), 32, CPU, Ranks())
+    seen, places = [], 0
+    for batch in batches.epoch(0):
+        assert batch.all_words == batch.targets.count_nonzero()
+        places += len(batch.targets) * int(batch.targets[0].count_nonzero())
+        for grid, own in zip(batch.grids, batch.targets.permute(1, 2, 0).tolist(), strict=True):
+            seen += [(int(grid), vocabulary.decode(ids)) for ids in own if any(ids)]
+    assert sorted(seen) == sorted((r, c.split()) for r in range(298) for c in captions[r])
+    assert places < 1.1 * sum(len(words) + 1 for _, words in seen)
+    assert resident_grids(cache, CPU).flatten().tolist() == list(range(300))
+
+
+def test_init_from_keeps_the_rows_of_the_words_both_know(toy_run):
+    other = toy_cache(Path("other.h5"), animals=("zebra", "dog", "ant"))
+    run = Run.open(train_decoder(other, init_from=toy_run, epochs=1, learning_rate=0))
+    source = Run.open(toy_run)
+    ours, theirs = run.best_weights(), source.best_weights()
+    assert run.settings.hidden_size == source.settings.hidden_size != Settings().hidden_size
+    assert run.vocabulary.words != source.vocabulary.words
+    for name in ("decoder.E.weight", "decoder.L_o.weight", "decoder.L_o.bias"):
+        for word in ("dog", "red", "<end>"):
+            assert torch.equal(ours[name][run.vocabulary.ids[word]], theirs[name][source.vocabulary.ids[word]])
+    assert torch.equal(ours["decoder.U.weight"], theirs["decoder.U.weight"])
+    assert torch.equal(ours["feature_mean"], theirs["feature_mean"])
+
+
+def test_init_from_refuses_other_features_and_other_sizes(toy, toy_run):
+    with pytest.raises(SatError, match="encoder arrays:toy against arrays:other"):
+        train_decoder(toy_cache(Path("other.h5"), encoder="other"), init_from=toy_run)
+    with pytest.raises(SatError, match="has other sizes"):
+        train_decoder(toy, init_from=toy_run, hidden_size=5)
+    assert list(Path("runs").iterdir()) == [toy_run.relative_to(Path.cwd())]
+
+
+def test_a_run_finds_its_cache_after_both_have_moved():
+    train_decoder(toy_cache(Path("here/feats.h5")), out="here/run", epochs=1, **QUICK)
+    shutil.move("here", "there")
+    assert evaluate_run("there/run")["images"] == 9
+    assert json.loads(Path("there/run/run.json").read_text())["features"][0] == "../feats.h5"
+
+
+@pytest.mark.parametrize("name", ["adam", "rmsprop"])
+def test_weight_decay_is_decoupled_and_spares_biases(name):
+    layer = torch.nn.Linear(3, 2)
+    before = [parameter.detach().clone() for parameter in layer.parameters()]
+    optimizer = make_optimizer(layer, Settings(optimizer=name, weight_decay=0.5), CPU)
+    set_rate(optimizer, 0.1)
+    (0 * layer(torch.ones(3)).sum()).backward()
+    optimizer.step()
+    torch.testing.assert_close(list(layer.parameters()), [0.95 * before[0], before[1]])
+
+
+def test_one_cycle_rises_then_falls_to_zero():
+    rates = [learning_rate(Settings(learning_rate=1), p) for p in (0.05, 0.1, 0.55, 1)]
+    assert rates == pytest.approx([0.5, 1, 0.5, 0])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"epochs": 0}, "epochs must be 1 or more"),
+        ({"epochs": True}, "epochs must be a whole number"),
+        ({"dropout": float("nan")}, "dropout must be from 0 to 0.99"),
+        ({"attention": "firm"}, "one of soft, hard, none"),
+        ({"epoch": 3}, "Did you mean epochs"),
+        ({"min_count": 10**6}, "No word occurs often enough"),
+        ({"device": "cuda:99"}, "no device"),
+        ({"objective": "self-critical"}, "--init-from"),
+    ],
+    ids=str,
+)
+def test_bad_settings_are_refused_before_a_folder_is_made(toy, settings, message):
+    with pytest.raises(SatError, match=message):
+        train_decoder(toy, **settings)
+    assert not Path("runs").exists()
