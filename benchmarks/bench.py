@@ -36,16 +36,25 @@ def rate(work):
     return done / (time.perf_counter() - start)
 
 
+def warm_up(work, seconds=6):
+    """Kernels are compiled, and memory is faulted in, over the first few dozen steps."""
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        work()
+
+
 def race(unit, against, rounds=ROUNDS, **works):
     """Print each contender's rate, and its ratio to each of those named in `against`."""
     for work in works.values():
-        work()  # compiles, and faults memory in
+        warm_up(work)
     rates = [{name: rate(work) for name, work in works.items()} for _ in range(rounds)]
     for name in works:
         line = f"  {name:<22}{statistics.median(r[name] for r in rates):10,.1f} {unit}/s"
         for base in against if name not in against else ():
             ratios = sorted(r[name] / r[base] for r in rates)
-            line += f"  {statistics.median(ratios):6.2f}× {base} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+            line += (
+                f"  {statistics.median(ratios):6.2f}× {base} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+            )
         print(line, flush=True)
 
 
@@ -53,7 +62,7 @@ def training(features):
     race(
         "captions",
         ["textbook", "limit"],
-        textbook=contenders.textbook_training(Setup(features, DEVICE), max(1, STEPS // 8)),
+        textbook=contenders.textbook_training(Setup(features, DEVICE), STEPS // 4),
         soft=contenders.training(Setup(features, DEVICE), STEPS),
         limit=contenders.product_limit(DEVICE),
     )
@@ -83,16 +92,20 @@ def search(features):
 
 
 def extract(features):
-    plain, ours = extraction.contenders(features.parent, DEVICE, photos=32 if DEVICE.type == "cpu" else 2048)
+    plain, ours = extraction.contenders(
+        features.parent, DEVICE, photos=32 if DEVICE.type == "cpu" else 2048
+    )
     race("photos", ["torchvision"], rounds=3, torchvision=plain, sat_extract=ours)
 
 
 def whole_run(features):
     """A real training, between two timings of the benchmark's own loop."""
     loop = contenders.training(Setup(features, DEVICE), 3 * STEPS)
-    loop()
+    warm_up(loop)
     before, start = rate(loop), time.perf_counter()
-    run = train_decoder(features, out=features.with_name("run"), epochs=2, min_count=1, **workload.SIZES)
+    run = train_decoder(
+        features, out=features.with_name("run"), epochs=2, min_count=1, **workload.SIZES
+    )
     seconds = time.perf_counter() - start
     base = (before + rate(loop)) / 2
     for name, value in {
@@ -108,7 +121,10 @@ def hardware():
         return torch.cuda.get_device_name()
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    name = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.processor())
+    name = next(
+        (line.split(": ")[1] for line in lines if line.startswith("model name")),
+        platform.processor(),
+    )
     return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
 
 

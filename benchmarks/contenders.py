@@ -1,4 +1,4 @@
-"""The things that are timed. Each factory returns a function that works and says how much it did."""
+"""The things that are timed. Each factory returns a function that says how much it did."""
 
 import itertools
 import math

@@ -16,7 +16,9 @@ def contenders(folder, device, photos):
     for number, path in enumerate(paths):
         coarse = np.random.default_rng(number).integers(256, size=(94, 125, 3), dtype=np.uint8)
         Image.fromarray(coarse).resize((500, 375)).save(path, quality=90)  # Flickr's usual size
-    (folder / "captions.csv").write_text("image,caption\n" + "".join(f"{p.name},a photo\n" for p in paths))
+    (folder / "captions.csv").write_text(
+        "image,caption\n" + "".join(f"{p.name},a photo\n" for p in paths)
+    )
     torch.save(vgg.make_layers(vgg.cfgs["E"]).state_dict(prefix="features."), folder / "vgg.pth")
 
     @torch.no_grad()
@@ -35,14 +37,19 @@ def contenders(folder, device, photos):
         with h5py.File(folder / "plain.h5", "w") as file:
             features = file.create_dataset("features", (photos, 14, 14, 512), "f2")
             for start in range(0, photos, 16):
-                batch = [prepare(Image.open(path).convert("RGB")) for path in paths[start : start + 16]]
+                batch = [
+                    prepare(Image.open(path).convert("RGB")) for path in paths[start : start + 16]
+                ]
                 grids = network(torch.stack(batch).to(device)).permute(0, 2, 3, 1)
                 features[start : start + 16] = grids.half().cpu().numpy()
         return photos
 
     def ours():
         extract_features(
-            images=folder / "photos", captions=folder / "captions.csv", weights=folder / "vgg.pth", out=folder / "ours.h5"
+            images=folder / "photos",
+            captions=folder / "captions.csv",
+            weights=folder / "vgg.pth",
+            out=folder / "ours.h5",
         ).unlink()
         return photos
 

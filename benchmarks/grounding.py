@@ -41,10 +41,19 @@ def grounding(folder):
             if (colour, shape) in pairs:
                 inside, first = coverage(box, run.encoding), pairs.index((colour, shape))
                 for word in (first, first + 1):
-                    read = inside[caption.cells[word]] if caption.cells else (caption.attention[word] * inside).sum()
+                    read = (
+                        inside[caption.cells[word]]
+                        if caption.cells
+                        else (caption.attention[word] * inside).sum()
+                    )
                     shares.append((read, inside.mean()))
     attention, area = np.mean(shares, 0)
-    return {"named": len(shares) / 2 / things, "attention": attention, "area": area, "ratio": attention / area}
+    return {
+        "named": len(shares) / 2 / things,
+        "attention": attention,
+        "area": area,
+        "ratio": attention / area,
+    }
 
 
 if __name__ == "__main__":

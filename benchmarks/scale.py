@@ -32,11 +32,19 @@ def write_captions(folder, photos):
     texts = [text.capitalize() + "." for text in workload.captions(5 * photos, words=28_000)]
     names = [f"COCO_train2014_{number:012}.jpg" for number in range(photos)]
     coco = {
-        "images": [{"id": n, "file_name": name, "width": 640, "height": 480} for n, name in enumerate(names)],
-        "annotations": [{"id": n, "image_id": n // 5, "caption": text} for n, text in enumerate(texts)],
+        "images": [
+            {"id": n, "file_name": name, "width": 640, "height": 480}
+            for n, name in enumerate(names)
+        ],
+        "annotations": [
+            {"id": n, "image_id": n // 5, "caption": text} for n, text in enumerate(texts)
+        ],
     }
     sentences = [{"raw": text, "tokens": text.split(), "sentid": n} for n, text in enumerate(texts)]
-    karpathy = [{"filename": name, "sentences": sentences[5 * n : 5 * n + 5]} for n, name in enumerate(names)]
+    karpathy = [
+        {"filename": name, "sentences": sentences[5 * n : 5 * n + 5]}
+        for n, name in enumerate(names)
+    ]
     (folder / "coco.json").write_text(json.dumps(coco))
     (folder / "karpathy.json").write_text(json.dumps({"images": karpathy}))
     rows = (f"{names[n // 5]},{text}\n" for n, text in enumerate(texts))
@@ -59,7 +67,10 @@ def captions():
             alone(write_captions, Path(folder), photos)
             for path in sorted(Path(folder).iterdir()):
                 seconds, peak = alone(read_and_count, path)
-                print(f"{photos:>8,} photos, {path.name:<14}{seconds:6.1f} s {peak:6,.0f} MB", flush=True)
+                print(
+                    f"{photos:>8,} photos, {path.name:<14}{seconds:6.1f} s {peak:6,.0f} MB",
+                    flush=True,
+                )
 
 
 def first_steps(features, cold, steps=60):
@@ -96,7 +107,10 @@ def cache(folder):
     for cold, (times, path) in itertools.product((False, True), paths.items()):
         milliseconds, peak = alone(first_steps, path, cold)
         source = "cold disk" if cold else "page cache"
-        print(f"{times:>2}× Flickr8k, {source:<11}{milliseconds:6.2f} ms a caption {peak:6,.0f} MB", flush=True)
+        print(
+            f"{times:>2}× Flickr8k, {source:<11}{milliseconds:6.2f} ms a caption {peak:6,.0f} MB",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

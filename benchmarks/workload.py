@@ -4,7 +4,6 @@ import numpy as np
 
 import show_attend_tell
 
-
 SIZES = {"embed_size": 512, "hidden_size": 512, "attention_size": 512}
 LOCATIONS, CHANNELS, WORDS = 196, 512, 2600
 BEAM, DECODED_STEPS = 3, 12
@@ -12,8 +11,8 @@ FLOP_PER_CAPTION = 414e6
 
 # How many of Flickr8k's 30,000 training captions have 0, 1, 2, ... words.
 LENGTH_COUNTS = np.array(
-    [0, 0, 15, 126, 346, 861, 1959, 2536, 2929, 3318, 3320, 3130, 2777, 2322, 1847, 1327, 979, 663]
-    + [513, 365, 204, 136, 110, 74, 52, 33, 20, 11, 6, 10, 4, 3, 1, 2, 0, 0, 1]
+    [0, 0, 15, 126, 346, 861, 1959, 2536, 2929, 3318, 3320, 3130, 2777, 2322, 1847, 1327, 979, 663,
+     513, 365, 204, 136, 110, 74, 52, 33, 20, 11, 6, 10, 4, 3, 1, 2, 0, 0, 1]
 )  # fmt: skip
 
 

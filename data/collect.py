@@ -65,7 +65,9 @@ def settle_splits(records: list[Record]) -> str:
     without = [record.image for record in records if record.split is None]
     if len(without) == len(records):
         draw_splits(records)
-        note("No splits were given, so they are seeded. Scores will not compare with published ones.")
+        note(
+            "No splits were given, so they are seeded. Scores will not compare with published ones."
+        )
         return "seeded"
     if without:
         raise SatError(f"Some photos have a split, but not {some(without)}. Give all one, or none.")

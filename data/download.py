@@ -26,7 +26,9 @@ _HUB_REPOSITORY = "nlphuji/flickr30k"
 
 # Each set's "text" holds both its captions and its splits.
 REMOTES = {
-    "flickr8k photos": Remote(_FLICKR8K + "Flickr8k_Dataset.zip", "f18a1e2920de5bd84dae7cf08ec78978"),
+    "flickr8k photos": Remote(
+        _FLICKR8K + "Flickr8k_Dataset.zip", "f18a1e2920de5bd84dae7cf08ec78978"
+    ),
     "flickr8k text": Remote(_FLICKR8K + "Flickr8k_text.zip", "bf6c1abcb8e4a833b7f922104de18627"),
     "flickr30k photos": Remote("flickr30k-images.zip"),
     "flickr30k text": Remote("flickr_annotations_30k.csv"),
@@ -85,7 +87,9 @@ def _from_hub(name: str, staging: Path) -> Path:
     etag = get_hf_file_metadata(hf_hub_url(_HUB_REPOSITORY, name, repo_type="dataset")).etag or ""
     path = Path(hf_hub_download(_HUB_REPOSITORY, name, repo_type="dataset", local_dir=staging))
     # The hub's tag is a large file's SHA-256, and a small one's hash as a git object.
-    start = hashlib.sha256() if len(etag) == 64 else hashlib.sha1(b"blob %d\0" % path.stat().st_size)
+    start = (
+        hashlib.sha256() if len(etag) == 64 else hashlib.sha1(b"blob %d\0" % path.stat().st_size)
+    )
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, lambda: start).hexdigest()
     if digest != etag:

@@ -75,9 +75,19 @@ def _read_row(book: RecordBook, where: str, row: dict[str, Any], need_captions: 
         raise book.error(where, f"the keys are {some(row, 6) or 'none'}. Name them {wanted}.")
     cells = list(row.values())
     image, coco_id = cells[columns.image], _coco_id(row.get("image_id"))
-    texts = [c for i in columns.captions for c in (cells[i] if isinstance(cells[i], list) else [cells[i]])]
+    texts = [
+        c
+        for i in columns.captions
+        for c in (cells[i] if isinstance(cells[i], list) else [cells[i]])
+    ]
     split = None if columns.split is None else cells[columns.split]
-    book.add(where, image if isinstance(image, str) or coco_id is None else str(coco_id), texts, split, coco_id)
+    book.add(
+        where,
+        image if isinstance(image, str) or coco_id is None else str(coco_id),
+        texts,
+        split,
+        coco_id,
+    )
 
 
 def _read_coco(book: RecordBook, whole: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Finding a known data set's files under one folder, in any of the layouts it is passed around in."""
+"""Finding a known data set's files under one folder, in any of its usual layouts."""
 
 import posixpath
 from collections import Counter

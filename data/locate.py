@@ -44,7 +44,9 @@ def locate(records: list[Record], root: Path) -> list[Record]:
         first = merged.setdefault(record.image, record)
         if first is not record:
             if len({first.split, record.split} - {None}) > 1:
-                raise SatError(f"{record.image} is in two splits, {first.split} and {record.split}.")
+                raise SatError(
+                    f"{record.image} is in two splits, {first.split} and {record.split}."
+                )
             first.captions += record.captions
             first.split = first.split or record.split
     return list(merged.values())
@@ -53,10 +55,9 @@ def locate(records: list[Record], root: Path) -> list[Record]:
 def _match(written: str, root: Path, by_name: dict[str, list[str]]) -> str:
     name, folder = "/" + _loose(written).lstrip("/"), "/" + _loose(root.name)
     paths = {file: "/" + _loose(file) for file in by_name.get(posixpath.basename(name), [])}
-    matches = (
-        [file for file, path in paths.items() if name == path or name.endswith(folder + path)]
-        or [file for file, path in paths.items() if path.endswith(name)]
-    )
+    matches = [
+        file for file, path in paths.items() if name == path or name.endswith(folder + path)
+    ] or [file for file, path in paths.items() if path.endswith(name)]
     if len(matches) > 1:
         raise SatError(f"{written} could be {some(matches)} in {root}. Give its sub-folder.")
     if not matches and (written.startswith(("/", "../")) or written[1:3] == ":/"):

@@ -1,4 +1,4 @@
-"""The built-in data set: seeded scenes of one to three coloured shapes, named from left to right."""
+"""The built-in data set: seeded scenes of one to three coloured shapes, named left to right."""
 
 import io
 import random

@@ -125,7 +125,10 @@ def _listed(cell: str) -> list[str]:
     """A cell's captions: Hugging Face stores a JSON list in one cell, and pandas a Python list."""
     if cell.startswith(('["', "['")) or cell == "[]":
         for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, RecursionError), warnings.catch_warnings(action="ignore"):
+            with (
+                suppress(ValueError, SyntaxError, RecursionError),
+                warnings.catch_warnings(action="ignore"),
+            ):
                 if isinstance(captions := parse(cell), list):
                     return captions
     return [cell]

@@ -17,9 +17,12 @@ def as_row(statistics: Statistics, times: NDArray[np.int64] | None = None) -> ND
 
 
 def resampled(seeds: Sequence[Statistics]) -> NDArray[np.float64]:
-    """(resamples, metrics): the mean over the seeds. Equal numbers of images get equal resamples."""
+    """(resamples, metrics): the mean over the seeds. Sets of one size get equal resamples."""
     images, random = len(seeds[0].cider), np.random.default_rng(0)
-    draws = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(RESAMPLES))
+    draws = (
+        np.bincount(random.integers(images, size=images), minlength=images)
+        for _ in range(RESAMPLES)
+    )
     return np.array([np.mean([as_row(seed, times) for seed in seeds], 0) for times in draws])
 
 

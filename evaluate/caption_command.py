@@ -26,7 +26,9 @@ from show_attend_tell.shared.settings import Decoding
 @flags_of(Decoding)
 @decoder_option
 @device_option
-def main(photos: tuple[Path, ...], attention_maps: Path | None, as_json: bool, **flags: Any) -> None:
+def main(
+    photos: tuple[Path, ...], attention_maps: Path | None, as_json: bool, **flags: Any
+) -> None:
     """Caption photos, one line each."""
     from show_attend_tell.evaluate.captioner import Captioner
     from show_attend_tell.evaluate.photo_batch import caption_photos, find_photos
@@ -34,7 +36,9 @@ def main(photos: tuple[Path, ...], attention_maps: Path | None, as_json: bool, *
     paths, done = find_photos(photos), 0
     for path, caption in caption_photos(Captioner(**given(flags)), paths, attention_maps):
         line = {"image": str(path), "caption": caption.text, "score": caption.score}
-        click.echo(json.dumps(line) if as_json else f"{click.format_filename(path)}\t{caption.text}")
+        click.echo(
+            json.dumps(line) if as_json else f"{click.format_filename(path)}\t{caption.text}"
+        )
         done += 1
     if done < len(paths):
         raise SatError(f"{len(paths) - done:,} of {len(paths):,} photos could not be read.")

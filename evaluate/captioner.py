@@ -49,7 +49,10 @@ class Captioner:
         runs = open_members(folders_of(run) or [PRETRAINED])
         self._speakers = [each.load_speaker(where, decoder) for each in runs]
         self._encoder = _encoder_of(runs[0], encoder, optional_path(weights), where, self._decoding)
-        names = ["the pretrained Flickr8k decoder" if r.folder == PRETRAINED else str(r.folder) for r in runs]
+        names = [
+            "the pretrained Flickr8k decoder" if r.folder == PRETRAINED else str(r.folder)
+            for r in runs
+        ]
         note(f"Using {' + '.join(names)}, on {runs[0].encoding.encoder}, {self._decoding.name}.")
 
     def caption(self, photo: Photo) -> Caption:
@@ -78,7 +81,11 @@ def _viewed(photo: Photo) -> Image.Image:
 
 
 def _encoder_of(
-    run: Run, module: nn.Module | None, weights: Path | None, device: torch.device, decoding: Decoding
+    run: Run,
+    module: nn.Module | None,
+    weights: Path | None,
+    device: torch.device,
+    decoding: Decoding,
 ) -> Encoder:
     wanted = run.encoding
     if wanted.encoder.startswith("arrays:"):

@@ -48,7 +48,9 @@ def compare_runs(
     for run, evaluation in scored:
         groups.setdefault(json.dumps(_described(run)), []).append((run, evaluation))
     described = [_described(group[0][0]) for group in groups.values()]
-    differing = [name for name, first in described[0].items() if any(d[name] != first for d in described)]
+    differing = [
+        name for name, first in described[0].items() if any(d[name] != first for d in described)
+    ]
     rows = [
         {
             "runs": [run.folder.as_posix() for run, _ in group],
@@ -57,7 +59,9 @@ def compare_runs(
             "scores": scores,
             "signature": group[0][1].scores["signature"],
         }
-        for group, description, scores in zip(groups.values(), described, _scores(list(groups.values())), strict=True)
+        for group, description, scores in zip(
+            groups.values(), described, _scores(list(groups.values())), strict=True
+        )
     ]
     images = scored[0][1].scores["images"]
     return {"split": split, "images": images, "resamples": RESAMPLES, "rows": rows}
@@ -70,7 +74,9 @@ def _evaluations(
     kept = []
     for run in runs:
         alone = [weights_digest(run)]
-        kept.append([each for each in saved_evaluations(run.folder, split) if each.weights == alone])
+        kept.append(
+            [each for each in saved_evaluations(run.folder, split) if each.weights == alone]
+        )
     known = [evaluation.decoding for own in kept for evaluation in own]
     common = [d for d in known if all(any(e.decoding == d for e in own) for own in kept)]
     decoding = from_keywords(Decoding, given) if given else [*common, *known, Decoding()][0]
@@ -120,7 +126,7 @@ def _scores(groups: Sequence[Scored]) -> list[dict[str, dict[str, float | None]]
     values = [np.array([as_row(each) for each in group]) for group in seeds]
     samples = [resampled(group) for group in seeds]
     absent = np.full(len(METRICS), np.nan)
-    rows = []
+    rows: list[dict[str, dict[str, float | None]]] = []
     for own, sample in zip(values, samples, strict=True):
         gap = own.mean(0) - values[0].mean(0)
         columns = {

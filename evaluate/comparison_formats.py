@@ -15,7 +15,9 @@ _PARTS = ("mean", "deviation", "low", "high", "p")
 
 
 def format_comparison(comparison: dict[str, Any], form: str) -> str:
-    return {"markdown": _markdown, "csv": _csv, "latex": _latex, "json": json.dumps}[form](comparison)
+    if form == "json":
+        return json.dumps(comparison)
+    return {"markdown": _markdown, "csv": _csv, "latex": _latex}[form](comparison)
 
 
 def _markdown(comparison: dict[str, Any]) -> str:
@@ -27,7 +29,9 @@ def _markdown(comparison: dict[str, Any]) -> str:
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
-    return "\n".join([*lines, "", _legend(comparison), "", *(f"- {text(s)}" for s in _signatures(comparison))])
+    return "\n".join(
+        [*lines, "", _legend(comparison), "", *(f"- {text(s)}" for s in _signatures(comparison))]
+    )
 
 
 def _latex(comparison: dict[str, Any]) -> str:
@@ -36,11 +40,16 @@ def _latex(comparison: dict[str, Any]) -> str:
 
     labels, scores = _labels(comparison), _score_cells(comparison)
     head, *body = (
-        " & ".join(map(text, own + numbers)) + r" \\" for own, numbers in zip(labels, scores, strict=True)
+        " & ".join(map(text, own + numbers)) + r" \\"
+        for own, numbers in zip(labels, scores, strict=True)
     )
     begin = r"\begin{tabular}{" + "l" * len(labels[0]) + "r" * len(METRICS) + "}"
-    notes = ["% " + " ".join(line.split()) for line in (_legend(comparison), *_signatures(comparison))]
-    return "\n".join([begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", *notes])
+    notes = [
+        "% " + " ".join(line.split()) for line in (_legend(comparison), *_signatures(comparison))
+    ]
+    return "\n".join(
+        [begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", *notes]
+    )
 
 
 def _csv(comparison: dict[str, Any]) -> str:
@@ -49,7 +58,9 @@ def _csv(comparison: dict[str, Any]) -> str:
         return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
     head, *labels = _labels(comparison)
-    names = [metric if part == "mean" else f"{metric}_{part}" for metric in METRICS for part in _PARTS]
+    names = [
+        metric if part == "mean" else f"{metric}_{part}" for metric in METRICS for part in _PARTS
+    ]
     writer = csv.writer(out := io.StringIO(), lineterminator="\n")
     writer.writerow([*head, *names, "signature"])
     for own, row in zip(labels, comparison["rows"], strict=True):

@@ -85,7 +85,11 @@ def evaluate(
     scores = statistics.scores(_signed(runs, cache, split, decoding)) | {"unfinished": unfinished}
     evaluation = Evaluation(split, decoding, weights, cache.fingerprint(rows), statistics, scores)
     ids = [entry.image_id if entry.coco_id is None else entry.coco_id for entry in entries]
-    _keep(evaluation, runs[0], [{"image_id": i, "caption": t} for i, t in zip(ids, texts, strict=True)])
+    _keep(
+        evaluation,
+        runs[0],
+        [{"image_id": i, "caption": t} for i, t in zip(ids, texts, strict=True)],
+    )
     return Evaluated(runs, cache, rows, captions, evaluation)
 
 

@@ -28,13 +28,18 @@ class JavaError(Exception):
 def ptb_tokenize(captions: Sequence[str]) -> list[str]:
     lines = _run(
         "tokenizer",
-        "-cp stanford-corenlp-3.4.1.jar edu.stanford.nlp.process.PTBTokenizer -preserveLines -lowerCase",
+        "-cp stanford-corenlp-3.4.1.jar edu.stanford.nlp.process.PTBTokenizer"
+        " -preserveLines -lowerCase",
         [" ".join(caption.split()) for caption in captions],
     )
-    return [" ".join(w for w in line.rstrip().split(" ") if w not in _PUNCTUATION) for line in lines]
+    return [
+        " ".join(w for w in line.rstrip().split(" ") if w not in _PUNCTUATION) for line in lines
+    ]
 
 
-def meteor_counts(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> list[list[float]]:
+def meteor_counts(
+    candidates: Sequence[str], references: Sequence[Sequence[str]]
+) -> list[list[float]]:
     """METEOR 1.5's statistics for each tokenised caption, against its best reference."""
     requests = [
         " ||| ".join(["SCORE", *(text.replace("|||", "") for text in (*theirs, ours))])
@@ -54,7 +59,8 @@ def meteor_counts(candidates: Sequence[str], references: Sequence[Sequence[str]]
 def _run(folder: str, arguments: str, lines: list[str]) -> list[str]:
     """One line of output for each line of input."""
     java, toolkit = shutil.which("java"), find_spec("pycocoevalcap")
-    assert toolkit is not None and toolkit.submodule_search_locations
+    assert toolkit is not None
+    assert toolkit.submodule_search_locations
     if java is None:
         raise JavaError("Java was not found")
     try:

@@ -1,4 +1,4 @@
-"""METEOR 1.5 (Denkowski and Lavie, 2014) from the jar's statistics, so that they can be resampled."""
+"""METEOR 1.5 (Denkowski and Lavie, 2014) from the jar's statistics, which can be resampled."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -21,7 +21,9 @@ def find_photos(given: Sequence[Path]) -> list[Path]:
     photos = []
     for path in given:
         found = [path / name for name in files_under(path)]
-        found = [p for p in found if p.suffix.lower() in PHOTO_SUFFIXES and not p.name.endswith(_PICTURE)]
+        found = [
+            p for p in found if p.suffix.lower() in PHOTO_SUFFIXES and not p.name.endswith(_PICTURE)
+        ]
         if path.is_dir() and not found:
             raise SatError(f"There are no photos in {path}.")
         photos += found or [path]

@@ -32,7 +32,9 @@ def lit_photo(photo: Image.Image, caption: Caption, word: int, box: Box) -> Imag
     left, top, right, bottom = (round(edge) for edge in box)
     size, grid = (max(1, right - left), max(1, bottom - top)), light(caption, word)
     if caption.cells is None:
-        grid = grid.resize((grid.width * _UPSAMPLING, grid.height * _UPSAMPLING), Image.Resampling.BILINEAR)
+        grid = grid.resize(
+            (grid.width * _UPSAMPLING, grid.height * _UPSAMPLING), Image.Resampling.BILINEAR
+        )
         grid = grid.filter(ImageFilter.GaussianBlur(_BLUR))
         peak = max(1, int(np.asarray(grid).max()))
         grid = grid.point(lambda value: 255 * value // peak)

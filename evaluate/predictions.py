@@ -19,7 +19,9 @@ from show_attend_tell.shared.text_file import read_text
 _MARKER = re.compile(r"<(?:start|end|bos|eos|sos|pad|/?s)>|\b(?:start|end)seq\b", re.IGNORECASE)
 
 
-def score_captions(predictions: StrPath, references: StrPath, *, tokenizer: str = "words") -> Scores:
+def score_captions(
+    predictions: StrPath, references: StrPath, *, tokenizer: str = "words"
+) -> Scores:
     """Score a JSON list of {image_id, caption} against any caption file, as `sat-score` does."""
     if tokenizer not in TOKENIZERS:
         raise SatError(f"tokenizer must be one of {', '.join(TOKENIZERS)}, not {tokenizer!r}.")
@@ -34,7 +36,9 @@ def score_captions(predictions: StrPath, references: StrPath, *, tokenizer: str 
     texts = [[_MARKER.sub(" ", text) for text in each] for each in texts]
     theirs = [each[1:] for each in texts]
     digest = hashlib.sha256(json.dumps(sorted(theirs)).encode()).hexdigest()
-    return measure([each[0] for each in texts], theirs, tokenizer).scores({"references": digest[:8]})
+    return measure([each[0] for each in texts], theirs, tokenizer).scores(
+        {"references": digest[:8]}
+    )
 
 
 def _read_predictions(path: Path, records: list[Record], references: Path) -> dict[str, str]:
@@ -51,11 +55,15 @@ def _read_predictions(path: Path, records: list[Record], references: Path) -> di
         if written is None or not isinstance(row.get("caption"), str):
             raise book.error(where, "a prediction needs an image_id, and a caption as text.")
         name = photo_name(id_text(written))
-        matches = [exact[name]] if name in exact else [
-            image
-            for image in by_file_name.get(posixpath.basename(name), [])
-            if f"/{name}".endswith(f"/{image}") or image.endswith(f"/{name}")
-        ]
+        matches = (
+            [exact[name]]
+            if name in exact
+            else [
+                image
+                for image in by_file_name.get(posixpath.basename(name), [])
+                if f"/{name}".endswith(f"/{image}") or image.endswith(f"/{name}")
+            ]
+        )
         if len(matches) > 1:
             raise book.error(where, f"{name} could be {some(matches)}. Give its path.")
         if not matches:

@@ -67,7 +67,9 @@ def write_report(path: Path, result: "Evaluated") -> None:
 
 def _example(cache: Cache, entry: Entry, caption: Caption, cider: float) -> dict[str, Any]:
     width, height = entry.width or 1, entry.height or 1
-    left, top, right, bottom = seen_box((width, height), cache.encoding.resize, cache.encoding.pixels)
+    left, top, right, bottom = seen_box(
+        (width, height), cache.encoding.resize, cache.encoding.pixels
+    )
     words = []
     for index, word in enumerate(caption.words):
         shade = None
@@ -81,7 +83,12 @@ def _example(cache: Cache, entry: Entry, caption: Caption, cider: float) -> dict
         "photo": _thumbnail(cache.contents.source.photo_root, entry),
         "aspect": width / height,
         # The margins outside the grid, in per cent: top, right, bottom, left.
-        "inset": [100 * top / height, 100 - 100 * right / width, 100 - 100 * bottom / height, 100 * left / width],
+        "inset": [
+            100 * top / height,
+            100 - 100 * right / width,
+            100 - 100 * bottom / height,
+            100 * left / width,
+        ],
         "hard": caption.cells is not None,
         "words": words,
         "cider": 100 * cider,
@@ -101,10 +108,16 @@ def _thumbnail(root: str | None, entry: Entry) -> str | None:
 
 def _learning_curves(runs: list[Run]) -> str:
     figure = Figure((10, 2.6), layout="constrained")
-    curves = {"loss": "Training loss", "val_bleu4": "Validation BLEU-4", "val_cider": "Validation CIDEr"}
+    curves = {
+        "loss": "Training loss",
+        "val_bleu4": "Validation BLEU-4",
+        "val_cider": "Validation CIDEr",
+    }
     for axes, (key, title) in zip(figure.subplots(1, 3), curves.items(), strict=True):
         for history in (run.history() for run in runs):
-            axes.plot([r["epoch"] for r in history], [r[key] for r in history], marker="o", markersize=3)
+            axes.plot(
+                [r["epoch"] for r in history], [r[key] for r in history], marker="o", markersize=3
+            )
         axes.set(title=title, xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)

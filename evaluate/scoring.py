@@ -67,7 +67,9 @@ def measure(
 ) -> Statistics:
     """Score one raw caption for each image against that image's raw references."""
     if len(candidates) < _FEW_IMAGES:
-        note(f"Only {len(candidates)} images: CIDEr weighs words by the set, so it says little here.")
+        note(
+            f"Only {len(candidates)} images: CIDEr weighs words by the set, so it says little here."
+        )
     name, texts = _tokenized([*candidates, *(r for each in references for r in each)], tokenizer)
     remaining = iter(texts)
     ours = list(islice(remaining, len(candidates)))

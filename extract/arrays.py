@@ -60,7 +60,16 @@ def write_cache(
         return half.numpy()
 
     entries = [
-        Entry(r.image, str(r.split), tuple(r.captions), None, sha256(grid(row).tobytes()).hexdigest(), 0, 0, 0)
+        Entry(
+            r.image,
+            str(r.split),
+            tuple(r.captions),
+            None,
+            sha256(grid(row).tobytes()).hexdigest(),
+            0,
+            0,
+            0,
+        )
         for row, r in enumerate(records)
     ]
     sides = arrange(shape[1]) if len(shape) == 3 else shape[1:3]

@@ -31,7 +31,9 @@ def _choice(*names: str) -> dict[str, Any]:
 @click.option("--limit", **_COUNT, help="At most N photos of each split.")
 @click.option("--skip-bad", is_flag=True, help="List unreadable photos and go on without them.")
 @click.option("--overwrite", is_flag=True, help="Replace a cache that was encoded another way.")
-@click.option("--precision", **_choice(*PRECISIONS), help="auto: 16 bits where the device has them.")
+@click.option(
+    "--precision", **_choice(*PRECISIONS), help="auto: 16 bits where the device has them."
+)
 @device_option
 def main(**flags: Any) -> None:
     """Encode photos once, into the cache that sat-train reads.

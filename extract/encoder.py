@@ -13,6 +13,7 @@ from show_attend_tell.extract.choices import ENCODERS, RESIZES
 from show_attend_tell.extract.networks import build_network
 from show_attend_tell.extract.preprocess import IMAGENET_DEVIATION, IMAGENET_MEAN, square
 from show_attend_tell.extract.weights import hash_weights, published_weights, read_weights
+from show_attend_tell.extract.winograd import use_winograd
 from show_attend_tell.shared.device import autocast, product_dtype
 from show_attend_tell.shared.encoding import Encoding
 from show_attend_tell.shared.messages import SatError
@@ -42,6 +43,8 @@ class Encoder:
             pixels = pixels or 224
         digest = hash_weights(network)
         self._device, self._dtype = device, product_dtype(device, precision)
+        if name in ENCODERS and device.type == "cpu" and self._dtype == torch.float32:
+            use_winograd(network)
         self._network = network.eval().requires_grad_(False).to(device)
         self._mean = torch.tensor(IMAGENET_MEAN, device=device)
         self._deviation = torch.tensor(IMAGENET_DEVIATION, device=device)
@@ -90,7 +93,7 @@ class Encoder:
                 "(photos, locations, channels)."
             )
         if output.ndim == 3:
-            output = output.mT.unflatten(2, arrange(output.shape[1]))
+            return torch.unflatten(output.mT, 2, arrange(output.shape[1])).float()
         return output.float()
 
 
@@ -110,5 +113,4 @@ def _built_in(name: str, weights: Path | None) -> nn.Module:
             f"{weights} does not hold {name} weights: {missing[0]} is missing or has another "
             "shape. Check --encoder and --weights."
         )
-    # The stub of `to` lacks this documented form.
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    return network.to(memory_format=torch.channels_last)

@@ -31,4 +31,6 @@ def seen_box(size: tuple[int, int], resize: str, pixels: int) -> Box:
 def square(photo: Image.Image, resize: str, pixels: int) -> torch.Tensor:
     """(pixels, pixels, 3) bytes. Only the seen box is scaled, so a panorama costs no more."""
     box = seen_box(photo.size, resize, pixels)
-    return torch.from_numpy(np.array(photo.resize((pixels, pixels), Image.Resampling.BILINEAR, box)))
+    return torch.from_numpy(
+        np.array(photo.resize((pixels, pixels), Image.Resampling.BILINEAR, box))
+    )

@@ -163,7 +163,7 @@ class Cache:
                 if not 0 <= row < len(self.entries):
                     raise IndexError(f"{self.path} has no row {row}")
                 self._file.seek(self.features_offset + int(row) * grid.nbytes)
-                if self._file.readinto(grid) != grid.nbytes:
+                if self._file.readinto(grid.data) != grid.nbytes:
                     raise SatError(f"{self.path} is cut short. Make it again with sat-extract.")
         return grids
 

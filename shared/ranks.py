@@ -21,7 +21,7 @@ class Ranks:
     count: int = 1
 
     def on_each(self, work: Callable[[], T]) -> list[T]:
-        """Every rank's result. One rank's SatError is raised on all, so that none is left waiting."""
+        """Every rank's result. One rank's SatError is raised on all, so that none waits forever."""
         if self.count == 1:
             return [work()]
         outcome: T | SatError
@@ -45,7 +45,9 @@ class Ranks:
         if self.count > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
             dist.all_reduce(flat)
-            for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+            for tensor, total in zip(
+                tensors, flat.split([t.numel() for t in tensors]), strict=True
+            ):
                 tensor.copy_(total.view_as(tensor))
 
 

@@ -27,7 +27,9 @@ DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
 METRICS = "metrics.jsonl"
 
 Metrics = dict[str, Any]
-Trusted = str | Sequence[str] | None  # decoders, as module:Class, that the user allows to be imported
+Trusted = (
+    str | Sequence[str] | None
+)  # decoders, as module:Class, that the user allows to be imported
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,9 @@ class Run:
             lines = path.read_bytes().splitlines() if path.exists() else []
             return [json.loads(line) for line in lines if line.strip()]
         except ValueError as error:
-            raise SatError(f"{path} is damaged ({error}). sat-train --resume restores it.") from None
+            raise SatError(
+                f"{path} is damaged ({error}). sat-train --resume restores it."
+            ) from None
 
     def is_finished(self, history: list[Metrics]) -> bool:
         """Whether training ran out of epochs, or of patience."""
@@ -108,7 +112,9 @@ class Run:
         return read_tensors(self.folder / BEST)
 
     def speaker(self, model: Model) -> Speaker:
-        return Speaker(model, self.settings, self.vocabulary, self.max_steps, self.encoding.shape[1])
+        return Speaker(
+            model, self.settings, self.vocabulary, self.max_steps, self.encoding.shape[1]
+        )
 
     def load_speaker(self, device: torch.device, decoder: Trusted) -> Speaker:
         """The best weights, ready to decode."""
@@ -119,7 +125,7 @@ class Run:
         return self.speaker(model.to(device))
 
     def require_decoder(self, decoder: Trusted) -> None:
-        """A run folder may come from anyone, so the code that it names is imported only if asked."""
+        """A run folder may come from anyone, so the code it names is imported only if asked."""
         trusted = [decoder] if isinstance(decoder, str) else decoder or []
         if self.settings.decoder not in ("", *trusted):
             raise SatError(

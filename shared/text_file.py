@@ -17,5 +17,6 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = len((error.object[: error.start] + b".").splitlines())
         raise SatError(
-            f'{path}, line {line}: this is not UTF-8 text. Save it as UTF-8; in Excel, as "CSV UTF-8".'
+            f"{path}, line {line}: this is not UTF-8 text. "
+            'Save it as UTF-8; in Excel, as "CSV UTF-8".'
         ) from None

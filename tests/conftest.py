@@ -64,7 +64,7 @@ def shapes_run(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def torch_home(tmp_path_factory):
-    """Holds seeded VGG-19 weights where torchvision keeps its own, without the unused classifier."""
+    """Holds seeded VGG-19 weights where torchvision keeps its own, without the classifier."""
     from torchvision.models import vgg
 
     torch.manual_seed(0)

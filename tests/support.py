@@ -21,7 +21,7 @@ ANIMALS, COLOURS = ("dog", "cat", "bird"), ("red", "green", "blue")
 
 
 class Patches(torch.nn.Module):
-    """A quick encoder: a seeded projection of each 16×16 patch. It counts the photos it is shown."""
+    """A quick encoder: a seeded projection of each 16×16 patch. It counts the photos it sees."""
 
     seen = 0
 
@@ -110,4 +110,6 @@ def outcome_of(run):
 def run_command(name, *arguments, **options):
     """An installed command, in a process of its own."""
     program = Path(sys.executable).with_name(name)
-    return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, **options)
+    return subprocess.run(
+        [program, *map(str, arguments)], capture_output=True, text=True, **options
+    )

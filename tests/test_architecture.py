@@ -58,4 +58,6 @@ def test_every_package_is_listed_for_the_wheel():
 
 
 def test_every_public_name_resolves():
-    assert [getattr(show_attend_tell, name).__name__ for name in dir(show_attend_tell)] == show_attend_tell.__all__
+    assert [
+        getattr(show_attend_tell, name).__name__ for name in dir(show_attend_tell)
+    ] == show_attend_tell.__all__

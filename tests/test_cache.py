@@ -26,7 +26,9 @@ def test_any_rows_can_be_read(toy, seed):
 def test_the_dataset_works_in_worker_processes(toy, start):
     photos = FeatureDataset(toy, "val", "test")
     first = photos[0]
-    loader = DataLoader(photos, 5, num_workers=1, multiprocessing_context=start, collate_fn=photos.collate)
+    loader = DataLoader(
+        photos, 5, num_workers=1, multiprocessing_context=start, collate_fn=photos.collate
+    )
     grids, captions, ids = zip(*loader, strict=True)
     assert torch.equal(torch.cat(grids), torch.stack([photos[n].grid for n in range(18)]))
     assert (grids[0].shape, captions[0][0], ids[0][0]) == ((5, 3, 3, 8), first.captions, "42.jpg")
@@ -75,7 +77,9 @@ def test_other_files_are_refused(toy):
 )
 def test_arrays_of_each_shape(given, stored):
     grids = torch.randn(given, requires_grad=True)
-    cache = Cache(write_cache(grids, list("abcd"), ["one", ["two", "2"], ["x"], ["y"]], encoder="x"))
+    cache = Cache(
+        write_cache(grids, list("abcd"), ["one", ["two", "2"], ["x"], ["y"]], encoder="x")
+    )
     assert cache.encoding.shape == stored
     assert np.array_equal(cache.read(range(4)), grids.detach().half().view(4, -1, 2))
     assert [entry.captions for entry in cache.entries[:2]] == [("one",), ("two", "2")]

@@ -8,7 +8,14 @@ from click.testing import CliRunner
 from PIL import Image
 from support import Patches
 
-from show_attend_tell import Caption, Captioner, SatError, evaluate_run, extract_features, train_decoder
+from show_attend_tell import (
+    Caption,
+    Captioner,
+    SatError,
+    evaluate_run,
+    extract_features,
+    train_decoder,
+)
 from show_attend_tell.data.shapes import Thing, paint, scene
 from show_attend_tell.evaluate.caption_command import main
 from show_attend_tell.evaluate.pictures import attention_picture, lit_photo
@@ -20,7 +27,13 @@ from show_attend_tell.shared.run import PRETRAINED, Run
 
 def caption_of(attention, words=("thing",), cells=None):
     return Caption(
-        text=" ".join(words), words=list(words), score=0, finished=True, attention=attention, gates=None, cells=cells
+        text=" ".join(words),
+        words=list(words),
+        score=0,
+        finished=True,
+        attention=attention,
+        gates=None,
+        cells=cells,
     )
 
 
@@ -62,7 +75,9 @@ def test_the_light_falls_on_an_object_that_lies_off_centre(resize, hard, size, c
     cell = np.unravel_index(change.argmax(), change.shape)
     caption = caption_of(change[None], cells=[cell] if hard else None)
 
-    lit = np.asarray(lit_photo(Image.new("RGB", size, "grey"), caption, 0, seen_box(size, resize, 224)))
+    lit = np.asarray(
+        lit_photo(Image.new("RGB", size, "grey"), caption, 0, seen_box(size, resize, 224))
+    )
     rows, columns = np.nonzero(lit[..., 0] == lit.max())
     cell_size = np.array(size) / 14 if resize == "whole" else min(size) / 16
     assert (np.abs(np.array([columns.mean(), rows.mean()]) - centre) < 0.7 * cell_size).all()
@@ -71,7 +86,9 @@ def test_the_light_falls_on_an_object_that_lies_off_centre(resize, hard, size, c
 
 def test_words_stay_text_in_a_picture():
     words = [r"$\frac{$", "$x$", "50%"]
-    picture = attention_picture(paint([]), caption_of(np.ones((3, 14, 14)), words), (0, 0, 224, 224))
+    picture = attention_picture(
+        paint([]), caption_of(np.ones((3, 14, 14)), words), (0, 0, 224, 224)
+    )
     assert picture.width > 3 * picture.height / 2
 
 
@@ -85,7 +102,10 @@ def test_the_command_with_the_pretrained_decoder():
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [Path(line["image"]).as_posix() for line in lines] == ["a/one.png", "a/deep/one.JPG"]
     assert all(len(line["caption"].split()) > 3 for line in lines)
-    assert sorted(p.name for p in Path("maps").iterdir()) == ["one-2.attention.png", "one.attention.png"]
+    assert sorted(p.name for p in Path("maps").iterdir()) == [
+        "one-2.attention.png",
+        "one.attention.png",
+    ]
     assert result.exit_code == 1
     for words in ("Using the pretrained", "bad.jpg is not a photo", "absent.jpg", "2 of 4 photos"):
         assert words in result.stderr

@@ -35,7 +35,11 @@ def as_coco(captions):
 
 def as_karpathy(captions):
     return json.dumps(
-        {"images": [{"filename": k, "sentences": [{"raw": c} for c in v]} for k, v in captions.items()]}
+        {
+            "images": [
+                {"filename": k, "sentences": [{"raw": c} for c in v]} for k, v in captions.items()
+            ]
+        }
     )
 
 
@@ -43,19 +47,28 @@ VARIANTS = {
     "clean": CSV,
     "Excel's CSV UTF-8": "\ufeff" + CSV.replace("\n", "\r\n"),
     "old Mac line ends": CSV.replace("\n", "\r"),
-    "semicolons": 'sep=;\nImage;Caption\na.jpg;A dog, running.\na.jpg;"The ""big"" dog"\nsub\\b.jpg;Café #1',
+    "semicolons": "sep=;\nImage;Caption\na.jpg;A dog, running.\n"
+    'a.jpg;"The ""big"" dog"\nsub\\b.jpg;Café #1',
     "title and empty rows": "My photos,\n,\n\n" + CSV.replace("\nsub", "\n,\n\nsub") + ",\n",
-    "spaces and case": CSV.replace("image,caption", " File Name , TEXT ").replace(".jpg,", ".jpg , "),
+    "spaces and case": CSV.replace("image,caption", " File Name , TEXT ").replace(
+        ".jpg,", ".jpg , "
+    ),
     "empty columns": CSV.replace("\n", ",,\n"),
     "joined files": CSV.replace("\nsub", "\nimage,caption\nsub"),
-    "pandas index": as_table([["", "comment", "filename"]] + [[n, r["caption"], r["image"]] for n, r in enumerate(ROWS)]),
+    "pandas index": as_table(
+        [["", "comment", "filename"]] + [[n, r["caption"], r["image"]] for n, r in enumerate(ROWS)]
+    ),
     "pandas lists": as_table([["image", "captions"], *CLEAN.items()]),
-    "a column for each caption": as_table([["image", "Caption 1", "Caption 2"]] + [[k, *v] for k, v in CLEAN.items()]),
+    "a column for each caption": as_table(
+        [["image", "Caption 1", "Caption 2"]] + [[k, *v] for k, v in CLEAN.items()]
+    ),
     "tabs": "image\tcaption\n" + "".join(f"./{r['image']}\t{r['caption']}\n" for r in ROWS),
     "tokens": "".join(f"{r['image']}#{n}\t{r['caption']}\r\n\r\n" for n, r in enumerate(ROWS)),
     "JSON Lines": "\n\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS),
     "JSON list": json.dumps([{"File_Name": k, "Text": v} for k, v in CLEAN.items()], indent=2),
-    "pandas JSON": json.dumps({key: {n: row[key] for n, row in enumerate(ROWS)} for key in ROWS[0]}),
+    "pandas JSON": json.dumps(
+        {key: {n: row[key] for n, row in enumerate(ROWS)} for key in ROWS[0]}
+    ),
     "COCO": "\ufeff" + as_coco(CLEAN),
     "COCO with ids as text": as_coco(CLEAN).replace('"image_id": 0', '"image_id": "0"'),
     "Karpathy": as_karpathy(CLEAN),
@@ -73,13 +86,16 @@ def test_any_caption_comes_back_whole(seed):
     pieces = [*",;|\t\n\"'#\\{}[ ", "dog", "é", "狗", "\u2028", "\x0c", "=1+1", "🙂", "NA"]
     captions = {
         f"{draw.choice(['', 'é/', 'a b,'])}{n}.jpg": [
-            "".join([draw.choice('x"'), *draw.choices(pieces, k=8), "y"]) for _ in range(draw.randint(1, 7))
+            "".join([draw.choice('x"'), *draw.choices(pieces, k=8), "y"])
+            for _ in range(draw.randint(1, 7))
         ]
         for n in range(5)
     }
     rows = [("image", "caption"), *((k, c) for k, own in captions.items() for c in own)]
     quoting = draw.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
-    lines = (json.dumps(dict(zip(rows[0], row, strict=True)), ensure_ascii=False) for row in rows[1:])
+    lines = (
+        json.dumps(dict(zip(rows[0], row, strict=True)), ensure_ascii=False) for row in rows[1:]
+    )
     for content in (
         as_table(rows, delimiter=draw.choice(",;\t|"), quoting=quoting),
         "\n".join(lines),
@@ -95,7 +111,11 @@ def test_a_damaged_file_is_read_or_refused_without_a_traceback(seed):
     for text in VARIANTS.values():
         place = draw.randrange(len(text))
         try:
-            read(text[:place] + draw.choice([*'",{}[]:\n\0', "null"]) + text[place + draw.randint(0, 9) :])
+            read(
+                text[:place]
+                + draw.choice([*'",{}[]:\n\0', "null"])
+                + text[place + draw.randint(0, 9) :]
+            )
         except SatError:
             refused += 1
     assert refused > 0
@@ -110,7 +130,10 @@ def test_unquoted_tabs_keep_their_quotes():
 
 def test_blank_captions_are_named(capsys):
     assert read("image,caption\na.jpg,A dog\na.jpg,\nb.jpg, \n") == {"a.jpg": ["A dog"]}
-    assert "no caption at line 3, line 4. Photos left out for having none: 1" in capsys.readouterr().err
+    assert (
+        "no caption at line 3, line 4. Photos left out for having none: 1"
+        in capsys.readouterr().err
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,7 +160,10 @@ def test_blank_captions_are_named(capsys):
         ('[{"image": "a.jpg", "caption": 5}]', "entry 1: the caption 5 is not text"),
         ('[{"image": "a.jpg", "caption": "\\ud83d"}]', "half of a character"),
         ('{"images": [], "annotations": [{"image_id": 1, "bbox": []}]}', "COCO's caption file"),
-        ('{"images": [], "annotations": [{"image_id": 1, "caption": "A"}]}', "no entry for image_id 1"),
+        (
+            '{"images": [], "annotations": [{"image_id": 1, "caption": "A"}]}',
+            "no entry for image_id 1",
+        ),
         ("[" * 50_000, "from line 1"),
     ],
     ids=lambda value: str(value)[:40],

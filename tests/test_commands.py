@@ -51,7 +51,11 @@ def test_the_default_vgg_pipeline_learns_shapes_exactly_as_typed(torch_home, wit
     (root / "results_20130124.token").write_text("".join(lines))
 
     environment = {**os.environ, "TORCH_HOME": str(torch_home)}
-    for line in ("sat-extract --dataset flickr30k", "sat-train --features feats.h5", "sat-evaluate --split test"):
+    for line in (
+        "sat-extract --dataset flickr30k",
+        "sat-train --features feats.h5",
+        "sat-evaluate --split test",
+    ):
         done = run_command(*line.split(), env=environment)
         assert done.returncode == 0, done.stderr
     assert done.stdout.split()[:7] == list(METRICS.values())
@@ -60,7 +64,10 @@ def test_the_default_vgg_pipeline_learns_shapes_exactly_as_typed(torch_home, wit
 
     # The same captions, each given to the wrong scene, show what knowing only the language earns.
     scores = json.loads(invoke("sat-evaluate --split test --json").stdout)
-    said = [each["caption"] for each in json.loads(next(Path("runs").rglob("captions.json")).read_text())]
+    said = [
+        each["caption"]
+        for each in json.loads(next(Path("runs").rglob("captions.json")).read_text())
+    ]
     references = [record.captions for record in records if record.split == "test"]
     blind = max(measure(said[n:] + said[:n], references).metrics()["cider"] for n in range(1, 6))
     assert scores["cider"] > 1.5 * blind
@@ -73,7 +80,9 @@ def test_json_is_one_object_and_all_else_goes_to_standard_error(toy_run, without
 
 
 def test_flags_reach_the_stored_settings(toy):
-    result = invoke(f"sat-train --features {toy} --out run --epochs 1 --hidden-size 8 --no-gate --config soft")
+    result = invoke(
+        f"sat-train --features {toy} --out run --epochs 1 --hidden-size 8 --no-gate --config soft"
+    )
     settings = json.loads(Path("run/run.json").read_text())["settings"]
     assert (result.stdout, settings["hidden_size"], settings["gate"]) == ("run\n", 8, False)
 

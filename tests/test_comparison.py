@@ -25,7 +25,10 @@ def test_seeds_become_one_row_tested_against_the_first(toy, toy_run):
     weak = [train_decoder(toy, out=f"weak/{s}", epochs=2, seed=s, **QUICK) for s in range(3)]
     ciders = [evaluate_run(run, beam=2)["cider"] for run in weak]
     first, second = compare_runs([toy_run, "weak"])["rows"]
-    assert (first["settings"], second["seeds"]) == ({"dropout": 0, "epochs": 25, "patience": 25}, [0, 1, 2])
+    assert (first["settings"], second["seeds"]) == (
+        {"dropout": 0, "epochs": 25, "patience": 25},
+        [0, 1, 2],
+    )
     assert "beam2" in first["signature"]
     cider = second["scores"]["cider"]
     assert cider["mean"] == pytest.approx(statistics.mean(ciders))
@@ -45,7 +48,9 @@ def test_an_evaluation_of_older_weights_is_not_used(toy):
     run = train_decoder(toy, epochs=1, **QUICK)
     old = evaluate_run(run)["cider"]
     train_decoder(out=run, resume=True, epochs=8)
-    assert old != compare_runs(run)["rows"][0]["scores"]["cider"]["mean"] == evaluate_run(run)["cider"]
+    assert (
+        old != compare_runs(run)["rows"][0]["scores"]["cider"]["mean"] == evaluate_run(run)["cider"]
+    )
 
 
 def test_intervals_and_p_agree_with_normal_theory():
@@ -55,7 +60,9 @@ def test_intervals_and_p_agree_with_normal_theory():
     gap = 1.96 * noise.std() / 20  # just significant in pairs, and far inside the interval
     a, b = with_cider(base), with_cider(base + noise + gap)
     assert resampled([a])[:, -1].std() == pytest.approx(100 * base.std() / 20, rel=0.1)
-    assert paired_p(as_row(b) - as_row(a), resampled([b]) - resampled([a]))[-1] == pytest.approx(0.05, abs=0.02)
+    assert paired_p(as_row(b) - as_row(a), resampled([b]) - resampled([a]))[-1] == pytest.approx(
+        0.05, abs=0.02
+    )
     assert paired_p(as_row(a) - as_row(a), resampled([a]) - resampled([a]))[-1] == 1
 
 

@@ -103,7 +103,7 @@ def test_a_pass_is_freed_without_the_garbage_collector(backward):
     states, step = [], model.decoder.step
 
     def watched_step(memory, state, *rest):
-        states.append(weakref.ref(state[0]))
+        states.append(weakref.ref(state[1]))
         return step(memory, state, *rest)
 
     model.decoder.step = watched_step

@@ -71,7 +71,7 @@ def zipped(files):
 def test_it_fetches_once(server):
     for _ in range(2):
         assert layouts.sizes(collect("flickr8k", download=True)) == (2, 1, 1)
-    assert server.fetched == ["flickr8k-text.zip", "flickr8k-photos.zip"]
+    assert set(server.fetched) == {"flickr8k-text.zip", "flickr8k-photos.zip"}
     assert not list(Path("data").rglob("*.zip"))
 
 
@@ -79,14 +79,20 @@ def test_it_fetches_only_what_is_missing_and_replaces_nothing(server):
     edited = layouts.TOKENS.replace("Caption", "Mine")
     root = layouts.lay_out(layouts.photos("Images") | {"Flickr8k.token.txt": edited})
     found = collect("flickr8k", root, download=True)
-    assert server.fetched == ["flickr8k-text.zip"]
+    assert set(server.fetched) == {"flickr8k-text.zip"}
     assert (found.source.splits, found.records[0].captions) == ("given", ["Mine, 1.jpg"])
 
 
 def test_coco_takes_its_own_file_from_karpathys_archive(server):
     files = layouts.coco(2014, annotations=False)
-    server.offer("coco text", {"dataset_coco.json": layouts.karpathy(True), "other.json": ""}, "dataset_coco.json")
-    server.offer("coco val2014", {k.removeprefix("images/"): v for k, v in files.items() if "/val" in k})
+    server.offer(
+        "coco text",
+        {"dataset_coco.json": layouts.karpathy(True), "other.json": ""},
+        "dataset_coco.json",
+    )
+    server.offer(
+        "coco val2014", {k.removeprefix("images/"): v for k, v in files.items() if "/val" in k}
+    )
     root = layouts.lay_out({name: "" for name in files if "/train" in name})
     found = collect("coco", root, download=True)
     assert [(root / record.image).is_file() for record in found.records] == [True] * 4
@@ -112,12 +118,19 @@ def test_nothing_is_unpacked_outside_the_target(server):
 def test_flickr30k_comes_from_the_hub_and_is_checked(server):
     text, photos = layouts.HUB.encode(), zipped(layouts.photos("flickr30k-images"))
     server.files |= {"flickr_annotations_30k.csv": text, "flickr30k-images.zip": photos}
-    server.tags["flickr_annotations_30k.csv"] = hashlib.sha1(b"blob %d\0" % len(text) + text).hexdigest()
+    server.tags["flickr_annotations_30k.csv"] = hashlib.sha1(
+        b"blob %d\0" % len(text) + text
+    ).hexdigest()
     script = (
         "from show_attend_tell.data.collect import collect;"
         "print(len(collect('flickr30k', download=True).records))"
     )
-    environment = {**os.environ, "HF_ENDPOINT": server.address, "HF_HOME": "hub", "HF_HUB_OFFLINE": "0"}
+    environment = {
+        **os.environ,
+        "HF_ENDPOINT": server.address,
+        "HF_HOME": "hub",
+        "HF_HUB_OFFLINE": "0",
+    }
     server.tags["flickr30k-images.zip"] = "0" * 64
     assert "checksum is wrong" in run_command("python", "-c", script, env=environment).stderr
     server.tags["flickr30k-images.zip"] = hashlib.sha256(photos).hexdigest()

@@ -13,6 +13,7 @@ from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.photos import load_photo
 from show_attend_tell.data.shapes import paint, scene
 from show_attend_tell.extract.encoder import Encoder
+from show_attend_tell.extract.winograd import Winograd
 
 CPU = torch.device("cpu")
 NORMALISED = transforms.Compose(
@@ -33,7 +34,9 @@ def test_vgg_features_equal_torchvisions_last_convolution(name, last_relu):
     for parameter in layers.parameters():
         deviation = (2 / parameter[0].numel()) ** 0.5 if parameter.ndim > 1 else 0.1
         torch.nn.init.normal_(parameter, std=deviation)
-    torch.save(layers.state_dict(prefix="features.") | {"classifier.0.bias": torch.ones(9)}, "vgg.pth")
+    torch.save(
+        layers.state_dict(prefix="features.") | {"classifier.0.bias": torch.ones(9)}, "vgg.pth"
+    )
     photos = make_photos(Path("photos"), 3)
     crop = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224), NORMALISED])
     with torch.no_grad():
@@ -41,10 +44,23 @@ def test_vgg_features_equal_torchvisions_last_convolution(name, last_relu):
         wanted = layers[: last_relu + 1](batch).permute(0, 2, 3, 1).numpy()
 
     for precision, tolerance in ("float32", 1e-3), ("auto", 0.03):
-        cache = extract_features(**photos, encoder=name, weights="vgg.pth", precision=precision, out=f"{precision}.h5")
+        cache = extract_features(
+            **photos, encoder=name, weights="vgg.pth", precision=precision, out=f"{precision}.h5"
+        )
         with h5py.File(cache) as file:
-            assert (file["features"].shape, file["features"].dtype) == ((3, 14, 14, 512), np.float16)
+            assert (file["features"].shape, file["features"].dtype) == (
+                (3, 14, 14, 512),
+                np.float16,
+            )
             assert relative_error(file["features"][:], wanted) < tolerance
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 7, 10), (20, 14, 14)])
+@torch.no_grad()
+def test_winograd_equals_the_direct_convolution(shape):
+    torch.manual_seed(0)
+    layer, maps = torch.nn.Conv2d(5, 6, 3, padding=1), torch.randn(shape[0], 5, *shape[1:])
+    torch.testing.assert_close(Winograd(layer)(maps), layer(maps), atol=1e-4, rtol=0)
 
 
 def published(name, pixels):
@@ -60,7 +76,9 @@ def published(name, pixels):
     return network.eval()(pixels)[0].permute(0, 2, 3, 1)
 
 
-@pytest.mark.parametrize(("name", "channels"), [("resnet18", 512), ("resnet50", 1024), ("dinov2-small", 384)])
+@pytest.mark.parametrize(
+    ("name", "channels"), [("resnet18", 512), ("resnet50", 1024), ("dinov2-small", 384)]
+)
 @torch.no_grad()
 def test_the_other_encoders_equal_their_libraries_own(name, channels):
     encoder, photo = Encoder(name, CPU, resize="whole", precision="float32"), paint(scene("a"))
@@ -76,7 +94,9 @@ def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
 
     monkeypatch.setenv("TORCH_HOME", "empty")
     monkeypatch.setattr(torch.hub, "download_url_to_file", offline)
-    with pytest.raises(SatError, match="no network.*--weights FILE.*resnet18, resnet50, dinov2-small"):
+    with pytest.raises(
+        SatError, match="no network.*--weights FILE.*resnet18, resnet50, dinov2-small"
+    ):
         Encoder("vgg19", CPU)
 
 
@@ -101,6 +121,8 @@ def test_grid_pools_and_tokens_are_arranged():
     full = Encoder(Patches(), CPU).encode(squares)
     assert torch.equal(Encoder(Tokens(), CPU).encode(squares), full)
     pooled = full.float().view(1, 7, 2, 7, 2, 8).mean((2, 4))
-    torch.testing.assert_close(Encoder(Patches(), CPU, grid=7).encode(squares).float(), pooled, atol=2e-3, rtol=0)
+    torch.testing.assert_close(
+        Encoder(Patches(), CPU, grid=7).encode(squares).float(), pooled, atol=2e-3, rtol=0
+    )
     with pytest.raises(SatError, match="--grid must be from 1 to 14"):
         Encoder(Patches(), CPU, grid=15)

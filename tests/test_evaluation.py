@@ -37,7 +37,9 @@ def test_each_different_evaluation_is_kept(toy_run, capsys):
 def test_kept_captions_score_the_same_from_coco_references_with_the_photos_gone():
     make_photos(Path("photos"), 20)
     images = [{"id": 500 + n, "file_name": f"{n:03}.png"} for n in range(20)]
-    notes = [{"image_id": 500 + n, "caption": f"It's a photo of number {n % 3}."} for n in range(20)]
+    notes = [
+        {"image_id": 500 + n, "caption": f"It's a photo of number {n % 3}."} for n in range(20)
+    ]
     Path("coco.json").write_text(json.dumps({"images": images, "annotations": notes}))
     extract_features(images="photos", captions="coco.json", encoder=Patches())
     Path("photos").rename("gone")
@@ -52,7 +54,10 @@ def test_kept_captions_score_the_same_from_coco_references_with_the_photos_gone(
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"encoder": Patches(1)}, r"weights \w{12} against"), ({"resize": "whole"}, "resize crop against whole")],
+    [
+        ({"encoder": Patches(1)}, r"weights \w{12} against"),
+        ({"resize": "whole"}, "resize crop against whole"),
+    ],
 )
 def test_features_of_the_same_shape_but_another_kind_are_refused(shapes_run, change, message):
     other = extract_features("shapes", limit=1, **{"encoder": Patches(), **change})

@@ -126,7 +126,8 @@ def test_copies_in_different_splits_are_named(extract, capsys):
 
 
 def test_space_is_checked_before_the_first_photo(extract, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _, usage=shutil.disk_usage("."): usage._replace(free=10**5))
+    nearly_full = shutil.disk_usage(".")._replace(free=10**5)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
     with pytest.raises(SatError, match="Free some space"):
         extract()
     assert Patches.seen == 0
@@ -139,7 +140,11 @@ def test_a_second_writer_is_refused(extract):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"encoder": Patches(1)}, "weights"), ({"resize": "whole"}, "resize crop against whole"), ({"grid": 7}, "shape")],
+    [
+        ({"encoder": Patches(1)}, "weights"),
+        ({"resize": "whole"}, "resize crop against whole"),
+        ({"grid": 7}, "shape"),
+    ],
 )
 def test_features_of_another_kind_are_neither_reused_nor_lost(extract, change, message):
     extract()

@@ -32,7 +32,9 @@ def test_the_run_says_what_it_said(expected):
     (kept,) = compare_runs("finished", split="test")["rows"]
     assert len(list(Path("finished/evaluations").iterdir())) == 1
     assert kept["scores"]["cider"]["mean"] == pytest.approx(expected["cider"])
-    assert evaluate_run("finished", split="test", precision="float32")["cider"] == pytest.approx(expected["cider"])
+    assert evaluate_run("finished", split="test", precision="float32")["cider"] == pytest.approx(
+        expected["cider"]
+    )
 
 
 def test_an_interrupted_run_goes_on(expected):

@@ -23,7 +23,13 @@ def processes():
         pytest.skip("needs fork")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["pytest", "torch._dynamo", "numba", "show_attend_tell.train.training", "show_attend_tell.extract.extraction"]
+        [
+            "pytest",
+            "torch._dynamo",
+            "numba",
+            "show_attend_tell.train.training",
+            "show_attend_tell.extract.extraction",
+        ]
     )
     return context
 
@@ -54,7 +60,9 @@ def kills(processes, work, arguments, reset, from_file=None):
     draw, landed, duration = random.Random(0), 0, 600
     while landed < KILLS:
         reset()
-        lived, killed = kill_after(processes, duration * (duration == 600 or draw.random()), work, arguments, from_file)
+        lived, killed = kill_after(
+            processes, duration * (duration == 600 or draw.random()), work, arguments, from_file
+        )
         if killed:
             landed += 1
             yield
@@ -71,7 +79,9 @@ def test_extraction_survives_kills(processes, tmp_path):
     out = tmp_path / "work" / "feats.h5"
     out.parent.mkdir()
 
-    for _ in kills(processes, extract_features, {"out": out, **photos}, lambda: shutil.copy(old, out)):
+    for _ in kills(
+        processes, extract_features, {"out": out, **photos}, lambda: shutil.copy(old, out)
+    ):
         assert datasets_of(out) in (before, after)
         for leftover in out.parent.glob("*.partial"):
             if not Cache(leftover, unfinished=True).filled.all():

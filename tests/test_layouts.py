@@ -33,10 +33,16 @@ def flickr8k_text(folder):
 def karpathy(coco=False):
     images = []
     for number, (name, split) in enumerate(SPLITS.items(), 1):
-        images.append({"filename": name, "split": split, "sentences": [{"raw": f"Caption, {name}"}]})
+        images.append(
+            {"filename": name, "split": split, "sentences": [{"raw": f"Caption, {name}"}]}
+        )
         if coco:
             part = "train2014" if number % 2 else "val2014"
-            images[-1] |= {"filepath": part, "filename": f"COCO_{part}_{number:012}.jpg", "cocoid": number}
+            images[-1] |= {
+                "filepath": part,
+                "filename": f"COCO_{part}_{number:012}.jpg",
+                "cocoid": number,
+            }
     return json.dumps({"images": images})
 
 
@@ -49,27 +55,37 @@ def coco(year, annotations=True):
             files[f"annotations/captions_{part}.json"] = json.dumps(
                 {
                     "images": [{"id": n, "file_name": name.format(n)} for n in numbers],
-                    "annotations": [{"image_id": n, "caption": f"Caption, {n}.jpg\n"} for n in numbers],
+                    "annotations": [
+                        {"image_id": n, "caption": f"Caption, {n}.jpg\n"} for n in numbers
+                    ],
                 }
             )
     return files
 
 
-RESULTS = "image_name| comment_number| comment\n" + TOKENS.replace("#0\t", "| 0| ").replace("4.jpg| 0|", "4.jpg| 0  ")
+RESULTS = "image_name| comment_number| comment\n" + TOKENS.replace("#0\t", "| 0| ").replace(
+    "4.jpg| 0|", "4.jpg| 0  "
+)
 HUB = "raw,sentids,split,filename,img_id\n" + "".join(
     f'"[""Caption, {name}""]",[0],{split},{name},0\n' for name, split in SPLITS.items()
 )
 MAC = photos("__MACOSX/Flicker8k_Dataset", "._{}.jpg", range(9))
 FLICKR30K = photos("flickr30k-images") | {"results_20130124.token": TOKENS}
 LAYOUTS = {
-    "flickr8k original": (photos("Flicker8k_Dataset") | MAC | flickr8k_text("Flickr8k_text/"), "given"),
+    "flickr8k original": (
+        photos("Flicker8k_Dataset") | MAC | flickr8k_text("Flickr8k_text/"),
+        "given",
+    ),
     "flickr8k loose": (photos("Flickr8k_Dataset/Flicker8k_Dataset") | flickr8k_text(""), "given"),
     "flickr8k without lists": (photos("x") | {"Flickr8k.token.txt": TOKENS + STRAY}, "seeded"),
     "flickr8k Kaggle": (photos("archive/Images") | {"archive/captions.txt": CSV}, "seeded"),
     "flickr8k Karpathy": (photos("Images") | {"dataset_flickr8k.json": karpathy()}, "given"),
     "flickr30k original": (FLICKR30K, "seeded"),
     "flickr30k with lists": (FLICKR30K | lists("train.txt", "val.txt", "test.txt"), "given"),
-    "flickr30k with Karpathy's": (FLICKR30K | {"splits/dataset_flickr30k.json": karpathy()}, "given"),
+    "flickr30k with Karpathy's": (
+        FLICKR30K | {"splits/dataset_flickr30k.json": karpathy()},
+        "given",
+    ),
     "flickr30k Kaggle": (photos("a/a") | photos("a/a/a") | {"a/results.csv": RESULTS}, "seeded"),
     "flickr30k Kaggle captions": (photos("Images") | {"captions.txt": CSV}, "seeded"),
     "flickr30k hub": (photos("flickr30k-images") | {"flickr_annotations_30k.csv": HUB}, "given"),
@@ -113,7 +129,10 @@ def test_lists_of_bare_ids_are_called_another_split(capsys):
 
 @pytest.mark.parametrize(
     ("files", "message"),
-    [({}, "no flickr8k photos .* and no captions .Flickr8k.token.txt"), (photos("x"), "no flickr8k captions")],
+    [
+        ({}, "no flickr8k photos .* and no captions .Flickr8k.token.txt"),
+        (photos("x"), "no flickr8k captions"),
+    ],
 )
 def test_absent_data_says_what_where_and_how(files, message):
     with pytest.raises(SatError, match=f"{message}.*{Path.cwd().name}.*--download"):
@@ -128,10 +147,17 @@ def test_real_flickr8k(real_data):
     Path("Images").symlink_to(found.photo_root)
     Path("captions.txt").symlink_to(real_data / "flickr8k-kaggle/captions.txt")
     assert sum(sizes(collect("flickr8k", Path()))) == 8091
-    assert collect("flickr8k", Path(), splits=real_data / "flickr8k/Flickr8k_text").records == found.records
-    karpathy = collect("flickr8k", Path(), splits=real_data / "flickr8k-karpathy/dataset_flickr8k.json")
+    assert (
+        collect("flickr8k", Path(), splits=real_data / "flickr8k/Flickr8k_text").records
+        == found.records
+    )
+    karpathy = collect(
+        "flickr8k", Path(), splits=real_data / "flickr8k-karpathy/dataset_flickr8k.json"
+    )
     assert len(karpathy.records) == 1807
-    assert {(r.image, r.split) for r in karpathy.records} < {(r.image, r.split) for r in found.records}
+    assert {(r.image, r.split) for r in karpathy.records} < {
+        (r.image, r.split) for r in found.records
+    }
 
 
 def test_real_flickr30k(real_data):
@@ -151,7 +177,13 @@ def test_real_flickr30k(real_data):
 def test_real_coco(real_data):
     sample = real_data / "coco-sample"
     found = collect(images=sample / "images", captions=sample / "captions.json")
-    assert [record.image for record in found.records] == [f"{r.coco_id:012}.jpg" for r in found.records]
+    assert [record.image for record in found.records] == [
+        f"{r.coco_id:012}.jpg" for r in found.records
+    ]
     assert len(found.records) == 73
     first = read_captions(real_data / "coco-karpathy/dataset_coco.json")[0]
-    assert (first.image, first.split, first.coco_id) == ("val2014/COCO_val2014_000000391895.jpg", "test", 391895)
+    assert (first.image, first.split, first.coco_id) == (
+        "val2014/COCO_val2014_000000391895.jpg",
+        "test",
+        391895,
+    )

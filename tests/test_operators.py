@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from show_attend_tell.shared.model.attention import draw
+from show_attend_tell.shared.model.fast.cross_entropy import target_and_mean
 from show_attend_tell.shared.model.fast.dropout import dropout
 from show_attend_tell.shared.model.fast.linear import recurrent_linear
 from show_attend_tell.shared.model.fast.rows import live_rows
@@ -62,6 +63,36 @@ def test_one_step_past_the_guard_adds_up_with_the_others():
     queries = list(torch.randn(3, 2, 3, 8))
     queries[1][0, 0, 0] = 100
     check(additive_scores, plain_scores, [torch.randn(2, 5, 8), torch.randn(8)], queries)
+
+
+def test_keys_in_bfloat16_lose_no_more_than_their_own_rounding():
+    torch.manual_seed(0)
+    exact = torch.randn(2, 9, 64).bfloat16().float(), torch.randn(64) / 8, torch.randn(2, 3, 64)
+    results = []
+    for fast in (True, False):
+        keys, v, queries = leaves = [x.clone().requires_grad_() for x in exact]
+        if fast:
+            scores = additive_scores(keys.bfloat16(), v)(queries, None)
+        else:
+            scores = plain_scores(keys, v)(queries)
+        results.append([scores, *torch.autograd.grad(scores.sin().sum(), leaves)])
+    for ours, plain in zip(*results, strict=True):
+        assert (ours - plain).norm() < 0.01 * plain.norm()
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (7, 11), (131, 2600)])
+def test_the_blocked_loss_equals_log_softmax(shape):
+    torch.manual_seed(0)
+    logits = (5 * torch.randn(shape, dtype=torch.float64)).requires_grad_()
+    targets, upstream = torch.randint(shape[1], shape[:1]), torch.randn(2, shape[0])
+    log_p = logits.log_softmax(1)
+    results = []
+    for pair in (
+        target_and_mean(logits, targets),
+        (log_p[range(shape[0]), targets], log_p.mean(1)),
+    ):
+        results.append([*pair, *torch.autograd.grad((torch.stack(pair) * upstream).sum(), logits)])
+    assert_close(*results)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])

@@ -27,10 +27,17 @@ def drawn(count):
     return [record.split for record in records]
 
 
-@pytest.mark.parametrize("written", ["trips/B.JPG", "trips\\b.jpg", "B.jpg", "photos/trips/B.JPG", "C:\\me\\photos\\trips\\B.JPG"])
+@pytest.mark.parametrize(
+    "written",
+    ["trips/B.JPG", "trips\\b.jpg", "B.jpg", "photos/trips/B.JPG", "C:\\me\\photos\\trips\\B.JPG"],
+)
 def test_a_photo_is_found_however_its_path_is_written(written):
     found = own("a.jpg,A", "café.jpg,C", "trips/B.JPG,one", f"{written},two")
-    assert {r.image: r.captions for r in found.records} == {FILES[0]: ["A"], FILES[1]: ["one", "two"], FILES[2]: ["C"]}
+    assert {r.image: r.captions for r in found.records} == {
+        FILES[0]: ["A"],
+        FILES[1]: ["one", "two"],
+        FILES[2]: ["C"],
+    }
 
 
 @pytest.mark.parametrize(
@@ -50,10 +57,16 @@ def test_refusals(rows, message):
 
 
 def test_a_file_of_splits_overrides_and_limit_counts_each_split(capsys):
-    Path("splits.tsv").write_text("Split\tImage\nTraining\ta.jpg\ndev\tB.JPG\ntest\tx/same.jpg\ntest\ty/same.jpg")
+    Path("splits.tsv").write_text(
+        "Split\tImage\nTraining\ta.jpg\ndev\tB.JPG\ntest\tx/same.jpg\ntest\ty/same.jpg"
+    )
     rows = [f"{name},A,train" for name in FILES]
     found = own(*rows, header="image,caption,split", splits=Path("splits.tsv"), limit=1)
-    assert {r.image: r.split for r in found.records} == {FILES[0]: "train", FILES[1]: "val", FILES[3]: "test"}
+    assert {r.image: r.split for r in found.records} == {
+        FILES[0]: "train",
+        FILES[1]: "val",
+        FILES[3]: "test",
+    }
     assert "Left out 1 photos" in capsys.readouterr().err
 
 

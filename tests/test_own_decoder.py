@@ -46,7 +46,11 @@ def test_it_trains_and_is_imported_only_when_asked(toy, decoder):
 
 @pytest.mark.parametrize(
     ("decoder", "message"),
-    [("nowhere:Class", "Cannot import"), ("json", "module:Class"), ("json:loads", "torch.nn.Module")],
+    [
+        ("nowhere:Class", "Cannot import"),
+        ("json", "module:Class"),
+        ("json:loads", "torch.nn.Module"),
+    ],
 )
 def test_a_wrong_name_is_explained(toy, decoder, message):
     with pytest.raises(SatError, match=message):

@@ -26,7 +26,14 @@ def browser():
     options.binary_location = program
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    for flag in ("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", *quiet, *as_root):
+    for flag in (
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        *quiet,
+        *as_root,
+    ):
         options.add_argument(flag)
     options.add_argument("--window-size=1300,1600")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:

@@ -39,7 +39,9 @@ def test_the_same_command_continues_after_a_full_disk_at_any_write(toy, interrup
 
 
 @pytest.mark.parametrize(
-    "settings", [{"optimizer": "rmsprop"}, {"teacher_forcing": 0.5}, {"objective": "self-critical"}], ids=str
+    "settings",
+    [{"optimizer": "rmsprop"}, {"teacher_forcing": 0.5}, {"objective": "self-critical"}],
+    ids=str,
 )
 def test_resuming_equals_an_unbroken_run(toy, toy_run, interrupted, settings):
     settings = {"epochs": 3, "init_from": toy_run, **QUICK, **settings}

@@ -18,7 +18,9 @@ from show_attend_tell import SatError, score_captions
 from show_attend_tell.evaluate import java
 from show_attend_tell.evaluate.scoring import METRICS, measure
 
-REFERENCES = "image,caption\na.jpg,a dog runs on grass\nb.jpg,two cats sleep here\nsub/c.jpg,one red bus\n"
+REFERENCES = (
+    "image,caption\na.jpg,a dog runs on grass\nb.jpg,two cats sleep here\nsub/c.jpg,one red bus\n"
+)
 
 
 def toolkit_scores(candidates, references):
@@ -42,7 +44,8 @@ def score(predictions, references=REFERENCES):
 @pytest.mark.java
 def test_scores_equal_the_toolkits_wherever_it_is_installed(monkeypatch, tmp_path, capsys):
     draw = random.Random(0)
-    words = [*"A the dog Dogs runs running jogs man's (red) café , . | don't on in big large".split()]
+    text = "A the dog Dogs runs running jogs man's (red) café , . | don't on in big large"
+    words = text.split()
     references = [[" ".join(draw.choices(words, k=9)) for _ in range(3)] for _ in range(40)]
     candidates = [" ".join(draw.choices(words, k=7)) for _ in references]
     candidates[0], candidates[1] = references[0][0], ""
@@ -53,7 +56,9 @@ def test_scores_equal_the_toolkits_wherever_it_is_installed(monkeypatch, tmp_pat
     for folder in ("meteor", "tokenizer"):
         shutil.copytree(Path(toolkit_meteor.__file__).parents[1] / folder, toolkit / folder)
     files = sorted(toolkit.rglob("*"))
-    monkeypatch.setattr(java, "find_spec", lambda _: SimpleNamespace(submodule_search_locations=[toolkit]))
+    monkeypatch.setattr(
+        java, "find_spec", lambda _: SimpleNamespace(submodule_search_locations=[toolkit])
+    )
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
     capsys.readouterr()
@@ -66,7 +71,15 @@ def test_scores_equal_the_toolkits_wherever_it_is_installed(monkeypatch, tmp_pat
 def test_the_published_scores_are_reproduced(real_data, monkeypatch):
     files = real_data / "scoring/predictions.json", real_data / "scoring/references.json"
     scores = score_captions(*files)
-    assert [round(scores[name], 1) for name in METRICS] == [57.9, 40.4, 27.9, 19.1, 19.5, 39.6, 60.0]
+    assert [round(scores[name], 1) for name in METRICS] == [
+        57.9,
+        40.4,
+        27.9,
+        19.1,
+        19.5,
+        39.6,
+        60.0,
+    ]
     assert "tokenizer:ptb-java" in scores["signature"]
     monkeypatch.setenv("PATH", "")
     assert score_captions(*files)["bleu4"] == pytest.approx(scores["bleu4"], abs=0.1)
@@ -82,23 +95,40 @@ def test_unusual_white_space_shifts_no_caption():
 def test_java_that_fails_to_start_is_not_taken_for_captions(monkeypatch, capsys):
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Xmx1k")
     statistics = measure(["a dog runs far"], [["A dog runs far."]])
-    assert (statistics.tokenizer, statistics.metrics()["bleu4"]) == ("python-words", pytest.approx(100))
+    assert (statistics.tokenizer, statistics.metrics()["bleu4"]) == (
+        "python-words",
+        pytest.approx(100),
+    )
     assert "Java failed with status 1" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in is a script")
 @pytest.mark.parametrize(
     ("meteor", "message"),
-    [("time.sleep(60)", "timed out"), ("print('1\\n2')", "answered 1 lines with 2"), ("print('oops')", "not numbers")],
+    [
+        ("time.sleep(60)", "timed out"),
+        ("print('1\\n2')", "answered 1 lines with 2"),
+        ("print('oops')", "not numbers"),
+    ],
 )
-def test_a_meteor_that_hangs_or_rambles_costs_only_meteor(monkeypatch, tmp_path, capsys, meteor, message):
-    script = f"import sys, time\nif '-jar' in sys.argv: {meteor}\nelse: print(sys.stdin.read(), end='')"
+def test_a_meteor_that_hangs_or_rambles_costs_only_meteor(
+    monkeypatch, tmp_path, capsys, meteor, message
+):
+    script = (
+        f"import sys, time\nif '-jar' in sys.argv: {meteor}\nelse: print(sys.stdin.read(), end='')"
+    )
     Path("java").write_text(f"#!{sys.executable}\n{script}")
     Path("java").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     run = subprocess.run
     hangs = "sleep" in meteor
-    monkeypatch.setattr(subprocess, "run", lambda c, **k: run(c, **k | {"timeout": k["timeout"] / (300 if hangs and "-jar" in c else 1)}))
+    monkeypatch.setattr(
+        subprocess,
+        "run",
+        lambda c, **k: run(
+            c, **k | {"timeout": k["timeout"] / (300 if hangs and "-jar" in c else 1)}
+        ),
+    )
     metrics = measure(["a dog"], [["a dog"]]).metrics()
     assert (metrics["meteor"], metrics["bleu1"]) == (None, pytest.approx(100))
     assert message in capsys.readouterr().err
@@ -108,10 +138,19 @@ def test_a_meteor_that_hangs_or_rambles_costs_only_meteor(monkeypatch, tmp_path,
 class TestWithoutJava:
     def test_it_says_what_is_missing_and_how_to_get_it(self, capsys):
         scores = score([{"image_id": "a.jpg", "caption": "A dog runs on grass."}])
-        assert (scores["meteor"], scores["images"], scores["bleu4"]) == (None, 1, pytest.approx(100))
+        assert (scores["meteor"], scores["images"], scores["bleu4"]) == (
+            None,
+            1,
+            pytest.approx(100),
+        )
         assert "tokenizer:python-words" in scores["signature"]
         said = capsys.readouterr().err
-        for words in ("METEOR is missing", "default-jre-headless", "Only 1 images", "prediction, of 3"):
+        for words in (
+            "METEOR is missing",
+            "default-jre-headless",
+            "Only 1 images",
+            "prediction, of 3",
+        ):
             assert words in said
 
     def test_start_and_end_tokens_never_count(self):

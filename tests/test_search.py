@@ -119,4 +119,6 @@ def test_an_ensemble_averages_probabilities():
 
 def test_an_ensemble_of_copies_is_its_member():
     model, grids = speaker(3), torch.randn(6, 6, 6)
-    assert [c.text for c in captions([model] * 3, grids)] == [c.text for c in captions([model], grids)]
+    assert [c.text for c in captions([model] * 3, grids)] == [
+        c.text for c in captions([model], grids)
+    ]

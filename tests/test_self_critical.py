@@ -22,7 +22,15 @@ def test_the_reward_counts_the_end_token(toy, toy_run):
 
 @pytest.mark.parametrize("critic", ["samples", "greedy"])
 def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run, critic):
-    trained = train_decoder(toy, init_from=toy_run, objective="self-critical", critic=critic, samples=2, epochs=1, learning_rate=0)
+    trained = train_decoder(
+        toy,
+        init_from=toy_run,
+        objective="self-critical",
+        critic=critic,
+        samples=2,
+        epochs=1,
+        learning_rate=0,
+    )
     run, cache = Run.open(trained), Cache(toy)
     model, objective = run.load_speaker(torch.device("cpu"), None).model, SelfCritical(run, cache)
     texts = ["a red dog is here", "see the cat", "a blue dog"][: 2 + (critic == "greedy")]
@@ -48,5 +56,7 @@ def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run, critic)
 def test_the_reward_rises(toy):
     start = train_decoder(toy, epochs=6, **QUICK)
     settings = QUICK | {"objective": "self-critical", "learning_rate": 0.01}
-    history = Run.open(train_decoder(toy, init_from=start, epochs=10, patience=10, **settings)).history()
+    history = Run.open(
+        train_decoder(toy, init_from=start, epochs=10, patience=10, **settings)
+    ).history()
     assert -history[-1]["loss"] > 1.5 * -history[0]["loss"]

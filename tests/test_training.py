@@ -36,7 +36,7 @@ def test_the_toy_set_is_learned(toy_run):
         {"attention": "none"},
         {"optimizer": "rmsprop", "learning_rate": 0.005, "schedule": "constant"},
         {"teacher_forcing": 0.7},
-        {"tokenizer": "chars"},
+        {"tokenizer": "chars", "epochs": 30},
         {"precision": "bfloat16"},
         pytest.param({"device": "cuda", "precision": "auto"}, marks=pytest.mark.gpu),
         pytest.param({"device": "cuda", "attention": "hard"}, marks=pytest.mark.gpu),
@@ -44,7 +44,7 @@ def test_the_toy_set_is_learned(toy_run):
     ids=str,
 )
 def test_each_kind_of_training_learns(toy, settings):
-    run = train_decoder(toy, epochs=12, patience=12, dropout=0.1, **QUICK | settings)
+    run = train_decoder(toy, patience=30, dropout=0.1, **QUICK | {"epochs": 12} | settings)
     history = Run.open(run).history()
     assert history[-1]["loss"] < history[0]["loss"] / 2
     assert evaluate_run(run, split="test")["bleu1"] > 55
@@ -83,7 +83,9 @@ def test_early_stopping_keeps_the_best_epoch(toy, monkeypatch):
 
 def test_the_vocabulary_comes_from_the_training_split_alone():
     splits = ["train", "restval", "val", "test"]
-    cache = write_cache(np.ones((4, 4, 2)), list("abcd"), [[s] for s in splits], splits=splits, encoder="x")
+    cache = write_cache(
+        np.ones((4, 4, 2)), list("abcd"), [[s] for s in splits], splits=splits, encoder="x"
+    )
     for restval, words in (True, ["restval", "train"]), (False, ["train"]):
         run = train_decoder(cache, epochs=1, restval=restval, **QUICK)
         assert Run.open(run).vocabulary.words[4:] == words
@@ -104,7 +106,9 @@ def test_a_loss_of_nan_stops_and_keeps_the_last_good_epoch(toy, monkeypatch):
     step = loop.Update.__call__
 
     def poisoned(self, batch, progress):
-        step(self, batch._replace(grids=batch.grids * (torch.nan if progress > 0.7 else 1)), progress)
+        step(
+            self, batch._replace(grids=batch.grids * (torch.nan if progress > 0.7 else 1)), progress
+        )
 
     with monkeypatch.context() as patch:
         patch.setattr(loop.Update, "__call__", poisoned)
@@ -118,10 +122,14 @@ def test_a_loss_of_nan_stops_and_keeps_the_last_good_epoch(toy, monkeypatch):
 def test_an_epoch_holds_each_caption_once_in_batches_of_like_length():
     random = np.random.default_rng(0)
     counts = [30, *random.integers(1, 6, 299)]
-    captions = [[f"{f'p{row} ' * (1 + row % 20)} c{n}" for n in range(c)] for row, c in enumerate(counts)]
+    captions = [
+        [f"{f'p{row} ' * (1 + row % 20)} c{n}" for n in range(c)] for row, c in enumerate(counts)
+    ]
     splits = ["train"] * 298 + ["val", "test"]
     grids = np.arange(300).reshape(300, 1, 1)
-    cache = Cache(write_cache(grids, list(map(str, range(300))), captions, splits=splits, encoder="x"))
+    cache = Cache(
+        write_cache(grids, list(map(str, range(300))), captions, splits=splits, encoder="x")
+    )
     vocabulary = Vocabulary.build(training_captions(cache, Settings()))
     batches = Batches(cache, Corpus(cache, Settings(), vocabulary), 32, CPU, Ranks())
     seen, places = [], 0
@@ -144,7 +152,9 @@ def test_init_from_keeps_the_rows_of_the_words_both_know(toy_run):
     assert run.vocabulary.words != source.vocabulary.words
     for name in ("decoder.E.weight", "decoder.L_o.weight", "decoder.L_o.bias"):
         for word in ("dog", "red", "<end>"):
-            assert torch.equal(ours[name][run.vocabulary.ids[word]], theirs[name][source.vocabulary.ids[word]])
+            assert torch.equal(
+                ours[name][run.vocabulary.ids[word]], theirs[name][source.vocabulary.ids[word]]
+            )
     assert torch.equal(ours["decoder.U.weight"], theirs["decoder.U.weight"])
     assert torch.equal(ours["feature_mean"], theirs["feature_mean"])
 

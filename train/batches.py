@@ -52,7 +52,9 @@ class Batches:
         steps = [
             step
             for pool in _chunks(shuffled, self._images * _SORTED_TOGETHER)
-            for step in _chunks(pool[self._corpus.longest[pool].argsort(kind="stable")], self._images)
+            for step in _chunks(
+                pool[self._corpus.longest[pool].argsort(kind="stable")], self._images
+            )
         ]
         return [steps[index] for index in random.permutation(len(steps))]
 

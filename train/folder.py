@@ -88,7 +88,7 @@ def resume_run(folder: Path, cache: Cache, given: dict[str, Any], held: ExitStac
     if settings.epochs == run.settings.epochs:
         return run
     if not run.is_finished(history):
-        note(f"{folder} was to last {run.settings.epochs} epochs; its schedule now ends at {settings.epochs}.")
+        note(f"{folder}'s schedule now lasts {settings.epochs} epochs, not {run.settings.epochs}.")
     elif settings.epochs > len(history):
         note(f"{folder} had finished: a new schedule starts from its last weights.")
         run = dataclasses.replace(run, schedule_start=len(history))

@@ -1,6 +1,7 @@
 """CUDA graphs. On a GPU this model waits on kernel launches, so a whole step is replayed as one."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -18,7 +19,7 @@ class Replayed:
         self._seen: set[torch.Size] = set()
         self._graphs: dict[torch.Size, tuple[Callable[[], None], Batch]] = {}
         self._can_capture = True
-        self._pool: object = None
+        self._pool: Any = None
 
     def __call__(self, batch: Batch) -> None:
         shape = batch.targets.shape

@@ -55,5 +55,8 @@ def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, T
             fresh[name][ours] = learned[name][theirs].to(fresh[name].dtype)
         else:
             fresh[name] = learned[name].to(fresh[name].dtype)
-    note(f"Starting from {run.init_from}, which knows {len(known):,} of {len(run.vocabulary):,} words.")
+    note(
+        f"Starting from {run.init_from}, which knows "
+        f"{len(known):,} of {len(run.vocabulary):,} words."
+    )
     return fresh

@@ -39,11 +39,8 @@ class Likelihood(nn.Module):
         return self.of_pass(teacher_forced(model, grids, targets, fed, glance), glance)
 
     def of_pass(self, said: Pass, glance: Glance | None = None) -> Loss:
-        all_log_p = said.logits.log_softmax(-1)
-        log_p = said.at_targets(all_log_p)
-        total = -log_p.sum()
-        if smoothing := self.settings.label_smoothing:
-            total = (1 - smoothing) * total - smoothing * said.per_word(all_log_p.mean(1)).sum()
+        log_p, mean_log_p = said.log_p()
+        total = -log_p.lerp(mean_log_p, self.settings.label_smoothing).sum()
         if glance is not None:
             total = total - self._hard_terms(said, log_p.detach(), glance.expected)
         elif said.alpha is not None and self.settings.penalty:

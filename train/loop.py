@@ -49,7 +49,9 @@ def fit(run: Run, cache: Cache, device: torch.device, ranks: Ranks) -> None:
     validate = Validation(run.speaker(model), cache, ranks)
     judge = "val_cider" if rewarded else "val_bleu4"
     captions = len(corpus.rows) * settings.samples if rewarded else int(corpus.sizes.sum())
-    note(f"Training {run.folder} on {device}: {captions:,} captions, {len(run.vocabulary):,} words.")
+    note(
+        f"Training {run.folder} on {device}: {captions:,} captions, {len(run.vocabulary):,} words."
+    )
 
     while not run.is_finished(history):
         epoch, started = len(history) + 1, time.perf_counter()

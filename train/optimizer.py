@@ -10,7 +10,9 @@ from show_attend_tell.shared.settings import Settings
 _WARM_UP = 0.1
 
 
-def make_optimizer(model: nn.Module, settings: Settings, device: torch.device) -> torch.optim.Optimizer:
+def make_optimizer(
+    model: nn.Module, settings: Settings, device: torch.device
+) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     groups = [
         {"params": [p for p in parameters if p.ndim > 1], "decay": settings.weight_decay},

@@ -35,15 +35,15 @@ class SelfCritical(nn.Module):
         advantage = rewards - (greedy if greedy.numel() else others)
 
         said = teacher_forced(model, batch.grids, words[: int(words.count_nonzero(0).max())])
-        logits = ban_special_tokens(said.logits, said.rows(said.fed))
-        total = -(advantage * said.at_targets(logits.log_softmax(-1))).sum()
+        ban_special_tokens(said.logits, said.rows(said.fed))
+        total = -(advantage * said.log_p()[0]).sum()
         return Loss(total, torch.stack([-rewards.sum(), rewards.new_tensor(rewards.numel())]))
 
     def observe(self, reported: Tensor) -> None:
         """The baseline comes from the batch itself, so there is nothing to keep."""
 
     def rewards(self, words: Tensor, rows: list[int]) -> Tensor:
-        """(images, captions). The end token counts, or "with a" would be a rewarding way to stop."""
+        """(images, captions). The end token counts, or "with a" would be a good way to stop."""
         spelling = self._run.vocabulary.words
         scores = []
         for row, captions in zip(rows, words.permute(1, 2, 0).tolist(), strict=True):
@@ -65,4 +65,6 @@ class SelfCritical(nn.Module):
 
     def _references(self, row: int) -> list[list[str]]:
         end, tokenizer = self._run.vocabulary.words[END], self._run.settings.tokenizer
-        return [[*tokenize(caption, tokenizer), end] for caption in self._cache.entries[row].captions]
+        return [
+            [*tokenize(caption, tokenizer), end] for caption in self._cache.entries[row].captions
+        ]

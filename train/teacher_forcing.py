@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from show_attend_tell.shared.model.attention import Glance, draw
-from show_attend_tell.shared.model.fast.rows import Live, live_rows, put, take
+from show_attend_tell.shared.model.fast.cross_entropy import target_and_mean
+from show_attend_tell.shared.model.fast.rows import Live, live_rows, put, rows_of_step, take
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.stepper import Stepper
 from show_attend_tell.shared.text.vocabulary import PAD, START
@@ -34,8 +35,10 @@ class Pass(NamedTuple):
         """Undo `rows`, with zero at padding."""
         return put(rows, self.live, self.targets.shape).masked_fill(~self.real, 0)
 
-    def at_targets(self, log_p: Tensor) -> Tensor:
-        return self.per_word(log_p.gather(1, self.rows(self.targets)[:, None])[:, 0])
+    def log_p(self) -> tuple[Tensor, Tensor]:
+        """For each word: log p of the target, and the mean of log p over the vocabulary."""
+        at_target, mean = target_and_mean(self.logits, self.rows(self.targets))
+        return self.per_word(at_target), self.per_word(mean)
 
 
 def words_fed(targets: Tensor) -> Tensor:
@@ -55,23 +58,22 @@ def teacher_forced(
     memory, state = model.start(grids, targets.shape[2], glance)
     steps = []
     for word, target in zip(model.decoder.embed(fed), targets, strict=True):
-        steps.append(model.decoder.step(memory, state, word, live_rows(target != PAD)))
+        steps.append(model.decoder.step(memory, state, word, rows_of_step(target != PAD)))
         state = steps[-1].state
 
     def over_time(name: str) -> Tensor | None:
         values = [getattr(step, name) for step in steps]
         return None if values[0] is None else torch.stack(values)
 
-    live = live_rows(targets != PAD)
+    live = live_rows(targets != PAD, rounded=True)
     outputs = torch.stack([step.output for step in steps]).flatten(0, 2)
     logits = model.decoder.logits(take(outputs, live), take(fed.flatten(), live))
-    logits = logits.to(model.feature_mean.dtype)
     return Pass(targets, fed, live, logits, over_time("alpha"), over_time("location"))
 
 
 @torch.no_grad()
 def scheduled_words(model: Model, grids: Tensor, targets: Tensor, true_share: Tensor) -> Tensor:
-    """Scheduled sampling (Bengio et al., 2015): words to feed, of which some are the model's own."""
+    """Scheduled sampling (Bengio et al., 2015): words to feed, some of them the model's own."""
     fed = words_fed(targets)
     step = Stepper(model, grids, targets.shape[2], None)
     state = step.start

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from show_attend_tell.shared.device import autocast, product_dtype
 from show_attend_tell.shared.model.model import Model
@@ -62,7 +62,7 @@ class Update:
         reported = self.gradients(batch)
         if self._settings.clip:
             self._scaler.unscale_(self._optimizer)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self._settings.clip, foreach=True)
+            _clip(list(self.model.parameters()), self._settings.clip)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         self._objective.observe(reported)
@@ -88,3 +88,9 @@ class Update:
                 self._optimizer.state[parameter] = {k: v.to(self._device) for k, v in own.items()}
         if scaler := under("scaler/"):
             self._scaler.load_state_dict({key: value.item() for key, value in scaler.items()})
+
+
+def _clip(parameters: list[nn.Parameter], limit: float) -> None:
+    norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+    if not norm.is_cpu or norm > limit:  # a CPU can look first, and mostly has nothing to do
+        nn.utils.clip_grads_with_norm_(parameters, limit, norm)

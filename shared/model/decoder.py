@@ -36,6 +36,7 @@ class Memory(NamedTuple):
     mean: Tensor
     scores: Bound | None
     from_h: Bound  # one product for all of h's uses: the LSTM, the query and the gate
+    sizes: list[int]  # of those three parts
     from_z: Bound
     glance: Glance
 
@@ -71,6 +72,7 @@ class Decoder(nn.Module):
             mean=mean.unsqueeze(1),
             scores=self.f_att.bind(grids) if self.f_att else None,
             from_h=recurrent_linear(torch.cat([use.weight for use in uses_of_h if use])),
+            sizes=[use.out_features if use else 0 for use in uses_of_h],
             from_z=recurrent_linear(self.Z.weight),
             glance=glance or Glance(),
         )
@@ -83,8 +85,7 @@ class Decoder(nn.Module):
     def step(self, memory: Memory, state: State, word: Tensor, live: Live = None) -> Step:
         """Look, then advance the LSTM by the embedded `word`. Rows not in `live` hold rubbish."""
         h, c = state
-        sizes = [4 * h.shape[-1], self.settings.attention_size * bool(self.f_att), self.settings.gate]
-        U_h, query, beta = memory.from_h(h, live).split(list(map(int, sizes)), -1)
+        U_h, query, beta = memory.from_h(h, live).split(memory.sizes, -1)
 
         if memory.scores is None:
             z, alpha, location = memory.mean.expand(-1, h.shape[1], -1), None, None
@@ -113,7 +114,9 @@ class Decoder(nn.Module):
 
 
 def _initial_mlp(channels: int, hidden: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(channels, hidden), nn.Tanh(), nn.Linear(hidden, hidden), nn.Tanh())
+    return nn.Sequential(
+        nn.Linear(channels, hidden), nn.Tanh(), nn.Linear(hidden, hidden), nn.Tanh()
+    )
 
 
 def _lstm_cell(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:

@@ -80,7 +80,9 @@ def _search(
             speaker.model,
             grids,
             width=1 if decoding.sample else decoding.beam,
-            glance=Glance(sample) if decoding.sample and speaker.settings.attention == "hard" else None,
+            glance=Glance(sample)
+            if decoding.sample and speaker.settings.attention == "hard"
+            else None,
         )
         for speaker in speakers
     ]
@@ -108,7 +110,9 @@ def _captions(speaker: Speaker, found: Found, stepper: Stepper) -> Iterator[Capt
         return torch.stack([getattr(step, name)[image, beam] for step, beam in pairs], 1).cpu()
 
     alpha, gate, location = map(along_best_path, ("alpha", "gate", "location"))
-    for i, (ids, score) in enumerate(zip(found.words.T.tolist(), found.score.tolist(), strict=True)):
+    for i, (ids, score) in enumerate(
+        zip(found.words.T.tolist(), found.score.tolist(), strict=True)
+    ):
         words = speaker.vocabulary.decode(ids)
         own = (i, slice(len(words)))
         maps = None if alpha is None else alpha[own].unflatten(1, (-1, speaker.columns))

@@ -27,7 +27,9 @@ class Model(nn.Module):
         kind = _import_decoder(settings.decoder) if settings.decoder else Decoder
         self.decoder = kind(settings, words, channels)
 
-    def start(self, grids: Tensor, captions: int, glance: Glance | None = None) -> tuple[Any, State]:
+    def start(
+        self, grids: Tensor, captions: int, glance: Glance | None = None
+    ) -> tuple[Any, State]:
         """From grids as the cache holds them: the memory, and a state for each caption."""
         grids = grids.to(self.feature_mean.dtype, copy=True)
         grids = grids.sub_(self.feature_mean).div_(self.feature_deviation)

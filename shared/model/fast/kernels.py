@@ -2,7 +2,8 @@
 
     tanh(k + q) = 1 - 2r,  where r = 1 / (1 + exp(2k) exp(2q)),  and its slope is 4r(1 - r)
 
-With both exponentials taken beforehand, each term is a multiply-add and a division.
+With both exponentials taken beforehand, each term is a multiply-add and a division. Keys are
+(images, locations, size), queries (images, captions, size), and `live` is (images, captions).
 """
 
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.extending import overload
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -19,42 +21,39 @@ Array = NDArray[Any]
 _HALF, _ONE, _FOUR = np.float32(0.5), np.float32(1), np.float32(4)
 
 
-def scores(exp_keys: Tensor, exp_queries: Tensor, v: Tensor, live: Tensor) -> Tensor:
-    out = torch.zeros(*live.shape, exp_keys.shape[1])
-    _launch(_scores, exp_keys, exp_queries, v, live, out)
-    return out
-
-
-def gradients(
-    exp_keys: Tensor, exp_queries: Tensor, upstream: Tensor, live: Tensor, keys: Tensor, v: Tensor
-) -> Tensor:
-    """Add this step's share to `keys` and `v`, and return the queries'. None is scaled by v."""
-    queries = torch.zeros_like(exp_queries)
-    _launch(_gradients, exp_keys, exp_queries, upstream, live, keys, v, queries)
-    return queries
-
-
-def _launch(kernel: Callable[..., None], *tensors: Tensor) -> None:
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    kernel(*(tensor.detach().numpy() for tensor in tensors))
-    if torch.get_num_threads() != threads:  # numba's start-up resets the OpenMP that they share
-        torch.set_num_threads(threads)
-
-
-def _compiled(function: Callable[..., None]) -> Callable[..., None]:
+def _kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile a function of arrays into one of contiguous tensors, on torch's threads."""
     # Sums may be reordered, but infinities must work: the product of exponentials may overflow.
     options = {"parallel": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
-    kernel: Callable[..., None]
     try:
-        kernel = numba.njit(function, cache=True, nogil=True, **options)
+        compiled = numba.njit(function, cache=True, nogil=True, **options)
     except RuntimeError:  # neither the package's folder nor the home folder can hold a cache
-        kernel = numba.njit(function, nogil=True, **options)
-    return kernel
+        compiled = numba.njit(function, nogil=True, **options)
+
+    def launch(*tensors: Tensor) -> None:
+        threads = torch.get_num_threads()
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        known = (x.view(torch.uint16) if x.dtype == torch.bfloat16 else x for x in tensors)
+        compiled(*(x.numpy() for x in known))
+        if torch.get_num_threads() != threads:  # numba's start-up resets the OpenMP that they share
+            torch.set_num_threads(threads)
+
+    return launch
 
 
-@_compiled
-def _scores(exp_keys: Array, exp_queries: Array, v: Array, live: Array, out: Array) -> None:
+def _float(value: Any) -> Any:
+    """A float32 as it is, or one from the bits of a bfloat16, which numba has no type for."""
+
+
+@overload(_float, inline="always", strict=False)  # type: ignore[untyped-decorator]
+def _float_for(value: Any) -> Callable[[Any], Any]:
+    if value == numba.uint16:
+        return lambda value: np.uint32(np.uint32(value) << 16).view(np.float32)
+    return lambda value: value
+
+
+@_kernel
+def scores(exp_keys: Array, exp_queries: Array, live: Array, v: Array, out: Array) -> None:
     images, locations, size = exp_keys.shape
     for i in numba.prange(images):
         for place in range(locations):
@@ -63,20 +62,32 @@ def _scores(exp_keys: Array, exp_queries: Array, v: Array, live: Array, out: Arr
                 if live[i, c]:
                     query, total = exp_queries[i, c], np.float32(0)
                     for a in range(size):
-                        total += v[a] * (_HALF - _ONE / (_ONE + key[a] * query[a]))
+                        total += v[a] * (_HALF - _ONE / (_ONE + _float(key[a]) * query[a]))
                     out[i, c, place] = total + total
 
 
-@_compiled
-def _gradients(
-    exp_keys: Array,
-    exp_queries: Array,
-    upstream: Array,
-    live: Array,
-    keys: Array,
-    v: Array,
-    queries: Array,
+@_kernel
+def to_queries(
+    exp_keys: Array, exp_queries: Array, live: Array, upstream: Array, out: Array
 ) -> None:
+    """Add the queries' gradient, not yet scaled by v."""
+    images, locations, size = exp_keys.shape
+    for i in numba.prange(images):
+        for place in range(locations):
+            key = exp_keys[i, place]
+            for c in range(live.shape[1]):
+                if live[i, c]:
+                    g, query, to_query = _FOUR * upstream[i, c, place], exp_queries[i, c], out[i, c]
+                    for a in range(size):
+                        r = _ONE / (_ONE + _float(key[a]) * query[a])
+                        to_query[a] += g * (r - r * r)
+
+
+@_kernel
+def to_keys_and_v(
+    exp_keys: Array, exp_queries: Array, live: Array, upstream: Array, keys: Array, v: Array
+) -> None:
+    """Add the keys' gradient, not yet scaled by v, and each image's share of v's."""
     images, locations, size = exp_keys.shape
     for i in numba.prange(images):
         to_v = v[i]
@@ -84,11 +95,9 @@ def _gradients(
             key, to_key = exp_keys[i, place], keys[i, place]
             for c in range(live.shape[1]):
                 if live[i, c]:
-                    g, query, to_query = upstream[i, c, place], exp_queries[i, c], queries[i, c]
+                    g, query = upstream[i, c, place], exp_queries[i, c]
                     for a in range(size):
-                        r = _ONE / (_ONE + key[a] * query[a])
+                        r = _ONE / (_ONE + _float(key[a]) * query[a])
                         scaled = _FOUR * g * r
-                        inner = scaled - scaled * r
-                        to_key[a] += inner
-                        to_query[a] += inner
+                        to_key[a] += scaled - scaled * r
                         to_v[a] += g - _HALF * scaled

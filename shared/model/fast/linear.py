@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.model.fast.rows import Live, put, take
+from show_attend_tell.shared.model.fast.rows import Live, joined, put, take
 from show_attend_tell.shared.model.fast.tape import Bound, bind
 
 
@@ -32,16 +32,17 @@ class _Linear:
     def _times_weight(self) -> Callable[[Tensor], Tensor]:
         return _product_with(self._weight.T)
 
-    def forward(self, x: Tensor, live: Live) -> Tensor:
-        return put(self._times_transpose(self._rows(x, live)), live, x.shape[:-1])
+    def forward(self, x: Tensor, live: Live) -> tuple[Tensor, tuple[Tensor]]:
+        rows = self._rows(x, live)
+        return put(self._times_transpose(rows), live, x.shape[:-1]), (rows,)
 
-    def backward(self, x: Tensor, live: Live, gradient: Tensor) -> Tensor:
-        self._inputs.append(self._rows(x, live))
+    def backward(self, kept: tuple[Tensor, ...], live: Live, gradient: Tensor) -> Tensor:
+        self._inputs += kept
         self._gradients.append(self._rows(gradient, live))
-        return put(self._times_weight(self._gradients[-1]), live, x.shape[:-1])
+        return put(self._times_weight(self._gradients[-1]), live, gradient.shape[:-1])
 
     def shared_gradients(self) -> tuple[Tensor]:
-        inputs, gradients = torch.cat(self._inputs), torch.cat(self._gradients)
+        inputs, gradients = joined(self._inputs), joined(self._gradients)
         self._inputs, self._gradients = [], []
         return (gradients.T @ inputs,)
 

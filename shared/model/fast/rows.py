@@ -8,17 +8,39 @@ from torch import Tensor
 # Flat indices of the rows that count, in rising order; None for all of them.
 Live = Tensor | None
 
+# oneDNN compiles a kernel for each shape of product and keeps it, so counts of rows are rounded up.
+_ROUND = 32
+_WORTH_SKIPPING = 0.15  # less padding than this costs less to multiply than to pick out
+
 
 def skips_padding(device: torch.device) -> bool:
     """A GPU would have to wait for the host to learn a count, and prefers fixed shapes anyway."""
     return device.type == "cpu"
 
 
-def live_rows(counts: Tensor) -> Live:
-    """The places where the mask `counts` is true, if it pays to skip the others."""
-    if not skips_padding(counts.device) or counts.all():
+def live_rows(counts: Tensor, rounded: bool = False) -> Live:
+    """The places where the mask `counts` is true, if it pays to skip the others.
+
+    If `rounded`, a few of the others come along to make a round number.
+    """
+    if not skips_padding(counts.device):
         return None
-    return counts.flatten().nonzero().squeeze(1)
+    counts = counts.flatten()
+    if rounded:
+        counts = counts | ((~counts).cumsum(0) <= -counts.sum() % _ROUND)
+    return None if counts.all() else counts.nonzero().squeeze(1)
+
+
+def rows_of_step(counts: Tensor) -> Live:
+    """`live_rows` for one step of a recurrence, where a little padding is better left in."""
+    live = live_rows(counts)
+    return None if live is None or len(live) > (1 - _WORTH_SKIPPING) * counts.numel() else live
+
+
+def as_mask(live: Live, x: Tensor) -> Tensor:
+    """Undo `live_rows`, for the images and captions of `x`."""
+    mask = torch.full(x.shape[:2], live is None, device=x.device)
+    return mask if live is None else mask.flatten().index_fill_(0, live, True).view_as(mask)
 
 
 def take(rows: Tensor, live: Live) -> Tensor:
@@ -29,7 +51,13 @@ def put(rows: Tensor, live: Live, shape: torch.Size) -> Tensor:
     """Undo `take`: rows back in their places in `shape`, with zeros between."""
     if live is not None:
         rows = rows.new_zeros(shape.numel(), *rows.shape[1:]).index_copy_(0, live, rows)
-    return rows.unflatten(0, shape)
+    return torch.unflatten(rows, 0, shape)
+
+
+def joined(parts: list[Tensor]) -> Tensor:
+    """The parts' rows, and then rows of zeros up to a round number."""
+    spare = -sum(map(len, parts)) % _ROUND
+    return torch.cat([*parts, parts[0].new_zeros(spare, *parts[0].shape[1:])])
 
 
 def once_per_word(function: Callable[[Tensor], Tensor], words: Tensor) -> Tensor:
@@ -37,4 +65,5 @@ def once_per_word(function: Callable[[Tensor], Tensor], words: Tensor) -> Tensor
     if not skips_padding(words.device):
         return function(words)
     distinct, places = words.unique(return_inverse=True)
-    return function(distinct).index_select(0, places.flatten()).unflatten(0, words.shape)
+    rows = function(joined([distinct])).index_select(0, places.flatten())
+    return torch.unflatten(rows, 0, words.shape)

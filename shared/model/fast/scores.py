@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.model.fast.rows import Live, put, take
+from show_attend_tell.shared.model.fast.rows import Live, as_mask
 from show_attend_tell.shared.model.fast.tape import Bound, bind
 
 # exp(2x) is a normal float32 up to |x| = 43. Past this limit the plain form is used, not a clamp.
@@ -15,44 +15,63 @@ def additive_scores(keys: Tensor, v: Tensor) -> Bound:
 
     It maps (images, captions, size) queries to (images, captions, locations) scores.
     """
-    return bind(_Scores(keys.detach().to(v.dtype), v.detach()), keys, v)
+    return bind(_Scores(keys.detach(), v.detach()), keys, v)
 
 
 class _Scores:
     def __init__(self, keys: Tensor, v: Tensor) -> None:
         self._keys, self._v = keys, v
-        factorises = keys.is_cpu and keys.dtype == torch.float32 and _in_range(keys)
-        self._exp_keys = (2 * keys).exp_().contiguous() if factorises else None
+        known = keys.dtype in (torch.float32, torch.bfloat16)
+        self._factorises = keys.is_cpu and known and _in_range(keys)
+        # In bfloat16 the exponential is as exact as the keys were, and is half as much to read.
+        self._exp_keys = _exp(keys) if self._factorises else keys
+        self._tape: list[tuple[Tensor, Tensor, Tensor]] = []
         self._sums: tuple[Tensor, Tensor] | None = None
 
-    def forward(self, x: Tensor, live: Live) -> Tensor:
-        if self._exp_keys is not None and _in_range(x):
+    def forward(self, x: Tensor, live: Live) -> tuple[Tensor, tuple[Tensor, ...]]:
+        queries, mask = x.to(self._v.dtype), as_mask(live, x)
+        if not (self._factorises and _in_range(queries)):
+            scores = (self._tanh(queries) * self._v).sum(-1)
+            return scores * mask.unsqueeze(-1), (queries, mask)
+        from show_attend_tell.shared.model.fast import kernels
+
+        exp_queries, scores = _exp(queries), torch.zeros(*mask.shape, self._keys.shape[1])
+        kernels.scores(self._exp_keys, exp_queries, mask, self._v, scores)
+        return scores, (queries, mask, exp_queries)
+
+    def backward(self, kept: tuple[Tensor, ...], live: Live, gradient: Tensor) -> Tensor:
+        queries, mask, *factorised = kept
+        if factorised:
             from show_attend_tell.shared.model.fast import kernels
 
-            return kernels.scores(self._exp_keys, _exp(x), self._v, _mask(x, live))
-        return _zero_dead((self._tanh(x) * self._v).sum(-1), live)
-
-    def backward(self, x: Tensor, live: Live, gradient: Tensor) -> Tensor:
-        # Per image: the keys' gradient before it is scaled by v, and the gradient of v.
-        if self._sums is None:
-            self._sums = torch.zeros_like(self._keys), torch.zeros_like(self._keys[:, 0])
-        if self._exp_keys is not None and _in_range(x):
-            from show_attend_tell.shared.model.fast import kernels
-
-            unscaled = kernels.gradients(
-                self._exp_keys, _exp(x), gradient.contiguous(), _mask(x, live), *self._sums
-            )
-            return unscaled * self._v
-        tanh, gradient = self._tanh(x), _zero_dead(gradient, live).unsqueeze(-1)
+            self._tape.append((factorised[0], mask, gradient.contiguous()))
+            unscaled = torch.zeros(queries.shape)
+            kernels.to_queries(self._exp_keys, *self._tape[-1], unscaled)
+            return unscaled.mul_(self._v)
+        tanh, gradient = self._tanh(queries), (gradient * mask.unsqueeze(-1)).unsqueeze(-1)
         inner = gradient * (1 - tanh * tanh)
-        self._sums[0].add_(inner.sum(1))
-        self._sums[1].add_((gradient * tanh).sum((1, 2)))
+        keys, v = self._running_sums()
+        keys.add_(inner.sum(1))
+        v.add_((gradient * tanh).sum((1, 2)))
         return inner.sum(2) * self._v
 
     def shared_gradients(self) -> tuple[Tensor, Tensor]:
-        assert self._sums is not None
-        (keys, v), self._sums = self._sums, None
+        keys, v = self._running_sums()
+        if self._tape:
+            from show_attend_tell.shared.model.fast import kernels
+
+            # All the steps together are just more captions of each image.
+            steps = (torch.cat(part, 1) for part in zip(*self._tape, strict=True))
+            kernels.to_keys_and_v(self._exp_keys, *steps, keys, v)
+        self._tape, self._sums = [], None
         return keys.mul_(self._v), v.sum(0)
+
+    def _running_sums(self) -> tuple[Tensor, Tensor]:
+        """The keys' gradient before it is scaled by v, and each image's share of v's."""
+        if self._sums is None:
+            shape = self._keys.shape
+            self._sums = self._v.new_zeros(shape), self._v.new_zeros(shape[0], shape[2])
+        return self._sums
 
     def _tanh(self, queries: Tensor) -> Tensor:
         return (self._keys.unsqueeze(1) + queries.unsqueeze(2)).tanh_()
@@ -63,13 +82,5 @@ def _in_range(x: Tensor) -> bool:
     return least.item() >= -EXPONENT_LIMIT and most.item() <= EXPONENT_LIMIT
 
 
-def _exp(queries: Tensor) -> Tensor:
-    return (2 * queries.float()).exp_().contiguous()
-
-
-def _mask(queries: Tensor, live: Live) -> Tensor:
-    return _zero_dead(torch.ones(queries.shape[:2], dtype=torch.bool), live)
-
-
-def _zero_dead(x: Tensor, live: Live) -> Tensor:
-    return put(take(x.flatten(0, 1), live), live, x.shape[:2])
+def _exp(x: Tensor) -> Tensor:
+    return (2 * x).exp_().contiguous()

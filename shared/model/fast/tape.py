@@ -20,9 +20,10 @@ Bound = Callable[[Tensor, Live], Tensor]
 class Operator(Protocol):
     """It must hold only detached tensors: an attached one makes a cycle that is never freed."""
 
-    def forward(self, x: Tensor, live: Live) -> Tensor: ...
+    def forward(self, x: Tensor, live: Live) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """The result, and what to keep for `backward`."""
 
-    def backward(self, x: Tensor, live: Live, gradient: Tensor) -> Tensor: ...
+    def backward(self, kept: tuple[Tensor, ...], live: Live, gradient: Tensor) -> Tensor: ...
 
     def shared_gradients(self) -> tuple[Tensor, ...]:
         """The gradients summed over the steps. Also clears the tape."""
@@ -30,7 +31,7 @@ class Operator(Protocol):
 
 def bind(operator: Operator, *shared: Tensor) -> Bound:
     if not torch.is_grad_enabled():
-        return operator.forward
+        return lambda x, live: operator.forward(x, live)[0]
     link = _Binding.apply(operator, *shared)
     return lambda x, live: _Use.apply(operator, link, x, live)
 
@@ -51,11 +52,11 @@ class _Use(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, operator: Operator, _link: Tensor, x: Tensor, live: Live) -> Tensor:
         ctx.operator, ctx.live = operator, live
-        ctx.save_for_backward(x)
-        return operator.forward(x, live)
+        result, kept = operator.forward(x.detach(), live)
+        ctx.save_for_backward(*kept)
+        return result
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x,) = ctx.saved_tensors
-        return None, None, ctx.operator.backward(x.detach(), ctx.live, gradient), None
+        return None, None, ctx.operator.backward(ctx.saved_tensors, ctx.live, gradient), None
