@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.device import release_freed_memory
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.ranks import Ranks
@@ -57,6 +58,7 @@ def fit(run: Run, cache: Cache, device: torch.device, ranks: Ranks) -> None:
         epoch, started = len(history) + 1, time.perf_counter()
         loss = _train_epoch(run, epoch, update, batches, ranks)
         trained = time.perf_counter()
+        release_freed_memory()
         scores = validate()
         history.append(
             {
@@ -71,6 +73,7 @@ def fit(run: Run, cache: Cache, device: torch.device, ranks: Ranks) -> None:
         state = {} if run.is_finished(history) else update.state()
         checkpoint = Checkpoint(model.state_dict(), state, history)
         ranks.on_first(functools.partial(checkpoint.write, run.folder))
+        release_freed_memory()
         note(_LINE.format(**history[-1], of=settings.epochs, mark=" (best)" * history[-1]["best"]))
     if len(history) < settings.epochs:
         note(f"Stopped early: {judge} has not risen for {settings.patience} epochs.")
