@@ -63,6 +63,9 @@ class Settings:
         1.0, "Hard attention: sampling temperature at the last step.", least=0.01
     )
     samples: int = option(5, "Self-critical: captions sampled per image.", least=2, most=100)
+    word_temperature: float = option(
+        0.5, "Self-critical: temperature of the sampled words.", least=0.01
+    )
     critic: str = option(
         "samples",
         "Self-critical: the baseline is the other samples' reward, or the greedy caption's.",

@@ -22,7 +22,7 @@ def with_cider(values):
 
 
 def test_seeds_become_one_row_tested_against_the_first(toy, toy_run):
-    weak = [train_decoder(toy, out=f"weak/{s}", epochs=2, seed=s, **QUICK) for s in range(3)]
+    weak = [train_decoder(toy, out=f"weak/{s}", epochs=7, seed=s, **QUICK) for s in range(3)]
     ciders = [evaluate_run(run, beam=2)["cider"] for run in weak]
     first, second = compare_runs([toy_run, "weak"])["rows"]
     assert (first["settings"], second["seeds"]) == (

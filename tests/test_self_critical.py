@@ -46,11 +46,26 @@ def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run, critic)
         a, h, c = textbook.start(weights, grids)
         for previous, word in zip([START, *ids], ids, strict=False):
             log_p, _, h, c = textbook.step(weights, a, h, c, torch.tensor([previous]))
+            log_p = log_p / run.settings.word_temperature
             allowed = [*range(4, len(run.vocabulary)), *[END] * (previous != START)]
             expected = expected - advantage * (log_p[0, word] - log_p[0, allowed].logsumexp(0))
     expected.backward()
     for name, parameter in model.named_parameters():
         torch.testing.assert_close(parameter.grad, weights[name].grad.float(), atol=1e-3, rtol=1e-3)
+
+
+def test_words_are_drawn_from_the_policy_that_is_replayed(toy):
+    run, cache = Run.open(train_decoder(toy, epochs=3, samples=100, **QUICK)), Cache(toy)
+    model, grids = run.load_speaker(torch.device("cpu"), None).model.eval(), cache.read([0] * 40)
+    torch.manual_seed(0)
+    first = SelfCritical(run, cache)._sample(model, torch.from_numpy(grids))[0].flatten()
+
+    weights = in_float64(model)
+    state = textbook.start(weights, torch.from_numpy(grids[:1]))
+    log_p = textbook.step(weights, *state, torch.tensor([START]))[0][0, 4:].detach()
+    drawn = first.bincount(minlength=len(run.vocabulary))[4:] / len(first)
+    cooled = (log_p / run.settings.word_temperature).softmax(0)
+    assert (drawn - cooled).abs().max() < 0.03 < (drawn - log_p.softmax(0)).abs().max()
 
 
 def test_the_reward_rises(toy):

@@ -35,8 +35,11 @@ class SelfCritical(nn.Module):
         advantage = rewards - (greedy if greedy.numel() else others)
 
         said = teacher_forced(model, batch.grids, words[: int(words.count_nonzero(0).max())])
-        ban_special_tokens(said.logits, said.rows(said.fed))
-        total = -(advantage * said.log_p()[0]).sum()
+        # Label smoothing leaves a stray word in most captions that are sampled as they stand, and
+        # the reward then teaches only to avoid those. So the policy is the cooled distribution.
+        cooled = said.logits / self._run.settings.word_temperature
+        policy = said._replace(logits=ban_special_tokens(cooled, said.rows(said.fed)))
+        total = -(advantage * policy.log_p()[0]).sum()
         return Loss(total, torch.stack([-rewards.sum(), rewards.new_tensor(rewards.numel())]))
 
     def observe(self, reported: Tensor) -> None:
@@ -58,7 +61,8 @@ class SelfCritical(nn.Module):
 
         def choose(log_p: Tensor) -> Tensor:
             drawn, greedy = log_p[:, : settings.samples], log_p[:, settings.samples :]
-            return torch.cat([draw(drawn.exp()), greedy.argmax(-1)], 1)
+            cooled = (drawn / settings.word_temperature).softmax(-1)
+            return torch.cat([draw(cooled), greedy.argmax(-1)], 1)
 
         step = Stepper(model, grids, settings.samples + (settings.critic == "greedy"), None)
         return roll_out(step, step.start, self._run.max_steps, choose)[0]
