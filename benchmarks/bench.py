@@ -20,7 +20,8 @@ import workload
 from contenders import Setup
 
 from show_attend_tell import train_decoder
-from show_attend_tell.shared.device import choose_device, keep_freed_memory, product_dtype
+from show_attend_tell.shared.device import choose_device, product_dtype
+from show_attend_tell.shared.memory import keep_freed_memory
 from show_attend_tell.shared.run import Run
 
 DEVICE = choose_device(None)

@@ -14,7 +14,7 @@ from show_attend_tell.evaluate.members import Runs, folders_of, open_members
 from show_attend_tell.extract.choices import ENCODERS
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.preprocess import seen_box
-from show_attend_tell.shared.device import choose_device, keep_freed_memory
+from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.decoding import Caption, decode
@@ -44,8 +44,8 @@ class Captioner:
         device: str | None = None,
         **decoding: Any,
     ) -> None:
-        keep_freed_memory()
         self._decoding, where = from_keywords(Decoding, decoding), choose_device(device)
+        self._generator = torch.Generator(where).manual_seed(self._decoding.seed)
         runs = open_members(folders_of(run) or [PRETRAINED])
         self._speakers = [each.load_speaker(where, decoder) for each in runs]
         self._encoder = _encoder_of(runs[0], encoder, optional_path(weights), where, self._decoding)
@@ -61,7 +61,7 @@ class Captioner:
 
     def caption_all(self, photos: Iterable[Photo]) -> Iterator[Caption]:
         """`caption` for each photo in turn, computed in batches."""
-        return decode(self._speakers, self._grids(iter(photos)), self._decoding)
+        return decode(self._speakers, self._grids(iter(photos)), self._decoding, self._generator)
 
     def draw(self, photo: Photo, caption: Caption) -> Image.Image:
         """The paper's picture for a photo and its caption: one panel for each word."""

@@ -12,6 +12,7 @@ from show_attend_tell.shared.settings import Decoding
 @command(example="sat-compare runs/soft runs/hard --format latex")
 @click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
 @split_option
+@click.option("--features", type=PATH, help="Evaluate all on this cache.  [default: each run's]")
 @click.option(
     "--format",
     "form",

@@ -1,8 +1,10 @@
 """Runs side by side: what differs, how they score, and whether the gaps are more than chance."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from show_attend_tell.evaluate.evaluation import evaluate
 from show_attend_tell.evaluate.members import Runs, folders_of, open_members, weights_digest
 from show_attend_tell.evaluate.saved import Evaluation, saved_evaluations
 from show_attend_tell.evaluate.scoring import METRICS
+from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.run import DESCRIPTION, Run, Trusted
@@ -25,13 +28,15 @@ def compare_runs(
     runs: Runs,
     *,
     split: str = "val",
+    features: StrPath | None = None,
     decoder: Trusted = None,
     device: str | None = None,
     **decoding: Any,
 ) -> Comparison:
     """What `sat-compare --format json` prints. A folder of runs stands for all of them.
 
-    A run's kept evaluation is used if it has one that fits; else it is evaluated now.
+    A run's kept evaluation is used if it has one that fits; else it is evaluated now. Given
+    `features`, every run is evaluated on that cache.
     """
     found = [
         each
@@ -41,12 +46,16 @@ def compare_runs(
     opened = [open_members([folder])[0] for folder in {f.resolve(): f for f in found}.values()]
     if not opened:
         raise SatError("Name at least one run to compare.")
-    scored = _evaluations(opened, split, decoding, decoder, device)
+    scored = _evaluations(opened, split, decoding, optional_path(features), decoder, device)
     _require_same_test(scored)
 
-    groups: dict[str, Scored] = {}
+    # The same settings and seed twice are no replicates: something else changed, such as the code.
+    groups: dict[tuple[str, int], Scored] = {}
+    repeats: Counter[tuple[str, int]] = Counter()
     for run, evaluation in scored:
-        groups.setdefault(json.dumps(_described(run)), []).append((run, evaluation))
+        kind = json.dumps(_described(run))
+        repeats[kind, run.settings.seed] += 1
+        groups.setdefault((kind, repeats[kind, run.settings.seed]), []).append((run, evaluation))
     described = [_described(group[0][0]) for group in groups.values()]
     differing = [
         name for name, first in described[0].items() if any(d[name] != first for d in described)
@@ -68,7 +77,12 @@ def compare_runs(
 
 
 def _evaluations(
-    runs: list[Run], split: str, given: dict[str, Any], decoder: Trusted, device: str | None
+    runs: list[Run],
+    split: str,
+    given: dict[str, Any],
+    features: Path | None,
+    decoder: Trusted,
+    device: str | None,
 ) -> Scored:
     """All under one decoding: the one asked for, else that of the newest kept evaluation."""
     kept = []
@@ -83,9 +97,9 @@ def _evaluations(
     scored = []
     for run, own in zip(runs, kept, strict=True):
         evaluation = next((each for each in own if each.decoding == decoding), None)
-        if evaluation is None:
+        if evaluation is None or features is not None:
             note(f"Evaluating {run.folder} on the {split} split, {decoding.name}.")
-            evaluation = evaluate([run], split, decoding, None, decoder, device).evaluation
+            evaluation = evaluate([run], split, decoding, features, decoder, device).evaluation
         scored.append((run, evaluation))
     return scored
 

@@ -7,12 +7,12 @@ from show_attend_tell.evaluate.members import Runs, folders_of, open_members, we
 from show_attend_tell.evaluate.saved import Evaluation
 from show_attend_tell.evaluate.scoring import Scores, measure
 from show_attend_tell.shared.cache import Cache
-from show_attend_tell.shared.device import choose_device, keep_freed_memory
+from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.model.decoding import Caption, cached_batches, decode
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.run import PRETRAINED, Run, Trusted, newest_run
+from show_attend_tell.shared.run import PRETRAINED, Run, Trusted, newest_run, training_data
 from show_attend_tell.shared.settings import SPLITS, Decoding
 
 _NOT_PUBLISHED = "(does not compare with published scores)"
@@ -63,9 +63,13 @@ def evaluate(
 ) -> Evaluated:
     if split not in SPLITS:
         raise SatError(f"split must be one of {', '.join(SPLITS)}, not {split!r}.")
-    keep_freed_memory()
     cache = Cache(features or runs[0].features_path())
     runs[0].require_encoding(cache.encoding, cache.path)
+    if features is None and training_data(cache, runs[0].settings) != runs[0].training_data:
+        note(
+            f"{cache.path} has changed since {runs[0].folder} was trained. If its splits moved, "
+            "these scores may count photos that the run has seen."
+        )
     rows, weights = cache.rows(split), [weights_digest(run) for run in runs]
     speakers = [run.load_speaker(choose_device(device), decoder) for run in runs]
 

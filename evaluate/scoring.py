@@ -15,7 +15,7 @@ from show_attend_tell.evaluate import meteor
 from show_attend_tell.evaluate.java import GET_JAVA, JavaError, meteor_counts, ptb_tokenize
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.bleu import bleu, bleu_counts
-from show_attend_tell.shared.text.tokenizer import scored_tokens
+from show_attend_tell.shared.text.tokenizer import MARKER, scored_tokens
 
 METRICS = {
     "bleu1": "BLEU-1",
@@ -98,6 +98,9 @@ def measure(
 
 
 def _tokenized(captions: list[str], tokenizer: str) -> tuple[str, list[str]]:
+    if any(map(MARKER.search, captions)):
+        note("Start, end and padding tokens were removed before scoring.")
+        captions = [MARKER.sub(" ", caption) for caption in captions]
     if tokenizer == "words":
         try:
             return "ptb-java", ptb_tokenize(captions)

@@ -76,7 +76,7 @@ def write_cache(
     encoding = Encoding(f"arrays:{encoder}", "", "whole", 0, (), (), (*sides, shape[-1]))
     with sole_writer(target):
         caches = partial.reusable_caches(target, encoding, overwrite)
-        missing = partial.plan(target, Contents(encoding, source, entries), caches)
+        missing = partial.plan(target, Contents(encoding, source, entries), caches, overwrite)
         if missing is not None:
             with closing(partial.RowWriter(partial_path(target))) as writer:
                 for start in range(0, len(missing), _ROWS_AT_ONCE):

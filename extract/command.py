@@ -30,7 +30,7 @@ def _choice(*names: str) -> dict[str, Any]:
 @click.option("--out", type=PATH, default="feats.h5", show_default=True, help="The cache.")
 @click.option("--limit", **_COUNT, help="At most N photos of each split.")
 @click.option("--skip-bad", is_flag=True, help="List unreadable photos and go on without them.")
-@click.option("--overwrite", is_flag=True, help="Replace a cache that was encoded another way.")
+@click.option("--overwrite", is_flag=True, help="Encode anew, whatever --out holds.")
 @click.option(
     "--precision", **_choice(*PRECISIONS), help="auto: 16 bits where the device has them."
 )

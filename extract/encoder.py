@@ -60,7 +60,7 @@ class Encoder:
             mean=IMAGENET_MEAN,
             deviation=IMAGENET_DEVIATION,
             shape=(grid or sides[0], grid or sides[1], channels),
-            weights_file=str(weights.resolve()) if weights else None,
+            weights_file=str(weights.absolute()) if weights else None,
         )
 
     def prepare(self, photo: Image.Image) -> Tensor:

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -14,7 +15,7 @@ from show_attend_tell.extract import partial
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.inventory import SKIP_HINT, take_inventory
 from show_attend_tell.shared.cache import Contents, partial_path
-from show_attend_tell.shared.device import choose_device, keep_freed_memory
+from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path, sole_writer
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.prefetch import prefetch
@@ -51,7 +52,6 @@ def extract_features(
     """
     target, where = Path(out).resolve(), choose_device(device)
     ranks = join_ranks(where)
-    keep_freed_memory()
     with ExitStack() as held:
         ranks.on_first(lambda: held.enter_context(sole_writer(target)))
         paths = (optional_path(path) for path in (root, images, captions, splits))
@@ -79,7 +79,11 @@ def _plan(
 ) -> Batch | None:
     caches = partial.reusable_caches(out, encoder.encoding, overwrite)
     entries = take_inventory(photos, partial.filled_rows(caches), skip_bad)
-    rows = partial.plan(out, Contents(encoder.encoding, photos.source, entries), caches)
+    source, held_out = photos.source, ("val", "test")
+    found, listed = (sum(e.split in held_out for e in each) for each in (entries, photos.records))
+    if source.splits == "published" and found < listed:
+        source = replace(source, splits="given")
+    rows = partial.plan(out, Contents(encoder.encoding, source, entries), caches, overwrite)
     if rows is None:
         return None
     shape = "×".join(map(str, encoder.encoding.shape))

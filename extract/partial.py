@@ -19,28 +19,33 @@ from show_attend_tell.shared.files import remove_scratch, replacing
 from show_attend_tell.shared.messages import SatError, note
 
 _COPY_ROWS = 256
+_OVERWRITE_HINT = "Choose another --out, or add --overwrite."
 
 
 def reusable_caches(out: Path, encoding: Encoding, overwrite: bool) -> list[Cache]:
-    """The finished and unfinished caches for `out` whose rows can be kept."""
+    """The finished and unfinished caches for `out` whose rows can be kept.
+
+    `overwrite` disregards the finished one. It still continues its own unfinished work.
+    """
     caches = []
     if out.is_dir():
         raise SatError(f"{out} is a folder. Give --out a file name, such as {out / 'feats.h5'}.")
     for path in (out, partial_path(out)):
-        if not path.exists():
+        if not path.exists() or (overwrite and path == out):
             continue
         try:
             cache = Cache(path, unfinished=True)
         except SatError:
-            problem = "is not a cache that this version can read"
+            problem, holds_work = "is not a cache that this version can read", path == out
         else:
             if cache.encoding == encoding:
                 caches.append(cache)
                 continue
             cache.close()
             problem = f"was encoded another way ({cache.encoding.difference(encoding)})"
-        if path == out and not overwrite:
-            raise SatError(f"{out} {problem}. Choose another --out, or add --overwrite.")
+            holds_work = bool(cache.filled.any())
+        if holds_work and not overwrite:
+            raise SatError(f"{path} {problem}. {_OVERWRITE_HINT}")
         note(f"{path} {problem}, and will be replaced.")
     return caches
 
@@ -54,7 +59,7 @@ def filled_rows(caches: list[Cache]) -> dict[str, tuple[Cache, int]]:
     }
 
 
-def plan(out: Path, contents: Contents, caches: list[Cache]) -> list[int] | None:
+def plan(out: Path, contents: Contents, caches: list[Cache], overwrite: bool) -> list[int] | None:
     """Lay out the new cache, with the rows that `caches` have, and close them.
 
     Returns the rows still to be filled, or None if `out` is already what was asked for.
@@ -69,9 +74,10 @@ def plan(out: Path, contents: Contents, caches: list[Cache]) -> list[int] | None
     if path in same:
         _close(caches)
         missing: list[int] = np.flatnonzero(~same[path].filled).tolist()
-        _check_space(out, len(missing) * contents.row_bytes)
         return missing
 
+    for cache in [] if overwrite else caches:
+        _require_an_update(cache, contents)
     _check_space(out, len(contents.entries) * contents.row_bytes)
     known = filled_rows(caches)
     sources = {row: known[e.sha256] for row, e in enumerate(contents.entries) if e.sha256 in known}
@@ -121,6 +127,19 @@ def publish(out: Path) -> None:
 def _close(caches: list[Cache]) -> None:
     for cache in caches:
         cache.close()
+
+
+def _require_an_update(cache: Cache, contents: Contents) -> None:
+    """Photos that were removed may go. Photos that a slip of the flags leaves out may not."""
+    hashes, names = {e.sha256 for e in contents.entries}, {e.image_id for e in contents.entries}
+    encoded = [cache.entries[row] for row in np.flatnonzero(cache.filled)]
+    lost = sum(entry.sha256 not in hashes and entry.image_id not in names for entry in encoded)
+    old, new = cache.contents.source, contents.source
+    if lost and (lost == len(encoded) or (old.dataset, old.limit) != (new.dataset, new.limit)):
+        raise SatError(
+            f"{cache.path} was made from other photos or with another --limit, and would lose "
+            f"{lost:,} of its {len(encoded):,}. {_OVERWRITE_HINT}"
+        )
 
 
 def _check_space(out: Path, features: int) -> None:

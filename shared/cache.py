@@ -131,6 +131,8 @@ class Cache:
                 self.filled: NDArray[np.bool_] = file["filled"][:] == 1
                 self.filled_offset: int = file["filled"].id.get_offset()
                 self.features_offset: int | None = file["features"].id.get_offset()
+        except TypeError:  # a key that this release does not know
+            raise SatError(f"A newer show-attend-tell wrote {path}. Upgrade to read it.") from None
         except (OSError, KeyError, ValueError):
             raise SatError(
                 f"{path} is not a feature cache, or is damaged. Make one with sat-extract."

@@ -2,12 +2,15 @@
 
 import dataclasses
 import errno
+import io
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from show_attend_tell.shared.memory import keep_freed_memory
 from show_attend_tell.shared.messages import SatError
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -21,6 +24,9 @@ device_option = click.option(
 
 class _Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
+        keep_freed_memory()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write files in its code page
+            sys.stdout.reconfigure(encoding="utf-8")
         try:
             return super().invoke(ctx)
         except SatError as error:

@@ -1,8 +1,6 @@
 """Where a network runs, and in what precision."""
 
-import ctypes
 import os
-import platform
 
 import torch
 
@@ -44,18 +42,3 @@ def product_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     # Without the cache, which CUDA graphs forbid; the operators cast their weights once anyway.
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing large blocks back, only to fault them in again at the next batch."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 1 << 30)
-        libc.mallopt(mmap_threshold, 1 << 28)
-
-
-def release_freed_memory() -> None:
-    """Hand those blocks back. Kept for good, they splinter, and the heap grows with each epoch."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))

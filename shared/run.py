@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.encoding import Encoding
 from show_attend_tell.shared.files import write_json
 from show_attend_tell.shared.messages import SatError, note
@@ -63,7 +64,10 @@ class Run:
                 **stored,
             )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise SatError(f"{folder / DESCRIPTION} is damaged ({error}). Restore it.") from None
+            raise SatError(
+                f"{folder / DESCRIPTION} is damaged, or from a newer show-attend-tell ({error}). "
+                "Restore it, or upgrade."
+            ) from None
 
     def save(self) -> None:
         stored = {"format_version": FORMAT_VERSION, **vars(self)}
@@ -132,6 +136,15 @@ class Run:
                 f"{self.folder} was trained with a decoder of its own. "
                 f"If you trust that code, add --decoder {self.settings.decoder}"
             )
+
+
+def training_rows(cache: Cache, settings: Settings) -> list[int]:
+    return cache.rows("train", "restval") if settings.restval else cache.rows("train")
+
+
+def training_data(cache: Cache, settings: Settings) -> str:
+    """What `Run.training_data` would be for a run on this cache."""
+    return cache.fingerprint(training_rows(cache, settings) + cache.rows("val"))
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

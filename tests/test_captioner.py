@@ -124,3 +124,12 @@ def test_the_pretrained_decoder_is_small_and_gives_a_head_start():
 def test_the_pretrained_decoder_sees_dogs(real_data):
     photo = real_data / "flickr8k/Flicker8k_Dataset/1032122270_ea6f0beedb.jpg"
     assert "dogs" in Captioner().caption(photo).words
+
+
+def test_sampling_varies_from_call_to_call_and_follows_the_seed(shapes_run):
+    def said():
+        captioner = Captioner(shapes_run, encoder=Patches(), sample=True, seed=3)
+        return [captioner.caption(Image.new("RGB", (8, 8))).text for _ in range(4)]
+
+    assert said() == said()
+    assert len(set(said())) > 1

@@ -78,3 +78,15 @@ def test_names_stay_text_in_each_format(toy_run):
     assert (row["run"], row["meteor"], float(row["bleu1"]) > 80) == ("'" + name, "", True)
     assert r"| =1+1,\[a\]\_50%\&b |" in printed("markdown")
     assert r"=1+1,{[}a{]}\_50\%\&b & 0 &" in printed("latex")
+
+
+def test_runs_of_one_seed_keep_a_row_each(toy_run):
+    rows = compare_runs([toy_run, shutil.copytree(toy_run, "again")])["rows"]
+    assert [(row["seeds"], row["scores"]["cider"]["p"]) for row in rows] == [([0], None), ([0], 1)]
+
+
+def test_a_named_cache_overrides_kept_evaluations(toy_run):
+    other = train_decoder(toy_cache(Path("other.h5"), seed=1), epochs=1, **QUICK)
+    for run in (toy_run, other):
+        evaluate_run(run)
+    assert len(compare_runs([toy_run, other], features="other.h5")["rows"]) == 2

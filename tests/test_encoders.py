@@ -126,3 +126,11 @@ def test_grid_pools_and_tokens_are_arranged():
     )
     with pytest.raises(SatError, match="--grid must be from 1 to 14"):
         Encoder(Patches(), CPU, grid=15)
+
+
+def test_a_link_to_the_weights_keeps_its_suffix(torch_home):
+    """As in Hugging Face's cache, where the file itself is named by its hash."""
+    Path("vgg.pth").symlink_to(next(torch_home.rglob("*.pth")))
+    assert (
+        Path(Encoder("vgg19", CPU, weights=Path("vgg.pth")).encoding.weights_file).name == "vgg.pth"
+    )

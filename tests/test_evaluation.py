@@ -2,6 +2,7 @@ import dataclasses
 import errno
 import json
 import math
+import re
 from pathlib import Path
 
 import pytest
@@ -102,3 +103,25 @@ def test_damaged_runs_are_explained(toy_run):
         (toy_run / name).write_bytes((toy_run / name).read_bytes()[:30])
         with pytest.raises(SatError, match=f"{name} is damaged"):
             evaluate_run(toy_run)
+
+
+def test_a_cache_that_changed_since_training_is_noticed(capsys):
+    run = train_decoder(toy_cache(Path("own.h5")), epochs=1, **QUICK)
+    evaluate_run(run)
+    assert "has changed since" not in capsys.readouterr().err
+    toy_cache(Path("own.h5"), seed=1)
+    evaluate_run(run)
+    assert "has changed since" in capsys.readouterr().err
+
+
+def test_start_and_end_tokens_are_neither_learned_nor_scored():
+    photos, scores = make_photos(Path("photos"), 20), []
+    plain = photos["captions"].read_text()
+    marked = re.sub(r"photo number \d+", r"<start> startseq \g<0> endseq <END>", plain)
+    for text in (plain, marked):
+        photos["captions"].write_text(text)
+        run = train_decoder(extract_features(**photos, encoder=Patches()), epochs=8, **QUICK)
+        scores.append(evaluate_run(run))
+    assert marked != plain
+    assert scores[0] == scores[1]
+    assert scores[0]["bleu1"] > 0

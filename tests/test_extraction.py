@@ -11,6 +11,7 @@ from PIL import Image
 from support import Patches, datasets_of, make_photos
 
 from show_attend_tell import SatError, extract_features
+from show_attend_tell.data.layouts import PUBLISHED_SIZES
 from show_attend_tell.extract import partial
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.files import sole_writer
@@ -159,3 +160,42 @@ def test_another_file_is_not_overwritten(extract):
     with pytest.raises(SatError, match="is not a cache"):
         extract(out="captions.csv")
     assert Path("captions.csv").read_text().startswith("image,caption")
+
+
+@pytest.mark.parametrize(
+    "slip", [{"limit": 1}, {"dataset": "shapes", "images": None, "captions": None, "limit": 2}]
+)
+def test_a_slip_of_the_flags_loses_no_encoded_photo(extract, slip):
+    extract()
+    with pytest.raises(SatError, match=r"would lose (37|40) of its 40.*--overwrite"):
+        extract(**slip)
+    assert len(Cache(OUT).entries) == 40
+    assert extract(**slip, overwrite=True) == len(Cache(OUT).entries) == 3 * slip["limit"]
+
+
+def test_a_limit_can_be_raised_and_overwriting_encodes_anew(extract):
+    assert [extract(limit=1), extract(), extract(overwrite=True)] == [3, 37, 40]
+
+
+def test_unfinished_work_outlives_a_forgotten_flag(extract):
+    cut_short("035.png")
+    with pytest.raises(SatError, match="truncated"):
+        extract(resize="whole", device="cpu")
+    with pytest.raises(SatError, match=r"partial was encoded another way.*--overwrite"):
+        extract(skip_bad=True)
+    assert extract(resize="whole", skip_bad=True) == 39 - 32
+
+
+@pytest.mark.parametrize(("lost", "splits"), [("train", "published"), ("test", "given")])
+def test_a_split_without_some_held_out_photos_is_not_the_published_one(monkeypatch, lost, splits):
+    monkeypatch.setitem(PUBLISHED_SIZES, "flickr8k", (2, 2, 2))
+    photos = Path("data/flickr8k/Images")
+    photos.mkdir(parents=True)
+    names = [f"{split}{n}.jpg" for split in ("train", "val", "test") for n in (0, 1)]
+    for shade, name in enumerate(names):
+        Image.new("L", (8, 8), 40 * shade).save(photos / name)
+    rows = "".join(f"{name},a photo,{name[:-5]}\n" for name in names)
+    photos.with_name("captions.txt").write_text("image,caption,split\n" + rows)
+    (photos / f"{lost}0.jpg").write_text("not a photo")
+    cache = Cache(extract_features("flickr8k", encoder=Patches(), skip_bad=True))
+    assert cache.contents.source.splits == splits

@@ -49,3 +49,13 @@ def test_a_later_version_asks_for_an_upgrade(expected):
     for opening in (lambda: Cache(Path("feats.h5")), lambda: Run.open(Path("finished"))):
         with pytest.raises(SatError, match="Upgrade"):
             opening()
+
+
+def test_a_later_key_asks_for_an_upgrade_too(expected):
+    with h5py.File("feats.h5", "r+") as file:
+        file.attrs["encoding"] = file.attrs["encoding"].replace("{", '{"new": 1,')
+    run = Path("finished/run.json")
+    run.write_text(run.read_text().replace('"attention":', '"new": 1, "attention":'))
+    for opening in (lambda: Cache(Path("feats.h5")), lambda: Run.open(run.parent)):
+        with pytest.raises(SatError, match="newer show-attend-tell"):
+            opening()

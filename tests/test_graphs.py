@@ -3,10 +3,14 @@ import torch
 from support import QUICK
 
 from show_attend_tell import train_decoder
+from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Run
-from show_attend_tell.train import batches
+from show_attend_tell.train import batches, update
 from show_attend_tell.train.batches import Batch
+from show_attend_tell.train.corpus import Corpus
 from show_attend_tell.train.graphs import Replayed
+from show_attend_tell.train.likelihood import Likelihood
 
 
 def batch(number, steps):
@@ -15,30 +19,47 @@ def batch(number, steps):
 
 def test_each_batch_is_run_once_whether_eagerly_or_replayed():
     ran, captured = [], []
-    replayed = Replayed(lambda batch: ran.append(int(batch.grids)))
+    replayed = Replayed()
 
-    def capture(fixed):
+    def capture(step, fixed):
         captured.append(len(fixed.targets))
         return lambda: ran.append(int(fixed.grids))
 
     replayed._capture = capture
     for number, steps in enumerate([4, 8, 4, 4, 12, 8, 4]):
-        replayed(batch(number, steps))
+        replayed(lambda batch: ran.append(int(batch.grids)), batch(number, steps))
     assert (ran, captured) == (list(range(7)), [4, 8])
 
 
 def test_a_failed_capture_falls_back_with_one_note(capsys):
     ran = []
-    replayed = Replayed(lambda batch: ran.append(int(batch.grids)))
+    replayed = Replayed()
 
-    def capture(fixed):
+    def capture(step, fixed):
         raise RuntimeError("not permitted")
 
     replayed._capture = capture
     for number in range(4):
-        replayed(batch(number, 4))
+        replayed(lambda batch: ran.append(int(batch.grids)), batch(number, 4))
     assert ran == [0, 1, 2, 3]
     assert capsys.readouterr().err.count("goes on eagerly") == 1
+
+
+def test_float16_survives_an_empty_first_batch_and_half_a_step(toy, toy_run, monkeypatch):
+    """As on a rank that has no share, and after a failed capture."""
+    monkeypatch.setattr(update, "product_dtype", lambda device, precision: torch.float16)
+    run, cache, cpu = Run.open(toy_run), Cache(toy), torch.device("cpu")
+    model, corpus = run.load_speaker(cpu, None).model, Corpus(cache, run.settings, run.vocabulary)
+    step = update.Update(model, Likelihood(run.settings), run.settings, Ranks())
+    full = next(batches.Batches(cache, corpus, 20, cpu, Ranks()).epoch(0))
+    step(full._replace(rows=full.rows[:0]), 0.5)
+    with monkeypatch.context() as patch:
+        patch.setattr(update, "_clip", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            step(full, 0.5)
+    before = model.decoder.L_o.bias.clone()
+    step(full, 0.5)
+    assert 0 < (model.decoder.L_o.bias - before).abs().max() < 0.1
 
 
 @pytest.mark.gpu

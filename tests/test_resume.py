@@ -85,3 +85,12 @@ def test_another_run_is_never_overwritten(toy, toy_run):
     with sole_writer(toy_run / "run.json"), pytest.raises(SatError, match="Another command"):
         train_decoder(out=toy_run, resume=True, epochs=99)
     assert outcome_of(toy_run) == before
+
+
+def test_resuming_neither_cuts_a_run_short_nor_ignores_a_flag(toy, interrupted):
+    interrupted(7, KeyboardInterrupt(), toy, epochs=9, out="run", **QUICK)
+    with pytest.raises(SatError, match="has done 2 epochs already"):
+        train_decoder(resume=True, out="run", epochs=2)
+    with pytest.raises(SatError, match="its init_from is None, not other"):
+        train_decoder(resume=True, out="run", init_from="other")
+    assert Run.open(Path("run")).settings.epochs == 9

@@ -75,3 +75,9 @@ def test_the_reward_rises(toy):
         train_decoder(toy, init_from=start, epochs=10, patience=10, **settings)
     ).history()
     assert -history[-1]["loss"] > 1.5 * -history[0]["loss"]
+
+
+def test_it_keeps_the_vocabulary_of_its_start(toy):
+    start = train_decoder(toy, epochs=1, max_words=9, **QUICK)
+    tuned = train_decoder(toy, init_from=start, objective="self-critical", epochs=1, **QUICK)
+    assert Run.open(tuned).vocabulary.words == Run.open(start).vocabulary.words

@@ -82,8 +82,10 @@ def resident_grids(cache: Cache, device: torch.device) -> Tensor:
 
 
 def _fits(cache: Cache, device: torch.device) -> bool:
-    size = len(cache.entries) * cache.contents.row_bytes
-    return device.type == "cuda" and size < 0.6 * torch.cuda.mem_get_info(device)[0]
+    if device.type != "cuda":
+        return False
+    torch.cuda.empty_cache()  # or an earlier run's grids would count as memory in use
+    return len(cache.entries) * cache.contents.row_bytes < 0.6 * torch.cuda.mem_get_info(device)[0]
 
 
 def _chunks(items: NDArray[np.int64], size: int) -> list[NDArray[np.int64]]:

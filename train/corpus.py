@@ -6,16 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.run import training_rows
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.tokenizer import tokenize
 from show_attend_tell.shared.text.vocabulary import PAD, Vocabulary
 
 # A photo with more captions than this is visited several times, so that batches stay compact.
 _GROUP_LIMIT = 8
-
-
-def training_rows(cache: Cache, settings: Settings) -> list[int]:
-    return cache.rows("train", "restval") if settings.restval else cache.rows("train")
 
 
 def training_captions(cache: Cache, settings: Settings) -> Iterator[list[str]]:

@@ -11,11 +11,20 @@ from typing import Any
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.files import remove_scratch, sole_writer
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.run import BEST, DESCRIPTION, LAST, METRICS, RUNS, Run, runs_by_age
+from show_attend_tell.shared.run import (
+    BEST,
+    DESCRIPTION,
+    LAST,
+    METRICS,
+    RUNS,
+    Run,
+    runs_by_age,
+    training_data,
+)
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 from show_attend_tell.train.checkpoint import Checkpoint
-from show_attend_tell.train.corpus import training_captions, training_rows
+from show_attend_tell.train.corpus import training_captions
 from show_attend_tell.train.initial import initial_weights
 
 # What --init-from takes from its run, unless told otherwise.
@@ -27,6 +36,9 @@ _INHERITED = (
     "gate",
     "deep_output",
     "tokenizer",
+    "min_count",
+    "max_words",
+    "restval",
 )
 
 
@@ -66,7 +78,9 @@ def start_run(
     return run
 
 
-def resume_run(folder: Path, cache: Cache, given: dict[str, Any], held: ExitStack) -> Run:
+def resume_run(
+    folder: Path, cache: Cache, given: dict[str, Any], init_from: Path | None, held: ExitStack
+) -> Run:
     """The run in `folder`, with its own settings. Only the number of epochs may change."""
     _lock(folder, held)
     run = Run.open(folder)
@@ -77,7 +91,8 @@ def resume_run(folder: Path, cache: Cache, given: dict[str, Any], held: ExitStac
         run,
         settings=same_length,
         encoding=cache.encoding,
-        training_data=_fingerprint(cache, settings),
+        training_data=training_data(cache, settings),
+        init_from=run.init_from if init_from is None else init_from.as_posix(),
     )
     if difference := _difference(run, wanted):
         raise SatError(
@@ -88,6 +103,11 @@ def resume_run(folder: Path, cache: Cache, given: dict[str, Any], held: ExitStac
     if settings.epochs == run.settings.epochs:
         return run
     if not run.is_finished(history):
+        if settings.epochs <= len(history):
+            raise SatError(
+                f"{folder} has done {len(history)} epochs already, and --epochs counts them too. "
+                "Give a larger number, or leave it out."
+            )
         note(f"{folder}'s schedule now lasts {settings.epochs} epochs, not {run.settings.epochs}.")
     elif settings.epochs > len(history):
         note(f"{folder} had finished: a new schedule starts from its last weights.")
@@ -117,13 +137,9 @@ def _describe(cache: Cache, settings: Settings, init_from: Path | None) -> Run:
         vocabulary=vocabulary,
         max_steps=max(map(len, training_captions(cache, settings))) + 1,
         features=[],
-        training_data=_fingerprint(cache, settings),
+        training_data=training_data(cache, settings),
         init_from=None if init_from is None else init_from.as_posix(),
     )
-
-
-def _fingerprint(cache: Cache, settings: Settings) -> str:
-    return cache.fingerprint(training_rows(cache, settings) + cache.rows("val"))
 
 
 def _difference(run: Run, wanted: Run) -> str | None:

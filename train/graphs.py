@@ -12,41 +12,44 @@ _MOST_GRAPHS = 32
 
 
 class Replayed:
-    """`step`, run eagerly the first time a shape is seen, captured the second, then replayed."""
+    """One step, run eagerly the first time a shape is seen, captured the second, then replayed.
 
-    def __init__(self, step: Callable[[Batch], None]) -> None:
-        self._step = step
+    It holds no reference to the step's owner. In a cycle, its graphs would be freed whenever the
+    collector ran, which may be during another run's capture, and that would fail.
+    """
+
+    def __init__(self) -> None:
         self._seen: set[torch.Size] = set()
         self._graphs: dict[torch.Size, tuple[Callable[[], None], Batch]] = {}
         self._can_capture = True
         self._pool: Any = None
 
-    def __call__(self, batch: Batch) -> None:
+    def __call__(self, step: Callable[[Batch], None], batch: Batch) -> None:
         shape = batch.targets.shape
         wanted = shape in self._seen and shape not in self._graphs
         if wanted and self._can_capture and len(self._graphs) < _MOST_GRAPHS:
             fixed = Batch(*(tensor.clone() for tensor in batch))
             try:
-                self._graphs[shape] = self._capture(fixed), fixed
+                self._graphs[shape] = self._capture(step, fixed), fixed
             except RuntimeError as error:
                 self._can_capture = False
                 note(f"A CUDA graph could not be captured, so training goes on eagerly: {error}")
         self._seen.add(shape)
         if shape not in self._graphs:
-            self._step(batch)
+            step(batch)
             return
         replay, fixed = self._graphs[shape]
         for place, tensor in zip(fixed, batch, strict=True):
             place.copy_(tensor)
         replay()
 
-    def _capture(self, fixed: Batch) -> Callable[[], None]:
+    def _capture(self, step: Callable[[Batch], None], fixed: Batch) -> Callable[[], None]:
         """Capturing runs nothing. The graphs share their memory, as no tensor outlives a step."""
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         try:
             # "thread_local" lets the reading thread go on pinning memory meanwhile.
             with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
-                self._step(fixed)
+                step(fixed)
         finally:
             torch.cuda.set_stream(stream)  # a failed capture leaves its own stream current
         self._pool = graph.pool()

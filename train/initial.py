@@ -7,8 +7,7 @@ from torch import Tensor
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.run import Run
-from show_attend_tell.train.corpus import training_rows
+from show_attend_tell.shared.run import Run, training_rows
 
 _PHOTOS_MEASURED = 512
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from show_attend_tell.shared.cache import Cache
-from show_attend_tell.shared.device import release_freed_memory
+from show_attend_tell.shared.memory import release_freed_memory
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.ranks import Ranks

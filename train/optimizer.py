@@ -1,6 +1,7 @@
 """The optimiser and its learning rate."""
 
 import math
+import warnings
 
 import torch
 from torch import nn
@@ -21,6 +22,8 @@ def make_optimizer(
     # On a GPU the rate is a tensor, so that a captured graph sees it change.
     on_gpu = device.type == "cuda"
     rate = torch.tensor(0.0, device=device) if on_gpu else 0.0
+    if on_gpu:  # the first step of each shape is run eagerly on purpose
+        warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
     if settings.optimizer == "rmsprop":
         return _RMSprop(groups, rate, alpha=0.95, capturable=on_gpu)
     for group in groups:

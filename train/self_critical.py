@@ -8,12 +8,11 @@ from show_attend_tell.shared.model.attention import draw
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.search import roll_out
 from show_attend_tell.shared.model.stepper import Stepper, ban_special_tokens
-from show_attend_tell.shared.run import Run
+from show_attend_tell.shared.run import Run, training_rows
 from show_attend_tell.shared.text.tokenizer import tokenize
 from show_attend_tell.shared.text.vocabulary import END, PAD
 from show_attend_tell.train.batches import Batch
 from show_attend_tell.train.cider import CiderD
-from show_attend_tell.train.corpus import training_rows
 from show_attend_tell.train.likelihood import Loss
 from show_attend_tell.train.teacher_forcing import teacher_forced
 

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from show_attend_tell.shared.cache import Cache
-from show_attend_tell.shared.device import choose_device, keep_freed_memory
+from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
+from show_attend_tell.shared.memory import keep_freed_memory
 from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.options import require_known
 from show_attend_tell.shared.ranks import join_ranks
@@ -33,7 +34,7 @@ def train_decoder(
     The arguments are `sat-train`'s flags; `settings` are the fields of `Settings`.
     """
     require_known(Settings, settings)
-    where, folder = choose_device(device), optional_path(out)
+    where, folder, source = choose_device(device), optional_path(out), optional_path(init_from)
     ranks = join_ranks(where)
     keep_freed_memory()
     resumed = ranks.on_first(lambda: _run_to_resume(folder)) if resume else None
@@ -41,9 +42,9 @@ def train_decoder(
     with ExitStack() as held, torch.random.fork_rng([where] if where.type == "cuda" else []):
         run = ranks.on_first(
             lambda: (
-                resume_run(resumed.folder, cache, settings, held)
+                resume_run(resumed.folder, cache, settings, source, held)
                 if resumed
-                else start_run(folder, cache, settings, optional_path(init_from), held)
+                else start_run(folder, cache, settings, source, held)
             )
         )
         fit(run, cache, where, ranks)

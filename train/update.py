@@ -1,7 +1,5 @@
 """One step of training: forward, backward, and the optimiser."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
@@ -28,18 +26,19 @@ class Update:
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
         self._progress = torch.zeros((), device=device)
         self.reported = torch.zeros(2, device=device)  # `Loss.reported`, summed until zeroed
-        self._run: Callable[[Batch], None] = self._step
         # A graph cannot hold the reward, a message between ranks, or code that we have not seen.
         plain = isinstance(objective, Likelihood) and ranks.count == 1 and not settings.decoder
         waits = self._dtype == torch.float16 and settings.optimizer != "adam"  # to skip overflows
-        if device.type == "cuda" and plain and not waits:
-            self._run = Replayed(self._step)
+        self._replayed = Replayed() if device.type == "cuda" and plain and not waits else None
 
     def __call__(self, batch: Batch, progress: float) -> None:
         """`progress` runs from 0 to 1 over the schedule."""
         self._progress.fill_(progress)
         set_rate(self._optimizer, learning_rate(self._settings, progress))
-        self._run(batch)
+        if self._replayed is None:
+            self._step(batch)
+        else:
+            self._replayed(self._step, batch)
 
     def gradients(self, batch: Batch) -> Tensor:
         """Leave on each weight the gradient of all ranks' loss per word. Returns `reported`."""
@@ -59,6 +58,9 @@ class Update:
 
     def _step(self, batch: Batch) -> None:
         """Takes only tensors and never waits for the device, so that it can be captured."""
+        # Sets the scale to itself. That readies the scaler on a rank that has had no batch yet, and
+        # clears the half of a step that a failed capture leaves in it.
+        self._scaler.update(self._scaler.scale(torch.ones_like(self._progress)))
         reported = self.gradients(batch)
         if self._settings.clip:
             self._scaler.unscale_(self._optimizer)

@@ -58,11 +58,14 @@ def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Ite
 
 
 def decode(
-    speakers: Sequence[Speaker], batches: Iterable[Tensor], decoding: Decoding
+    speakers: Sequence[Speaker],
+    batches: Iterable[Tensor],
+    decoding: Decoding,
+    generator: torch.Generator | None = None,
 ) -> Iterator[Caption]:
     """A caption for each grid of each batch. Several speakers are an ensemble."""
     device = speakers[0].model.feature_mean.device
-    generator = torch.Generator(device).manual_seed(decoding.seed)
+    generator = generator or torch.Generator(device).manual_seed(decoding.seed)
     for speaker in speakers:
         speaker.model.eval()
     for grids in batches:

@@ -29,7 +29,7 @@ class Stepper:
         self.steps: list[Step] = []  # where it looked at each step so far
 
     def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
-        live = live_rows(words != PAD)
+        live = live_rows(words != PAD, rounded=True)
         step = self._decoder.step(self._memory, state, self._decoder.embed(words), live)
         self.steps.append(step._replace(state=(), output=words))
         previous = take(words.flatten(), live)

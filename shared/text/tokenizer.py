@@ -11,11 +11,13 @@ from nltk.tokenize import NLTKWordTokenizer
 _NLTK = NLTKWordTokenizer()
 _SPOKEN_MARKS = "#%&@"
 _CLITIC = re.compile(r" (?=(?:'s|'re|'ve|'ll|'d|'m|n't)(?: |$))")
+# Other tools' special tokens. Left in, they always match, and lift BLEU-4 by several points.
+MARKER = re.compile(r"<(?:start|end|bos|eos|sos|pad|/?s)>|\b(?:start|end)seq\b", re.IGNORECASE)
 
 
 def tokenize(caption: str, tokenizer: str = "words") -> list[str]:
     """A caption's words or, for "chars", its characters with a space between words."""
-    chunks = unicodedata.normalize("NFC", caption).lower().split()
+    chunks = unicodedata.normalize("NFC", MARKER.sub(" ", caption)).lower().split()
     words = [word for chunk in chunks for word in _words_of(chunk)]
     return words if tokenizer == "words" else list(detokenize(words))
 

@@ -6,6 +6,7 @@ With both exponentials taken beforehand, each term is a multiply-add and a divis
 (images, locations, size), queries (images, captions, size), and `live` is (images, captions).
 """
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from torch import Tensor
 Array = NDArray[Any]
 
 _HALF, _ONE, _FOUR = np.float32(0.5), np.float32(1), np.float32(4)
+_LAUNCHING = threading.Lock()  # without OpenMP or TBB, two launches at once abort the process
 
 
 def _kernel(function: Callable[..., None]) -> Callable[..., None]:
@@ -34,7 +36,8 @@ def _kernel(function: Callable[..., None]) -> Callable[..., None]:
         threads = torch.get_num_threads()
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         known = (x.view(torch.uint16) if x.dtype == torch.bfloat16 else x for x in tensors)
-        compiled(*(x.numpy() for x in known))
+        with _LAUNCHING:
+            compiled(*(x.numpy() for x in known))
         if torch.get_num_threads() != threads:  # numba's start-up resets the OpenMP that they share
             torch.set_num_threads(threads)
 
