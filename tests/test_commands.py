@@ -39,7 +39,7 @@ def test_help_has_an_example_and_imports_no_torch(name):
 def test_the_default_vgg_pipeline_learns_shapes_exactly_as_typed(torch_home, without_java):
     """From a folder laid out as Flickr30k, with seeded weights and no flag beyond the README's."""
     root = Path("data/flickr30k")
-    records = make_shapes(root / "flickr30k-images", limit=120)
+    records = make_shapes(root / "flickr30k-images", limit=320)
     records = [r for r in records if r.split == "train" or int(r.image[-8:-4]) < 20]
     lines = []
     for record in records:
