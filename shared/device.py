@@ -40,5 +40,7 @@ def product_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    # Without the cache, which CUDA graphs forbid; the operators cast their weights once anyway.
-    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False)
+    # Cast weights are kept only outside training: CUDA graphs forbid it, and a copy made while
+    # sampling would cut the gradient of the pass that follows.
+    keep = not torch.is_grad_enabled()
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=keep)

@@ -81,3 +81,14 @@ def test_it_keeps_the_vocabulary_of_its_start(toy):
     start = train_decoder(toy, epochs=1, max_words=9, **QUICK)
     tuned = train_decoder(toy, init_from=start, objective="self-critical", epochs=1, **QUICK)
     assert Run.open(tuned).vocabulary.words == Run.open(start).vocabulary.words
+
+
+def test_sampling_in_bfloat16_cuts_no_weight_off_from_its_gradient(toy):
+    start = train_decoder(toy, epochs=1, **QUICK)
+    settings = QUICK | {"objective": "self-critical", "precision": "bfloat16", "weight_decay": 0}
+    tuned = train_decoder(toy, init_from=start, epochs=1, **settings)
+    before, after = (
+        dict(Run.open(run).load_speaker(torch.device("cpu"), None).model.named_parameters())
+        for run in (start, tuned)
+    )
+    assert [name for name in before if before[name].equal(after[name])] == []

@@ -20,7 +20,7 @@ from show_attend_tell.shared.settings import Decoding, Settings
 from show_attend_tell.shared.text.tokenizer import detokenize
 from show_attend_tell.shared.text.vocabulary import END, Vocabulary
 
-_HYPOTHESES_PER_BATCH = 192
+_MOST_IMAGES, _MOST_HYPOTHESES = 192, 576  # in a batch
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,7 +48,8 @@ class Speaker:
 
 
 def batch_size(decoding: Decoding) -> int:
-    return max(1, _HYPOTHESES_PER_BATCH // (1 if decoding.sample else decoding.beam))
+    width = 1 if decoding.sample else decoding.beam
+    return max(1, min(_MOST_IMAGES, _MOST_HYPOTHESES // width))
 
 
 def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Iterator[Tensor]:
