@@ -40,7 +40,6 @@ def product_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    # Cast weights are kept only outside training: CUDA graphs forbid it, and a copy made while
-    # sampling would cut the gradient of the pass that follows.
+    # Cast weights are kept only outside training, whose CUDA graphs forbid it.
     keep = not torch.is_grad_enabled()
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=keep)

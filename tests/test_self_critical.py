@@ -83,7 +83,7 @@ def test_it_keeps_the_vocabulary_of_its_start(toy):
     assert Run.open(tuned).vocabulary.words == Run.open(start).vocabulary.words
 
 
-def test_sampling_in_bfloat16_cuts_no_weight_off_from_its_gradient(toy):
+def test_self_critical_training_in_bfloat16_moves_every_weight(toy):
     start = train_decoder(toy, epochs=1, **QUICK)
     settings = QUICK | {"objective": "self-critical", "precision": "bfloat16", "weight_decay": 0}
     tuned = train_decoder(toy, init_from=start, epochs=1, **settings)
