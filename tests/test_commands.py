@@ -45,6 +45,8 @@ def test_the_default_vgg_pipeline_learns_shapes_exactly_as_typed(torch_home, wit
     for record in records:
         photo = root / "flickr30k-images" / record.image
         record.image = photo.rename(photo.with_suffix(".jpg")).name
+        # One wording, or the BLEU that picks the epoch would judge the wording, not the shapes.
+        record.captions = record.captions[:1] * 5
         lines += [f"{record.image}#{n}\t{text}\n" for n, text in enumerate(record.captions)]
         with (root / f"{record.split}.txt").open("a") as names:
             print(record.image, file=names)
