@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from show_attend_tell.shared.cache import Cache, Contents, create_cache, partial_path
 from show_attend_tell.shared.encoding import Encoding
 from show_attend_tell.shared.files import remove_scratch, replacing
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.messages import SatError, note, some
 
 _COPY_ROWS = 256
 _OVERWRITE_HINT = "Choose another --out, or add --overwrite."
@@ -133,13 +133,21 @@ def _require_an_update(cache: Cache, contents: Contents) -> None:
     """Photos that were removed may go. Photos that a slip of the flags leaves out may not."""
     hashes, names = {e.sha256 for e in contents.entries}, {e.image_id for e in contents.entries}
     encoded = [cache.entries[row] for row in np.flatnonzero(cache.filled)]
-    lost = sum(entry.sha256 not in hashes and entry.image_id not in names for entry in encoded)
+    lost = [e.image_id for e in encoded if e.sha256 not in hashes and e.image_id not in names]
+    if not lost:
+        return
     old, new = cache.contents.source, contents.source
-    if lost and (lost == len(encoded) or (old.dataset, old.limit) != (new.dataset, new.limit)):
+    still_there = sum(Path(old.photo_root, name).exists() for name in lost if old.photo_root)
+    if (
+        len(lost) == len(encoded)
+        or 2 * still_there > len(encoded)
+        or (old.dataset, old.limit) != (new.dataset, new.limit)
+    ):
         raise SatError(
-            f"{cache.path} was made from other photos or with another --limit, and would lose "
-            f"{lost:,} of its {len(encoded):,}. {_OVERWRITE_HINT}"
+            f"{cache.path} was made with other photos, captions, splits or --limit, and would lose "
+            f"{len(lost):,} of its {len(encoded):,} photos. {_OVERWRITE_HINT}"
         )
+    note(f"Dropping {len(lost):,} of the {len(encoded):,} photos in {cache.path}: {some(lost)}.")
 
 
 def _check_space(out: Path, features: int) -> None:

@@ -173,6 +173,17 @@ def test_a_slip_of_the_flags_loses_no_encoded_photo(extract, slip):
     assert extract(**slip, overwrite=True) == len(Cache(OUT).entries) == 3 * slip["limit"]
 
 
+def test_a_short_caption_file_drops_most_photos_only_if_they_are_gone(extract, capsys):
+    extract()
+    Path("few.csv").write_text("\n".join(Path("captions.csv").read_text().splitlines()[:6]))
+    with pytest.raises(SatError, match="would lose 35 of its 40"):
+        extract(captions="few.csv")
+    for photo in sorted(Path("photos").iterdir())[5:]:
+        photo.unlink()
+    assert extract(captions="few.csv") == 0
+    assert "Dropping 35 of the 40 photos" in capsys.readouterr().err
+
+
 def test_a_limit_can_be_raised_and_overwriting_encodes_anew(extract):
     assert [extract(limit=1), extract(), extract(overwrite=True)] == [3, 37, 40]
 
