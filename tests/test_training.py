@@ -81,6 +81,14 @@ def test_early_stopping_keeps_the_best_epoch(toy, monkeypatch):
     assert torch.equal(run.best_weights()["decoder.E.weight"], weights[1])
 
 
+def test_cider_picks_the_epoch_while_bleu_is_only_smoothing(toy, monkeypatch):
+    pairs = [(2e-11, 1.7), (3e-11, 0.0), (1e-11, 2.0), (5.0, 1.0)]
+    scores = ({"val_bleu4": bleu, "val_cider": cider} for bleu, cider in pairs)
+    monkeypatch.setattr(loop.Validation, "__call__", lambda self: next(scores))
+    run = Run.open(train_decoder(toy, epochs=4, **QUICK))
+    assert [record["best"] for record in run.history()] == [True, False, True, True]
+
+
 def test_the_vocabulary_comes_from_the_training_split_alone():
     splits = ["train", "restval", "val", "test"]
     cache = write_cache(

@@ -12,7 +12,7 @@ from show_attend_tell.shared.memory import release_freed_memory
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.ranks import Ranks
-from show_attend_tell.shared.run import Run, load_weights
+from show_attend_tell.shared.run import Metrics, Run, load_weights
 from show_attend_tell.train.batches import Batches
 from show_attend_tell.train.checkpoint import Checkpoint
 from show_attend_tell.train.corpus import Corpus
@@ -65,7 +65,7 @@ def fit(run: Run, cache: Cache, device: torch.device, ranks: Ranks) -> None:
                 "epoch": epoch,
                 "loss": loss,
                 **scores,
-                "best": all(scores[judge] >= earlier[judge] for earlier in history),
+                "best": all(_merit(scores, judge) >= _merit(other, judge) for other in history),
                 "captions_per_second": captions / (trained - started),
                 "seconds": time.perf_counter() - started,
             }
@@ -77,6 +77,11 @@ def fit(run: Run, cache: Cache, device: torch.device, ranks: Ranks) -> None:
         note(_LINE.format(**history[-1], of=settings.epochs, mark=" (best)" * history[-1]["best"]))
     if len(history) < settings.epochs:
         note(f"Stopped early: {judge} has not risen for {settings.patience} epochs.")
+
+
+def _merit(scores: Metrics, judge: str) -> tuple[float, float]:
+    """Where no 4-gram matches, BLEU-4 is only the toolkit's smoothing, and CIDEr decides."""
+    return scores[judge] if scores[judge] >= 0.05 else 0, scores["val_cider"]
 
 
 def _train_epoch(run: Run, epoch: int, update: Update, batches: Batches, ranks: Ranks) -> float:
