@@ -28,7 +28,7 @@ def main(form: str, **flags: Any) -> None:
     """Show the settings that differ, the scores with intervals, and tests against the first run.
 
     Runs that differ only in their seed become one row. Without decoding flags, the decoding is
-    that of the runs' newest evaluation; a run that lacks it is evaluated now.
+    that of the runs' newest evaluation without --sample; a run that lacks it is evaluated now.
     """
     from show_attend_tell.evaluate.comparison import compare_runs
     from show_attend_tell.evaluate.comparison_formats import format_comparison

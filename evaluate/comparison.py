@@ -13,7 +13,7 @@ from show_attend_tell.evaluate.bootstrap import RESAMPLES, as_row, paired_p, res
 from show_attend_tell.evaluate.evaluation import evaluate
 from show_attend_tell.evaluate.members import Runs, folders_of, open_members, weights_digest
 from show_attend_tell.evaluate.saved import Evaluation, saved_evaluations
-from show_attend_tell.evaluate.scoring import METRICS
+from show_attend_tell.evaluate.scoring import FEW_IMAGES, METRICS
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.options import from_keywords
@@ -73,6 +73,8 @@ def compare_runs(
         )
     ]
     images = scored[0][1].scores["images"]
+    if images < FEW_IMAGES:
+        note("Intervals and p-values from so few images cannot be trusted.")
     return {"split": split, "images": images, "resamples": RESAMPLES, "rows": rows}
 
 
@@ -84,7 +86,7 @@ def _evaluations(
     decoder: Trusted,
     device: str | None,
 ) -> Scored:
-    """All under one decoding: the one asked for, else that of the newest kept evaluation."""
+    """All under one decoding: the one asked for, else that of the newest kept search."""
     kept = []
     for run in runs:
         alone = [weights_digest(run)]
@@ -92,6 +94,7 @@ def _evaluations(
             [each for each in saved_evaluations(run.folder, split) if each.weights == alone]
         )
     known = [evaluation.decoding for own in kept for evaluation in own]
+    known = [decoding for decoding in known if not decoding.sample]
     common = [d for d in known if all(any(e.decoding == d for e in own) for own in kept)]
     decoding = from_keywords(Decoding, given) if given else [*common, *known, Decoding()][0]
     scored = []

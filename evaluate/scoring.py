@@ -26,7 +26,7 @@ METRICS = {
     "rouge_l": "ROUGE-L",
     "cider": "CIDEr",
 }
-_FEW_IMAGES = 100
+FEW_IMAGES = 100
 
 Scores = dict[str, Any]  # what --json prints
 
@@ -66,10 +66,8 @@ def measure(
     candidates: Sequence[str], references: Sequence[Sequence[str]], tokenizer: str = "words"
 ) -> Statistics:
     """Score one raw caption for each image against that image's raw references."""
-    if len(candidates) < _FEW_IMAGES:
-        note(
-            f"Only {len(candidates)} images: CIDEr weighs words by the set, so it says little here."
-        )
+    if len(candidates) < FEW_IMAGES:
+        note(f"CIDEr weighs words by the set, so with under {FEW_IMAGES} images it says little.")
     name, texts = _tokenized([*candidates, *(r for each in references for r in each)], tokenizer)
     remaining = iter(texts)
     ours = list(islice(remaining, len(candidates)))

@@ -38,6 +38,14 @@ def test_seeds_become_one_row_tested_against_the_first(toy, toy_run):
     assert first["scores"]["cider"]["p"] is second["scores"]["meteor"]["mean"] is None
 
 
+def test_sampling_is_compared_only_when_asked_for(toy_run, capsys):
+    evaluate_run(toy_run, beam=2)
+    evaluate_run(toy_run, sample=True)
+    assert "beam2" in compare_runs(toy_run)["rows"][0]["signature"]
+    assert "decoding:sample" in compare_runs(toy_run, sample=True)["rows"][0]["signature"]
+    assert "so few images" in capsys.readouterr().err
+
+
 def test_runs_scored_on_different_images_are_refused(toy_run):
     other = train_decoder(toy_cache(Path("other.h5"), seed=1), epochs=1, **QUICK)
     with pytest.raises(SatError, match="scored on different images"):

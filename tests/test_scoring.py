@@ -148,7 +148,7 @@ class TestWithoutJava:
         for words in (
             "METEOR is missing",
             "default-jre-headless",
-            "Only 1 images",
+            "under 100 images",
             "prediction, of 3",
         ):
             assert words in said
