@@ -20,7 +20,12 @@ from show_attend_tell.shared.settings import Decoding
     multiple=True,
     help="A run folder; repeat it for an ensemble.  [default: the pretrained decoder]",
 )
-@click.option("--attention-maps", type=PATH, metavar="DIR", help="Draw where it looked, in DIR.")
+@click.option(
+    "--attention-maps",
+    type=PATH,
+    metavar="DIR",
+    help="Draw where it looked, as DIR/NAME.attention.png; a second NAME becomes NAME-2.",
+)
 @click.option("--weights", type=PATH, help="The run's encoder weights, if they are a local file.")
 @json_option
 @flags_of(Decoding)

@@ -82,7 +82,7 @@ def evaluate(
     for entry, caption in list(zip(entries, captions, strict=True))[:3]:
         note(f"{entry.image_id}: {caption.text}")
     if unfinished := sum(not caption.finished for caption in captions):
-        note(f"{unfinished:,} captions had not ended at the limit of {runs[0].max_steps} words.")
+        note(f"Captions cut off at the limit of {runs[0].max_steps} words: {unfinished:,}.")
 
     texts = [caption.text for caption in captions]
     statistics = measure(texts, [entry.captions for entry in entries], runs[0].settings.tokenizer)

@@ -10,7 +10,7 @@ from show_attend_tell.data.locate import files_under
 from show_attend_tell.data.photos import PHOTO_SUFFIXES, BadPhotoError, load_photo
 from show_attend_tell.evaluate.captioner import Captioner
 from show_attend_tell.shared.files import replacing
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.model.decoding import Caption
 
 _PICTURE = ".attention.png"
@@ -18,6 +18,8 @@ _PICTURE = ".attention.png"
 
 def find_photos(given: Sequence[Path]) -> list[Path]:
     """The named files, and the photos in and below the named folders."""
+    if not any(path.exists() for path in given):
+        raise SatError(f"There is no photo at {some(given)}.")
     photos = []
     for path in given:
         found = [path / name for name in files_under(path)]

@@ -44,9 +44,10 @@ def write_report(path: Path, result: "Evaluated") -> None:
         for title, indices in chosen.items()
     }
     source = cache.contents.source
-    absent = sum(example["photo"] is None for each in sections.values() for example in each)
+    shown = [example for each in sections.values() for example in each]
+    absent = len({example["entry"].image_id for example in shown if example["photo"] is None})
     if absent:
-        note(f"{absent} of the report's photos are gone or have changed; it shows blanks for them.")
+        note(f"The report shows blanks for photos that are missing or have changed: {absent}.")
     paper_set = source.dataset if source.dataset in PAPER else "flickr8k"
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))

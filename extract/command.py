@@ -7,6 +7,7 @@ import click
 from show_attend_tell.data.layouts import DATASETS
 from show_attend_tell.extract.choices import ENCODERS, RESIZES
 from show_attend_tell.shared.command import PATH, command, device_option
+from show_attend_tell.shared.messages import result
 from show_attend_tell.shared.options import PRECISIONS
 
 _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
@@ -42,4 +43,4 @@ def main(**flags: Any) -> None:
     """
     from show_attend_tell.extract.extraction import extract_features
 
-    click.echo(extract_features(**flags))
+    result(extract_features(**flags))

@@ -1,4 +1,4 @@
-"""What the product says on standard error: errors, notes and progress."""
+"""What the product says: errors, notes, progress and results."""
 
 import os
 import sys
@@ -16,6 +16,12 @@ def note(text: str) -> None:
     """Tell the user something that is not a result."""
     if _speaks():
         tqdm.write(text, file=sys.stderr)
+
+
+def result(text: object) -> None:
+    """Print a result on standard output, once for all ranks."""
+    if _speaks():
+        print(text)
 
 
 def progress(label: str, total: int, unit: str) -> "tqdm[NoReturn]":

@@ -33,7 +33,7 @@ def require_known(options: Any, names: Iterable[str]) -> None:
     for name in names:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean {close[0]}?" if close else "The command's --help lists them."
+            hint = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(known)}."
             raise SatError(f"There is no setting {name!r}. {hint}")
 
 

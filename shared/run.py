@@ -104,7 +104,8 @@ class Run:
         if encoding != self.encoding:
             raise SatError(
                 f"{self.folder} and {owner} come from different features: "
-                f"{self.encoding.difference(encoding)}. Extract with the run's encoder and flags."
+                f"{self.encoding.difference(encoding)}. Extract with the run's flags, such as "
+                f"--encoder {self.encoding.encoder} --resize {self.encoding.resize}."
             )
 
     def require_trained(self) -> None:

@@ -89,6 +89,12 @@ def test_flags_reach_the_stored_settings(toy):
     assert (result.stdout, settings["hidden_size"], settings["gate"]) == ("run\n", 8, False)
 
 
+def test_only_the_first_rank_prints_the_result(toy, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    assert invoke(f"sat-train --features {toy} --out run --epochs 1 --hidden-size 8").stdout == ""
+    assert Path("run/best.safetensors").exists()
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -101,11 +107,13 @@ def test_flags_reach_the_stored_settings(toy):
         ("sat-train", "no cache at feats.h5"),
         ("sat-train --features file", "not a feature cache"),
         ("sat-train --config best", "no recipe best"),
+        ("sat-train --config hard-finetune", "--init-from"),
         ("sat-evaluate", "no run under runs/"),
         ("sat-evaluate --beam 0", "beam must be from 1 to 1000"),
         ("sat-evaluate --run pretrained", "--features"),
         ("sat-score a.json b.json", "no file at b.json"),
         ("sat-caption .", "no photos in"),
+        ("sat-caption phot.jpg", "no photo at phot.jpg"),
         ("sat-compare file", "not a run"),
     ],
 )

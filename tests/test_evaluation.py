@@ -71,7 +71,7 @@ def test_unfinished_captions_are_counted(toy_run, capsys):
     weights["decoder.L_o.bias"][END] = -math.inf
     safetensors.torch.save_file(weights, toy_run / "best.safetensors")
     assert evaluate_run(toy_run)["unfinished"] == 9
-    assert "9 captions had not ended" in capsys.readouterr().err
+    assert " words: 9." in capsys.readouterr().err
 
 
 def test_an_ensemble(toy, toy_run):

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
+from show_attend_tell.shared.messages import result
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.recipe import SHIPPED
 
@@ -29,4 +30,4 @@ def main(config: Path | None, **flags: Any) -> None:
 
     arguments = given(flags)
     for folder in train_recipe(config, **arguments) if config else [train_decoder(**arguments)]:
-        click.echo(folder)
+        result(folder)

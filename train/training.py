@@ -10,7 +10,7 @@ from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.memory import keep_freed_memory
-from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.options import require_known
 from show_attend_tell.shared.ranks import join_ranks
 from show_attend_tell.shared.run import DESCRIPTION, RUNS, Run, newest_run, runs_by_age
@@ -59,6 +59,8 @@ def train_recipe(
     `given` are `train_decoder`'s arguments, and override the recipe. Where the recipe lists
     values, each combination gets a folder under `out`, by default runs/RECIPE.
     """
+    if str(recipe) == "hard-finetune" and not (given.get("init_from") or given.get("resume")):
+        raise SatError("hard-finetune starts from a soft run. Name it with --init-from.")
     runs = combinations(read_recipe(Path(recipe)) | given)
     parent = Path(out or RUNS / Path(recipe).stem)
     return [
