@@ -12,7 +12,7 @@ $(READY): setup.cfg pyproject.toml
 
 demo: $(READY)
 	mkdir -p demo
-	cd demo && "$(BIN)/sat-extract" --dataset shapes --encoder resnet18 --resize whole --limit 300
+	cd demo && "$(BIN)/sat-extract" --dataset shapes --encoder resnet18 --resize whole --limit 220
 	cd demo && "$(BIN)/sat-train" --features feats.h5 --config small
 	cd demo && "$(BIN)/sat-evaluate" --split test --report report.html
 
