@@ -71,7 +71,8 @@ def test_unfinished_captions_are_counted(toy_run, capsys):
     weights["decoder.L_o.bias"][END] = -math.inf
     safetensors.torch.save_file(weights, toy_run / "best.safetensors")
     assert evaluate_run(toy_run)["unfinished"] == 9
-    assert " words: 9." in capsys.readouterr().err
+    limit = Run.open(toy_run).max_steps
+    assert f"Captions cut off at the limit of {limit} words: 9." in capsys.readouterr().err
 
 
 def test_an_ensemble(toy, toy_run):
