@@ -17,7 +17,7 @@ def written(content):
 @pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_recipes_train_and_flags_override_them(toy, toy_run, name):
     (folder,) = train_recipe(name, toy, init_from=toy_run, epochs=1, **QUICK)
-    wanted = read_recipe(Path(name)) | QUICK | {"epochs": 1}
+    wanted = read_recipe(Path(name)).settings | QUICK | {"epochs": 1}
     del wanted["device"]
     assert wanted.items() <= vars(Run.open(folder).settings).items()
 
@@ -32,9 +32,24 @@ def test_lists_run_each_combination_and_skip_the_finished(toy):
     assert [(folder / "last.safetensors").stat().st_mtime_ns for folder in first] == stamps
 
 
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("name", ["hard-finetune", "hard-finetune.toml", "mine.toml"])
+def test_a_fine_tuning_recipe_never_starts_from_scratch(toy, name, resume):
+    written(SHIPPED["hard-finetune"].read_bytes())
+    with pytest.raises(SatError, match=f"{name} fine-tunes a trained run"):
+        train_recipe(name, toy, resume=resume, **QUICK)
+    assert not Path("runs").exists()
+
+
+def test_a_fine_tuning_recipe_resumes_without_its_start(toy, toy_run):
+    (folder,) = train_recipe("hard-finetune", toy, init_from=toy_run, epochs=1, **QUICK)
+    assert train_recipe("hard-finetune", toy, resume=True, epochs=2, **QUICK) == [folder]
+    assert len(Run.open(folder).history()) == 2
+
+
 def test_a_recipe_as_windows_saves_it():
     content = b"\xef\xbb\xbf# mine\r\nHidden-Size = 8\r\ndropout = 0\r\n"
-    assert read_recipe(written(content)) == {"hidden_size": 8, "dropout": 0}
+    assert read_recipe(written(content)).settings == {"hidden_size": 8, "dropout": 0}
 
 
 @pytest.mark.parametrize(
@@ -43,6 +58,7 @@ def test_a_recipe_as_windows_saves_it():
         ("epoch = 3", "mine.toml: There is no setting 'epoch'. Did you mean epochs"),
         ('epochs = "3"', "epochs must be a whole number"),
         ("epochs = [1, 0]", "epochs must be 1 or more"),
+        ('fine_tunes = "no"', "fine_tunes must be true or false"),
         ("seed = []", "from 1 to 1,000 runs"),
         ("seed = 1\nseeds = [2]", "sets seed twice"),
         ("epochs = 1\ndropout = 0,5", "line 2"),

@@ -3,7 +3,7 @@
 import itertools
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.options import from_keywords
@@ -14,8 +14,13 @@ SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes"
 MAX_RUNS = 1000
 
 
-def read_recipe(recipe: Path) -> dict[str, Any]:
-    """The settings in a file, or in the shipped recipe of that name."""
+class Recipe(NamedTuple):
+    settings: dict[str, Any]
+    fine_tunes: bool  # it makes sense only with --init-from
+
+
+def read_recipe(recipe: Path) -> Recipe:
+    """The recipe in a file, or the shipped one of that name."""
     path = recipe if recipe.is_file() else SHIPPED.get(str(recipe).removesuffix(".toml"))
     if path is None:
         raise SatError(f"There is no recipe {recipe}. Give a TOML file or: {', '.join(SHIPPED)}.")
@@ -29,12 +34,14 @@ def read_recipe(recipe: Path) -> dict[str, Any]:
         if name in values:
             raise SatError(f"{path} sets {name} twice. Keep one.")
         values[name] = value
+    if not isinstance(fine_tunes := values.pop("fine_tunes", False), bool):
+        raise SatError(f"{path}: fine_tunes must be true or false.")
     try:
         for combination in combinations(values).values():
             from_keywords(Settings, combination)
     except SatError as error:
         raise SatError(f"{path}: {error}") from None
-    return values
+    return Recipe(values, fine_tunes)
 
 
 def combinations(values: dict[str, Any]) -> dict[str, dict[str, Any]]:

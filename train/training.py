@@ -38,6 +38,8 @@ def train_decoder(
     ranks = join_ranks(where)
     keep_freed_memory()
     resumed = ranks.on_first(lambda: _run_to_resume(folder)) if resume else None
+    if resume and not resumed:
+        note(f"There is no run to resume in {folder or RUNS}, so a new one starts.")
     cache = Cache(Path(features or (resumed.features_path() if resumed else "feats.h5")))
     with ExitStack() as held, torch.random.fork_rng([where] if where.type == "cuda" else []):
         run = ranks.on_first(
@@ -59,14 +61,17 @@ def train_recipe(
     `given` are `train_decoder`'s arguments, and override the recipe. Where the recipe lists
     values, each combination gets a folder under `out`, by default runs/RECIPE.
     """
-    if str(recipe) == "hard-finetune" and not (given.get("init_from") or given.get("resume")):
-        raise SatError("hard-finetune starts from a soft run. Name it with --init-from.")
-    runs = combinations(read_recipe(Path(recipe)) | given)
+    settings, fine_tunes = read_recipe(Path(recipe))
     parent = Path(out or RUNS / Path(recipe).stem)
-    return [
-        train_decoder(features, out=parent / name if name else out, **arguments)
-        for name, arguments in runs.items()
-    ]
+    folders = []
+    for name, arguments in combinations(settings | given).items():
+        folder = parent / name if name else optional_path(out)
+        if fine_tunes and not (
+            given.get("init_from") or (given.get("resume") and _run_to_resume(folder))
+        ):
+            raise SatError(f"{recipe} fine-tunes a trained run. Name it with --init-from.")
+        folders.append(train_decoder(features, out=folder, **arguments))
+    return folders
 
 
 def _run_to_resume(folder: Path | None) -> Run | None:
@@ -74,5 +79,4 @@ def _run_to_resume(folder: Path | None) -> Run | None:
         folder = newest_run()
     if folder is not None and (folder / DESCRIPTION).exists():
         return Run.open(folder)
-    note(f"There is no run to resume in {folder or RUNS}, so a new one starts.")
     return None
