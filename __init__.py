@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from show_attend_tell.evaluate.captioner import Captioner
-    from show_attend_tell.evaluate.comparison import compare_runs
+    from show_attend_tell.evaluate.compare.comparison import compare_runs
     from show_attend_tell.evaluate.evaluation import evaluate_run
-    from show_attend_tell.evaluate.predictions import score_captions
+    from show_attend_tell.evaluate.scores.predictions import score_captions
     from show_attend_tell.extract.arrays import write_cache
     from show_attend_tell.extract.extraction import extract_features
     from show_attend_tell.shared.messages import SatError
     from show_attend_tell.shared.model.decoder import Step
-    from show_attend_tell.shared.model.decoding import Caption
+    from show_attend_tell.shared.model.search.decoding import Caption
     from show_attend_tell.shared.settings import Settings
     from show_attend_tell.train.dataset import FeatureDataset
     from show_attend_tell.train.training import train_decoder, train_recipe
@@ -35,16 +35,16 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `import show_attend_tell` do not wait for torch.
 _HOMES = {
-    "Caption": "shared.model.decoding",
+    "Caption": "shared.model.search.decoding",
     "Captioner": "evaluate.captioner",
     "FeatureDataset": "train.dataset",
     "SatError": "shared.messages",
     "Settings": "shared.settings",
     "Step": "shared.model.decoder",
-    "compare_runs": "evaluate.comparison",
+    "compare_runs": "evaluate.compare.comparison",
     "evaluate_run": "evaluate.evaluation",
     "extract_features": "extract.extraction",
-    "score_captions": "evaluate.predictions",
+    "score_captions": "evaluate.scores.predictions",
     "train_decoder": "train.training",
     "train_recipe": "train.training",
     "write_cache": "extract.arrays",

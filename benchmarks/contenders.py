@@ -9,17 +9,17 @@ import workload
 
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.device import product_dtype
-from show_attend_tell.shared.model.decoding import batch_size, decode
 from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.model.search.decoding import batch_size, decode
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.settings import Decoding, Settings
 from show_attend_tell.shared.text.vocabulary import END, PAD, SPECIAL_TOKENS, Vocabulary
 from show_attend_tell.train.batches import Batches
 from show_attend_tell.train.corpus import Corpus
-from show_attend_tell.train.likelihood import Likelihood
-from show_attend_tell.train.self_critical import SelfCritical
-from show_attend_tell.train.update import Update
+from show_attend_tell.train.objectives.likelihood import Likelihood
+from show_attend_tell.train.objectives.self_critical import SelfCritical
+from show_attend_tell.train.steps.update import Update
 
 
 class Setup:

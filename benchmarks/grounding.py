@@ -13,7 +13,7 @@ from show_attend_tell.data.shapes import SIDE, scene
 from show_attend_tell.extract.preprocess import seen_box
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.device import choose_device
-from show_attend_tell.shared.model.decoding import cached_batches, decode
+from show_attend_tell.shared.model.search.decoding import cached_batches, decode
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.settings import Decoding
 

@@ -17,7 +17,7 @@ from show_attend_tell.extract.preprocess import seen_box
 from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.model.decoding import Caption, decode
+from show_attend_tell.shared.model.search.decoding import Caption, decode
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.run import PRETRAINED, Run, Trusted
 from show_attend_tell.shared.settings import Decoding
@@ -65,7 +65,7 @@ class Captioner:
 
     def draw(self, photo: Photo, caption: Caption) -> Image.Image:
         """The paper's picture for a photo and its caption: one panel for each word."""
-        from show_attend_tell.evaluate.pictures import attention_picture
+        from show_attend_tell.evaluate.views.pictures import attention_picture
 
         viewed, encoding = _viewed(photo), self._encoder.encoding
         box = seen_box(viewed.size, encoding.resize, encoding.pixels)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from show_attend_tell.evaluate.members import Runs, folders_of, open_members, weights_digest
 from show_attend_tell.evaluate.saved import Evaluation
-from show_attend_tell.evaluate.scoring import Scores, measure
+from show_attend_tell.evaluate.scores.scoring import Scores, measure
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.model.decoding import Caption, cached_batches, decode
+from show_attend_tell.shared.model.search.decoding import Caption, cached_batches, decode
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.run import PRETRAINED, Run, Trusted, newest_run, training_data
 from show_attend_tell.shared.settings import SPLITS, Decoding
@@ -46,7 +46,7 @@ def evaluate_run(
     runs = open_members(folders_of(run) or [newest_run()])
     result = evaluate(runs, split, search, optional_path(features), decoder, device)
     if report is not None:
-        from show_attend_tell.evaluate.report import write_report
+        from show_attend_tell.evaluate.views.report import write_report
 
         write_report(Path(report), result)
         note(f"The report is in {report}.")

@@ -11,7 +11,7 @@ from show_attend_tell.data.photos import PHOTO_SUFFIXES, BadPhotoError, load_pho
 from show_attend_tell.evaluate.captioner import Captioner
 from show_attend_tell.shared.files import replacing
 from show_attend_tell.shared.messages import SatError, note, some
-from show_attend_tell.shared.model.decoding import Caption
+from show_attend_tell.shared.model.search.decoding import Caption
 
 _PICTURE = ".attention.png"
 

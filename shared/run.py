@@ -16,8 +16,8 @@ from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.encoding import Encoding
 from show_attend_tell.shared.files import write_json
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.model.decoding import Speaker
 from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.model.search.decoding import Speaker
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.vocabulary import Vocabulary
 

@@ -12,8 +12,8 @@ from show_attend_tell.shared.ranks import join_ranks
 from show_attend_tell.shared.text.vocabulary import Vocabulary
 from show_attend_tell.train.batches import Batches
 from show_attend_tell.train.corpus import Corpus, training_captions
-from show_attend_tell.train.likelihood import Likelihood
-from show_attend_tell.train.update import Update
+from show_attend_tell.train.objectives.likelihood import Likelihood
+from show_attend_tell.train.steps.update import Update
 
 CPU = torch.device("cpu")
 TRAINING = {**QUICK, "epochs": 2, "dropout": 0}

@@ -17,8 +17,8 @@ from show_attend_tell import (
     train_decoder,
 )
 from show_attend_tell.data.shapes import Thing, paint, scene
-from show_attend_tell.evaluate.caption_command import main
-from show_attend_tell.evaluate.pictures import attention_picture, lit_photo
+from show_attend_tell.evaluate.commands.caption import main
+from show_attend_tell.evaluate.views.pictures import attention_picture, lit_photo
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.preprocess import seen_box
 from show_attend_tell.shared.device import choose_device

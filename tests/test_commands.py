@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from support import ROOT, run_command
 
 from show_attend_tell.data.shapes import make_shapes
-from show_attend_tell.evaluate.scoring import METRICS, measure
+from show_attend_tell.evaluate.scores.scoring import METRICS, measure
 from show_attend_tell.shared.cache import Cache
 
 SETUP = configparser.ConfigParser()

@@ -10,9 +10,9 @@ from click.testing import CliRunner
 from support import QUICK, toy_cache
 
 from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder
-from show_attend_tell.evaluate.bootstrap import as_row, paired_p, resampled
-from show_attend_tell.evaluate.compare_command import main
-from show_attend_tell.evaluate.scoring import Statistics
+from show_attend_tell.evaluate.commands.compare import main
+from show_attend_tell.evaluate.scores.bootstrap import as_row, paired_p, resampled
+from show_attend_tell.evaluate.scores.scoring import Statistics
 
 pytestmark = pytest.mark.usefixtures("without_java")
 

@@ -11,9 +11,9 @@ from support import as_targets, in_float64, random_model
 
 from show_attend_tell.shared.device import autocast
 from show_attend_tell.shared.model.fast import rows
+from show_attend_tell.shared.model.teacher_forcing import scheduled_words, teacher_forced, words_fed
 from show_attend_tell.shared.text.vocabulary import END, PAD, START
-from show_attend_tell.train.likelihood import Likelihood
-from show_attend_tell.train.teacher_forcing import scheduled_words, teacher_forced, words_fed
+from show_attend_tell.train.objectives.likelihood import Likelihood
 
 
 def random_batch(seed):

@@ -11,7 +11,7 @@ from support import QUICK, Patches, make_photos, toy_cache
 
 from show_attend_tell import SatError, evaluate_run, extract_features, score_captions, train_decoder
 from show_attend_tell.evaluate.saved import Evaluation
-from show_attend_tell.evaluate.scoring import METRICS
+from show_attend_tell.evaluate.scores.scoring import METRICS
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.text.vocabulary import END
 

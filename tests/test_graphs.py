@@ -6,11 +6,12 @@ from show_attend_tell import train_decoder
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Run
-from show_attend_tell.train import batches, update
+from show_attend_tell.train import batches
 from show_attend_tell.train.batches import Batch
 from show_attend_tell.train.corpus import Corpus
-from show_attend_tell.train.graphs import Replayed
-from show_attend_tell.train.likelihood import Likelihood
+from show_attend_tell.train.objectives.likelihood import Likelihood
+from show_attend_tell.train.steps import update
+from show_attend_tell.train.steps.graphs import Replayed
 
 
 def batch(number, steps):

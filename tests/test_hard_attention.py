@@ -7,9 +7,9 @@ from support import as_targets, in_float64, random_model
 from torch.testing import assert_close
 
 from show_attend_tell.shared.model.attention import Glance, draw
+from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.text.vocabulary import END
-from show_attend_tell.train.likelihood import Likelihood
-from show_attend_tell.train.teacher_forcing import teacher_forced
+from show_attend_tell.train.objectives.likelihood import Likelihood
 
 CAPTION = [4, 7, END]
 PLAIN = {"attention": "hard", "label_smoothing": 0, "reinforce": 1, "entropy": 0}

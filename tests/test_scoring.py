@@ -15,8 +15,8 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from show_attend_tell import SatError, score_captions
-from show_attend_tell.evaluate import java
-from show_attend_tell.evaluate.scoring import METRICS, measure
+from show_attend_tell.evaluate.scores import java
+from show_attend_tell.evaluate.scores.scoring import METRICS, measure
 
 REFERENCES = (
     "image,caption\na.jpg,a dog runs on grass\nb.jpg,two cats sleep here\nsub/c.jpg,one red bus\n"

@@ -9,12 +9,12 @@ import textbook
 import torch
 from support import as_targets, in_float64, random_model
 
-from show_attend_tell.shared.model.decoding import Speaker, decode
-from show_attend_tell.shared.model.search import roll_out
-from show_attend_tell.shared.model.stepper import Ensemble, Stepper
+from show_attend_tell.shared.model.search.beam import roll_out
+from show_attend_tell.shared.model.search.decoding import Speaker, decode
+from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
+from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.text.vocabulary import END, SPECIAL_TOKENS, START, Vocabulary
-from show_attend_tell.train.teacher_forcing import teacher_forced
 
 VOCABULARY = Vocabulary([*SPECIAL_TOKENS, *"abcdefg"])
 

@@ -8,7 +8,7 @@ from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.text.vocabulary import END, START
 from show_attend_tell.train.batches import Batch
-from show_attend_tell.train.self_critical import SelfCritical
+from show_attend_tell.train.objectives.self_critical import SelfCritical
 
 
 def test_the_reward_counts_the_end_token(toy, toy_run):

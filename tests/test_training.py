@@ -16,7 +16,7 @@ from show_attend_tell.train import loop
 from show_attend_tell.train.batches import Batches, resident_grids
 from show_attend_tell.train.corpus import Corpus, training_captions
 from show_attend_tell.train.initial import feature_statistics
-from show_attend_tell.train.optimizer import learning_rate, make_optimizer, set_rate
+from show_attend_tell.train.steps.optimizer import learning_rate, make_optimizer, set_rate
 
 pytestmark = pytest.mark.usefixtures("without_java")
 CPU = torch.device("cpu")

@@ -16,9 +16,9 @@ from show_attend_tell.shared.run import Metrics, Run, load_weights
 from show_attend_tell.train.batches import Batches
 from show_attend_tell.train.checkpoint import Checkpoint
 from show_attend_tell.train.corpus import Corpus
-from show_attend_tell.train.likelihood import Likelihood
-from show_attend_tell.train.self_critical import SelfCritical
-from show_attend_tell.train.update import Update
+from show_attend_tell.train.objectives.likelihood import Likelihood
+from show_attend_tell.train.objectives.self_critical import SelfCritical
+from show_attend_tell.train.steps.update import Update
 from show_attend_tell.train.validation import Validation
 
 _LINE = (

@@ -3,7 +3,7 @@
 import numpy as np
 
 from show_attend_tell.shared.cache import Cache
-from show_attend_tell.shared.model.decoding import Speaker, cached_batches, decode
+from show_attend_tell.shared.model.search.decoding import Speaker, cached_batches, decode
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.text.bleu import bleu, bleu_counts

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from show_attend_tell.evaluate import meteor
-from show_attend_tell.evaluate.java import GET_JAVA, JavaError, meteor_counts, ptb_tokenize
+from show_attend_tell.evaluate.scores import meteor
+from show_attend_tell.evaluate.scores.java import GET_JAVA, JavaError, meteor_counts, ptb_tokenize
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.bleu import bleu, bleu_counts
 from show_attend_tell.shared.text.tokenizer import MARKER, scored_tokens

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from show_attend_tell.evaluate.bootstrap import RESAMPLES, as_row, paired_p, resampled
 from show_attend_tell.evaluate.evaluation import evaluate
 from show_attend_tell.evaluate.members import Runs, folders_of, open_members, weights_digest
 from show_attend_tell.evaluate.saved import Evaluation, saved_evaluations
-from show_attend_tell.evaluate.scoring import FEW_IMAGES, METRICS
+from show_attend_tell.evaluate.scores.bootstrap import RESAMPLES, as_row, paired_p, resampled
+from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.options import from_keywords

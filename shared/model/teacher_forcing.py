@@ -9,7 +9,7 @@ from show_attend_tell.shared.model.attention import Glance, draw
 from show_attend_tell.shared.model.fast.cross_entropy import target_and_mean
 from show_attend_tell.shared.model.fast.rows import Live, live_rows, put, rows_of_step, take
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.model.stepper import Stepper
+from show_attend_tell.shared.model.search.stepper import Stepper
 from show_attend_tell.shared.text.vocabulary import PAD, START
 
 

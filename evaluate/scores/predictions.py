@@ -8,7 +8,7 @@ from pathlib import Path
 from show_attend_tell.data.captions import read_captions
 from show_attend_tell.data.json_captions import id_text, json_objects, json_values
 from show_attend_tell.data.records import Record, RecordBook, photo_name
-from show_attend_tell.evaluate.scoring import Scores, measure
+from show_attend_tell.evaluate.scores.scoring import Scores, measure
 from show_attend_tell.shared.files import StrPath
 from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.settings import TOKENIZERS

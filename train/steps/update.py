@@ -8,10 +8,10 @@ from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.batches import Batch
-from show_attend_tell.train.graphs import Replayed
-from show_attend_tell.train.likelihood import Likelihood
-from show_attend_tell.train.optimizer import learning_rate, make_optimizer, set_rate
-from show_attend_tell.train.self_critical import SelfCritical
+from show_attend_tell.train.objectives.likelihood import Likelihood
+from show_attend_tell.train.objectives.self_critical import SelfCritical
+from show_attend_tell.train.steps.graphs import Replayed
+from show_attend_tell.train.steps.optimizer import learning_rate, make_optimizer, set_rate
 
 
 class Update:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from show_attend_tell.evaluate.flags import decoder_option, json_option, split_option
+from show_attend_tell.evaluate.commands.flags import decoder_option, json_option, split_option
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
 from show_attend_tell.shared.settings import Decoding
 
@@ -27,7 +27,7 @@ from show_attend_tell.shared.settings import Decoding
 def main(as_json: bool, **flags: Any) -> None:
     """Caption a split from the cache, and score it as the COCO toolkit does."""
     from show_attend_tell.evaluate.evaluation import evaluate_run
-    from show_attend_tell.evaluate.scoring import score_table
+    from show_attend_tell.evaluate.scores.scoring import score_table
 
     scores = evaluate_run(**given(flags))
     click.echo(json.dumps(scores) if as_json else score_table(scores))

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from show_attend_tell.evaluate.flags import decoder_option, split_option
+from show_attend_tell.evaluate.commands.flags import decoder_option, split_option
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
 from show_attend_tell.shared.settings import Decoding
 
@@ -30,7 +30,7 @@ def main(form: str, **flags: Any) -> None:
     Runs that differ only in their seed become one row. Without decoding flags, the decoding is
     that of the runs' newest evaluation without --sample; a run that lacks it is evaluated now.
     """
-    from show_attend_tell.evaluate.comparison import compare_runs
-    from show_attend_tell.evaluate.comparison_formats import format_comparison
+    from show_attend_tell.evaluate.compare.comparison import compare_runs
+    from show_attend_tell.evaluate.compare.tables import format_comparison
 
     click.echo(format_comparison(compare_runs(**given(flags)), form))

@@ -10,7 +10,7 @@ from PIL import Image, ImageFilter
 
 from show_attend_tell.extract.preprocess import Box
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.model.decoding import Caption
+from show_attend_tell.shared.model.search.decoding import Caption
 
 _PANEL_PIXELS, _PANELS_ACROSS = 256, 6
 _UPSAMPLING, _BLUR = 16, 8

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from show_attend_tell.evaluate.flags import json_option
+from show_attend_tell.evaluate.commands.flags import json_option
 from show_attend_tell.shared.command import PATH, command
 from show_attend_tell.shared.settings import TOKENIZERS
 
@@ -27,8 +27,8 @@ def main(as_json: bool, **flags: Any) -> None:
     PREDICTIONS is a JSON list of {image_id, caption}, where image_id is a reference's COCO id or
     its photo's path. REFERENCES is any caption file that sat-extract reads.
     """
-    from show_attend_tell.evaluate.predictions import score_captions
-    from show_attend_tell.evaluate.scoring import score_table
+    from show_attend_tell.evaluate.scores.predictions import score_captions
+    from show_attend_tell.evaluate.scores.scoring import score_table
 
     scores = score_captions(**flags)
     click.echo(json.dumps(scores) if as_json else score_table(scores))

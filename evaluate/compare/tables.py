@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from show_attend_tell.evaluate.scoring import METRICS
+from show_attend_tell.evaluate.scores.scoring import METRICS
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from show_attend_tell.shared.model.attention import Glance, draw
 from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.model.teacher_forcing import Pass, scheduled_words, teacher_forced
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.batches import Batch
-from show_attend_tell.train.teacher_forcing import Pass, scheduled_words, teacher_forced
 
 
 class Loss(NamedTuple):

@@ -12,14 +12,14 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageOps
 
 from show_attend_tell.data.photos import BadPhotoError, inspect_photo, load_photo
-from show_attend_tell.evaluate.paper import PAPER
-from show_attend_tell.evaluate.pictures import light
-from show_attend_tell.evaluate.scoring import METRICS
+from show_attend_tell.evaluate.scores.paper import PAPER
+from show_attend_tell.evaluate.scores.scoring import METRICS
+from show_attend_tell.evaluate.views.pictures import light
 from show_attend_tell.extract.preprocess import seen_box
 from show_attend_tell.shared.cache import Cache, Entry
 from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.messages import note
-from show_attend_tell.shared.model.decoding import Caption
+from show_attend_tell.shared.model.search.decoding import Caption
 from show_attend_tell.shared.run import Run
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.device import autocast, product_dtype
 from show_attend_tell.shared.model.attention import Glance, draw
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.model.search import Found, StepFunction, beam_search, roll_out
-from show_attend_tell.shared.model.stepper import Ensemble, Stepper
+from show_attend_tell.shared.model.search.beam import Found, StepFunction, beam_search, roll_out
+from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.prefetch import prefetch
 from show_attend_tell.shared.settings import Decoding, Settings
 from show_attend_tell.shared.text.tokenizer import detokenize

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from show_attend_tell.evaluate.flags import decoder_option, json_option
+from show_attend_tell.evaluate.commands.flags import decoder_option, json_option
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.settings import Decoding

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from show_attend_tell.evaluate.scoring import METRICS, Statistics
+from show_attend_tell.evaluate.scores.scoring import METRICS, Statistics
 
 RESAMPLES = 1000
 

@@ -6,15 +6,15 @@ from torch import Tensor, nn
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.model.attention import draw
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.model.search import roll_out
-from show_attend_tell.shared.model.stepper import Stepper, ban_special_tokens
+from show_attend_tell.shared.model.search.beam import roll_out
+from show_attend_tell.shared.model.search.stepper import Stepper, ban_special_tokens
+from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.run import Run, training_rows
 from show_attend_tell.shared.text.tokenizer import tokenize
 from show_attend_tell.shared.text.vocabulary import END, PAD
 from show_attend_tell.train.batches import Batch
 from show_attend_tell.train.cider import CiderD
-from show_attend_tell.train.likelihood import Loss
-from show_attend_tell.train.teacher_forcing import teacher_forced
+from show_attend_tell.train.objectives.likelihood import Loss
 
 
 class SelfCritical(nn.Module):

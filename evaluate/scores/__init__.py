@@ -1,0 +1,1 @@
+"""The toolkit's metrics, their intervals, and attention against boxes."""

@@ -1,0 +1,1 @@
+"""From a model to captions: beam search, sampling and ensembles."""
