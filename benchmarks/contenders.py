@@ -8,12 +8,14 @@ import torch
 import workload
 
 from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.device import product_dtype
+from show_attend_tell.shared.model.loading import TrainedModel
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.search.decoding import batch_size, decode
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Run
-from show_attend_tell.shared.settings import Decoding, Settings
+from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.vocabulary import END, PAD, SPECIAL_TOKENS, Vocabulary
 from show_attend_tell.train.batches import Batches
 from show_attend_tell.train.corpus import Corpus
@@ -89,8 +91,8 @@ def textbook_training(setup, steps):
 def search(setup):
     decoding = Decoding(beam=workload.BEAM)
     grids = torch.from_numpy(setup.cache.read(range(batch_size(decoding))))
-    speaker = setup.run.speaker(setup.never_ending().model)
-    return lambda: len(list(decode([speaker], [grids], decoding)))
+    trained = TrainedModel.of(setup.run, setup.never_ending().model)
+    return lambda: len(list(decode([trained], [grids], decoding)))
 
 
 def textbook_search(setup, images=8):

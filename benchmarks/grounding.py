@@ -12,10 +12,11 @@ import numpy as np
 from show_attend_tell.data.shapes import SIDE, scene
 from show_attend_tell.extract.preprocess import seen_box
 from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.device import choose_device
+from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.model.search.decoding import cached_batches, decode
 from show_attend_tell.shared.run import Run
-from show_attend_tell.shared.settings import Decoding
 
 
 def coverage(box, encoding):
@@ -31,9 +32,9 @@ def coverage(box, encoding):
 
 def grounding(folder):
     run = Run.open(folder)
-    cache, speaker = Cache(run.features_path()), run.load_speaker(choose_device(None), None)
+    cache, trained = Cache(run.features_path()), load_trained(run, choose_device(None), None)
     rows, shares, things = cache.rows("test"), [], 0
-    captions = decode([speaker], cached_batches(cache, rows, Decoding()), Decoding())
+    captions = decode([trained], cached_batches(cache, rows, Decoding()), Decoding())
     for row, caption in zip(rows, captions, strict=True):
         pairs = list(zip(caption.words, caption.words[1:], strict=False))
         for colour, shape, box in scene(cache.entries[row].image_id):

@@ -14,13 +14,15 @@ from show_attend_tell.evaluate.members import Runs, folders_of, open_members
 from show_attend_tell.extract.choices import ENCODERS
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.preprocess import seen_box
+from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.model.search.decoding import Caption, decode
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.run import PRETRAINED, Run, Trusted
-from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.run import PRETRAINED, Run
+from show_attend_tell.shared.trust import Trusted
 
 Photo = StrPath | Image.Image
 
@@ -47,7 +49,7 @@ class Captioner:
         self._decoding, where = from_keywords(Decoding, decoding), choose_device(device)
         self._generator = torch.Generator(where).manual_seed(self._decoding.seed)
         runs = open_members(folders_of(run) or [PRETRAINED])
-        self._speakers = [each.load_speaker(where, decoder) for each in runs]
+        self._models = [load_trained(each, where, decoder) for each in runs]
         self._encoder = _encoder_of(runs[0], encoder, optional_path(weights), where, self._decoding)
         names = [
             "the pretrained Flickr8k decoder" if r.folder == PRETRAINED else str(r.folder)
@@ -61,7 +63,7 @@ class Captioner:
 
     def caption_all(self, photos: Iterable[Photo]) -> Iterator[Caption]:
         """`caption` for each photo in turn, computed in batches."""
-        return decode(self._speakers, self._grids(iter(photos)), self._decoding, self._generator)
+        return decode(self._models, self._grids(iter(photos)), self._decoding, self._generator)
 
     def draw(self, photo: Photo, caption: Caption) -> Image.Image:
         """The paper's picture for a photo and its caption: one panel for each word."""

@@ -1,29 +1,26 @@
 """Stage three: decode a split from the cache, and score it."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from show_attend_tell.evaluate.members import Runs, folders_of, open_members, weights_digest
+from show_attend_tell.evaluate.result import Evaluated
 from show_attend_tell.evaluate.saved import Evaluation
 from show_attend_tell.evaluate.scores.scoring import Scores, measure
 from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.model.search.decoding import Caption, cached_batches, decode
+from show_attend_tell.shared.model.loading import load_trained
+from show_attend_tell.shared.model.search.decoding import cached_batches, decode
+from show_attend_tell.shared.newest import newest_run
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.run import PRETRAINED, Run, Trusted, newest_run, training_data
-from show_attend_tell.shared.settings import SPLITS, Decoding
+from show_attend_tell.shared.run import PRETRAINED, Run, training_data
+from show_attend_tell.shared.settings import SPLITS
+from show_attend_tell.shared.trust import Trusted
 
 _NOT_PUBLISHED = "(does not compare with published scores)"
-
-
-class Evaluated(NamedTuple):
-    runs: list[Run]
-    cache: Cache
-    rows: list[int]
-    captions: list[Caption]
-    evaluation: Evaluation
 
 
 def evaluate_run(
@@ -71,11 +68,11 @@ def evaluate(
             "these scores may count photos that the run has seen."
         )
     rows, weights = cache.rows(split), [weights_digest(run) for run in runs]
-    speakers = [run.load_speaker(choose_device(device), decoder) for run in runs]
+    models = [load_trained(run, choose_device(device), decoder) for run in runs]
 
     captions = []
     with progress("Decoding", len(rows), "photos") as bar:
-        for caption in decode(speakers, cached_batches(cache, rows, decoding), decoding):
+        for caption in decode(models, cached_batches(cache, rows, decoding), decoding):
             captions.append(caption)
             bar.update()
     entries = [cache.entries[row] for row in rows]

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from show_attend_tell.evaluate.scores.scoring import Scores, Statistics
+from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.files import write_bytes, write_json
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.settings import Decoding
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import cloup
 
 from show_attend_tell.shared.memory import keep_freed_memory
 from show_attend_tell.shared.messages import SatError
@@ -17,12 +18,12 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 PATH = click.Path(path_type=Path)
 
-device_option = click.option(
+device_option = cloup.option(
     "--device", metavar="NAME", help="cpu, cuda, cuda:N or mps.  [default: cuda if present]"
 )
 
 
-class _Command(click.Command):
+class _Command(cloup.Command):
     def invoke(self, ctx: click.Context) -> Any:
         keep_freed_memory()
         if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write files in its code page
@@ -47,7 +48,7 @@ def command(example: str) -> Callable[[Callable[..., None]], click.Command]:
 
     def decorate(function: Callable[..., None]) -> click.Command:
         versioned = click.version_option(package_name="show-attend-tell")(function)
-        return click.command(
+        return cloup.command(
             cls=_Command,
             epilog=f"\b\nExample:\n  {example}",
             context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -57,22 +58,35 @@ def command(example: str) -> Callable[[Callable[..., None]], click.Command]:
 
 
 def flags_of(options: Any) -> Decorator:
-    """One flag for each field of a dataclass of `option`s. A flag that is not given is None."""
+    """One flag for each field of a dataclass of `option`s. A flag that is not given is None.
+
+    `options.GROUPS` gives each heading of `--help` under the name of its first field.
+    """
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
-        for field in reversed(dataclasses.fields(options)):
-            name, kind = field.name.replace("_", "-"), type(field.default)
-            choices = field.metadata["choices"]
-            shown = {True: "on", False: "off"}[field.default] if kind is bool else field.default
-            function = click.option(
-                f"--{name}/--no-{name}" if kind is bool else f"--{name}",
-                type=click.Choice(choices) if choices else kind,
-                default=None,
-                help=field.metadata["help"] + (f"  [default: {shown}]" if shown != "" else ""),
-            )(function)
+        groups: dict[str, list[Decorator]] = {}
+        for field in dataclasses.fields(options):
+            if field.name in options.GROUPS:
+                group = groups[options.GROUPS[field.name]] = []
+            group.append(_flag(field))
+        for heading, flags in reversed(groups.items()):
+            function = cloup.option_group(heading, *flags)(function)
         return function
 
     return decorate
+
+
+def _flag(field: "dataclasses.Field[Any]") -> Decorator:
+    name, kind = field.name.replace("_", "-"), type(field.default)
+    choices = field.metadata["choices"]
+    shown = ("on" if field.default else "off") if kind is bool else field.default
+    return cloup.option(
+        f"--{name}/--no-{name}" if kind is bool else f"--{name}",
+        type=click.Choice(choices) if choices else kind,
+        metavar={int: "N", float: "X"}.get(kind),
+        default=None,
+        help=field.metadata["help"] + (f"  [default: {shown}]" if shown != "" else ""),
+    )
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

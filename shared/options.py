@@ -28,6 +28,10 @@ def option(
     return dataclasses.field(default=default, metadata=metadata)
 
 
+def precision_option() -> str:
+    return option("auto", "auto: 16 bits where the device has them.", choices=PRECISIONS)
+
+
 def require_known(options: Any, names: Iterable[str]) -> None:
     known = [field.name for field in dataclasses.fields(options)]
     for name in names:

@@ -2,35 +2,27 @@
 
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.encoding import Encoding
 from show_attend_tell.shared.files import write_json
-from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.model.search.decoding import Speaker
+from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
-RUNS = Path("runs")
 PRETRAINED = Path(__file__).with_name("pretrained")
 DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
 METRICS = "metrics.jsonl"
 
 Metrics = dict[str, Any]
-Trusted = (
-    str | Sequence[str] | None
-)  # decoders, as module:Class, that the user allows to be imported
 
 
 @dataclass(frozen=True)
@@ -116,28 +108,6 @@ class Run:
         self.require_trained()
         return read_tensors(self.folder / BEST)
 
-    def speaker(self, model: Model) -> Speaker:
-        return Speaker(
-            model, self.settings, self.vocabulary, self.max_steps, self.encoding.shape[1]
-        )
-
-    def load_speaker(self, device: torch.device, decoder: Trusted) -> Speaker:
-        """The best weights, ready to decode."""
-        self.require_decoder(decoder)
-        with torch.random.fork_rng([]):  # loading must not disturb the caller's random numbers
-            model = Model(self.settings, len(self.vocabulary), self.encoding.shape[-1])
-        load_weights(model, self.best_weights(), self.folder)
-        return self.speaker(model.to(device))
-
-    def require_decoder(self, decoder: Trusted) -> None:
-        """A run folder may come from anyone, so the code it names is imported only if asked."""
-        trusted = [decoder] if isinstance(decoder, str) else decoder or []
-        if self.settings.decoder not in ("", *trusted):
-            raise SatError(
-                f"{self.folder} was trained with a decoder of its own. "
-                f"If you trust that code, add --decoder {self.settings.decoder}"
-            )
-
 
 def training_rows(cache: Cache, settings: Settings) -> list[int]:
     return cache.rows("train", "restval") if settings.restval else cache.rows("train")
@@ -153,29 +123,3 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         return safetensors.torch.load(path.read_bytes())
     except SafetensorError as error:
         raise SatError(f"{path} is damaged ({error}). Restore it, or train again.") from None
-
-
-def load_weights(model: Model, weights: dict[str, Tensor], origin: Path) -> None:
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        cause = str(error).splitlines()[1].strip()
-        raise SatError(f"The weights in {origin} do not fit the decoder. {cause}") from None
-
-
-def runs_by_age() -> list[Path]:
-    """The run folders under runs/, the most recently trained first."""
-
-    def trained(folder: Path) -> int:
-        files = (folder / DESCRIPTION, folder / METRICS)
-        return max(file.stat().st_mtime_ns for file in files if file.exists())
-
-    return sorted((path.parent for path in RUNS.rglob(DESCRIPTION)), key=trained, reverse=True)
-
-
-def newest_run() -> Path:
-    folders = runs_by_age()
-    if not folders:
-        raise SatError(f"There is no run under {RUNS}/. Train one with sat-train, or name one.")
-    note(f"Using the newest run, {folders[0]}.")
-    return folders[0]

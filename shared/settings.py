@@ -1,9 +1,10 @@
-"""Every setting of training and decoding, with its default and its help."""
+"""Every setting of training, with its default and its help."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.options import PRECISIONS, check_options, option
+from show_attend_tell.shared.options import check_options, option, precision_option
 
 SPLITS = ("train", "val", "test")
 TOKENIZERS = ("words", "chars")
@@ -13,13 +14,11 @@ def _size(default: int, help: str) -> int:
     return option(default, help, least=1, most=8192)
 
 
-def _precision() -> str:
-    return option("auto", "auto: 16 bits where the device has them.", choices=PRECISIONS)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What decides a training's result, given the cache and the weights it starts from."""
+
+    GROUPS: ClassVar = {"attention": "The model"}
 
     # The model
     attention: str = option(
@@ -84,7 +83,7 @@ class Settings:
     weight_decay: float = option(0.05, "Decoupled weight decay of the matrices.")
     clip: float = option(5.0, "Largest gradient norm; 0 for no limit.")
     seed: int = option(0, "Seed of the weights, batches, dropout and sampling.", most=2**32 - 1)
-    precision: str = _precision()
+    precision: str = precision_option()
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -93,27 +92,3 @@ class Settings:
                 "--attention switches the built-in decoder; yours decides for itself how it reads "
                 "locations. Leave out --attention or --decoder."
             )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Decoding:
-    """How captions are searched for."""
-
-    beam: int = option(3, "Beam width; 1 is greedy.", least=1, most=1000)
-    length_penalty: float = option(
-        0.7, "Beams are ranked by log-probability over length to this power.", most=10
-    )
-    sample: bool = option(False, "Sample words, and a hard model's locations, instead.")
-    temperature: float = option(1.0, "Temperature of sampled words.", least=0.01)
-    seed: int = option(0, "Seed of sampling.", most=2**32 - 1)
-    precision: str = _precision()
-
-    def __post_init__(self) -> None:
-        check_options(self)
-
-    @property
-    def name(self) -> str:
-        """The settings that matter, in a form fit for a signature or a file name."""
-        if self.sample:
-            return f"sample-t{self.temperature:g}-seed{self.seed}"
-        return "greedy" if self.beam == 1 else f"beam{self.beam}-lp{self.length_penalty:g}"

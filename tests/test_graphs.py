@@ -4,6 +4,7 @@ from support import QUICK
 
 from show_attend_tell import train_decoder
 from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Run
 from show_attend_tell.train import batches
@@ -11,7 +12,7 @@ from show_attend_tell.train.batches import Batch
 from show_attend_tell.train.corpus import Corpus
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps import update
-from show_attend_tell.train.steps.graphs import Replayed
+from show_attend_tell.train.steps.graphs import GraphedStep
 
 
 def batch(number, steps):
@@ -20,7 +21,7 @@ def batch(number, steps):
 
 def test_each_batch_is_run_once_whether_eagerly_or_replayed():
     ran, captured = [], []
-    replayed = Replayed()
+    replayed = GraphedStep()
 
     def capture(step, fixed):
         captured.append(len(fixed.targets))
@@ -34,7 +35,7 @@ def test_each_batch_is_run_once_whether_eagerly_or_replayed():
 
 def test_a_failed_capture_falls_back_with_one_note(capsys):
     ran = []
-    replayed = Replayed()
+    replayed = GraphedStep()
 
     def capture(step, fixed):
         raise RuntimeError("not permitted")
@@ -50,7 +51,7 @@ def test_float16_survives_an_empty_first_batch_and_half_a_step(toy, toy_run, mon
     """As on a rank that has no share, and after a failed capture."""
     monkeypatch.setattr(update, "product_dtype", lambda device, precision: torch.float16)
     run, cache, cpu = Run.open(toy_run), Cache(toy), torch.device("cpu")
-    model, corpus = run.load_speaker(cpu, None).model, Corpus(cache, run.settings, run.vocabulary)
+    model, corpus = load_trained(run, cpu, None).model, Corpus(cache, run.settings, run.vocabulary)
     step = update.Update(model, Likelihood(run.settings), run.settings, Ranks())
     full = next(batches.Batches(cache, corpus, 20, cpu, Ranks()).epoch(0))
     step(full._replace(rows=full.rows[:0]), 0.5)

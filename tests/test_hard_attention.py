@@ -6,7 +6,7 @@ import torch
 from support import as_targets, in_float64, random_model
 from torch.testing import assert_close
 
-from show_attend_tell.shared.model.attention import Glance, draw
+from show_attend_tell.shared.model.attention import LocationPolicy, draw
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.text.vocabulary import END
 from show_attend_tell.train.objectives.likelihood import Likelihood
@@ -20,9 +20,9 @@ def gradients(loss, model):
     return dict(zip(names, torch.autograd.grad(loss, parameters), strict=True))
 
 
-def visiting(locations, **glance):
+def visiting(locations, **policy):
     remaining = iter(locations)
-    return Glance(lambda alpha: torch.full(alpha.shape[:2], next(remaining)), **glance)
+    return LocationPolicy(lambda alpha: torch.full(alpha.shape[:2], next(remaining)), **policy)
 
 
 @pytest.mark.parametrize("baseline", [0.0, -2.5])
@@ -36,9 +36,11 @@ def test_the_estimators_mean_is_the_gradient_of_the_lower_bound(baseline, reward
     for locations in itertools.product(range(len(grid)), repeat=len(CAPTION)):
         log_p_s, log_p_y = textbook.hard_log_probabilities(weights, grid, CAPTION, locations)
         bound = bound + log_p_s.exp() * log_p_y
-        glance = visiting(locations)
-        said = teacher_forced(model, grid[None], as_targets([[CAPTION]]), glance=glance)
-        mean_estimate = mean_estimate + log_p_s.exp().item() * objective.of_pass(said, glance).total
+        policy = visiting(locations)
+        forced = teacher_forced(model, grid[None], as_targets([[CAPTION]]), policy=policy)
+        mean_estimate = (
+            mean_estimate + log_p_s.exp().item() * objective.of_pass(forced, policy).total
+        )
 
     (-bound).backward()
     assert weights["decoder.f_att.v"].grad.norm() > 1e-3
@@ -50,17 +52,17 @@ def test_an_image_given_the_expected_context_trains_as_under_soft_attention():
     hard, settings = random_model(**PLAIN)
     soft, soft_settings = random_model(label_smoothing=0, penalty=0)
     grids, targets = torch.randn(1, 5, 6), as_targets([[CAPTION]])
-    glance = Glance(draw, expected=torch.tensor([True]))
-    ours = Likelihood(settings).of_pass(teacher_forced(hard, grids, targets, glance=glance), glance)
+    policy = LocationPolicy(draw, expected=torch.tensor([True]))
+    ours = Likelihood(settings).of_pass(teacher_forced(hard, grids, targets, policy=policy), policy)
     theirs = Likelihood(soft_settings).of_pass(teacher_forced(soft, grids, targets))
     assert_close(gradients(ours.total, hard), gradients(theirs.total, soft))
 
 
 def test_the_bonus_is_the_entropy_of_the_tempered_map():
     model, settings = random_model(**PLAIN | {"reinforce": 0, "entropy": 0.5})
-    grid, glance = torch.randn(5, 6), visiting([2], temperature=0.5)
-    said = teacher_forced(model, grid[None], as_targets([[[END]]]), glance=glance)
-    loss = Likelihood(settings).of_pass(said, glance)
+    grid, policy = torch.randn(5, 6), visiting([2], temperature=0.5)
+    forced = teacher_forced(model, grid[None], as_targets([[[END]]]), policy=policy)
+    loss = Likelihood(settings).of_pass(forced, policy)
     weights = in_float64(model)
     alpha = textbook.step(weights, *textbook.start(weights, grid[None]), torch.tensor([1]))[1]
     entropy = torch.distributions.Categorical(alpha**2).entropy()

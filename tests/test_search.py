@@ -9,24 +9,25 @@ import textbook
 import torch
 from support import as_targets, in_float64, random_model
 
+from show_attend_tell.shared.decoding_settings import Decoding
+from show_attend_tell.shared.model.loading import TrainedModel
 from show_attend_tell.shared.model.search.beam import roll_out
-from show_attend_tell.shared.model.search.decoding import Speaker, decode
+from show_attend_tell.shared.model.search.decoding import decode
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
-from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.text.vocabulary import END, SPECIAL_TOKENS, START, Vocabulary
 
 VOCABULARY = Vocabulary([*SPECIAL_TOKENS, *"abcdefg"])
 
 
-def speaker(seed, max_steps=6, **settings):
+def trained(seed, max_steps=6, **settings):
     model, settings = random_model(seed, **settings)
     model.decoder.L_o.weight.data *= 3
-    return Speaker(model, settings, VOCABULARY, max_steps, columns=3)
+    return TrainedModel(model, settings, VOCABULARY, max_steps, columns=3)
 
 
-def captions(speakers, grids, **decoding):
-    return list(decode(speakers, [grids], Decoding(precision="float32", **decoding)))
+def captions(models, grids, **decoding):
+    return list(decode(models, [grids], Decoding(precision="float32", **decoding)))
 
 
 def log_probability(weights, grid, ids):
@@ -41,7 +42,7 @@ def log_probability(weights, grid, ids):
 
 @pytest.mark.parametrize(("seed", "penalty"), [(0, 0), (1, 0.7), (2, 1), (3, 3)])
 def test_a_very_wide_beam_is_exhaustive_search(seed, penalty):
-    model, grids = speaker(seed, max_steps=4), torch.randn(1, 6, 6)
+    model, grids = trained(seed, max_steps=4), torch.randn(1, 6, 6)
     weights = in_float64(model.model)
     every = [[*ids, END] for n in (1, 2, 3) for ids in itertools.product(range(4, 11), repeat=n)]
     score, ids = max((log_probability(weights, grids[0], y) / len(y) ** penalty, y) for y in every)
@@ -55,7 +56,7 @@ def test_a_very_wide_beam_is_exhaustive_search(seed, penalty):
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("attention", ["soft", "hard", "none"])
 def test_batched_search_equals_the_textbook_one_image_at_a_time(seed, attention):
-    model, grids = speaker(seed, attention=attention), torch.randn(5, 6, 6)
+    model, grids = trained(seed, attention=attention), torch.randn(5, 6, 6)
     width, weights = 1 + seed % 4, in_float64(model.model)
     for grid, found in zip(grids, captions([model], grids, beam=width), strict=True):
         ids = textbook.beam_search(weights, grid, width, 6, 0.7, hard=attention == "hard")
@@ -64,7 +65,7 @@ def test_batched_search_equals_the_textbook_one_image_at_a_time(seed, attention)
 
 @pytest.mark.parametrize("seed", range(4))
 def test_beam_one_is_greedy(seed):
-    model, grids = speaker(seed), torch.randn(8, 6, 6)
+    model, grids = trained(seed), torch.randn(8, 6, 6)
     with torch.no_grad():
         step = Stepper(model.model, grids, 1, None)
         greedy, _ = roll_out(step, step.start, 6, lambda log_p: log_p.argmax(-1))
@@ -73,7 +74,7 @@ def test_beam_one_is_greedy(seed):
 
 
 def test_a_decoder_that_never_ends_gives_its_best_unfinished_beam():
-    model, grids = speaker(0), torch.randn(3, 6, 6)
+    model, grids = trained(0), torch.randn(3, 6, 6)
     model.model.decoder.L_o.bias.data[END] = -math.inf
     weights = in_float64(model.model)
     for grid, found in zip(grids, captions([model], grids), strict=True):
@@ -82,7 +83,7 @@ def test_a_decoder_that_never_ends_gives_its_best_unfinished_beam():
 
 
 def test_special_tokens_are_never_said_however_likely():
-    model = speaker(0)
+    model = trained(0)
     model.model.decoder.L_o.bias.data[:4] = 50
     for decoding in ({}, {"sample": True}):
         found = captions([model], torch.randn(4, 6, 6), **decoding)
@@ -91,7 +92,7 @@ def test_special_tokens_are_never_said_however_likely():
 
 @pytest.mark.parametrize("attention", ["soft", "hard"])
 def test_attention_belongs_to_the_winning_beam(attention):
-    model, grids = speaker(5, attention=attention), torch.randn(6, 6, 6)
+    model, grids = trained(5, attention=attention), torch.randn(6, 6, 6)
     for grid, found in zip(grids, captions([model], grids, beam=4, length_penalty=2), strict=True):
         ids = VOCABULARY.encode(found.words)
         alpha = teacher_forced(model.model, grid[None], as_targets([[ids]])).alpha[:-1, 0, 0]
@@ -101,7 +102,7 @@ def test_attention_belongs_to_the_winning_beam(attention):
 
 
 def test_sampling_is_seeded():
-    model, grids = speaker(0, attention="hard"), torch.randn(20, 6, 6)
+    model, grids = trained(0, attention="hard"), torch.randn(20, 6, 6)
     first, again, other = (captions([model], grids, sample=True, seed=s) for s in (1, 1, 2))
     assert [(c.text, c.cells) for c in first] == [(c.text, c.cells) for c in again]
     assert [c.text for c in first] != [c.text for c in other]
@@ -110,7 +111,7 @@ def test_sampling_is_seeded():
 @torch.no_grad()
 def test_an_ensemble_averages_probabilities():
     grids, words = torch.randn(2, 6, 6), torch.full((2, 1), START)
-    models = [speaker(0).model, speaker(1, hidden_size=10, attention="hard").model]
+    models = [trained(0).model, trained(1, hidden_size=10, attention="hard").model]
     members = [Stepper(model, grids, 1, None) for model in models]
     ensemble = Ensemble(members)
     mean = sum(member(member.start, words)[0].exp() for member in members) / 2
@@ -118,7 +119,7 @@ def test_an_ensemble_averages_probabilities():
 
 
 def test_an_ensemble_of_copies_is_its_member():
-    model, grids = speaker(3), torch.randn(6, 6, 6)
+    model, grids = trained(3), torch.randn(6, 6, 6)
     assert [c.text for c in captions([model] * 3, grids)] == [
         c.text for c in captions([model], grids)
     ]

@@ -5,6 +5,7 @@ from support import QUICK, as_targets, in_float64
 
 from show_attend_tell import train_decoder
 from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.text.vocabulary import END, START
 from show_attend_tell.train.batches import Batch
@@ -32,7 +33,7 @@ def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run, critic)
         learning_rate=0,
     )
     run, cache = Run.open(trained), Cache(toy)
-    model, objective = run.load_speaker(torch.device("cpu"), None).model, SelfCritical(run, cache)
+    model, objective = load_trained(run, torch.device("cpu"), None).model, SelfCritical(run, cache)
     texts = ["a red dog is here", "see the cat", "a blue dog"][: 2 + (critic == "greedy")]
     captions = [run.vocabulary.encode(text.split()) for text in texts]
     objective._sample = lambda model, grids: as_targets([captions])
@@ -56,7 +57,7 @@ def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run, critic)
 
 def test_words_are_drawn_from_the_policy_that_is_replayed(toy):
     run, cache = Run.open(train_decoder(toy, epochs=3, samples=100, **QUICK)), Cache(toy)
-    model, grids = run.load_speaker(torch.device("cpu"), None).model.eval(), cache.read([0] * 40)
+    model, grids = load_trained(run, torch.device("cpu"), None).model.eval(), cache.read([0] * 40)
     torch.manual_seed(0)
     first = SelfCritical(run, cache)._sample(model, torch.from_numpy(grids))[0].flatten()
 
@@ -88,7 +89,7 @@ def test_self_critical_training_in_bfloat16_moves_every_weight(toy):
     settings = QUICK | {"objective": "self-critical", "precision": "bfloat16", "weight_decay": 0}
     tuned = train_decoder(toy, init_from=start, epochs=1, **settings)
     before, after = (
-        dict(Run.open(run).load_speaker(torch.device("cpu"), None).model.named_parameters())
+        dict(load_trained(Run.open(run), torch.device("cpu"), None).model.named_parameters())
         for run in (start, tuned)
     )
     assert [name for name in before if before[name].equal(after[name])] == []

@@ -72,7 +72,7 @@ def test_early_stopping_keeps_the_best_epoch(toy, monkeypatch):
     scores, weights = iter([1.0, 3.0, 2.0, 2.5, 9.0]), []
 
     def validate(self):
-        weights.append(self._speaker.model.decoder.E.weight.detach().clone())
+        weights.append(self._trained.model.decoder.E.weight.detach().clone())
         return {"val_bleu4": next(scores), "val_cider": 0.0}
 
     monkeypatch.setattr(loop.Validation, "__call__", validate)

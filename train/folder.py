@@ -11,18 +11,11 @@ from typing import Any
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.files import remove_scratch, sole_writer
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.run import (
-    BEST,
-    DESCRIPTION,
-    LAST,
-    METRICS,
-    RUNS,
-    Run,
-    runs_by_age,
-    training_data,
-)
+from show_attend_tell.shared.newest import RUNS, runs_by_age
+from show_attend_tell.shared.run import BEST, DESCRIPTION, LAST, METRICS, Run, training_data
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.vocabulary import SPECIAL_TOKENS, Vocabulary
+from show_attend_tell.shared.trust import require_trusted
 from show_attend_tell.train.checkpoint import Checkpoint
 from show_attend_tell.train.corpus import training_captions
 from show_attend_tell.train.initial import initial_weights
@@ -49,7 +42,7 @@ def start_run(
     source = None if init_from is None else Run.open(init_from)
     if source is not None:
         source.require_encoding(cache.encoding, cache.path)
-        source.require_decoder(given.get("decoder"))
+        require_trusted(source, given.get("decoder"))
         given = {name: getattr(source.settings, name) for name in _INHERITED} | given
     wanted = _describe(cache, Settings(**given), init_from)
 
@@ -84,7 +77,7 @@ def resume_run(
     """The run in `folder`, with its own settings. Only the number of epochs may change."""
     _lock(folder, held)
     run = Run.open(folder)
-    run.require_decoder(given.get("decoder"))
+    require_trusted(run, given.get("decoder"))
     settings = dataclasses.replace(run.settings, **given)
     same_length = dataclasses.replace(settings, epochs=run.settings.epochs)
     wanted = dataclasses.replace(

@@ -10,9 +10,10 @@ import torch
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.memory import release_freed_memory
 from show_attend_tell.shared.messages import SatError, note, progress
+from show_attend_tell.shared.model.loading import TrainedModel, load_weights
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.ranks import Ranks
-from show_attend_tell.shared.run import Metrics, Run, load_weights
+from show_attend_tell.shared.run import Metrics, Run
 from show_attend_tell.train.batches import Batches
 from show_attend_tell.train.checkpoint import Checkpoint
 from show_attend_tell.train.corpus import Corpus
@@ -47,7 +48,7 @@ def fit(run: Run, cache: Cache, device: torch.device, ranks: Ranks) -> None:
         update.restore(checkpoint.state)
     corpus = Corpus(cache, settings, run.vocabulary)
     batches = Batches(cache, corpus, settings.batch_size, device, ranks)
-    validate = Validation(run.speaker(model), cache, ranks)
+    validate = Validation(TrainedModel.of(run, model), cache, ranks)
     judge = "val_cider" if rewarded else "val_bleu4"
     captions = len(corpus.rows) * settings.samples if rewarded else int(corpus.sizes.sum())
     note(

@@ -11,9 +11,10 @@ from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.memory import keep_freed_memory
 from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.newest import RUNS, newest_run, runs_by_age
 from show_attend_tell.shared.options import require_known
 from show_attend_tell.shared.ranks import join_ranks
-from show_attend_tell.shared.run import DESCRIPTION, RUNS, Run, newest_run, runs_by_age
+from show_attend_tell.shared.run import DESCRIPTION, Run
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.folder import resume_run, start_run
 from show_attend_tell.train.loop import fit

@@ -3,17 +3,18 @@
 import numpy as np
 
 from show_attend_tell.shared.cache import Cache
-from show_attend_tell.shared.model.search.decoding import Speaker, cached_batches, decode
+from show_attend_tell.shared.decoding_settings import Decoding
+from show_attend_tell.shared.model.loading import TrainedModel
+from show_attend_tell.shared.model.search.decoding import cached_batches, decode
 from show_attend_tell.shared.ranks import Ranks
-from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.text.bleu import bleu, bleu_counts
 from show_attend_tell.shared.text.tokenizer import scored_tokens
 from show_attend_tell.train.cider import CiderD
 
 
 class Validation:
-    def __init__(self, speaker: Speaker, cache: Cache, ranks: Ranks) -> None:
-        self._speaker, self._cache, self._ranks = speaker, cache, ranks
+    def __init__(self, trained: TrainedModel, cache: Cache, ranks: Ranks) -> None:
+        self._trained, self._cache, self._ranks = trained, cache, ranks
         self._rows = cache.rows("val")
         self._cider = CiderD(map(self._references, self._rows))
 
@@ -27,9 +28,9 @@ class Validation:
 
     def _score_share(self) -> list[list[float]]:
         """CIDEr-D, then BLEU's counts, for each of this rank's images."""
-        rows, settings = self._rows[self._ranks.rank :: self._ranks.count], self._speaker.settings
+        rows, settings = self._rows[self._ranks.rank :: self._ranks.count], self._trained.settings
         greedy = Decoding(beam=1, precision=settings.precision)
-        captions = decode([self._speaker], cached_batches(self._cache, rows, greedy), greedy)
+        captions = decode([self._trained], cached_batches(self._cache, rows, greedy), greedy)
         scores = []
         for row, caption in zip(rows, captions, strict=True):
             ours, theirs = scored_tokens(caption.text, settings.tokenizer), self._references(row)
@@ -37,5 +38,5 @@ class Validation:
         return scores
 
     def _references(self, row: int) -> list[list[str]]:
-        tokenizer = self._speaker.settings.tokenizer
+        tokenizer = self._trained.settings.tokenizer
         return [scored_tokens(caption, tokenizer) for caption in self._cache.entries[row].captions]

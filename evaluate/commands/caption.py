@@ -8,8 +8,8 @@ import click
 
 from show_attend_tell.evaluate.commands.flags import decoder_option, json_option
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
+from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.settings import Decoding
 
 
 @command(example="sat-caption photo.jpg --attention-maps maps")

@@ -6,7 +6,7 @@ import click
 
 from show_attend_tell.evaluate.commands.flags import decoder_option, split_option
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
-from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.decoding_settings import Decoding
 
 
 @command(example="sat-compare runs/soft runs/hard --format latex")

@@ -14,11 +14,12 @@ from show_attend_tell.evaluate.members import Runs, folders_of, open_members, we
 from show_attend_tell.evaluate.saved import Evaluation, saved_evaluations
 from show_attend_tell.evaluate.scores.bootstrap import RESAMPLES, as_row, paired_p, resampled
 from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS
+from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.run import DESCRIPTION, Run, Trusted
-from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.run import DESCRIPTION, Run
+from show_attend_tell.shared.trust import Trusted
 
 Comparison = dict[str, Any]  # what --format json prints
 Scored = list[tuple[Run, Evaluation]]

@@ -4,7 +4,7 @@ import base64
 import io
 import random
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageOps
 
 from show_attend_tell.data.photos import BadPhotoError, inspect_photo, load_photo
+from show_attend_tell.evaluate.result import Evaluated
 from show_attend_tell.evaluate.scores.paper import PAPER
 from show_attend_tell.evaluate.scores.scoring import METRICS
 from show_attend_tell.evaluate.views.pictures import light
@@ -22,14 +23,11 @@ from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.model.search.decoding import Caption
 from show_attend_tell.shared.run import Run
 
-if TYPE_CHECKING:
-    from show_attend_tell.evaluate.evaluation import Evaluated
-
 _PER_SECTION = 8
 _THUMBNAIL = (400, 400)
 
 
-def write_report(path: Path, result: "Evaluated") -> None:
+def write_report(path: Path, result: Evaluated) -> None:
     runs, cache, rows, captions, evaluation = result
     cider = evaluation.statistics.cider
     ranked = (-cider).argsort(kind="stable").tolist()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from show_attend_tell.shared.model.fast.scores import additive_scores
-from show_attend_tell.shared.model.fast.tape import Bound
+from show_attend_tell.shared.model.fast.tape import StepOperator
 
 
 class Attention(nn.Module):
@@ -22,7 +22,7 @@ class Attention(nn.Module):
         nn.init.normal_(self.W_a.weight, std=channels**-0.5)
         nn.init.normal_(self.W_h.weight, std=2 * hidden_size**-0.5)
 
-    def bind(self, grids: Tensor) -> Bound:
+    def bind(self, grids: Tensor) -> StepOperator:
         """The function from W_h h to e, for these (images, locations, channels) grids."""
         return additive_scores(self.W_a(grids), self.v)
 
@@ -39,7 +39,7 @@ def draw(weights: Tensor, generator: torch.Generator | None = None) -> Tensor:
     return (running < (1 - chance) * running[..., -1:]).sum(-1)
 
 
-class Glance(NamedTuple):
+class LocationPolicy(NamedTuple):
     """How hard attention picks its location. The default is for decoding."""
 
     choose: Callable[[Tensor], Tensor] = most_probable
@@ -59,11 +59,11 @@ def read_soft(e: Tensor, grids: Tensor) -> Reading:
     return Reading(alpha @ grids, alpha)
 
 
-def read_hard(e: Tensor, grids: Tensor, glance: Glance) -> Reading:
+def read_hard(e: Tensor, grids: Tensor, policy: LocationPolicy) -> Reading:
     """One annotation vector, a_s."""
-    alpha = (e / glance.temperature).softmax(-1)
-    location = glance.choose(alpha)
+    alpha = (e / policy.temperature).softmax(-1)
+    location = policy.choose(alpha)
     weights = torch.zeros_like(alpha).scatter_(-1, location.unsqueeze(-1), 1)
-    if glance.expected is not None:
-        weights = torch.where(glance.expected[:, None, None], alpha, weights)
+    if policy.expected is not None:
+        weights = torch.where(policy.expected[:, None, None], alpha, weights)
     return Reading(weights @ grids, alpha, location)

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from show_attend_tell.shared.model.attention import Attention, Glance, read_hard, read_soft
+from show_attend_tell.shared.model.attention import Attention, LocationPolicy, read_hard, read_soft
 from show_attend_tell.shared.model.fast.dropout import dropout
 from show_attend_tell.shared.model.fast.linear import compute_dtype, recurrent_linear
 from show_attend_tell.shared.model.fast.rows import Live, once_per_word
-from show_attend_tell.shared.model.fast.tape import Bound
+from show_attend_tell.shared.model.fast.tape import StepOperator
 from show_attend_tell.shared.settings import Settings
 
 State = tuple[Tensor, ...]
@@ -34,11 +34,11 @@ class Memory(NamedTuple):
 
     grids: Tensor
     mean: Tensor
-    scores: Bound | None
-    from_h: Bound  # one product for all of h's uses: the LSTM, the query and the gate
+    scores: StepOperator | None
+    from_h: StepOperator  # one product for all of h's uses: the LSTM, the query and the gate
     sizes: list[int]  # of those three parts
-    from_z: Bound
-    glance: Glance
+    from_z: StepOperator
+    policy: LocationPolicy
 
 
 class Decoder(nn.Module):
@@ -62,7 +62,7 @@ class Decoder(nn.Module):
         self.L_o = nn.Linear(embed if settings.deep_output else hidden, words)
         nn.init.normal_(self.E.weight, std=0.1)
 
-    def start(self, grids: Tensor, glance: Glance | None = None) -> tuple[Memory, State]:
+    def start(self, grids: Tensor, policy: LocationPolicy | None = None) -> tuple[Memory, State]:
         """From (images, locations, channels): the memory, and h_0 and c_0 as (images, hidden)."""
         mean = grids.mean(1)
         grids = grids.to(compute_dtype(grids))
@@ -74,7 +74,7 @@ class Decoder(nn.Module):
             from_h=recurrent_linear(torch.cat([use.weight for use in uses_of_h if use])),
             sizes=[use.out_features if use else 0 for use in uses_of_h],
             from_z=recurrent_linear(self.Z.weight),
-            glance=glance or Glance(),
+            policy=policy or LocationPolicy(),
         )
         return memory, (self.f_init_h(mean).to(mean.dtype), self.f_init_c(mean).to(mean.dtype))
 
@@ -92,7 +92,7 @@ class Decoder(nn.Module):
         elif self.settings.attention == "soft":
             z, alpha, location = read_soft(memory.scores(query, live), memory.grids)
         else:
-            z, alpha, location = read_hard(memory.scores(query, live), memory.grids, memory.glance)
+            z, alpha, location = read_hard(memory.scores(query, live), memory.grids, memory.policy)
 
         gate = None
         if self.f_beta:

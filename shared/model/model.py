@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.model.attention import Glance
+from show_attend_tell.shared.model.attention import LocationPolicy
 from show_attend_tell.shared.model.decoder import Decoder, State
 from show_attend_tell.shared.settings import Settings
 
@@ -28,13 +28,13 @@ class Model(nn.Module):
         self.decoder = kind(settings, words, channels)
 
     def start(
-        self, grids: Tensor, captions: int, glance: Glance | None = None
+        self, grids: Tensor, captions: int, policy: LocationPolicy | None = None
     ) -> tuple[Any, State]:
         """From grids as the cache holds them: the memory, and a state for each caption."""
         grids = grids.to(self.feature_mean.dtype, copy=True)
         grids = grids.sub_(self.feature_mean).div_(self.feature_deviation)
-        # Only the built-in decoder attends the hard way, so only it is handed a glance.
-        memory, state = self.decoder.start(grids, glance) if glance else self.decoder.start(grids)
+        # Only the built-in decoder attends the hard way, so only it is handed a policy.
+        memory, state = self.decoder.start(grids, policy) if policy else self.decoder.start(grids)
         return memory, tuple(x.unsqueeze(1).expand(-1, captions, *x.shape[1:]) for x in state)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.model.attention import Glance, draw
+from show_attend_tell.shared.model.attention import LocationPolicy, draw
 from show_attend_tell.shared.model.fast.cross_entropy import target_and_mean
 from show_attend_tell.shared.model.fast.rows import Live, live_rows, put, rows_of_step, take
 from show_attend_tell.shared.model.model import Model
@@ -13,7 +13,7 @@ from show_attend_tell.shared.model.search.stepper import Stepper
 from show_attend_tell.shared.text.vocabulary import PAD, START
 
 
-class Pass(NamedTuple):
+class TeacherForced(NamedTuple):
     """Tensors start with (steps, images, captions), but for `logits`: one row per live word."""
 
     targets: Tensor
@@ -52,10 +52,10 @@ def teacher_forced(
     grids: Tensor,
     targets: Tensor,
     fed: Tensor | None = None,
-    glance: Glance | None = None,
-) -> Pass:
+    policy: LocationPolicy | None = None,
+) -> TeacherForced:
     fed = words_fed(targets) if fed is None else fed
-    memory, state = model.start(grids, targets.shape[2], glance)
+    memory, state = model.start(grids, targets.shape[2], policy)
     steps = []
     for word, target in zip(model.decoder.embed(fed), targets, strict=True):
         steps.append(model.decoder.step(memory, state, word, rows_of_step(target != PAD)))
@@ -68,7 +68,7 @@ def teacher_forced(
     live = live_rows(targets != PAD, rounded=True)
     outputs = torch.stack([step.output for step in steps]).flatten(0, 2)
     logits = model.decoder.logits(take(outputs, live), take(fed.flatten(), live))
-    return Pass(targets, fed, live, logits, over_time("alpha"), over_time("location"))
+    return TeacherForced(targets, fed, live, logits, over_time("alpha"), over_time("location"))
 
 
 @torch.no_grad()

@@ -5,9 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from show_attend_tell.shared.model.attention import Glance, draw
+from show_attend_tell.shared.model.attention import LocationPolicy, draw
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.model.teacher_forcing import Pass, scheduled_words, teacher_forced
+from show_attend_tell.shared.model.teacher_forcing import (
+    TeacherForced,
+    scheduled_words,
+    teacher_forced,
+)
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.batches import Batch
 
@@ -28,40 +32,40 @@ class Likelihood(nn.Module):
     def forward(self, model: Model, batch: Batch, progress: Tensor) -> Loss:
         """`progress` runs from 0 to 1 over the schedule."""
         settings, grids, targets = self.settings, batch.grids, batch.targets
-        fed, glance = None, None
+        fed, policy = None, None
         if settings.teacher_forcing < 1:
             true_share = 1 - progress * (1 - settings.teacher_forcing)
             fed = scheduled_words(model, grids, targets, true_share)
         if settings.attention == "hard":
             cooling = (settings.end_temperature / settings.start_temperature) ** progress
             expected = torch.rand(len(grids), device=grids.device) < settings.expected_share
-            glance = Glance(draw, settings.start_temperature * cooling, expected)
-        return self.of_pass(teacher_forced(model, grids, targets, fed, glance), glance)
+            policy = LocationPolicy(draw, settings.start_temperature * cooling, expected)
+        return self.of_pass(teacher_forced(model, grids, targets, fed, policy), policy)
 
-    def of_pass(self, said: Pass, glance: Glance | None = None) -> Loss:
-        log_p, mean_log_p = said.log_p()
+    def of_pass(self, forced: TeacherForced, policy: LocationPolicy | None = None) -> Loss:
+        log_p, mean_log_p = forced.log_p()
         total = -log_p.lerp(mean_log_p, self.settings.label_smoothing).sum()
-        if glance is not None:
-            total = total - self._hard_terms(said, log_p.detach(), glance.expected)
-        elif said.alpha is not None and self.settings.penalty:
-            total = total + self.settings.penalty * doubly_stochastic(said.alpha, said.real)
-        return Loss(total, torch.stack([-log_p.detach().sum(), said.real.sum()]))
+        if policy is not None:
+            total = total - self._hard_terms(forced, log_p.detach(), policy.expected)
+        elif forced.alpha is not None and self.settings.penalty:
+            total = total + self.settings.penalty * doubly_stochastic(forced.alpha, forced.real)
+        return Loss(total, torch.stack([-log_p.detach().sum(), forced.real.sum()]))
 
     def observe(self, reported: Tensor) -> None:
         """b = 0.9 b + 0.1 log p, from all ranks' captions."""
         self.baseline.lerp_(-reported[0] / reported[1], 0.1)
 
-    def _hard_terms(self, said: Pass, log_p: Tensor, expected: Tensor | None) -> Tensor:
+    def _hard_terms(self, forced: TeacherForced, log_p: Tensor, expected: Tensor | None) -> Tensor:
         """lambda_r (log p(y | s, a) - b) log p(s | a) + lambda_e H[s], whose gradient is wanted."""
-        assert said.alpha is not None
-        assert said.location is not None
-        log_alpha = said.alpha.clamp_min(1e-30).log()
-        log_p_s = log_alpha.gather(-1, said.location.unsqueeze(-1)).squeeze(-1) * said.real
+        assert forced.alpha is not None
+        assert forced.location is not None
+        log_alpha = forced.alpha.clamp_min(1e-30).log()
+        log_p_s = log_alpha.gather(-1, forced.location.unsqueeze(-1)).squeeze(-1) * forced.real
         if expected is not None:  # those images never read the location drawn for them
             log_p_s = log_p_s * ~expected[:, None]
-        reward = (log_p - self.baseline) * said.real
+        reward = (log_p - self.baseline) * forced.real
         reward = reward.flip(0).cumsum(0).flip(0) if self.settings.reward_to_go else reward.sum(0)
-        entropy = -(said.alpha * log_alpha).sum(-1) * said.real
+        entropy = -(forced.alpha * log_alpha).sum(-1) * forced.real
         return (self.settings.reinforce * reward * log_p_s + self.settings.entropy * entropy).sum()
 
 

@@ -33,12 +33,12 @@ class SelfCritical(nn.Module):
         others = (rewards.sum(1, keepdim=True) - rewards) / (samples - 1)
         advantage = rewards - (greedy if greedy.numel() else others)
 
-        said = teacher_forced(model, batch.grids, words[: int(words.count_nonzero(0).max())])
+        forced = teacher_forced(model, batch.grids, words[: int(words.count_nonzero(0).max())])
         # Label smoothing leaves a stray word in most captions that are sampled as they stand, and
         # the reward then teaches only to avoid those. So the policy is the cooled distribution.
-        cooled = said.logits / self._run.settings.word_temperature
-        policy = said._replace(logits=ban_special_tokens(cooled, said.rows(said.fed)))
-        total = -(advantage * policy.log_p()[0]).sum()
+        cooled = forced.logits / self._run.settings.word_temperature
+        sampler = forced._replace(logits=ban_special_tokens(cooled, forced.rows(forced.fed)))
+        total = -(advantage * sampler.log_p()[0]).sum()
         return Loss(total, torch.stack([-rewards.sum(), rewards.new_tensor(rewards.numel())]))
 
     def observe(self, reported: Tensor) -> None:

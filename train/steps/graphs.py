@@ -11,7 +11,7 @@ from show_attend_tell.train.batches import Batch
 _MOST_GRAPHS = 32
 
 
-class Replayed:
+class GraphedStep:
     """One step, run eagerly the first time a shape is seen, captured the second, then replayed.
 
     It holds no reference to the step's owner. In a cycle, its graphs would be freed whenever the

@@ -10,7 +10,7 @@ from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.batches import Batch
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.objectives.self_critical import SelfCritical
-from show_attend_tell.train.steps.graphs import Replayed
+from show_attend_tell.train.steps.graphs import GraphedStep
 from show_attend_tell.train.steps.optimizer import learning_rate, make_optimizer, set_rate
 
 
@@ -29,7 +29,7 @@ class Update:
         # A graph cannot hold the reward, a message between ranks, or code that we have not seen.
         plain = isinstance(objective, Likelihood) and ranks.count == 1 and not settings.decoder
         waits = self._dtype == torch.float16 and settings.optimizer != "adam"  # to skip overflows
-        self._replayed = Replayed() if device.type == "cuda" and plain and not waits else None
+        self._replayed = GraphedStep() if device.type == "cuda" and plain and not waits else None
 
     def __call__(self, batch: Batch, progress: float) -> None:
         """`progress` runs from 0 to 1 over the schedule."""

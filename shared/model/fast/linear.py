@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from show_attend_tell.shared.model.fast.rows import Live, joined, put, take
-from show_attend_tell.shared.model.fast.tape import Bound, bind
+from show_attend_tell.shared.model.fast.tape import StepOperator, bind
 
 
-def recurrent_linear(weight: Tensor) -> Bound:
+def recurrent_linear(weight: Tensor) -> StepOperator:
     """`x @ weight.T` on the live rows of (images, captions, inputs)."""
     return bind(_Linear(weight.detach().to(compute_dtype(weight))), weight)
 

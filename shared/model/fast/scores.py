@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from show_attend_tell.shared.model.fast.rows import Live, as_mask
-from show_attend_tell.shared.model.fast.tape import Bound, bind
+from show_attend_tell.shared.model.fast.tape import StepOperator, bind
 
 # exp(2x) is a normal float32 up to |x| = 43. Past this limit the plain form is used, not a clamp.
 EXPONENT_LIMIT = 40.0
 
 
-def additive_scores(keys: Tensor, v: Tensor) -> Bound:
+def additive_scores(keys: Tensor, v: Tensor) -> StepOperator:
     """`tanh(keys + query) @ v` for (images, locations, size) keys.
 
     It maps (images, captions, size) queries to (images, captions, locations) scores.

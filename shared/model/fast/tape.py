@@ -14,7 +14,7 @@ from torch.autograd.function import once_differentiable
 
 from show_attend_tell.shared.model.fast.rows import Live
 
-Bound = Callable[[Tensor, Live], Tensor]
+StepOperator = Callable[[Tensor, Live], Tensor]
 
 
 class Operator(Protocol):
@@ -29,7 +29,7 @@ class Operator(Protocol):
         """The gradients summed over the steps. Also clears the tape."""
 
 
-def bind(operator: Operator, *shared: Tensor) -> Bound:
+def bind(operator: Operator, *shared: Tensor) -> StepOperator:
     if not torch.is_grad_enabled():
         return lambda x, live: operator.forward(x, live)[0]
     link = _Binding.apply(operator, *shared)

@@ -15,7 +15,7 @@ State = tuple[Tensor, ...]  # each (images, hypotheses, ...)
 StepFunction = Callable[[State, Tensor], tuple[Tensor, State]]
 
 
-class Found(NamedTuple):
+class BestCaptions(NamedTuple):
     """Each image's best caption. An unfinished one has no END."""
 
     words: Tensor  # (steps, images), padded
@@ -23,7 +23,9 @@ class Found(NamedTuple):
     score: Tensor  # (images,): log-probability over length to the power of the penalty
 
 
-def beam_search(step: StepFunction, state: State, max_steps: int, length_penalty: float) -> Found:
+def beam_search(
+    step: StepFunction, state: State, max_steps: int, length_penalty: float
+) -> BestCaptions:
     """As many beams as `state` has hypotheses. An image's beam narrows by one as each finishes."""
     images, width = state[0].shape[:2]
     device = state[0].device
@@ -57,7 +59,7 @@ def beam_search(step: StepFunction, state: State, max_steps: int, length_penalty
         if (scores == -math.inf).all():
             break
     best_words, best_beams = best_path[:, : t + 1].permute(2, 1, 0)
-    return Found(best_words, best_beams, best_score)
+    return BestCaptions(best_words, best_beams, best_score)
 
 
 def roll_out(

@@ -10,15 +10,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.device import autocast, product_dtype
-from show_attend_tell.shared.model.attention import Glance, draw
-from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.model.search.beam import Found, StepFunction, beam_search, roll_out
+from show_attend_tell.shared.model.attention import LocationPolicy, draw
+from show_attend_tell.shared.model.loading import TrainedModel
+from show_attend_tell.shared.model.search.beam import (
+    BestCaptions,
+    StepFunction,
+    beam_search,
+    roll_out,
+)
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.prefetch import prefetch
-from show_attend_tell.shared.settings import Decoding, Settings
 from show_attend_tell.shared.text.tokenizer import detokenize
-from show_attend_tell.shared.text.vocabulary import END, Vocabulary
+from show_attend_tell.shared.text.vocabulary import END
 
 _MOST_IMAGES, _MOST_HYPOTHESES = 192, 576  # in a batch
 
@@ -36,17 +41,6 @@ class Caption:
     cells: list[tuple[int, int]] | None  # the (row, column) that hard attention read for each word
 
 
-@dataclass(frozen=True)
-class Speaker:
-    """A model with what it needs to put grids into words."""
-
-    model: Model
-    settings: Settings
-    vocabulary: Vocabulary
-    max_steps: int
-    columns: int  # of the grid
-
-
 def batch_size(decoding: Decoding) -> int:
     width = 1 if decoding.sample else decoding.beam
     return max(1, min(_MOST_IMAGES, _MOST_HYPOTHESES // width))
@@ -59,40 +53,40 @@ def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Ite
 
 
 def decode(
-    speakers: Sequence[Speaker],
+    models: Sequence[TrainedModel],
     batches: Iterable[Tensor],
     decoding: Decoding,
     generator: torch.Generator | None = None,
 ) -> Iterator[Caption]:
-    """A caption for each grid of each batch. Several speakers are an ensemble."""
-    device = speakers[0].model.feature_mean.device
+    """A caption for each grid of each batch. Several models are an ensemble."""
+    device = models[0].model.feature_mean.device
     generator = generator or torch.Generator(device).manual_seed(decoding.seed)
-    for speaker in speakers:
-        speaker.model.eval()
+    for trained in models:
+        trained.model.eval()
     for grids in batches:
         with torch.no_grad(), autocast(device, product_dtype(device, decoding.precision)):
-            found, stepper = _search(speakers, grids.to(device), decoding, generator)
-        yield from _captions(speakers[0], found, stepper)
+            found, stepper = _search(models, grids.to(device), decoding, generator)
+        yield from _captions(models[0], found, stepper)
 
 
 def _search(
-    speakers: Sequence[Speaker], grids: Tensor, decoding: Decoding, generator: torch.Generator
-) -> tuple[Found, Stepper]:
+    models: Sequence[TrainedModel], grids: Tensor, decoding: Decoding, generator: torch.Generator
+) -> tuple[BestCaptions, Stepper]:
     sample = functools.partial(draw, generator=generator)
     members = [
         Stepper(
-            speaker.model,
+            trained.model,
             grids,
             width=1 if decoding.sample else decoding.beam,
-            glance=Glance(sample)
-            if decoding.sample and speaker.settings.attention == "hard"
+            policy=LocationPolicy(sample)
+            if decoding.sample and trained.settings.attention == "hard"
             else None,
         )
-        for speaker in speakers
+        for trained in models
     ]
     start = Ensemble(members).start
     step: StepFunction = members[0] if len(members) == 1 else Ensemble(members)
-    max_steps = speakers[0].max_steps
+    max_steps = models[0].max_steps
     if not decoding.sample:
         return beam_search(step, start, max_steps, decoding.length_penalty), members[0]
     words, log_p = roll_out(
@@ -100,33 +94,33 @@ def _search(
     )
     words = words.squeeze(2)
     score = log_p.squeeze(1) / words.count_nonzero(0) ** decoding.length_penalty
-    return Found(words, torch.zeros_like(words), score), members[0]
+    return BestCaptions(words, torch.zeros_like(words), score), members[0]
 
 
-def _captions(speaker: Speaker, found: Found, stepper: Stepper) -> Iterator[Caption]:
+def _captions(trained: TrainedModel, found: BestCaptions, stepper: Stepper) -> Iterator[Caption]:
     image = torch.arange(len(found.score), device=found.score.device)
 
     def along_best_path(name: str) -> Tensor | None:
         """(images, steps, ...)."""
-        if getattr(stepper.steps[0], name) is None:
+        if getattr(stepper.looked[0], name) is None:
             return None
-        pairs = zip(stepper.steps, found.beams, strict=True)
+        pairs = zip(stepper.looked, found.beams, strict=True)
         return torch.stack([getattr(step, name)[image, beam] for step, beam in pairs], 1).cpu()
 
     alpha, gate, location = map(along_best_path, ("alpha", "gate", "location"))
     for i, (ids, score) in enumerate(
         zip(found.words.T.tolist(), found.score.tolist(), strict=True)
     ):
-        words = speaker.vocabulary.decode(ids)
+        words = trained.vocabulary.decode(ids)
         own = (i, slice(len(words)))
-        maps = None if alpha is None else alpha[own].unflatten(1, (-1, speaker.columns))
+        maps = None if alpha is None else alpha[own].unflatten(1, (-1, trained.columns))
         places = None if location is None else location[own].tolist()
         yield Caption(
-            text=detokenize(words, speaker.settings.tokenizer),
+            text=detokenize(words, trained.settings.tokenizer),
             words=words,
             score=score,
             finished=END in ids,
             attention=None if maps is None else maps.float().numpy().copy(),
             gates=None if gate is None else gate[own].tolist(),
-            cells=None if places is None else [divmod(place, speaker.columns) for place in places],
+            cells=None if places is None else [divmod(place, trained.columns) for place in places],
         )

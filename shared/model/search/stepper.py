@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.model.attention import Glance
-from show_attend_tell.shared.model.decoder import State, Step
+from show_attend_tell.shared.model.attention import LocationPolicy
+from show_attend_tell.shared.model.decoder import State
 from show_attend_tell.shared.model.fast.rows import live_rows, put, take
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.text.vocabulary import END, PAD, START, UNKNOWN
@@ -20,18 +21,28 @@ def ban_special_tokens(logits: Tensor, previous: Tensor) -> Tensor:
     return logits
 
 
+class Looked(NamedTuple):
+    """Where one step looked, as its `Step` said."""
+
+    alpha: Tensor | None
+    gate: Tensor | None
+    location: Tensor | None
+
+
 class Stepper:
     """One model's step function, on a batch of grids."""
 
-    def __init__(self, model: Model, grids: Tensor, width: int, glance: Glance | None) -> None:
+    def __init__(
+        self, model: Model, grids: Tensor, width: int, policy: LocationPolicy | None
+    ) -> None:
         self._decoder = model.decoder
-        self._memory, self.start = model.start(grids, width, glance)
-        self.steps: list[Step] = []  # where it looked at each step so far
+        self._memory, self.start = model.start(grids, width, policy)
+        self.looked: list[Looked] = []  # at each step so far
 
     def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
         live = live_rows(words != PAD, rounded=True)
         step = self._decoder.step(self._memory, state, self._decoder.embed(words), live)
-        self.steps.append(step._replace(state=(), output=words))
+        self.looked.append(Looked(step.alpha, step.gate, step.location))
         previous = take(words.flatten(), live)
         logits = self._decoder.logits(take(step.output.flatten(0, 1), live), previous).float()
         log_p = ban_special_tokens(logits, previous).log_softmax(-1)
