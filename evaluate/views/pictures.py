@@ -1,20 +1,37 @@
 """Attention pictures as in the paper: the photo, lit where the model looked for each word."""
 
+import io
 import math
 import textwrap
+import unicodedata
+import warnings
+from pathlib import Path
+from typing import Any, BinaryIO
 
+import matplotlib
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+import regex
 from matplotlib.figure import Figure
 from PIL import Image, ImageFilter
 
+from show_attend_tell.evaluate.views.fonts import families_for
 from show_attend_tell.extract.preprocess import Box
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.search.decoding import Caption
 
-_PANEL_PIXELS, _PANELS_ACROSS = 256, 6
+_PANEL_PIXELS, _PANELS_ACROSS, _DPI = 256, 6, 128
 _UPSAMPLING, _BLUR = 16, 8
 _UNLIT = 0.3  # the brightness left where the model does not look
+_GATE = "In brackets: the gate, or how much of what it saw the model let in."
+_RIGHT_TO_LEFT = regex.compile(r"\P{Letter}*[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
+_STYLE = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "svg.fonttype": "none",
+    "svg.hashsalt": "",
+}
+_UNDATED = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
 def light(caption: Caption, word: int) -> Image.Image:
@@ -46,8 +63,24 @@ def lit_photo(photo: Image.Image, caption: Caption, word: int, box: Box) -> Imag
 
 
 def attention_picture(photo: Image.Image, caption: Caption, box: Box) -> Image.Image:
+    save_attention_picture(drawn := io.BytesIO(), photo, caption, box, "png")
+    return Image.open(drawn).convert("RGB")
+
+
+def save_attention_picture(
+    path: Path | BinaryIO, photo: Image.Image, caption: Caption, box: Box, form: str
+) -> None:
+    """`form` is png, pdf or svg. In the last two the words are text, to be searched or edited."""
     if caption.attention is None:
         raise SatError("This model has no attention to draw. Use a soft or a hard run.")
+    style: dict[Any, Any] = _STYLE | {"font.family": families_for(caption.text + "␣")}
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # `families_for` has said so
+        figure = _figure(photo, caption, box)
+        figure.savefig(path, format=form, dpi=_DPI, metadata=_UNDATED[form])
+
+
+def _figure(photo: Image.Image, caption: Caption, box: Box) -> Figure:
     scale = _PANEL_PIXELS / max(photo.size)
     small = photo.resize((math.ceil(photo.width * scale), math.ceil(photo.height * scale)))
     left, top, right, bottom = (edge * scale for edge in box)
@@ -59,14 +92,19 @@ def attention_picture(photo: Image.Image, caption: Caption, box: Box) -> Image.I
 
     down = math.ceil(len(panels) / _PANELS_ACROSS)
     across = math.ceil(len(panels) / down)
-    heading = textwrap.fill(caption.text, 20 * across)
-    height = down * (small.height / 128 + 0.4) + 0.35 * (heading.count("\n") + 1)
-    figure = Figure((across * 2.05, height), dpi=128, layout="constrained")
-    figure.suptitle(heading, fontsize=13, parse_math=False, usetex=False)
-    for place, (title, panel) in enumerate(panels, 1):
-        axes = figure.add_subplot(down, across, place)
+    wide = any(unicodedata.east_asian_width(character) == "W" for character in caption.text)
+    heading = textwrap.fill(caption.text, (10 if wide else 20) * across)
+    height = down * (small.height / _DPI + 0.4) + 0.35 * (heading.count("\n") + 1) + 0.2
+    figure = Figure((across * 2.05, height), layout="constrained")
+    figure.suptitle(heading, fontsize=13)
+    if caption.gates is not None:
+        figure.supxlabel(_GATE, fontsize=8, color="0.35")
+    for place, (title, panel) in enumerate(panels):
+        row, column = divmod(place, across)
+        if _RIGHT_TO_LEFT.match(caption.text):
+            column = across - 1 - column
+        axes = figure.add_subplot(down, across, row * across + column + 1)
         axes.imshow(panel)
-        axes.set_title(title, fontsize=12, parse_math=False, usetex=False)
+        axes.set_title(title, fontsize=12)
         axes.set_axis_off()
-    pixels, size = FigureCanvasAgg(figure).print_to_buffer()
-    return Image.frombytes("RGBA", size, pixels).convert("RGB")
+    return figure

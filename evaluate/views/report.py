@@ -23,15 +23,16 @@ from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.model.search.decoding import Caption
 from show_attend_tell.shared.run import Run
 
+MOST_PHOTOS = 1000
 _PER_SECTION = 8
 _THUMBNAIL = (400, 400)
 
 
-def write_report(path: Path, result: Evaluated) -> None:
+def write_report(path: Path, result: Evaluated, most_photos: int = MOST_PHOTOS) -> None:
     runs, cache, rows, captions, evaluation = result
     cider = evaluation.statistics.cider
     ranked = (-cider).argsort(kind="stable").tolist()
-    count = max(1, min(_PER_SECTION, len(rows) // 3))
+    count = max(1, min(_PER_SECTION, min(len(rows), most_photos) // 3))
     chosen = {
         "Best by CIDEr": ranked[:count],
         "Worst by CIDEr": ranked[::-1][:count],

@@ -1,0 +1,69 @@
+"""Attention pictures as files."""
+
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from show_attend_tell import Caption
+from show_attend_tell.evaluate.views import fonts
+from show_attend_tell.evaluate.views.pictures import save_attention_picture
+
+
+def saved(words, form):
+    attention = np.random.default_rng(0).random((len(words), 3, 3), np.float32)
+    caption = Caption(
+        text=" ".join(words),
+        words=words,
+        score=0,
+        finished=True,
+        attention=attention,
+        gates=None,
+        cells=None,
+    )
+    path = Path(f"picture.{form}")
+    save_attention_picture(path, Image.new("RGB", (40, 30), "teal"), caption, (5, 0, 35, 30), form)
+    return path
+
+
+def texts_of(svg):
+    return {text.text: text for text in ElementTree.parse(svg).findall(".//{*}text")}
+
+
+def test_an_svg_holds_the_words_as_text():
+    words = ["<b>&amp;", r"$\frac{$", "=1+1"]
+    assert set(texts_of(saved(words, "svg"))) == {*words, " ".join(words)}
+
+
+def test_a_pdf_holds_the_words_in_a_font_that_publishers_take():
+    content = saved(["dog"], "pdf").read_bytes()
+    assert b"/CIDFontType2" in content
+    assert b"/ToUnicode" in content
+    assert b"/Type3" not in content
+
+
+def test_panels_run_in_the_direction_of_the_script():
+    for words, leftwards in (["a", "dog"], False), (["כלב", "רץ"], True):
+        texts = texts_of(saved(words, "svg"))
+        first, second = (float(texts[word].get("x")) for word in words)
+        assert (second < first) == leftwards
+
+
+def test_chinese_and_japanese_are_drawn_with_a_font_that_has_them(capsys):
+    if not any("CJK" in font.name for font in fonts._installed("SC")):
+        pytest.skip("needs Noto Sans CJK")
+    dog, cat = (np.asarray(Image.open(saved([word], "png"))) for word in "狗猫")
+    assert (dog != cat).any()  # two boxes would be alike
+    assert "CJK" in texts_of(saved(["いぬ"], "svg"))["いぬ"].get("style")
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.filterwarnings("error")
+def test_without_such_a_font_one_note_names_it(monkeypatch, capsys):
+    monkeypatch.setattr(fonts, "_installed", lambda region: [])
+    fonts._say_what_to_install.cache_clear()
+    for word in "狗猫":
+        saved([word], "png")
+    assert capsys.readouterr().err.count("Noto Sans CJK") == 1
