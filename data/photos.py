@@ -1,22 +1,39 @@
 """The one way in which a photo is read: as a viewer shows it."""
 
 import hashlib
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
+from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from show_attend_tell.shared.messages import SatError
 
 MAX_PIXELS = 120_000_000
 MAX_PHOTO_BYTES = 500_000_000
-PHOTO_SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 # Leaves out the formats for which Pillow would start another program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
+_SUFFIXES = {
+    "JPEG": ".jpg .jpeg .jpe .jfif .jif .pjpeg .pjp .mpo",
+    "PNG": ".png .apng",
+    "WEBP": ".webp",
+    "GIF": ".gif",
+    "BMP": ".bmp",
+    "TIFF": ".tif .tiff",
+    "PPM": ".ppm .pgm .pbm .pnm",
+    "AVIF": ".avif",
+    "HEIF": ".heic .heif .hif",
+}
+PHOTO_SUFFIXES = {suffix for suffixes in _SUFFIXES.values() for suffix in suffixes.split()}
+
+PhotoFile = Path | bytes | IO[bytes]
+
+register_heif_opener()
 
 
 class BadPhotoError(SatError):
@@ -30,47 +47,74 @@ class PhotoFacts(NamedTuple):
     height: int
 
 
-def load_photo(path: Path) -> Image.Image:
-    with _opened(path) as image:
+def load_photo(photo: PhotoFile, name: str | None = None) -> Image.Image:
+    """`name` is what an error calls a photo that has no path."""
+    with _opened(photo, name) as (image, _):
         return as_viewed(image)
 
 
 def as_viewed(image: Image.Image) -> Image.Image:
     """Upright, 8-bit RGB, and over white where it is transparent."""
+    bits = image.tag_v2.get(ExifTags.Base.BitsPerSample) if isinstance(image, TiffImageFile) else 0
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.mode == "F":
+        image = _from_fractions(image)
+    elif image.mode.startswith("I"):  # deep grey, which convert() would clip to white
+        surplus = 4 if bits == (12,) else 8
+        image = Image.fromarray((np.asarray(image) >> surplus).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert("RGB")
 
 
-def inspect_photo(path: Path) -> PhotoFacts:
+def inspect_photo(photo: PhotoFile, name: str | None = None) -> PhotoFacts:
     """A photo's hash and upright size, from its header alone."""
-    with _opened(path) as image, path.open("rb") as file:
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        width, height = image.size[::-1] if on_its_side else image.size
+    with _opened(photo, name) as (image, file):
+        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        # Pillow has already turned a TIFF's size.
+        width, height = image.size[::-1] if turned and image.format != "TIFF" else image.size
+        file.seek(0)
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return PhotoFacts(digest, file.tell(), width, height)
+        return PhotoFacts(digest, file.seek(0, io.SEEK_END), width, height)
+
+
+def _from_fractions(image: Image.Image) -> Image.Image:
+    """Viewers show floating-point pixels from 0, black, to 1, white."""
+    levels = np.rint(np.asarray(image) * 255)
+    if not ((levels >= 0) & (levels <= 255)).all():
+        raise ValueError("its floating-point pixels are not all from 0 to 1. Save it with 8 bits")
+    return Image.fromarray(levels.astype(np.uint8))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Scale it down."
+def _opened(
+    photo: PhotoFile, name: str | None
+) -> Iterator[tuple[Image.Image, io.BufferedReader | io.BytesIO]]:
+    name = name or (str(photo) if isinstance(photo, Path) else "The photo")
     try:
-        if path.stat().st_size > MAX_PHOTO_BYTES:
-            raise BadPhotoError(f"{path} is over {MAX_PHOTO_BYTES // 10**6} MB. Scale it down.")
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(path, formats=_FORMATS)
-        with image:
-            if image.width * image.height > MAX_PIXELS:
-                raise BadPhotoError(too_large)
-            yield image
+        # Given a path instead, Pillow would map a rotated TIFF's pixels with the wrong width.
+        with _as_file(photo) as file:
+            if file.seek(0, io.SEEK_END) > MAX_PHOTO_BYTES:
+                raise BadPhotoError(f"{name} is over {MAX_PHOTO_BYTES // 10**6} MB. Scale it down.")
+            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+                image = Image.open(file, formats=tuple(_SUFFIXES))
+            with image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise Image.DecompressionBombError
+                if image.format == "TIFF" and image.mode == "I":
+                    raise ValueError("its pixels are signed or of 32 bits. Save it with 8 bits")
+                yield image, file
     except Image.DecompressionBombError:
-        raise BadPhotoError(too_large) from None
+        raise BadPhotoError(f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down.") from None
     except UnidentifiedImageError:
-        raise BadPhotoError(f"{path} is not a photo in a known format, such as JPEG.") from None
-    except (OSError, SyntaxError, ValueError) as error:  # Pillow raises each for damaged files
-        reason = getattr(error, "strerror", None) or error
-        raise BadPhotoError(f"{path} cannot be read: {reason}.") from None
+        raise BadPhotoError(f"{name} is not a photo in a known format, such as JPEG.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # damaged files
+        reason = str(getattr(error, "strerror", None) or error).strip()
+        raise BadPhotoError(f"{name} cannot be read: {reason}.") from None
+
+
+def _as_file(photo: PhotoFile) -> io.BufferedReader | io.BytesIO:
+    if isinstance(photo, Path):
+        return photo.open("rb")
+    return io.BytesIO(photo if isinstance(photo, bytes) else photo.read(MAX_PHOTO_BYTES + 1))

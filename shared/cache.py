@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +43,7 @@ class Source:
     photo_root: str | None
     splits: str  # "published", "given" (by the user) or "seeded"
     limit: int | None = None
+    photo_tables: list[str] = field(default_factory=list, hash=False)  # Parquet files with photos
 
 
 @dataclass(frozen=True)

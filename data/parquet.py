@@ -1,0 +1,104 @@
+"""Parquet files, read a few rows at a time, so that the photos in them never fill the memory."""
+
+import bisect
+import itertools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from show_attend_tell.shared.messages import SatError, some
+
+_ROWS_AT_ONCE = 32
+_BUFFER_BYTES = 1 << 20
+
+
+class Table:
+    """One file. `photo_column` names the column of bytes, or of Hugging Face's {bytes, path}."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._opened() as file:
+            schema, self._metadata = file.schema_arrow, file.metadata
+        self.columns: list[str] = schema.names
+        photos = [column.name for column in schema if _holds_bytes(column.type)]
+        photos = [name for name in photos if name.lower() == "image"] or photos
+        if len(photos) > 1:
+            raise SatError(f"{path}: {some(photos)} could each be the photo. Name one image.")
+        self.photo_column: str | None = photos[0] if photos else None
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
+
+    def group_start(self, row: int) -> int:
+        """The nearest row at or before this one at which reading can begin."""
+        return self._starts[bisect.bisect_right(self._starts, row) - 1]
+
+    def rows(self, columns: list[str], start: int = 0) -> Iterator[dict[str, Any]]:
+        """From `start`, which is a `group_start`, to the end."""
+        with self._opened(self._metadata) as file:
+            for group in range(self._starts.index(start), self._metadata.num_row_groups):
+                for batch in file.iter_batches(_ROWS_AT_ONCE, [group], columns, use_threads=False):
+                    yield from batch.to_pylist()
+
+    def photos(self, start: int = 0) -> Iterator[bytes | None]:
+        if (column := self.photo_column) is not None:
+            yield from (unpack_photo(row[column])[0] for row in self.rows([column], start))
+
+    @contextmanager
+    def _opened(self, metadata: Any = None) -> Iterator[Any]:
+        try:
+            # Unbuffered, a whole group of rows is read at once, and a file may be one group.
+            options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
+            with pq.ParquetFile(self.path, metadata=metadata, **options) as file:
+                yield file
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            raise SatError(
+                f"{self.path} cannot be read as Parquet ({str(error).strip()}). "
+                "If its download was cut short or gave only a Git LFS pointer, fetch it again."
+            ) from None
+
+
+def unpack_photo(cell: Any) -> tuple[bytes | None, str | None]:
+    """The bytes and the name in a cell of the photo column. Either may be absent."""
+    return (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
+
+
+class PhotoCursor:
+    """Fetches photos by file and row. Asked in the file's order, it reads each row only once."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._table: Table | None = None
+        self._identity: object = None
+        self._photos: Iterator[bytes | None] = iter(())
+        self._next: int | None = None
+
+    def read(self, path: Path, row: int) -> bytes:
+        with self._lock:
+            if self._table is None or self._identity != identity(path):
+                self._table, self._identity, self._next = Table(path), identity(path), None
+            at, self._next = self._next, None  # unknown, should reading fail
+            start = self._table.group_start(row)
+            if at is None or not start <= at <= row:
+                self._photos, at = self._table.photos(start), start
+            photo = next(itertools.islice(self._photos, row - at, None), None)
+            if photo is None:
+                raise SatError(f"{path} has changed while in use. Run the command again.")
+            self._next = row + 1
+            return photo
+
+
+def identity(path: Path) -> tuple[Path, int, int]:
+    """Differs when the file does."""
+    status = path.stat()
+    return path, status.st_size, status.st_mtime_ns
+
+
+def _holds_bytes(kind: Any) -> bool:
+    if pa.types.is_struct(kind):
+        return bool(kind.get_field_index("bytes") >= 0)
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
