@@ -1,5 +1,6 @@
 """Captioning photos directly, with the encoder and preprocessing that a run recorded."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -9,22 +10,21 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from show_attend_tell.data.photos import as_viewed, load_photo
 from show_attend_tell.evaluate.members import Runs, folders_of, open_members
+from show_attend_tell.evaluate.notebook import PhotoCaption, Preview
+from show_attend_tell.evaluate.photo_input import Photo, viewed
 from show_attend_tell.extract.choices import ENCODERS
 from show_attend_tell.extract.encoder import Encoder
-from show_attend_tell.extract.preprocess import seen_box
-from show_attend_tell.shared.decoding_settings import Decoding
+from show_attend_tell.extract.preprocess import Box, seen_box
+from show_attend_tell.shared.decoding_settings import Captioning, Decoding
 from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.loading import load_trained
-from show_attend_tell.shared.model.search.decoding import Caption, decode
+from show_attend_tell.shared.model.search.decoding import Caption, batch_size, decode
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.run import PRETRAINED, Run
 from show_attend_tell.shared.trust import Trusted
-
-Photo = StrPath | Image.Image
 
 _BATCH = 16
 
@@ -33,7 +33,8 @@ class Captioner:
     """A run's decoder with its encoder; by default, the pretrained one in the package.
 
     Several runs are an ensemble. `weights` is the encoder's file, if it has moved; `encoder` is
-    the module, if the cache was made with your own. `decoding` are `sat-caption`'s other flags.
+    the module, if the cache was made with your own. `decoding` are `sat-caption`'s other flags,
+    and each call may change them.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Captioner:
         device: str | None = None,
         **decoding: Any,
     ) -> None:
-        self._decoding, where = from_keywords(Decoding, decoding), choose_device(device)
+        self._decoding, where = from_keywords(Captioning, decoding), choose_device(device)
         self._generator = torch.Generator(where).manual_seed(self._decoding.seed)
         runs = open_members(folders_of(run) or [PRETRAINED])
         self._models = [load_trained(each, where, decoder) for each in runs]
@@ -57,29 +58,53 @@ class Captioner:
         ]
         note(f"Using {' + '.join(names)}, on {runs[0].encoding.encoder}, {self._decoding.name}.")
 
-    def caption(self, photo: Photo) -> Caption:
-        """The words, score and attention for a path or a PIL image."""
-        return next(self.caption_all([photo]))
+    def caption(self, photo: Photo, *, given: str | None = None, **decoding: Any) -> Caption:
+        """The words, their probabilities and their attention for one photo.
 
-    def caption_all(self, photos: Iterable[Photo]) -> Iterator[Caption]:
+        That is a path, a file's bytes, a binary file, a PIL image, an array or a tensor. With a
+        `given` caption there is no search: the result is what the model makes of those words.
+        """
+        return next(self.caption_all([photo], given=given, **decoding))
+
+    def caption_all(
+        self, photos: Iterable[Photo], *, given: str | None = None, **decoding: Any
+    ) -> Iterator[Caption]:
         """`caption` for each photo in turn, computed in batches."""
-        return decode(self._models, self._grids(iter(photos)), self._decoding, self._generator)
+        wanted = from_keywords(Captioning, vars(self._decoding) | decoding)
+        generator = self._generator
+        if "seed" in decoding:
+            generator = torch.Generator(generator.device).manual_seed(wanted.seed)
+        previews: deque[Preview] = deque()
+        batches = self._grids(iter(photos), min(_BATCH, batch_size(wanted)), previews)
+        for caption in decode(self._models, batches, wanted, generator, given):
+            yield PhotoCaption(**vars(caption), _preview=previews.popleft())
+
+    def seen_box(self, photo: Photo) -> Box:
+        """The part of the upright photo that attention's grid covers: left, top, right, bottom."""
+        return self._box(viewed(photo))
 
     def draw(self, photo: Photo, caption: Caption) -> Image.Image:
         """The paper's picture for a photo and its caption: one panel for each word."""
         from show_attend_tell.evaluate.views.pictures import attention_picture
 
-        viewed, encoding = _viewed(photo), self._encoder.encoding
-        box = seen_box(viewed.size, encoding.resize, encoding.pixels)
-        return attention_picture(viewed, caption, box)
+        upright = viewed(photo)
+        return attention_picture(upright, caption, self._box(upright))
 
-    def _grids(self, photos: Iterator[Photo]) -> Iterator[Tensor]:
-        while squares := [self._encoder.prepare(_viewed(p)) for p in islice(photos, _BATCH)]:
+    def _box(self, photo: Image.Image) -> Box:
+        encoding = self._encoder.encoding
+        return seen_box(photo.size, encoding.resize, encoding.pixels)
+
+    def _grids(
+        self, photos: Iterator[Photo], size: int, previews: deque[Preview]
+    ) -> Iterator[Tensor]:
+        """Batches of grids. Each photo leaves its preview in `previews`."""
+
+        def prepare(photo: Image.Image) -> Tensor:
+            previews.append(Preview.of(photo, self._box(photo)))
+            return self._encoder.prepare(photo)
+
+        while squares := [prepare(viewed(photo)) for photo in islice(photos, size)]:
             yield self._encoder.encode(torch.stack(squares)).flatten(1, 2)
-
-
-def _viewed(photo: Photo) -> Image.Image:
-    return as_viewed(photo) if isinstance(photo, Image.Image) else load_photo(Path(photo))
 
 
 def _encoder_of(

@@ -1,9 +1,12 @@
+import io
 import json
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 from PIL import Image
 from support import Patches
@@ -18,6 +21,7 @@ from show_attend_tell import (
 )
 from show_attend_tell.data.shapes import Thing, paint, scene
 from show_attend_tell.evaluate.commands.caption import main
+from show_attend_tell.evaluate.photo_input import viewed
 from show_attend_tell.evaluate.views.pictures import attention_picture, lit_photo
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.preprocess import seen_box
@@ -133,3 +137,66 @@ def test_sampling_varies_from_call_to_call_and_follows_the_seed(shapes_run):
 
     assert said() == said()
     assert len(set(said())) > 1
+
+
+@pytest.fixture(scope="module")
+def captioner(shapes_run):
+    return Captioner(shapes_run, encoder=Patches(), precision="float32")
+
+
+def test_each_call_may_change_the_decoding(captioner):
+    photo = paint(scene("any"))
+    plain = captioner.caption(photo)
+    steered = captioner.caption(photo, prefix="The SCENE", alternatives=4, sentence=True)
+    assert steered.words[:2] == ["the", "scene"] != plain.words[:2]
+    assert steered.text == " ".join(steered.words).capitalize() + "."
+    assert [text[:9] + text[-1] for text, _ in steered.alternatives] == ["The scene."] * 4
+    assert captioner.caption(photo, given=steered.text).score == pytest.approx(steered.score, 1e-4)
+    assert captioner.caption(photo).as_json("x") == plain.as_json("x")
+
+    drawn = [captioner.caption(photo, sample=True, seed=seed).text for seed in (1, 2, 1)]
+    assert drawn[0] == drawn[2] != drawn[1]
+    with pytest.raises(SatError, match="Did you mean alternatives"):
+        captioner.caption(photo, alternative=2)
+
+
+def test_a_photo_is_the_same_as_an_array_or_a_tensor():
+    photo = paint(scene("any"), (230, 120))
+    array = np.asarray(photo)
+    tensor = torch.tensor(array).permute(2, 0, 1)
+    opaque = np.asarray(photo.convert("RGBA"))
+    forms = [array, array / 255, array.astype(int), opaque, tensor.numpy(), tensor, tensor / 255]
+    for form in [*forms, (tensor / 255).requires_grad_(), torch.tensor(array)]:
+        assert viewed(form) == photo
+    grey = np.asarray(photo.convert("L"))
+    assert viewed(grey) == viewed(torch.tensor(grey)[None]) == photo.convert("L").convert("RGB")
+
+
+@pytest.mark.parametrize(
+    ("photo", "message"),
+    [
+        (torch.zeros(2, 3, 8, 8), r"not \(2, 3, 8, 8\)"),
+        (np.zeros((0, 8, 3)), "shape"),
+        (np.zeros((8, 8, 2)), "shape"),
+        (torch.full((3, 8, 8), -2.1), "normalisation"),
+        (np.full((8, 8), 255.0), "from 0 to 1"),
+        (np.full((8, 8), np.nan), "from 0 to 1"),
+        (np.full((8, 8), 4000), "0 to 255"),
+        (np.broadcast_to(np.uint8(0), (20_000, 20_000, 3)), "Scale it down"),
+        (["a.jpg"], "not list"),
+    ],
+)
+def test_what_is_no_photo_is_refused(photo, message):
+    with pytest.raises(SatError, match=message):
+        viewed(photo)
+
+
+def test_a_caption_shows_its_own_picture_in_a_notebook(captioner):
+    photos = [Image.new("RGB", (900, 300), colour) for colour in ("red", "blue")]
+    assert captioner.seen_box(photos[0]) == seen_box((900, 300), "crop", 224)
+    _, caption = captioner.caption_all(photos, given="a cross")
+    kept = pickle.dumps(caption)
+    shown = np.asarray(Image.open(io.BytesIO(pickle.loads(kept)._repr_png_())).convert("RGB"))
+    drawn = np.asarray(captioner.draw(photos[1], caption))
+    assert np.abs(shown.mean((0, 1)) - drawn.mean((0, 1))).max() < 2
+    assert len(kept) < 10_000

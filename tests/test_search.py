@@ -1,7 +1,9 @@
 """Seeded properties of search, on random models."""
 
+import functools
 import itertools
 import math
+import random
 
 import numpy as np
 import pytest
@@ -9,7 +11,8 @@ import textbook
 import torch
 from support import as_targets, in_float64, random_model
 
-from show_attend_tell.shared.decoding_settings import Decoding
+from show_attend_tell.shared.decoding_settings import Captioning, Decoding
+from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.loading import TrainedModel
 from show_attend_tell.shared.model.search.beam import roll_out
 from show_attend_tell.shared.model.search.decoding import decode
@@ -26,31 +29,134 @@ def trained(seed, max_steps=6, **settings):
     return TrainedModel(model, settings, VOCABULARY, max_steps, columns=3)
 
 
-def captions(models, grids, **decoding):
-    return list(decode(models, [grids], Decoding(precision="float32", **decoding)))
+def captions(models, grids, given=None, **decoding):
+    return list(decode(models, [grids], Captioning(precision="float32", **decoding), given=given))
 
 
-def log_probability(weights, grid, ids):
-    a, h, c = textbook.start(weights, grid[None])
-    total = 0
-    for previous, word in zip([START, *ids], ids, strict=False):
-        log_p, _, h, c = textbook.step(weights, a, h, c, torch.tensor([previous]))
-        allowed = [*range(4, 11), *[END] * (previous != START)]
-        total += (log_p[0, word] - log_p[0, allowed].logsumexp(0)).item()
-    return total
+@functools.cache
+def exhaustive(seed):
+    """A model of four words and five steps, a grid, and each caption's words' log-probabilities."""
+    model, settings = random_model(seed, words=8)
+    model.decoder.L_o.weight.data *= 3
+    weights, grids, every = in_float64(model), torch.randn(1, 6, 6), {}
+    a, h, c = textbook.start(weights, grids)
+
+    @torch.no_grad()
+    def extend(ids, so_far, h, c):
+        log_p, _, h, c = textbook.step(weights, a, h, c, torch.tensor([[START, *ids][-1]]))
+        allowed = [*range(4, 8), *[END] * bool(ids)]
+        for word, own in zip(allowed, log_p[0, allowed].log_softmax(0).tolist(), strict=True):
+            if word == END or len(ids) == 4:
+                every[" ".join(VOCABULARY.decode([*ids, word])), word == END] = [*so_far, own]
+            else:
+                extend([*ids, word], [*so_far, own], h, c)
+
+    extend([], [], h, c)
+    return TrainedModel(model, settings, Vocabulary(VOCABULARY.words[:8]), 5, 3), grids, every
 
 
-@pytest.mark.parametrize(("seed", "penalty"), [(0, 0), (1, 0.7), (2, 1), (3, 3)])
-def test_a_very_wide_beam_is_exhaustive_search(seed, penalty):
-    model, grids = trained(seed, max_steps=4), torch.randn(1, 6, 6)
-    weights = in_float64(model.model)
-    every = [[*ids, END] for n in (1, 2, 3) for ids in itertools.product(range(4, 11), repeat=n)]
-    score, ids = max((log_probability(weights, grids[0], y) / len(y) ** penalty, y) for y in every)
-    wide = Decoding(length_penalty=penalty, precision="float32")
-    object.__setattr__(wide, "beam", 8**4)  # wider than the flag allows
-    (found,) = decode([model], [grids], wide)
-    assert found.words == VOCABULARY.decode(ids)
-    assert found.score == pytest.approx(score, abs=1e-4)
+def repeats(words, n, after=0):
+    """Whether a word past the first `after` completes an n-gram for the second time."""
+    grams = [words[end - n : end] for end in range(n, len(words) + 1)] if n else []
+    return any(gram in grams[:i] for i, gram in enumerate(grams) if i + n > after)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_very_wide_beam_is_exhaustive_search(seed):
+    (model, grids, every), draw = exhaustive(seed % 3), random.Random(seed)
+    penalty, n, count = draw.choice([0, 0.7, 1, 3]), seed % 4, draw.randint(1, 12)
+    prefix = draw.choices("abcd", k=draw.randint(0, 3))
+    allowed = [
+        (sum(log_p) / len(log_p) ** penalty, text, finished)
+        for (text, finished), log_p in every.items()
+        if text.split()[: len(prefix)] == prefix and not repeats(text.split(), n, len(prefix))
+    ]
+    best = max(each for each in allowed if each[2])
+    wanted = sorted((each for each in allowed if each <= best), reverse=True)[:count]
+
+    search = {"length_penalty": penalty, "no_repeat": n, "prefix": " ".join(prefix)}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Captioning, "width", len(every))  # wider than the flag allows
+        (found,) = captions([model], grids, alternatives=count, **search)
+    assert found.alternatives == [(text, pytest.approx(s, abs=1e-4)) for s, text, _ in wanted]
+    assert found.alternatives[0] == (found.text, found.score)
+    assert np.log(found.probabilities) == pytest.approx(every[found.text, True][:-1], abs=1e-4)
+
+
+def test_any_given_caption_has_the_textbooks_probabilities():
+    model, grids, every = exhaustive(0)
+    for (text, finished), log_p in random.Random(0).sample(sorted(every.items()), 30):
+        (found,) = captions([model], grids, given=text.upper() + ".", no_repeat=1, prefix="d")
+        assert (found.text, found.finished) == (text, finished)
+        assert found.score == pytest.approx(sum(log_p) / len(log_p) ** 0.7, abs=1e-4)
+        assert np.log(found.probabilities) == pytest.approx(log_p[: len(found.words)], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("attention", "members", "search"),
+    [
+        ("soft", 1, {}),
+        ("soft", 2, {"alternatives": 5, "no_repeat": 2}),
+        ("soft", 1, {"sample": True, "temperature": 2.0, "prefix": "b a", "no_repeat": 1}),
+        ("hard", 1, {"beam": 4, "length_penalty": 2, "prefix": "g"}),
+        ("hard", 2, {"hard_read": "expected"}),
+    ],
+)
+def test_a_photos_own_caption_given_back_is_that_caption(attention, members, search):
+    models, grids = [trained(s, attention=attention) for s in range(members)], torch.randn(5, 6, 6)
+    for grid, found in zip(grids, captions(models, grids, **search), strict=True):
+        assert found.text.startswith(search.get("prefix", ""))
+        assert not repeats(found.words, search.get("no_repeat", 0))
+        (again,) = captions(models, grid[None], given=found.text, **search)
+        assert (again.words, again.finished) == (found.words, found.finished)
+        assert again.cells == found.cells
+        for name in ("score", "probabilities", "attention", "gates"):
+            np.testing.assert_allclose(getattr(again, name), getattr(found, name), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_alternatives_widen_a_narrow_beam_and_leave_a_wide_one(seed):
+    model, grids = trained(seed, max_steps=8), torch.randn(4, 6, 6)
+    for beam, count in ((1, 5), (6, 2)):
+        plain = captions([model], grids, beam=max(beam, count), no_repeat=1)  # so all finish
+        several = captions([model], grids, beam=beam, no_repeat=1, alternatives=count)
+        for alone, found in zip(plain, several, strict=True):
+            texts, scores = zip(*found.alternatives, strict=True)
+            assert (texts[0], len(set(texts)), alone.alternatives) == (alone.text, count, [])
+            assert list(scores) == sorted(scores, reverse=True)
+
+
+def test_a_hard_model_that_reads_the_expected_context_is_the_soft_model():
+    soft, hard, grids = trained(2), trained(2, attention="hard"), torch.randn(6, 6, 6)
+    wanted = [(c.text, pytest.approx(c.score), None) for c in captions([soft], grids)]
+    for model, read in itertools.product((soft, hard), ("location", "expected")):
+        found = [(c.text, c.score, c.cells) for c in captions([model], grids, hard_read=read)]
+        assert (found == wanted) == (model is soft or read == "expected")
+
+
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [
+        ({"prefix": "a Zebra b yak zebra"}, "lacks 'zebra', 'yak'. Reword the prefix"),
+        ({"given": "a <unk> b"}, "lacks .*'unk'.* Reword the given caption"),
+        ({"given": " ... "}, "holds no words"),
+        ({"prefix": "a " * 7}, "has 7 words.*stop at 6"),
+        ({"sample": True, "alternatives": 2}, "come from beam search"),
+    ],
+)
+def test_what_cannot_be_said_is_refused(search, message):
+    with pytest.raises(SatError, match=message):
+        captions([trained(0)], torch.randn(1, 6, 6), **search)
+
+
+def test_names_tell_apart_the_settings_that_change_captions():
+    released = [Decoding(), Decoding(beam=1), Decoding(sample=True, temperature=0.5, seed=2)]
+    assert [each.name for each in released] == ["beam3-lp0.7", "greedy", "sample-t0.5-seed2"]
+    changes = [{}, {"no_repeat": 2}, {"no_repeat": 3}, {"hard_read": "expected"}]
+    changes += [{"prefix": "a/b"}, {"prefix": "a b"}]
+    searches = [{}, {"beam": 1}, {"sample": True}, {"alternatives": 4}]
+    names = {Captioning(**search, **change).name for search in searches for change in changes}
+    assert len(names) == len(searches) * len(changes)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -16,50 +16,65 @@ StepFunction = Callable[[State, Tensor], tuple[Tensor, State]]
 
 
 class BestCaptions(NamedTuple):
-    """Each image's best caption. An unfinished one has no END."""
+    """Each image's best captions, the best first. An unfinished one has no END."""
 
-    words: Tensor  # (steps, images), padded
-    beams: Tensor  # (steps, images): the hypothesis whose step proposed each word
-    score: Tensor  # (images,): log-probability over length to the power of the penalty
+    words: Tensor  # (steps, images, captions), padded
+    beams: Tensor  # likewise: the hypothesis whose step proposed each word
+    log_p: Tensor  # likewise: each word's log-probability
+    # (images, captions): log-probability over length to the power of the penalty, or minus
+    # infinity where search found fewer captions.
+    score: Tensor
 
 
 def beam_search(
-    step: StepFunction, state: State, max_steps: int, length_penalty: float
+    step: StepFunction, state: State, max_steps: int, length_penalty: float, captions: int = 1
 ) -> BestCaptions:
     """As many beams as `state` has hypotheses. An image's beam narrows by one as each finishes."""
     images, width = state[0].shape[:2]
     device = state[0].device
-    image, rank = torch.arange(images, device=device), torch.arange(width, device=device)
+    image, rank = torch.arange(images, device=device)[:, None], torch.arange(width, device=device)
     scores = torch.where(rank == 0, 0.0, -math.inf).expand(images, width)
     room = torch.full((images, 1), width, device=device)
     words = torch.full((images, width), START, device=device)
-    # Each hypothesis's words and beams so far: (images, width, steps, 2).
-    paths = torch.full((images, width, max_steps, 2), PAD, device=device)
-    best_path, best_score = paths[:, 0], torch.full((images,), -math.inf, device=device)
+    history, endings = [], []
 
     for t in range(max_steps):
         log_p, state = step(state, words.masked_fill(scores == -math.inf, PAD))
         scores, chosen = (scores.unsqueeze(-1) + log_p).flatten(1).topk(width)
         scores = scores.masked_fill(rank >= room, -math.inf)
         beams, words = chosen // log_p.shape[-1], chosen % log_p.shape[-1]
-        state = tuple(x[image[:, None], beams] for x in state)
-        paths = paths[image[:, None], beams]
-        paths[:, :, t] = torch.stack([words, beams], -1)
+        state = tuple(x[image, beams] for x in state)
+        history.append((words, beams, log_p[image, beams, words]))
 
         ended = (words == END) & (scores > -math.inf)
-        # Out of steps, an image that has finished nothing takes its best unfinished beam.
-        last_chance = (room == width) & ~ended.any(1, keepdim=True) & (t == max_steps - 1)
-        score, which = scores.masked_fill(~(ended | last_chance), -math.inf).max(1)
-        score = score / (t + 1) ** length_penalty
-        best_path = torch.where((score > best_score)[:, None, None], paths[image, which], best_path)
-        best_score = torch.maximum(score, best_score)
-
+        endings.append(scores.masked_fill(~ended, -math.inf) / (t + 1) ** length_penalty)
         room = room - ended.sum(1, keepdim=True)
         scores = scores.masked_fill(ended, -math.inf)
         if (scores == -math.inf).all():
             break
-    best_words, best_beams = best_path[:, : t + 1].permute(2, 1, 0)
-    return BestCaptions(best_words, best_beams, best_score)
+
+    # Beams that ran out of steps count too, but none may outrank the best finished caption.
+    cut_off = scores / max_steps**length_penalty
+    best = torch.cat(endings, 1).amax(1, keepdim=True)
+    cut_off = cut_off.masked_fill((cut_off >= best) & (best > -math.inf), -math.inf)
+    endings[-1] = torch.maximum(endings[-1], cut_off)
+    score, place = torch.cat(endings, 1).sort(descending=True, stable=True)
+    score, place = score[:, :captions], place[:, :captions]
+    words, beams, log_p = _trace_back(history, last_step=place // width, beam=place % width)
+    return BestCaptions(words, beams, log_p, score)
+
+
+def _trace_back(
+    history: list[tuple[Tensor, Tensor, Tensor]], last_step: Tensor, beam: Tensor
+) -> list[Tensor]:
+    """The words, beams and log-probabilities that led to each `beam` at its `last_step`."""
+    path = []
+    for t in reversed(range(len(history))):
+        over = t > last_step
+        word, parent, log_p = (x.gather(1, beam).masked_fill(over, PAD) for x in history[t])
+        path.append((word, parent, log_p))
+        beam = torch.where(over, beam, parent)
+    return [torch.stack(each) for each in zip(*reversed(path), strict=True)]
 
 
 def roll_out(
@@ -69,14 +84,22 @@ def roll_out(
 
     Returns the padded words, (steps, images, hypotheses), and each caption's log-probability.
     """
+    words, log_p = roll_out_words(step, state, max_steps, choose)
+    return words, log_p.sum(0)
+
+
+def roll_out_words(
+    step: StepFunction, state: State, max_steps: int, choose: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """`roll_out`, with a log-probability for each word."""
     fed = torch.full(state[0].shape[:2], START, device=state[0].device)
-    chosen, total = [], torch.zeros(fed.shape, device=fed.device)
+    chosen, chances = [], []
     for _ in range(max_steps):
         log_p, state = step(state, fed)
         words = choose(log_p).masked_fill(fed == PAD, PAD)
-        total += log_p.gather(-1, words.unsqueeze(-1)).squeeze(-1).masked_fill(fed == PAD, 0)
+        chances.append(log_p.gather(-1, words.unsqueeze(-1)).squeeze(-1).masked_fill(fed == PAD, 0))
         chosen.append(words)
         fed = words.masked_fill(words == END, PAD)
         if (fed == PAD).all():
             break
-    return torch.stack(chosen), total
+    return torch.stack(chosen), torch.stack(chances)
