@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,17 +12,16 @@ from torch import Tensor, nn
 from show_attend_tell.evaluate.members import Runs, folders_of, open_members
 from show_attend_tell.evaluate.notebook import PhotoCaption, Preview
 from show_attend_tell.evaluate.photo_input import Photo, viewed
-from show_attend_tell.extract.choices import ENCODERS
-from show_attend_tell.extract.encoder import Encoder
+from show_attend_tell.extract.encoder import encoder_of
 from show_attend_tell.extract.preprocess import Box, seen_box
-from show_attend_tell.shared.decoding_settings import Captioning, Decoding
+from show_attend_tell.shared.decoding_settings import Captioning
 from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.model.search.decoding import Caption, batch_size, decode
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.run import PRETRAINED, Run
+from show_attend_tell.shared.run import PRETRAINED
 from show_attend_tell.shared.trust import Trusted
 
 _BATCH = 16
@@ -51,7 +49,9 @@ class Captioner:
         self._generator = torch.Generator(where).manual_seed(self._decoding.seed)
         runs = open_members(folders_of(run) or [PRETRAINED])
         self._models = [load_trained(each, where, decoder) for each in runs]
-        self._encoder = _encoder_of(runs[0], encoder, optional_path(weights), where, self._decoding)
+        self._encoder = encoder_of(
+            runs[0], encoder, optional_path(weights), where, self._decoding.precision
+        )
         names = [
             "the pretrained Flickr8k decoder" if r.folder == PRETRAINED else str(r.folder)
             for r in runs
@@ -105,38 +105,3 @@ class Captioner:
 
         while squares := [prepare(viewed(photo)) for photo in islice(photos, size)]:
             yield self._encoder.encode(torch.stack(squares)).flatten(1, 2)
-
-
-def _encoder_of(
-    run: Run,
-    module: nn.Module | None,
-    weights: Path | None,
-    device: torch.device,
-    decoding: Decoding,
-) -> Encoder:
-    wanted = run.encoding
-    if wanted.encoder.startswith("arrays:"):
-        raise SatError(f"{run.folder} learned from arrays made elsewhere: it cannot encode photos.")
-    if module is None and wanted.encoder not in ENCODERS:
-        raise SatError(
-            f"{run.folder} was trained on {wanted.encoder}, which is not built in. "
-            "In Python, pass that module: Captioner(run, encoder=module)."
-        )
-    if weights is None and wanted.weights_file and Path(wanted.weights_file).is_file():
-        weights = Path(wanted.weights_file)
-    rows, columns, _ = wanted.shape
-    encoder = Encoder(
-        wanted.encoder if module is None else module,
-        device,
-        weights=weights,
-        resize=wanted.resize,
-        grid=rows if rows == columns else None,
-        pixels=wanted.pixels,
-        precision=decoding.precision,
-    )
-    if encoder.encoding != wanted:
-        raise SatError(
-            f"{run.folder} was trained on other features than this encoder gives: "
-            f"{wanted.difference(encoder.encoding)}. Name the run's encoder weights with --weights."
-        )
-    return encoder

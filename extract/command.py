@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from show_attend_tell.data.layouts import DATASETS
-from show_attend_tell.extract.choices import ENCODERS, RESIZES
+from show_attend_tell.extract.choices import ENCODER_NAMES, RESIZES
 from show_attend_tell.shared.command import PATH, command, device_option
 from show_attend_tell.shared.messages import result
 from show_attend_tell.shared.options import PRECISIONS
@@ -24,8 +24,10 @@ def _choice(*names: str) -> dict[str, Any]:
 @click.option("--images", type=PATH, help="A folder of your own photos.")
 @click.option("--captions", type=PATH, help="Their captions: CSV, TSV, JSON, JSON Lines or tokens.")
 @click.option("--splits", type=PATH, help="A file that gives splits, or a folder of split lists.")
-@click.option("--encoder", **_choice(*ENCODERS), help="The frozen network.")
-@click.option("--weights", type=PATH, help="A local file of its weights.")
+@click.option(
+    "--encoder", metavar="NAME", default="vgg19", show_default=True, help=f"{ENCODER_NAMES}."
+)
+@click.option("--weights", type=PATH, help="A local copy of its weights.")
 @click.option("--resize", **_choice(*RESIZES), help="The paper's central crop, or the whole photo.")
 @click.option("--grid", **_COUNT, help="Pool the grid to N×N.")
 @click.option("--out", type=PATH, default="feats.h5", show_default=True, help="The cache.")

@@ -9,18 +9,20 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from show_attend_tell.extract.choices import ENCODERS, RESIZES
-from show_attend_tell.extract.networks import build_network
-from show_attend_tell.extract.preprocess import IMAGENET_DEVIATION, IMAGENET_MEAN, square
-from show_attend_tell.extract.weights import hash_weights, published_weights, read_weights
-from show_attend_tell.extract.winograd import use_winograd
+from show_attend_tell.extract.choices import RESIZES, Preprocessing
+from show_attend_tell.extract.networks.named import named_network
+from show_attend_tell.extract.networks.network import Network
+from show_attend_tell.extract.networks.weights import hash_weights
+from show_attend_tell.extract.networks.winograd import use_winograd
+from show_attend_tell.extract.preprocess import square
 from show_attend_tell.shared.device import autocast, product_dtype
 from show_attend_tell.shared.encoding import Encoding
 from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.run import Run
 
 
 class Encoder:
-    """A built-in encoder by name, or any module from (B, 3, pixels, pixels) to a grid."""
+    """An encoder by name, or any module from (B, 3, pixels, pixels) to a grid."""
 
     def __init__(
         self,
@@ -32,45 +34,51 @@ class Encoder:
         grid: int | None = None,
         pixels: int | None = None,
         precision: str = "auto",
+        recorded: Encoding | None = None,  # what it gave before, if it is being made again
     ) -> None:
         if resize not in RESIZES:
             raise SatError(f"resize must be one of {', '.join(RESIZES)}, not {resize!r}.")
-        if isinstance(network, str):
-            name, network = network, _built_in(network, weights)
-            pixels = pixels or ENCODERS[name].pixels
-        else:
-            name, network = f"custom:{type(network).__name__}", copy.deepcopy(network)
-            pixels = pixels or 224
-        digest = hash_weights(network)
         self._device, self._dtype = device, product_dtype(device, precision)
-        if name in ENCODERS and device.type == "cpu" and self._dtype == torch.float32:
-            use_winograd(network)
-        self._network = network.eval().requires_grad_(False).to(device)
-        self._mean = torch.tensor(IMAGENET_MEAN, device=device)
-        self._deviation = torch.tensor(IMAGENET_DEVIATION, device=device)
+        if isinstance(network, str):
+            found = named_network(network, weights, recorded.revision if recorded else None)
+        else:
+            found = _own_network(network, weights)
+        digest, preprocessing = hash_weights(found.module), found.preprocessing
+        self._network = found.module.eval().requires_grad_(False).to(device)
+        if isinstance(network, str):
+            _speed_up(self._network, device, self._dtype)
+        self._mean = torch.tensor(preprocessing.mean, device=device)
+        self._deviation = torch.tensor(preprocessing.deviation, device=device)
 
+        pixels = pixels or preprocessing.pixels
         _, channels, *sides = self._maps(torch.zeros(1, pixels, pixels, 3)).shape
+        if sides[0] == 1 and not recorded:
+            _refuse_extra_tokens(sides[1])
         if grid is not None and not 1 <= grid <= max(sides):
-            raise SatError(f"--grid must be from 1 to {max(sides)} for {name}, not {grid}.")
+            raise SatError(f"--grid must be from 1 to {max(sides)} for {found.name}, not {grid}.")
         self.encoding = Encoding(
-            encoder=name,
+            encoder=found.name,
             weights=digest,
             resize=resize,
             pixels=pixels,
-            mean=IMAGENET_MEAN,
-            deviation=IMAGENET_DEVIATION,
+            mean=preprocessing.mean,
+            deviation=preprocessing.deviation,
             shape=(grid or sides[0], grid or sides[1], channels),
-            weights_file=str(weights.absolute()) if weights else None,
+            weights_file=str(found.local.absolute()) if found.local else None,
+            interpolation=preprocessing.interpolation,
+            revision=found.revision,
         )
 
     def prepare(self, photo: Image.Image) -> Tensor:
-        return square(photo, self.encoding.resize, self.encoding.pixels)
+        encoding = self.encoding
+        return square(photo, encoding.resize, encoding.pixels, encoding.interpolation)
 
     def encode(self, squares: Tensor) -> Tensor:
         """Prepared photos into float16 grids on the CPU: (photos, rows, columns, channels)."""
         rows, columns, _ = self.encoding.shape
         maps = self._maps(squares)
         if maps.shape[2:] != (rows, columns):
+            maps = maps.cpu() if maps.is_mps else maps  # MPS pools only by whole factors
             maps = F.adaptive_avg_pool2d(maps, (rows, columns))
         grids = maps.permute(0, 2, 3, 1).half().contiguous().cpu()
         if not grids.isfinite().all():
@@ -103,14 +111,57 @@ def arrange(locations: int) -> tuple[int, int]:
     return (side, side) if side * side == locations else (1, locations)
 
 
-def _built_in(name: str, weights: Path | None) -> nn.Module:
-    if name not in ENCODERS:
-        raise SatError(f"There is no encoder {name!r}. Choose from {', '.join(ENCODERS)}.")
-    weights = weights or published_weights(name)
-    network, missing = build_network(name, read_weights(weights))
-    if missing:
+def encoder_of(
+    run: Run, module: nn.Module | None, weights: Path | None, device: torch.device, precision: str
+) -> Encoder:
+    """The encoder that made a run's features."""
+    wanted = run.encoding
+    if wanted.encoder.startswith("arrays:"):
+        raise SatError(f"{run.folder} learned from arrays made elsewhere: it cannot encode photos.")
+    if module is None and wanted.encoder.startswith("custom:"):
         raise SatError(
-            f"{weights} does not hold {name} weights: {missing[0]} is missing or has another "
-            "shape. Check --encoder and --weights."
+            f"{run.folder} was trained on {wanted.encoder}, which is not built in. "
+            "In Python, pass that module: Captioner(run, encoder=module)."
         )
-    return network.to(memory_format=torch.channels_last)
+    if module is weights is None and wanted.weights_file and Path(wanted.weights_file).exists():
+        weights = Path(wanted.weights_file)
+    rows, columns, _ = wanted.shape
+    encoder = Encoder(
+        wanted.encoder if module is None else module,
+        device,
+        weights=weights,
+        resize=wanted.resize,
+        grid=rows if rows == columns else None,
+        pixels=wanted.pixels,
+        precision=precision,
+        recorded=wanted,
+    )
+    if encoder.encoding != wanted:
+        raise SatError(
+            f"{run.folder} was trained on other features than this encoder gives: "
+            f"{wanted.difference(encoder.encoding)}. Name the run's encoder weights with --weights."
+        )
+    return encoder
+
+
+def _own_network(module: nn.Module, weights: Path | None) -> Network:
+    if weights is not None:
+        raise SatError("weights= is for an encoder given by name. Load them into your module.")
+    return Network(f"custom:{type(module).__name__}", copy.deepcopy(module), Preprocessing())
+
+
+def _speed_up(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+    if device.type == "cpu" and dtype == torch.float32:
+        use_winograd(network)
+
+
+def _refuse_extra_tokens(tokens: int) -> None:
+    for extra in (1, 2, 5):  # a class token; with a distillation token; with four registers
+        if tokens > 16 and (side := arrange(tokens - extra)[0]) > 1:
+            raise SatError(
+                f"The encoder returns {tokens} tokens: {side}×{side} patches, and it seems a class "
+                f"token or registers. Return only the patches, such as tokens[:, {extra}:]."
+            )

@@ -4,9 +4,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
-
 Box = tuple[float, float, float, float]
 
 
@@ -28,9 +25,9 @@ def seen_box(size: tuple[int, int], resize: str, pixels: int) -> Box:
     return left, top, right, bottom
 
 
-def square(photo: Image.Image, resize: str, pixels: int) -> torch.Tensor:
+def square(
+    photo: Image.Image, resize: str, pixels: int, interpolation: str = "bilinear"
+) -> torch.Tensor:
     """(pixels, pixels, 3) bytes. Only the seen box is scaled, so a panorama costs no more."""
-    box = seen_box(photo.size, resize, pixels)
-    return torch.from_numpy(
-        np.array(photo.resize((pixels, pixels), Image.Resampling.BILINEAR, box))
-    )
+    box, method = seen_box(photo.size, resize, pixels), Image.Resampling[interpolation.upper()]
+    return torch.from_numpy(np.array(photo.resize((pixels, pixels), method, box)))

@@ -1,11 +1,17 @@
 """Where a network runs, and in what precision."""
 
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.options import PRECISIONS
+
+# Only CUDA has an exception of its own for it. The last is oneDNN's.
+_OUT_OF_MEMORY = re.compile("out of memory|allocate memory|bad_alloc|could not create a primitive$")
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -21,8 +27,35 @@ def choose_device(name: str | None) -> torch.device:
     if (device.index or 0) >= present.get(device.type, 0):
         raise SatError(f"PyTorch finds no device {name!r} on this machine. Use --device cpu.")
     if device.type == "cuda":
-        torch.cuda.set_device(device)
+        _take_card(device)
     return device
+
+
+def _take_card(device: torch.device) -> None:
+    """torch also lists cards that its build or the driver cannot run."""
+    try:
+        torch.cuda.set_device(device)
+        (torch.ones(1, device=device) + 1).item()
+    except RuntimeError as error:
+        raise SatError(
+            f"PyTorch lists {device} but cannot compute on it ({str(error).splitlines()[0]}). "
+            "Install a PyTorch built for this card and driver, or use --device cpu."
+        ) from None
+
+
+def cpu_has(instructions: str) -> bool:
+    return bool(torch.cpu.get_capabilities().get(instructions))
+
+
+@contextmanager
+def memory_blamed_on(flags: str) -> Iterator[None]:
+    """Turn running out of memory, on any device, into a message that names what to lower."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        raise SatError(f"There is not enough memory for this. Lower {flags}.") from None
 
 
 def product_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
@@ -34,7 +67,7 @@ def product_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+    if device.type == "cpu" and cpu_has("avx512_bf16"):
         return torch.bfloat16
     return torch.float32
 

@@ -14,6 +14,8 @@ class Encoding:
     deviation: tuple[float, ...]
     shape: tuple[int, ...]  # rows, columns, channels
     weights_file: str | None = field(default=None, compare=False)
+    interpolation: str = "bilinear"
+    revision: str | None = field(default=None, compare=False)  # the hub's commit
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoding":

@@ -1,9 +1,11 @@
 import urllib.error
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import torchvision
 from support import Patches, make_photos
@@ -13,7 +15,8 @@ from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.photos import load_photo
 from show_attend_tell.data.shapes import paint, scene
 from show_attend_tell.extract.encoder import Encoder
-from show_attend_tell.extract.winograd import Winograd
+from show_attend_tell.extract.networks import weights
+from show_attend_tell.extract.networks.winograd import Winograd, use_winograd
 
 CPU = torch.device("cpu")
 NORMALISED = transforms.Compose(
@@ -53,6 +56,8 @@ def test_vgg_features_equal_torchvisions_last_convolution(name, last_relu):
                 np.float16,
             )
             assert relative_error(file["features"][:], wanted) < tolerance
+    fast = Encoder(name, CPU, weights=Path("vgg.pth"), precision="float32")._network
+    assert any(isinstance(layer, Winograd) for layer in fast.modules())
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 7, 10), (20, 14, 14)])
@@ -93,11 +98,46 @@ def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
         raise urllib.error.URLError("no network")
 
     monkeypatch.setenv("TORCH_HOME", "empty")
-    monkeypatch.setattr(torch.hub, "download_url_to_file", offline)
-    with pytest.raises(
-        SatError, match="no network.*--weights FILE.*resnet18, resnet50, dinov2-small"
-    ):
-        Encoder("vgg19", CPU)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", offline)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    for name in ("vgg19", "hf:some/model", "timm:resnet10t"):
+        with pytest.raises(SatError, match="could not be downloaded .*no network.*--weights"):
+            Encoder(name, CPU)
+
+
+def test_the_same_tensors_give_the_same_encoding_from_any_source(torch_home, monkeypatch):
+    file, snapshot = next(torch_home.rglob("*.pth")), Path("c0ffee/model.safetensors")
+    snapshot.parent.mkdir()
+    safetensors.torch.save_file(torch.load(file) | {"head.fc.bias": torch.ones(3)}, snapshot)
+    monkeypatch.setattr(weights, "announce", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: snapshot)
+    monkeypatch.setenv("TORCH_HOME", "empty")
+    from_hub, given = Encoder("vgg19", CPU).encoding, Encoder("vgg19", CPU, weights=file).encoding
+    monkeypatch.setenv("TORCH_HOME", str(torch_home))
+    snapshot.unlink()
+    assert from_hub == given == Encoder("vgg19", CPU).encoding
+    assert (from_hub.revision, given.revision) == ("c0ffee", None)
+
+
+def test_winograd_takes_only_plain_convolutions():
+    class Standardised(torch.nn.Conv2d):
+        pass
+
+    kinds = [torch.nn.Conv2d, Standardised, partial(torch.nn.Conv2d, padding_mode="reflect")]
+    network = torch.nn.Sequential(*(kind(128, 2, 3, padding=1) for kind in kinds))
+    use_winograd(network)
+    assert [type(layer) for layer in network] == [Winograd, Standardised, torch.nn.Conv2d]
+
+
+def test_a_module_is_told_of_its_class_token_and_takes_no_weights():
+    class WithClassToken(Patches):
+        def forward(self, photos):
+            return torch.nn.functional.pad(super().forward(photos).flatten(2), (1, 0)).mT
+
+    with pytest.raises(SatError, match=r"197 tokens: 14×14 patches.*class token.*tokens\[:, 1:\]"):
+        Encoder(WithClassToken(), CPU)
+    with pytest.raises(SatError, match="weights= is for an encoder given by name"):
+        Encoder(Patches(), CPU, weights=Path("w.pth"))
 
 
 @pytest.mark.parametrize("name", ["vgg16", "resnet18", "dinov2-small"])

@@ -27,7 +27,8 @@ _TILES_AT_ONCE = 256
 def use_winograd(network: nn.Module) -> None:
     """Replace, in place, the convolutions that gain by it."""
     for name, layer in network.named_children():
-        if not isinstance(layer, nn.Conv2d):
+        # Not a subclass, which may pad or standardise in its own way.
+        if type(layer) is not nn.Conv2d or layer.padding_mode != "zeros":
             use_winograd(layer)
             continue
         form = (layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups)

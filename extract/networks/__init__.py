@@ -1,0 +1,1 @@
+"""From an encoder's name to its network. Each library is imported only when it is used."""

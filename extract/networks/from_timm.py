@@ -1,0 +1,56 @@
+"""`timm:NAME`: any of timm's models, up to its last feature map or its patch tokens."""
+
+import difflib
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from show_attend_tell.extract.choices import Preprocessing
+from show_attend_tell.extract.networks.network import Network
+from show_attend_tell.extract.networks.weights import download, read_weights
+from show_attend_tell.shared.messages import SatError
+
+
+class _Features(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, photos: Tensor) -> Tensor:
+        features: Tensor = self.model.forward_features(photos)
+        if features.ndim == 3:  # class and register tokens come first
+            side = int(features.shape[1] ** 0.5)
+            return features[:, getattr(self.model, "num_prefix_tokens", 0) :][:, -(side**2) :]
+        channels_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
+        return features.permute(0, 3, 1, 2) if channels_last else features
+
+
+def timm_network(name: str, local: Path | None, revision: str | None) -> Network:
+    import timm
+
+    try:
+        card = timm.get_pretrained_cfg(name)
+    except RuntimeError:  # an architecture that it knows, with a tag that it does not
+        card = None
+    if card is None or not (local or card.hf_hub_id):
+        close = difflib.get_close_matches(name, timm.list_pretrained(), n=1)
+        hint = f"Did you mean timm:{close[0]}?" if close else "timm.list_pretrained() names them."
+        raise SatError(f"timm has no weights called {name!r}. {hint}")
+    # With its tag, as timm may come to prefer other weights for the architecture.
+    name = ".".join(filter(None, [card.architecture, card.tag]))
+    _, height, width = card.input_size
+    if height != width:
+        raise SatError(f"timm:{name} takes photos of {width}×{height}, and only squares are made.")
+    file = local
+    if file is None:
+        file, revision = download(card.hf_hub_id, "model.safetensors", revision)
+    overlay = {"state_dict": read_weights(file), "custom_load": False}
+    try:
+        model = timm.create_model(name, True, pretrained_cfg_overlay=overlay, num_classes=0)
+    except (RuntimeError, KeyError):
+        raise SatError(
+            f"{file} does not hold timm:{name} weights. Check --encoder and --weights."
+        ) from None
+    preprocessing = Preprocessing(height, card.interpolation, tuple(card.mean), tuple(card.std))
+    return Network(f"timm:{name}", _Features(model), preprocessing, revision, local)

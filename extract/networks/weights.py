@@ -1,0 +1,76 @@
+"""Finding, reading and hashing an encoder's weights."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from show_attend_tell.shared.messages import SatError, note
+
+Weights = dict[str, Tensor]
+
+
+def download(repository: str, file: str, revision: str | None) -> tuple[Path, str]:
+    """A file of the Hugging Face hub, downloaded once, and the commit that it is from."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        announce(repository, file, revision)
+        path = Path(hf_hub_download(repository, file, revision=revision))
+    except Exception as error:  # each client has its own family of network errors
+        cause = next(iter(str(error).splitlines()), type(error).__name__)
+        raise SatError(
+            f"{file} of {repository} could not be downloaded ({cause}). Check the name and the "
+            "network, give a local copy with --weights, or choose another --encoder."
+        ) from None
+    return path, path.parent.name
+
+
+def announce(repository: str, file: str, revision: str | None) -> None:
+    """Say how large a file is, if it is large and still to be downloaded."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
+
+    if try_to_load_from_cache(repository, file, revision=revision) is None:
+        with suppress(EntryNotFoundError):
+            size = get_hf_file_metadata(hf_hub_url(repository, file, revision=revision)).size
+            if size and size > 1e7:
+                note(f"Downloading {repository}, once: {size / 1e6:,.0f} MB.")
+
+
+def torchvision_file(name: str) -> Path | None:
+    """torchvision's own copy of a network's weights, if it has downloaded one."""
+    from torchvision.models import get_weight
+
+    url = get_weight(f"{name.upper()}_Weights.IMAGENET1K_V1").url
+    path = Path(torch.hub.get_dir(), "checkpoints", url.rsplit("/", 1)[1])
+    return path if path.exists() else None
+
+
+def read_weights(path: Path) -> Weights:
+    """The tensors in a safetensors or `torch.save` file. No code in the file is run."""
+    if not path.is_file():
+        raise SatError(f"There is no weights file at {path}. Check --weights.")
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+        return {name: value for name, value in stored.items() if isinstance(value, Tensor)}
+    except Exception:  # a damaged file can make the unpickler raise anything
+        raise SatError(
+            f"{path} is damaged, or is not a state dict saved by torch.save or safetensors. "
+            "Delete it and download it again, or check --weights."
+        ) from None
+
+
+def hash_weights(network: nn.Module) -> str:
+    """A hash of the values alone: libraries rename and reorder tensors between releases."""
+    digests = sorted(
+        hashlib.sha256(tensor.detach().float().cpu().numpy().tobytes()).digest()
+        for tensor in network.state_dict().values()
+        if tensor.is_floating_point()
+    )
+    return hashlib.sha256(b"".join(digests)).hexdigest()
