@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from show_attend_tell.extract.arrays import write_cache
     from show_attend_tell.extract.extraction import extract_features
     from show_attend_tell.shared.messages import SatError
-    from show_attend_tell.shared.model.decoder import Step
+    from show_attend_tell.shared.model.lstm import Step
     from show_attend_tell.shared.model.search.decoding import Caption
     from show_attend_tell.shared.settings import Settings
     from show_attend_tell.train.dataset import FeatureDataset
@@ -40,7 +40,7 @@ _HOMES = {
     "FeatureDataset": "train.dataset",
     "SatError": "shared.messages",
     "Settings": "shared.settings",
-    "Step": "shared.model.decoder",
+    "Step": "shared.model.lstm",
     "compare_runs": "evaluate.compare.comparison",
     "evaluate_run": "evaluate.evaluation",
     "extract_features": "extract.extraction",

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.attention import LocationPolicy
-from show_attend_tell.shared.model.decoder import Decoder, State
+from show_attend_tell.shared.model.lstm import Decoder, State
 from show_attend_tell.shared.settings import Settings
 
 _METHODS = ("start", "embed", "step", "logits")

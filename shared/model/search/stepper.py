@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from show_attend_tell.shared.model.attention import LocationPolicy
-from show_attend_tell.shared.model.decoder import State
+from show_attend_tell.shared.model.lstm import State
 from show_attend_tell.shared.model.fast.rows import live_rows, put, take
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.text.vocabulary import END, PAD, START, UNKNOWN
