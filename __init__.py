@@ -11,19 +11,35 @@ if TYPE_CHECKING:
     from show_attend_tell.extract.arrays import write_cache
     from show_attend_tell.extract.extraction import extract_features
     from show_attend_tell.shared.messages import SatError
-    from show_attend_tell.shared.model.lstm import Step
+    from show_attend_tell.shared.model.contract import Decoder, ParallelDecoder, Step
+    from show_attend_tell.shared.model.layers import (
+        AdditiveAttention,
+        GRUCell,
+        LSTMCell,
+        RecurrentLinear,
+    )
+    from show_attend_tell.shared.model.lstm import LSTMDecoder
     from show_attend_tell.shared.model.search.decoding import Caption
+    from show_attend_tell.shared.model.transformer import TransformerDecoder
     from show_attend_tell.shared.settings import Settings
     from show_attend_tell.train.dataset import FeatureDataset
     from show_attend_tell.train.training import train_decoder, train_recipe
 
 __all__ = [
+    "AdditiveAttention",
     "Caption",
     "Captioner",
+    "Decoder",
     "FeatureDataset",
+    "GRUCell",
+    "LSTMCell",
+    "LSTMDecoder",
+    "ParallelDecoder",
+    "RecurrentLinear",
     "SatError",
     "Settings",
     "Step",
+    "TransformerDecoder",
     "compare_runs",
     "evaluate_run",
     "extract_features",
@@ -35,12 +51,20 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `import show_attend_tell` do not wait for torch.
 _HOMES = {
+    "AdditiveAttention": "shared.model.layers",
     "Caption": "shared.model.search.decoding",
     "Captioner": "evaluate.captioner",
+    "Decoder": "shared.model.contract",
     "FeatureDataset": "train.dataset",
+    "GRUCell": "shared.model.layers",
+    "LSTMCell": "shared.model.layers",
+    "LSTMDecoder": "shared.model.lstm",
+    "ParallelDecoder": "shared.model.contract",
+    "RecurrentLinear": "shared.model.layers",
     "SatError": "shared.messages",
     "Settings": "shared.settings",
-    "Step": "shared.model.lstm",
+    "Step": "shared.model.contract",
+    "TransformerDecoder": "shared.model.transformer",
     "compare_runs": "evaluate.compare.comparison",
     "evaluate_run": "evaluate.evaluation",
     "extract_features": "extract.extraction",

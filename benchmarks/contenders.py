@@ -34,7 +34,7 @@ class Setup:
         steps = workload.DECODED_STEPS
         self.run = Run(features, self.settings, self.cache.encoding, vocabulary, steps, [], "")
         torch.manual_seed(0)
-        self.model = Model(self.settings, len(vocabulary), workload.CHANNELS).to(device)
+        self.model = Model(self.settings, vocabulary.words, workload.CHANNELS).to(device)
         corpus = Corpus(self.cache, self.settings, vocabulary)
         self._batches = Batches(self.cache, corpus, self.settings.batch_size, device, Ranks())
 

@@ -4,6 +4,7 @@ import dataclasses
 import errno
 import io
 import sys
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import cloup
 
 from show_attend_tell.shared.memory import keep_freed_memory
 from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.options import default_of
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -77,7 +79,16 @@ def flags_of(options: Any) -> Decorator:
 
 
 def _flag(field: "dataclasses.Field[Any]") -> Decorator:
-    name, kind = field.name.replace("_", "-"), type(field.default)
+    name, kind = field.name.replace("_", "-"), type(default_of(field))
+    if kind is dict:
+        return cloup.option(
+            f"--{name.removesuffix('s')}",
+            field.name,
+            metavar="KEY=VALUE",
+            multiple=True,
+            callback=_as_table,
+            help=field.metadata["help"],
+        )
     choices = field.metadata["choices"]
     shown = ("on" if field.default else "off") if kind is bool else field.default
     return cloup.option(
@@ -87,6 +98,19 @@ def _flag(field: "dataclasses.Field[Any]") -> Decorator:
         default=None,
         help=field.metadata["help"] + (f"  [default: {shown}]" if shown != "" else ""),
     )
+
+
+def _as_table(_context: object, _flag: object, pairs: tuple[str, ...]) -> dict[str, Any] | None:
+    """A value is read as in a recipe, or else is text."""
+    table = {}
+    for key, equals, value in (pair.partition("=") for pair in pairs):
+        if not (key and equals):
+            raise click.BadParameter(f"write {key + equals + value!r} as KEY=VALUE.")
+        try:
+            table[key] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            table[key] = {"True": True, "False": False}.get(value, value)
+    return table or None
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

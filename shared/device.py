@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -72,7 +72,9 @@ def product_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
     return torch.float32
 
 
-def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+    if not torch.amp.is_autocast_available(device.type):
+        return nullcontext()
     # Cast weights are kept only outside training, whose CUDA graphs forbid it.
     keep = not torch.is_grad_enabled()
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=keep)

@@ -12,7 +12,13 @@ T = TypeVar("T")
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    dict: "a table",
+}
 
 
 def option(
@@ -25,7 +31,13 @@ def option(
 ) -> T:
     """A dataclass field that carries its help and its valid values."""
     metadata = {"help": help, "choices": choices, "least": least, "most": most}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, hash=False, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def default_of(field: "dataclasses.Field[Any]") -> Any:
+    return field.default_factory() if callable(field.default_factory) else field.default
 
 
 def precision_option() -> str:
@@ -49,7 +61,7 @@ def from_keywords(options: type[T], values: dict[str, Any]) -> T:
 def check_options(options: Any) -> None:
     """Refuse values of the wrong type or out of range, in a frozen dataclass of `option`s."""
     for field in dataclasses.fields(options):
-        value, kind = getattr(options, field.name), type(field.default)
+        value, kind = getattr(options, field.name), type(default_of(field))
         choices, least, most = (field.metadata[key] for key in ("choices", "least", "most"))
         if kind is float and type(value) is int:
             value = float(value)

@@ -1,13 +1,21 @@
 """Every setting of training, with its default and its help."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+import json
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
 
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.options import check_options, option, precision_option
+from show_attend_tell.shared.options import check_options, default_of, option, precision_option
 
 SPLITS = ("train", "val", "test")
 TOKENIZERS = ("words", "chars")
+
+_TRANSFORMER_ONLY = ("layers", "heads", "residual_dropout")
+_LSTM_ONLY = (
+    *("attention", "attention_size", "gate", "deep_output", "penalty"),
+    *("reinforce", "entropy", "expected_share", "reward_to_go"),
+    *("start_temperature", "end_temperature"),
+)
 
 
 def _size(default: int, help: str) -> int:
@@ -18,62 +26,77 @@ def _size(default: int, help: str) -> int:
 class Settings:
     """What decides a training's result, given the cache and the weights it starts from."""
 
-    GROUPS: ClassVar = {"attention": "The model"}
+    GROUPS: ClassVar = {
+        "architecture": "The model",
+        "attention": "The LSTM",
+        "reinforce": "Hard attention",
+        "layers": "The Transformer",
+        "tokenizer": "The data",
+        "objective": "The objective",
+        "samples": "Self-critical training",
+        "epochs": "The optimiser",
+    }
 
-    # The model
+    architecture: str = option("lstm", "The built-in decoder.", choices=("lstm", "transformer"))
+    embed_size: int = _size(256, "Size of a word's vector; a Transformer's width.")
+    hidden_size: int = _size(512, "Size of the LSTM's state, or of a feed-forward layer.")
+    decoder: str = option("", "Your own decoder, as module:Class.")
+    decoder_options: dict[str, Any] = option({}, "An argument of your decoder; repeat it for more.")
+
     attention: str = option(
         "soft", "How locations are read; none reads their mean.", choices=("soft", "hard", "none")
     )
-    embed_size: int = _size(256, "Size of a word's embedding.")
-    hidden_size: int = _size(512, "Size of the LSTM's state.")
     attention_size: int = _size(128, "Size of the attention network's hidden layer.")
     gate: bool = option(True, "Scale the context by the learned gate, beta.")
     deep_output: bool = option(True, "Predict from word, state and context; off: state alone.")
-    decoder: str = option("", "Your own decoder, as module:Class.")
+    penalty: float = option(0.05, "Weight of the doubly stochastic penalty on soft attention.")
 
-    # The text
+    reinforce: float = option(0.1, "Weight of the REINFORCE term.")
+    entropy: float = option(0.002, "Weight of the entropy bonus.")
+    expected_share: float = option(0.5, "Share of photos that read the expected context.", most=1)
+    reward_to_go: bool = option(True, "Reward a location only for the words from its step on.")
+    start_temperature: float = option(1.0, "Of sampled locations, at first.", least=0.01)
+    end_temperature: float = option(1.0, "Of sampled locations, at the end.", least=0.01)
+
+    layers: int = option(3, "Number of layers.", least=1, most=64)
+    heads: int = option(4, "Attention heads in each.", least=1, most=64)
+    residual_dropout: float = option(0.1, "Dropout on each sublayer's output.", most=0.99)
+
     tokenizer: str = option("words", "chars suits scripts without spaces.", choices=TOKENIZERS)
     min_count: int = option(0, "Keep words seen this often; 0 means 5, or fewer for a small set.")
     max_words: int = option(10_000, "Largest vocabulary, special tokens included.", least=5)
     restval: bool = option(True, "Also train on the photos of Karpathy's restval split.")
+    limit: int = option(0, "For a quick try: at most N photos of each split; 0 for all.")
+    location_share: float = option(
+        1.0, "Share of a grid's locations seen in a training step.", least=0.01, most=1
+    )
 
-    # The objective
     objective: str = option(
         "likelihood",
         "self-critical raises CIDEr-D, starting from --init-from.",
         choices=("likelihood", "self-critical"),
     )
-    penalty: float = option(0.05, "Soft attention: lambda of the doubly stochastic penalty.")
     dropout: float = option(0.5, "Share of the output layers' inputs dropped.", most=0.99)
     label_smoothing: float = option(0.1, "Share of each target spread over all words.", most=0.99)
     teacher_forcing: float = option(
         1.0, "Share of true input words, to which it falls by the last step.", most=1
     )
-    reinforce: float = option(0.1, "Hard attention: weight of the REINFORCE term.")
-    entropy: float = option(0.002, "Hard attention: weight of the entropy bonus.")
-    expected_share: float = option(
-        0.5, "Hard attention: share of images that read the expected context.", most=1
-    )
-    reward_to_go: bool = option(True, "Hard attention: credit no location with earlier words.")
-    start_temperature: float = option(
-        1.0, "Hard attention: sampling temperature at the first step.", least=0.01
-    )
-    end_temperature: float = option(
-        1.0, "Hard attention: sampling temperature at the last step.", least=0.01
-    )
-    samples: int = option(5, "Self-critical: captions sampled per image.", least=2, most=100)
-    word_temperature: float = option(
-        0.5, "Self-critical: temperature of the sampled words.", least=0.01
-    )
+
+    samples: int = option(5, "Captions sampled for each photo.", least=2, most=100)
+    word_temperature: float = option(0.5, "Temperature of the sampled words.", least=0.01)
     critic: str = option(
         "samples",
-        "Self-critical: the baseline is the other samples' reward, or the greedy caption's.",
+        "The baseline: the other samples' reward, or the greedy caption's.",
         choices=("samples", "greedy"),
     )
 
-    # The optimiser
     epochs: int = option(8, "Passes over the training split, at most.", least=1)
     patience: int = option(5, "Stop after this many epochs without a better validation.", least=1)
+    select: str = option(
+        "auto",
+        "What picks the best epoch. auto: bleu4, or cider if self-critical.",
+        choices=("auto", "bleu4", "cider", "loss"),
+    )
     batch_size: int = option(64, "Captions per step, roughly, over all ranks.", least=1)
     optimizer: str = option("adam", "The optimiser.", choices=("adam", "rmsprop"))
     learning_rate: float = option(2e-3, "The highest learning rate.")
@@ -87,8 +110,22 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_options(self)
-        if self.decoder and self.attention != "soft":
-            raise SatError(
-                "--attention switches the built-in decoder; yours decides for itself how it reads "
-                "locations. Leave out --attention or --decoder."
+        if self.decoder:
+            self._refuse(("architecture", "attention"), "a --decoder of your own")
+        elif self.architecture == "lstm":
+            self._refuse(("decoder_options", *_TRANSFORMER_ONLY), "the built-in LSTM")
+        else:
+            self._refuse(("decoder_options", *_LSTM_ONLY), "the built-in Transformer")
+            if self.embed_size % self.heads:
+                raise SatError(f"embed_size must be a multiple of heads, which is {self.heads}.")
+        try:  # as the run will store them
+            object.__setattr__(
+                self, "decoder_options", json.loads(json.dumps(self.decoder_options))
             )
+        except (TypeError, ValueError):
+            raise SatError("decoder_options may hold only text, numbers, true and false.") from None
+
+    def _refuse(self, names: tuple[str, ...], decoder: str) -> None:
+        for field in fields(self):
+            if field.name in names and getattr(self, field.name) != default_of(field):
+                raise SatError(f"{field.name} does not apply to {decoder}. Leave it out.")

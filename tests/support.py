@@ -17,6 +17,15 @@ from show_attend_tell.shared.run import LAST, read_tensors
 ROOT = Path(__file__).resolve().parents[1]
 TINY = {"embed_size": 16, "hidden_size": 24, "attention_size": 12}
 QUICK = {**TINY, "batch_size": 16, "learning_rate": 0.02, "precision": "float32", "device": "cpu"}
+TINY_TRANSFORMER = {
+    "architecture": "transformer",
+    "embed_size": 16,
+    "hidden_size": 24,
+    "layers": 2,
+    "heads": 2,
+    "residual_dropout": 0,
+}
+QUICK_TRANSFORMER = {k: v for k, v in QUICK.items() if k not in TINY} | TINY_TRANSFORMER
 ANIMALS, COLOURS = ("dog", "cat", "bird"), ("red", "green", "blue")
 
 
@@ -68,8 +77,9 @@ def toy_cache(path, photos=60, seed=0, animals=ANIMALS, encoder="toy", **argumen
 def random_model(seed=0, words=11, channels=6, **settings):
     """With no weight left at a value, such as zero, that could hide a fault."""
     torch.manual_seed(seed)
-    settings = Settings(**{**TINY, "dropout": 0, **settings})
-    model = Model(settings, words, channels)
+    sizes = TINY_TRANSFORMER if settings.get("architecture") == "transformer" else TINY
+    settings = Settings(**{**sizes, "dropout": 0, **settings})
+    model = Model(settings, [f"w{n}" for n in range(words)], channels)
     for parameter in model.parameters():
         parameter.data += 0.3 * torch.randn_like(parameter)
     model.feature_mean.normal_()

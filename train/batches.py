@@ -26,6 +26,18 @@ class Batch(NamedTuple):
     rows: Tensor  # (images,), in the cache
     all_words: Tensor  # the step's words over all ranks, by which the loss is divided
 
+    def with_some_locations(self, share: float) -> "Batch":
+        """Each grid cut down to a random share of its locations."""
+        if share == 1:
+            return self
+        (images, locations, _), device = self.grids.shape, self.grids.device
+        kept = (
+            torch.rand(images, locations, device=device).topk(math.ceil(share * locations)).indices
+        )
+        kept += locations * torch.arange(images, device=device)[:, None]
+        grids = self.grids.flatten(0, 1).index_select(0, kept.flatten())
+        return self._replace(grids=grids.view(*kept.shape, -1))
+
 
 class Batches:
     def __init__(

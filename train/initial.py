@@ -14,7 +14,7 @@ _PHOTOS_MEASURED = 512
 
 def initial_weights(run: Run, cache: Cache, source: Run | None) -> dict[str, Tensor]:
     torch.manual_seed(run.settings.seed)
-    weights = Model(run.settings, len(run.vocabulary), run.encoding.shape[-1]).state_dict()
+    weights = Model(run.settings, run.vocabulary.words, run.encoding.shape[-1]).state_dict()
     if source is not None:
         return _transferred(weights, run, source)
     mean, deviation = feature_statistics(cache, training_rows(cache, run.settings))
@@ -41,7 +41,9 @@ def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, T
     ours = torch.tensor([run.vocabulary.ids[word] for word in known])
     theirs = torch.tensor([source.vocabulary.ids[word] for word in known])
     # The tensors that have a row per word, in any decoder, are those that grow with one word more.
-    grown = Model(run.settings, len(run.vocabulary) + 1, run.encoding.shape[-1]).state_dict()
+    grown = Model(
+        run.settings, [*run.vocabulary.words, "<another>"], run.encoding.shape[-1]
+    ).state_dict()
     learned = source.best_weights()
     for name in fresh.keys() & learned.keys():
         per_word = grown[name].shape != fresh[name].shape

@@ -39,7 +39,7 @@ def fit(run: Run, cache: Cache, device: torch.device, ranks: Ranks) -> None:
             return
         note(f"Continuing {run.folder} after epoch {len(history)}.")
 
-    model = Model(settings, len(run.vocabulary), run.encoding.shape[-1])
+    model = Model(settings, run.vocabulary.words, run.encoding.shape[-1])
     load_weights(model, checkpoint.weights, run.folder)
     rewarded = settings.objective == "self-critical"
     objective = SelfCritical(run, cache) if rewarded else Likelihood(settings)

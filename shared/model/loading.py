@@ -33,7 +33,7 @@ def load_trained(run: Run, device: torch.device, decoder: Trusted = None) -> Tra
     """The best weights, ready to decode."""
     require_trusted(run, decoder)
     with torch.random.fork_rng([]):  # loading must not disturb the caller's random numbers
-        model = Model(run.settings, len(run.vocabulary), run.encoding.shape[-1])
+        model = Model(run.settings, run.vocabulary.words, run.encoding.shape[-1])
     load_weights(model, run.best_weights(), run.folder)
     return TrainedModel.of(run, model.to(device))
 

@@ -1,31 +1,36 @@
-"""A decoder, the built-in one or the user's, with the standardisation of its features."""
+"""A decoder, built in or the user's, with the standardisation of its features."""
 
-import importlib
-import sys
-from pathlib import Path
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.attention import LocationPolicy
-from show_attend_tell.shared.model.lstm import Decoder, State
+from show_attend_tell.shared.model.contract import State
+from show_attend_tell.shared.model.fast.rows import once_per_word
+from show_attend_tell.shared.model.lstm import LSTMDecoder
+from show_attend_tell.shared.model.own_decoder import build_own_decoder
+from show_attend_tell.shared.model.transformer import TransformerDecoder
 from show_attend_tell.shared.settings import Settings
 
-_METHODS = ("start", "embed", "step", "logits")
+_ARCHITECTURES = {"lstm": LSTMDecoder, "transformer": TransformerDecoder}
 
 
 class Model(nn.Module):
     feature_mean: Tensor
     feature_deviation: Tensor
+    decoder: Any  # a module, and a `contract.Decoder`
 
-    def __init__(self, settings: Settings, words: int, channels: int) -> None:
+    def __init__(self, settings: Settings, vocabulary: Sequence[str], channels: int) -> None:
         super().__init__()
         self.register_buffer("feature_mean", torch.zeros(channels))
         self.register_buffer("feature_deviation", torch.ones(channels))
-        kind = _import_decoder(settings.decoder) if settings.decoder else Decoder
-        self.decoder = kind(settings, words, channels)
+        if settings.decoder:
+            self.decoder = build_own_decoder(settings, vocabulary, channels)
+        else:
+            kind = _ARCHITECTURES[settings.architecture]
+            self.decoder = kind(settings, len(vocabulary), channels)
 
     def start(
         self, grids: Tensor, captions: int, policy: LocationPolicy | None = None
@@ -33,24 +38,31 @@ class Model(nn.Module):
         """From grids as the cache holds them: the memory, and a state for each caption."""
         grids = grids.to(self.feature_mean.dtype, copy=True)
         grids = grids.sub_(self.feature_mean).div_(self.feature_deviation)
-        # Only the built-in decoder attends the hard way, so only it is handed a policy.
+        # Only the built-in LSTM attends the hard way, so only it is handed a policy.
         memory, state = self.decoder.start(grids, policy) if policy else self.decoder.start(grids)
         return memory, tuple(x.unsqueeze(1).expand(-1, captions, *x.shape[1:]) for x in state)
 
+    def embed(self, words: Tensor) -> Tensor:
+        """The decoder's `embed`, once for each distinct word where nothing could notice."""
+        decoder = self.decoder
+        if type(decoder) is LSTMDecoder:
+            stock = (type(decoder.E), type(decoder.W)) == (nn.Embedding, nn.Linear)
+            if stock and not _hooked(decoder.E, decoder.W):
+                return once_per_word(decoder.embed, words)
+        embedded: Tensor = decoder.embed(words)
+        return embedded
 
-def _import_decoder(name: str) -> type[Decoder]:
-    module, _, attribute = name.partition(":")
-    # As `python -m` would, but last, so that the user's files shadow no library.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        kind = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise SatError(
-            f"Cannot import the decoder {name!r}: {error}. "
-            "Write it as module:Class, with the module in this folder or on PYTHONPATH."
-        ) from None
-    is_module = isinstance(kind, type) and issubclass(kind, nn.Module)
-    if not (is_module and all(hasattr(kind, method) for method in _METHODS)):
-        raise SatError(f"{name} must be a torch.nn.Module with {', '.join(_METHODS)}.")
-    return cast(type[Decoder], kind)
+    @property
+    def capturable(self) -> bool:
+        """A graph's replay runs no Python: a class must opt in itself, and have no hooks."""
+        return bool(vars(type(self.decoder)).get("capturable")) and not _hooked(*self.modules())
+
+
+def _hooked(*layers: nn.Module) -> bool:
+    """torch has no public way to ask. Should it rename these, every layer counts as hooked."""
+    kinds = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+    return any(
+        getattr(nn.modules.module, f"_global_{kind}", True)
+        or any(getattr(layer, f"_{kind}", True) for layer in layers)
+        for kind in kinds
+    )

@@ -1,12 +1,14 @@
 """The one pass that every objective is a function of: the decoder, fed known words."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from show_attend_tell.shared.model.attention import LocationPolicy, draw
+from show_attend_tell.shared.model.contract import Decoder, State, Step
 from show_attend_tell.shared.model.fast.cross_entropy import target_and_mean
+from show_attend_tell.shared.model.fast.recurrence import Recurrence
 from show_attend_tell.shared.model.fast.rows import Live, live_rows, put, rows_of_step, take
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.search.stepper import Stepper
@@ -56,19 +58,28 @@ def teacher_forced(
 ) -> TeacherForced:
     fed = words_fed(targets) if fed is None else fed
     memory, state = model.start(grids, targets.shape[2], policy)
-    steps = []
-    for word, target in zip(model.decoder.embed(fed), targets, strict=True):
-        steps.append(model.decoder.step(memory, state, word, rows_of_step(target != PAD)))
+    words, live = model.embed(fed), live_rows(targets != PAD, rounded=True)
+    if hasattr(model.decoder, "sequence"):
+        whole = model.decoder.sequence(memory, state, words, live)
+    else:
+        whole = step_by_step(model.decoder, memory, state, words, targets != PAD)
+    logits = model.decoder.logits(take(whole.output.flatten(0, 2), live), take(fed.flatten(), live))
+    return TeacherForced(targets, fed, live, logits, whole.alpha, whole.location)
+
+
+def step_by_step(decoder: Decoder, memory: Any, state: State, words: Tensor, real: Tensor) -> Step:
+    """`ParallelDecoder.sequence` for any decoder."""
+    steps, recurrence = [], Recurrence(*real.shape[1:])
+    for word, counts in zip(words, real, strict=True):
+        with recurrence.step(live := rows_of_step(counts)):
+            steps.append(decoder.step(memory, state, word, live))
         state = steps[-1].state
 
-    def over_time(name: str) -> Tensor | None:
+    def over_time(name: str) -> Any:
         values = [getattr(step, name) for step in steps]
         return None if values[0] is None else torch.stack(values)
 
-    live = live_rows(targets != PAD, rounded=True)
-    outputs = torch.stack([step.output for step in steps]).flatten(0, 2)
-    logits = model.decoder.logits(take(outputs, live), take(fed.flatten(), live))
-    return TeacherForced(targets, fed, live, logits, over_time("alpha"), over_time("location"))
+    return Step(state, over_time("output"), over_time("alpha"), location=over_time("location"))
 
 
 @torch.no_grad()

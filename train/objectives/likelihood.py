@@ -47,7 +47,11 @@ class Likelihood(nn.Module):
         total = -log_p.lerp(mean_log_p, self.settings.label_smoothing).sum()
         if policy is not None:
             total = total - self._hard_terms(forced, log_p.detach(), policy.expected)
-        elif forced.alpha is not None and self.settings.penalty:
+        elif (
+            forced.alpha is not None
+            and self.settings.penalty
+            and self.settings.architecture == "lstm"
+        ):
             total = total + self.settings.penalty * doubly_stochastic(forced.alpha, forced.real)
         return Loss(total, torch.stack([-log_p.detach().sum(), forced.real.sum()]))
 

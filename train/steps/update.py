@@ -46,6 +46,7 @@ class Update:
         self._optimizer.zero_grad()
         reported = torch.zeros_like(self.reported)
         if len(batch.rows):  # a short batch may leave a rank with nothing
+            batch = batch.with_some_locations(self._settings.location_share)
             with autocast(self._device, self._dtype):
                 total, reported = self._objective(self.model, batch, self._progress)
             self._scaler.scale(total / batch.all_words).backward()

@@ -1,4 +1,4 @@
-"""CPU kernels for the attention scores. numba compiles them once, and needs no C++ compiler.
+"""CPU kernels for attention and the LSTM. numba compiles them once, and needs no C++ compiler.
 
     tanh(k + q) = 1 - 2r,  where r = 1 / (1 + exp(2k) exp(2q)),  and its slope is 4r(1 - r)
 
@@ -104,3 +104,69 @@ def to_keys_and_v(
                         scaled = _FOUR * g * r
                         to_key[a] += scaled - scaled * r
                         to_v[a] += g - _HALF * scaled
+
+
+# tanh(x) = x P(x²) / Q(x²) to float32's precision, where it is not yet ±1. Unlike a call of the C
+# library, this runs on whole vectors.
+_TANH_P = tuple(
+    map(np.float32, (1.338399644e-01, 3.499015267e-03, 2.066157694e-05, 1.342025318e-08))
+)
+_TANH_Q = tuple(
+    map(np.float32, (4.671731793e-01, 2.589027944e-02, 3.291069705e-04, 7.804906898e-07))
+)
+_TANH_SATURATED = np.float32(9)
+
+
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _tanh(x: Any) -> Any:
+    x = _TANH_SATURATED if x > _TANH_SATURATED else x  # written so that NaN stays NaN
+    x = -_TANH_SATURATED if x < -_TANH_SATURATED else x
+    s, (p1, p2, p3, p4), (q1, q2, q3, q4) = x * x, _TANH_P, _TANH_Q
+    above = _ONE + s * (p1 + s * (p2 + s * (p3 + s * p4)))
+    below = _ONE + s * (q1 + s * (q2 + s * (q3 + s * q4)))
+    return x * above / below
+
+
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _sigmoid(x: Any) -> Any:
+    return _HALF + _HALF * _tanh(_HALF * x)
+
+
+@_kernel
+def cell(gates: Array, c: Array, h: Array, next_c: Array) -> None:
+    rows, n = c.shape
+    for r in numba.prange(rows):
+        i, f, o, g = gates[r, :n], gates[r, n:], gates[r, 2 * n :], gates[r, 3 * n :]
+        for k in range(n):
+            next_c[r, k] = _sigmoid(f[k]) * c[r, k] + _sigmoid(i[k]) * _tanh(g[k])
+        for k in range(n):
+            h[r, k] = _sigmoid(o[k]) * _tanh(next_c[r, k])
+
+
+@_kernel
+def cell_backward(
+    gates: Array, c: Array, to_h: Array, to_next_c: Array, to_gates: Array, to_c: Array
+) -> None:
+    rows, n = c.shape
+    for r in numba.prange(rows):
+        # The activations are computed again, into the places of their gradients.
+        own, out = gates[r], to_gates[r]
+        i, f, o, g, raw_g = out[:n], out[n:], out[2 * n :], out[3 * n :], own[3 * n :]
+        for k in range(3 * n):
+            out[k] = _sigmoid(own[k])
+        for k in range(n):
+            g[k] = _tanh(raw_g[k])
+        total = to_c[r]
+        for k in range(n):
+            total[k] = _tanh(f[k] * c[r, k] + i[k] * g[k])
+        for k in range(n):
+            tanh_c, o_k, upstream = total[k], o[k], to_h[r, k]
+            total[k] = to_next_c[r, k] + upstream * o_k * (_ONE - tanh_c * tanh_c)
+            o[k] = upstream * tanh_c * o_k * (_ONE - o_k)
+        for k in range(n):
+            i_k, g_k = i[k], g[k]
+            i[k] = total[k] * g_k * i_k * (_ONE - i_k)
+            g[k] = total[k] * i_k * (_ONE - g_k * g_k)
+        for k in range(n):
+            to_f, total[k] = total[k] * c[r, k], total[k] * f[k]
+            f[k] = to_f * f[k] * (_ONE - f[k])

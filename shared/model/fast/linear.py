@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from show_attend_tell.shared.device import cpu_has
 from show_attend_tell.shared.model.fast.rows import Live, joined, put, take
 from show_attend_tell.shared.model.fast.tape import StepOperator, bind
 
@@ -18,7 +19,8 @@ def recurrent_linear(weight: Tensor) -> StepOperator:
 def compute_dtype(tensor: Tensor) -> torch.dtype:
     """The type in which autocast would multiply this tensor."""
     kind = tensor.device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype
+    casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if casts else tensor.dtype
 
 
 class _Linear:
@@ -56,16 +58,24 @@ def _product_with(matrix: Tensor) -> Callable[[Tensor], Tensor]:
     A CPU library repacks the matrix at each call, which takes as long as multiplying some dozens of
     rows. oneDNN can pack it once, through the calls that torch.compile itself uses.
     """
-    if not (matrix.is_cpu and _packs(matrix.dtype)):
-        return lambda x: x @ matrix.T
+    if matrix.is_cpu and _packs(matrix.dtype):
+        return _packed_product_with(matrix)
+    return lambda x: x @ matrix.T
+
+
+def _packed_product_with(matrix: Tensor) -> Callable[[Tensor], Tensor]:
     packed = torch.ops.mkldnn._reorder_linear_weight(matrix, 64)
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, None, "none", [], "")
 
 
 @functools.cache
 def _packs(dtype: torch.dtype) -> bool:
-    if not (torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()):
+    """Whether it pays, and whether this torch still has those private calls."""
+    needs = {torch.float32: "avx2", torch.bfloat16: "avx512_bf16"}
+    if dtype not in needs or not cpu_has(needs[dtype]):
         return False
-    return dtype == torch.float32 or (
-        dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()
-    )
+    ones = torch.ones(2, 2, dtype=dtype, device="cpu")
+    try:
+        return _packed_product_with(ones)(ones).equal(2 * ones)
+    except (AttributeError, RuntimeError, TypeError):
+        return False

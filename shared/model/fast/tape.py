@@ -14,6 +14,7 @@ from torch.autograd.function import once_differentiable
 
 from show_attend_tell.shared.model.fast.rows import Live
 
+# From one step's input and its live rows to that step's result.
 StepOperator = Callable[[Tensor, Live], Tensor]
 
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from show_attend_tell.shared.model.attention import LocationPolicy
-from show_attend_tell.shared.model.lstm import State
+from show_attend_tell.shared.model.contract import State
+from show_attend_tell.shared.model.fast.recurrence import Recurrence
 from show_attend_tell.shared.model.fast.rows import live_rows, put, take
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.text.vocabulary import END, PAD, START, UNKNOWN
@@ -35,18 +36,21 @@ class Stepper:
     def __init__(
         self, model: Model, grids: Tensor, width: int, policy: LocationPolicy | None
     ) -> None:
-        self._decoder = model.decoder
+        self._model, self._decoder = model, model.decoder
+        self._recurrence = Recurrence(len(grids), width)
         self._memory, self.start = model.start(grids, width, policy)
         self.looked: list[Looked] = []  # at each step so far
 
     def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
         live = live_rows(words != PAD, rounded=True)
-        step = self._decoder.step(self._memory, state, self._decoder.embed(words), live)
+        embedded = self._model.embed(words)
+        with self._recurrence.step(live):
+            step = self._decoder.step(self._memory, state, embedded, live)
         self.looked.append(Looked(step.alpha, step.gate, step.location))
         previous = take(words.flatten(), live)
         logits = self._decoder.logits(take(step.output.flatten(0, 1), live), previous).float()
         log_p = ban_special_tokens(logits, previous).log_softmax(-1)
-        return put(log_p, live, words.shape), step.state
+        return put(log_p, live, words.shape), tuple(step.state)
 
 
 class Ensemble:

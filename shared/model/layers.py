@@ -1,0 +1,88 @@
+"""Layers for any recurrent decoder, on (images, captions, size) tensors.
+
+Called alone, each is the plain expression in its `forward`. Called from a decoder's `step` in
+training or search, it gives the same values and gradients faster, and zeros for captions that have
+ended.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from show_attend_tell.shared.model.fast.cell import fuses, lstm_cell
+from show_attend_tell.shared.model.fast.dropout import dropout
+from show_attend_tell.shared.model.fast.recurrence import current_recurrence
+
+
+class RecurrentLinear(nn.Linear):
+    """`nn.Linear`, for a weight that is applied at every step."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if (recurrence := current_recurrence()) is None:
+            return super().forward(x)
+        product = recurrence.linear(self, x)
+        return product if self.bias is None else product + self.bias.to(product.dtype)
+
+
+class AdditiveAttention(nn.Module):
+    """e_i = v · tanh(W_a a_i + W_h h + b), where b is W_a's bias (Bahdanau et al., 2015)."""
+
+    def __init__(self, channels: int, hidden_size: int, size: int) -> None:
+        super().__init__()
+        self.W_a = nn.Linear(channels, size)
+        self.W_h = RecurrentLinear(hidden_size, size, bias=False)
+        self.v = nn.Parameter(torch.randn(size) * size**-0.5)
+        # While tanh is still linear, W_h h shifts all scores alike and the map cannot move.
+        nn.init.normal_(self.W_a.weight, std=channels**-0.5)
+        nn.init.normal_(self.W_h.weight, std=2 * hidden_size**-0.5)
+
+    def keys(self, grids: Tensor) -> Tensor:
+        """W_a a_i for (images, locations, channels) grids. Make them once, in `start`."""
+        keys: Tensor = self.W_a(grids)
+        return keys
+
+    def forward(self, keys: Tensor, h: Tensor) -> Tensor:
+        """The scores e, as (images, captions, locations)."""
+        query = self.W_h(h)
+        if (recurrence := current_recurrence()) is None:
+            return torch.tanh(keys[:, None] + query[:, :, None]) @ self.v
+        return recurrence.additive_scores(self, keys, query)
+
+    def context(self, grids: Tensor, alpha: Tensor) -> Tensor:
+        """sum_i alpha_i a_i, as (images, captions, channels)."""
+        if (recurrence := current_recurrence()) is None:
+            return alpha @ grids
+        return alpha @ recurrence.as_operand(grids)
+
+
+class LSTMCell(nn.Module):
+    """The LSTM's update. It has no weights: it takes the four gates before their activations."""
+
+    def forward(self, i_f_o_g: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+        """The next h and c."""
+        i_f_o_g, c = _at_least_float32(i_f_o_g), _at_least_float32(c)
+        if current_recurrence() is not None and fuses(i_f_o_g, c):
+            return lstm_cell(i_f_o_g, c)
+        i, f, o, g = i_f_o_g.chunk(4, -1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        return o.sigmoid() * c.tanh(), c
+
+
+class GRUCell(nn.Module):
+    """The GRU's update, as torch defines it. It has no weights: it takes two sets of r, z, n."""
+
+    def forward(self, from_input: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
+        """The next h."""
+        x_r, x_z, x_n = _at_least_float32(from_input).chunk(3, -1)
+        h_r, h_z, h_n = _at_least_float32(from_h).chunk(3, -1)
+        reset, update = (x_r + h_r).sigmoid(), (x_z + h_z).sigmoid()
+        return (x_n + reset * h_n).tanh().lerp(_at_least_float32(h), update)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return dropout(x, self.p) if self.training else x
+
+
+def _at_least_float32(x: Tensor) -> Tensor:
+    """A state in 16 bits would gather rounding errors over the steps."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))

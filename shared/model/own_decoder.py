@@ -1,0 +1,65 @@
+"""Importing and building a decoder that the user wrote."""
+
+import hashlib
+import importlib
+import inspect
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import nn
+
+from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.settings import Settings
+
+_METHODS = ("start", "embed", "step", "logits")
+
+
+def build_own_decoder(settings: Settings, vocabulary: Sequence[str], channels: int) -> nn.Module:
+    kind = _import(settings.decoder)
+    signature, options = inspect.signature(kind), dict(settings.decoder_options)
+    asked = list(signature.parameters)[3:]
+    if "vocabulary" in asked:
+        options["vocabulary"] = list(vocabulary)
+    try:
+        signature.bind(settings, len(vocabulary), channels, **options)
+    except TypeError as error:
+        known = ", ".join(name for name in asked if name != "vocabulary") or "none"
+        raise SatError(
+            f"{settings.decoder} cannot be built as Class(settings, words, channels, **options): "
+            f"{error}. Its options, for --decoder-option, are: {known}."
+        ) from None
+    return kind(settings, len(vocabulary), channels, **options)
+
+
+def code_digest(name: str) -> str:
+    """A hash of the files that define the class and the user's classes that it derives from."""
+    digest = hashlib.sha256()
+    for kind in _import(name).__mro__:
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        if file and kind.__module__.partition(".")[0] not in (
+            "torch",
+            "typing",
+            "show_attend_tell",
+        ):
+            digest.update(b"\n".join(Path(file).read_bytes().splitlines()))
+    return digest.hexdigest()
+
+
+def _import(name: str) -> type[nn.Module]:
+    module, _, attribute = name.partition(":")
+    # As `python -m` would, but last, so that the user's files shadow no library.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        kind = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError, TypeError, SyntaxError) as error:
+        raise SatError(
+            f"Cannot import the decoder {name!r}: {error}. "
+            "Write it as module:Class, with the module in this folder or on PYTHONPATH."
+        ) from None
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+        raise SatError(f"{name} must be a torch.nn.Module with {', '.join(_METHODS)}.")
+    if missing := [method for method in _METHODS if not hasattr(kind, method)]:
+        raise SatError(f"{name} has no method {missing[0]}. A decoder needs {', '.join(_METHODS)}.")
+    return kind

@@ -1,0 +1,153 @@
+"""A small pre-norm Transformer decoder (Vaswani et al., 2017) that attends to the grid.
+
+The grid is projected once, to keys and values that all layers, captions and beams share. Words are
+(steps, images, captions, width); between the attentions they are a plain list of the live ones.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from show_attend_tell.shared.model.contract import State, Step
+from show_attend_tell.shared.model.fast.rows import Live, put, take
+from show_attend_tell.shared.model.layers import Dropout
+from show_attend_tell.shared.settings import Settings
+
+
+class Memory(NamedTuple):
+    """The grid, as (images, heads, locations, size)."""
+
+    keys: Tensor
+    values: Tensor
+
+
+class Layout(NamedTuple):
+    """Where the live words lie among (steps, images, captions)."""
+
+    shape: torch.Size
+    live: Live
+
+    def gather(self, words: Tensor) -> Tensor:
+        return take(words.reshape(self.shape.numel(), -1), self.live)
+
+    def scatter(self, rows: Tensor) -> Tensor:
+        return put(rows, self.live, self.shape)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, layout: Layout, past: Tensor) -> tuple[Tensor, Tensor]:
+        """`past` is earlier words' keys and values: (images, captions, 2, heads, steps, size)."""
+        steps, images, captions = layout.shape
+        qkv = layout.scatter(self.qkv(x)).view(steps, images, captions, 3, self.heads, -1)
+        q, kv = qkv.permute(1, 2, 3, 4, 0, 5).split([1, 2], 2)
+        kv = torch.cat([past.to(kv.dtype), kv], -2)
+        k, v = kv.flatten(0, 1).unbind(1)
+        read = F.scaled_dot_product_attention(q.flatten(0, 2), k, v, is_causal=steps > 1)
+        return self.out(layout.gather(read.permute(2, 0, 1, 3))), kv
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.query = nn.Linear(width, width)
+        self.out = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, layout: Layout, memory: Memory) -> tuple[Tensor, Tensor]:
+        """Also gives the weights, as (steps, images, captions, heads, locations)."""
+        (steps, images, captions), (_, heads, _, size) = layout.shape, memory.keys.shape
+        q = layout.scatter(self.query(x) * size**-0.5).view(steps, images, captions, heads, size)
+        # All the words of an image's captions are one list of queries.
+        q = q.permute(1, 3, 0, 2, 4).flatten(2, 3)
+        alpha = (q @ memory.keys.mT).softmax(-1)
+        read, alpha = (
+            each.view(images, heads, steps, captions, -1).permute(2, 0, 3, 1, 4)
+            for each in (alpha @ memory.values, alpha)
+        )
+        return self.out(layout.gather(read)), alpha
+
+
+class Block(nn.Module):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        width, hidden = settings.embed_size, settings.hidden_size
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
+        self.self_attention = SelfAttention(width, settings.heads)
+        self.cross_attention = CrossAttention(width)
+        self.feed_forward = nn.Sequential(
+            nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width)
+        )
+        self.dropout = Dropout(settings.residual_dropout)
+
+    def forward(
+        self, x: Tensor, layout: Layout, memory: Memory, past: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        from_words, past = self.self_attention(self.norms[0](x), layout, past)
+        x = x + self.dropout(from_words)
+        from_grid, alpha = self.cross_attention(self.norms[1](x), layout, memory)
+        x = x + self.dropout(from_grid)
+        x = x + self.dropout(self.feed_forward(self.norms[2](x)))
+        return x, past, alpha
+
+
+class TransformerDecoder(nn.Module):
+    capturable = True
+
+    def __init__(self, settings: Settings, words: int, channels: int) -> None:
+        super().__init__()
+        width, self.heads = settings.embed_size, settings.heads
+        self.embedding = nn.Embedding(words, width)
+        self.grid = nn.Linear(channels, 2 * width)
+        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
+        self.norm = nn.LayerNorm(width)
+        self.dropout = Dropout(settings.dropout)
+        self.output = nn.Linear(width, words)
+        nn.init.normal_(self.embedding.weight, std=width**-0.5)
+
+    def start(self, grids: Tensor) -> tuple[Memory, State]:
+        """The state is each layer's keys and values, of no word so far."""
+        images, locations, _ = grids.shape
+        projected = self.grid(grids).view(images, locations, 2, self.heads, -1)
+        keys, values = projected.permute(2, 0, 3, 1, 4).contiguous()
+        nothing = keys.new_zeros(images, 2, self.heads, 0, keys.shape[-1])
+        return Memory(keys, values), (nothing,) * len(self.blocks)
+
+    def embed(self, words: Tensor) -> Tensor:
+        vectors: Tensor = self.embedding(words)
+        return vectors * vectors.shape[-1] ** 0.5
+
+    def step(self, memory: Memory, state: State, word: Tensor, live: Live = None) -> Step:
+        state, output, alpha, *_ = self.sequence(memory, state, word[None], live)
+        assert alpha is not None
+        return Step(state, output[0], alpha[0])
+
+    def sequence(self, memory: Memory, state: State, words: Tensor, live: Live = None) -> Step:
+        """Several words from the start, or one more after those in `state`."""
+        layout, earlier = Layout(words.shape[:3], live), state[0].shape[-2]
+        x = layout.gather(words + _positions(earlier, words)[:, None, None])
+        next_state, alphas = [], []
+        for block, past in zip(self.blocks, state, strict=True):
+            x, past, alpha = block(x, layout, memory, past)
+            next_state.append(past)
+            alphas.append(alpha)
+        return Step(tuple(next_state), layout.scatter(self.norm(x)), alphas[-1].mean(-2))
+
+    def logits(self, output: Tensor, previous: Tensor) -> Tensor:
+        logits: Tensor = self.output(self.dropout(output))
+        return logits
+
+
+def _positions(first: int, words: Tensor) -> Tensor:
+    """Sinusoids, which set no limit to a caption's length: (steps, width)."""
+    steps, width = len(words), words.shape[-1]
+    position = torch.arange(first, first + steps, device=words.device, dtype=words.dtype)
+    channel = torch.arange(width, device=words.device, dtype=words.dtype)
+    angle = position[:, None] * 10_000 ** (-(channel - channel % 2) / width)
+    return torch.where(channel % 2 == 0, angle.sin(), angle.cos())
