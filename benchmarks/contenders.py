@@ -17,8 +17,8 @@ from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.vocabulary import END, PAD, SPECIAL_TOKENS, Vocabulary
-from show_attend_tell.train.batches import Batches
-from show_attend_tell.train.corpus import Corpus
+from show_attend_tell.train.inputs.batches import Batches
+from show_attend_tell.train.inputs.corpus import Corpus
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.objectives.self_critical import SelfCritical
 from show_attend_tell.train.steps.update import Update

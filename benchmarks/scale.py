@@ -76,7 +76,7 @@ def captions():
 def first_steps(features, cold, steps=60):
     """`train_decoder` with default settings, stopped early in its first epoch."""
     from show_attend_tell import train_decoder
-    from show_attend_tell.train.batches import Batches
+    from show_attend_tell.train.inputs.batches import Batches
 
     epoch, measured = Batches.epoch, []
 

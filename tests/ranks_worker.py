@@ -10,8 +10,8 @@ from show_attend_tell import SatError, extract_features, train_decoder
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.ranks import join_ranks
 from show_attend_tell.shared.text.vocabulary import Vocabulary
-from show_attend_tell.train.batches import Batches
-from show_attend_tell.train.corpus import Corpus, training_captions
+from show_attend_tell.train.inputs.batches import Batches
+from show_attend_tell.train.inputs.corpus import Corpus, training_captions
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps.update import Update
 

@@ -7,9 +7,9 @@ from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Run
-from show_attend_tell.train import batches
-from show_attend_tell.train.batches import Batch
-from show_attend_tell.train.corpus import Corpus
+from show_attend_tell.train.inputs import batches
+from show_attend_tell.train.inputs.batches import Batch
+from show_attend_tell.train.inputs.corpus import Corpus
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps import update
 from show_attend_tell.train.steps.graphs import GraphedStep

@@ -7,7 +7,7 @@ from support import QUICK, outcome_of, toy_cache
 from show_attend_tell import SatError, train_decoder
 from show_attend_tell.shared.files import sole_writer
 from show_attend_tell.shared.run import Run
-from show_attend_tell.train import checkpoint
+from show_attend_tell.train.folder import checkpoint
 
 
 @pytest.fixture

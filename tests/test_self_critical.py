@@ -8,7 +8,7 @@ from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.text.vocabulary import END, START
-from show_attend_tell.train.batches import Batch
+from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.objectives.self_critical import SelfCritical
 
 

@@ -8,7 +8,7 @@ from pycocoevalcap.cider.cider import Cider
 from show_attend_tell.shared.text.bleu import bleu, bleu_counts
 from show_attend_tell.shared.text.tokenizer import detokenize, tokenize
 from show_attend_tell.shared.text.vocabulary import END, SPECIAL_TOKENS, UNKNOWN, Vocabulary
-from show_attend_tell.train.cider import CiderD
+from show_attend_tell.train.objectives.cider import CiderD
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.text.vocabulary import Vocabulary
 from show_attend_tell.train import loop
-from show_attend_tell.train.batches import Batches, resident_grids
-from show_attend_tell.train.corpus import Corpus, training_captions
-from show_attend_tell.train.initial import feature_statistics
+from show_attend_tell.train.folder.initial import feature_statistics
+from show_attend_tell.train.inputs.batches import Batches, resident_grids
+from show_attend_tell.train.inputs.corpus import Corpus, training_captions
 from show_attend_tell.train.steps.optimizer import learning_rate, make_optimizer, set_rate
 
 pytestmark = pytest.mark.usefixtures("without_java")

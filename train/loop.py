@@ -14,9 +14,9 @@ from show_attend_tell.shared.model.loading import TrainedModel, load_weights
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Metrics, Run
-from show_attend_tell.train.batches import Batches
-from show_attend_tell.train.checkpoint import Checkpoint
-from show_attend_tell.train.corpus import Corpus
+from show_attend_tell.train.folder.checkpoint import Checkpoint
+from show_attend_tell.train.inputs.batches import Batches
+from show_attend_tell.train.inputs.corpus import Corpus
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.objectives.self_critical import SelfCritical
 from show_attend_tell.train.steps.update import Update

@@ -16,7 +16,7 @@ from show_attend_tell.shared.options import require_known
 from show_attend_tell.shared.ranks import join_ranks
 from show_attend_tell.shared.run import DESCRIPTION, Run
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.train.folder import resume_run, start_run
+from show_attend_tell.train.folder.opening import resume_run, start_run
 from show_attend_tell.train.loop import fit
 from show_attend_tell.train.recipe import combinations, read_recipe
 

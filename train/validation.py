@@ -9,7 +9,7 @@ from show_attend_tell.shared.model.search.decoding import cached_batches, decode
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.text.bleu import bleu, bleu_counts
 from show_attend_tell.shared.text.tokenizer import scored_tokens
-from show_attend_tell.train.cider import CiderD
+from show_attend_tell.train.objectives.cider import CiderD
 
 
 class Validation:

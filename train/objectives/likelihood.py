@@ -13,7 +13,7 @@ from show_attend_tell.shared.model.teacher_forcing import (
     teacher_forced,
 )
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.train.batches import Batch
+from show_attend_tell.train.inputs.batches import Batch
 
 
 class Loss(NamedTuple):

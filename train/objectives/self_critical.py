@@ -12,8 +12,8 @@ from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.run import Run, training_rows
 from show_attend_tell.shared.text.tokenizer import tokenize
 from show_attend_tell.shared.text.vocabulary import END, PAD
-from show_attend_tell.train.batches import Batch
-from show_attend_tell.train.cider import CiderD
+from show_attend_tell.train.inputs.batches import Batch
+from show_attend_tell.train.objectives.cider import CiderD
 from show_attend_tell.train.objectives.likelihood import Loss
 
 

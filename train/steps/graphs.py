@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from show_attend_tell.shared.messages import note
-from show_attend_tell.train.batches import Batch
+from show_attend_tell.train.inputs.batches import Batch
 
 _MOST_GRAPHS = 32
 

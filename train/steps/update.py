@@ -7,7 +7,7 @@ from show_attend_tell.shared.device import autocast, product_dtype
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.train.batches import Batch
+from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.objectives.self_critical import SelfCritical
 from show_attend_tell.train.steps.graphs import GraphedStep

@@ -12,7 +12,7 @@ from torch import Tensor
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.prefetch import prefetch
 from show_attend_tell.shared.ranks import Ranks
-from show_attend_tell.train.corpus import Corpus
+from show_attend_tell.train.inputs.corpus import Corpus
 
 # Lengths are sorted within this many batches only, so that a batch's members change each epoch.
 _SORTED_TOGETHER = 64

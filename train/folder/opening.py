@@ -16,9 +16,9 @@ from show_attend_tell.shared.run import BEST, DESCRIPTION, LAST, METRICS, Run, t
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 from show_attend_tell.shared.trust import require_trusted
-from show_attend_tell.train.checkpoint import Checkpoint
-from show_attend_tell.train.corpus import training_captions
-from show_attend_tell.train.initial import initial_weights
+from show_attend_tell.train.folder.checkpoint import Checkpoint
+from show_attend_tell.train.folder.initial import initial_weights
+from show_attend_tell.train.inputs.corpus import training_captions
 
 # What --init-from takes from its run, unless told otherwise.
 _INHERITED = (

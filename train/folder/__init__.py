@@ -1,0 +1,1 @@
+"""The run folder: starting it, continuing it, and saving into it."""
