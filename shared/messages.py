@@ -2,7 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NoReturn
 
 from tqdm import tqdm
@@ -12,10 +14,24 @@ class SatError(Exception):
     """A problem that the user can mend. The message names the cause and the remedy."""
 
 
+_said: ContextVar[set[str]] = ContextVar("said")
+
+
 def note(text: str) -> None:
     """Tell the user something that is not a result."""
-    if _speaks():
+    said = _said.get(set())
+    if _speaks() and text not in said:
         tqdm.write(text, file=sys.stderr)
+    said.add(text)
+
+
+@contextmanager
+def without_repeated_notes() -> Iterator[None]:
+    token = _said.set(set())
+    try:
+        yield
+    finally:
+        _said.reset(token)
 
 
 def result(text: object) -> None:

@@ -9,14 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from show_attend_tell.evaluate.compare.kept import of_own_data, of_own_weights, usual_decoding
 from show_attend_tell.evaluate.evaluation import evaluate
-from show_attend_tell.evaluate.members import Runs, folders_of, open_members, weights_digest
-from show_attend_tell.evaluate.saved import Evaluation, saved_evaluations
-from show_attend_tell.evaluate.scores.bootstrap import RESAMPLES, as_row, paired_p, resampled
+from show_attend_tell.evaluate.members import Runs, folders_of, open_members
+from show_attend_tell.evaluate.result import Evaluated
+from show_attend_tell.evaluate.saved import Evaluation
+from show_attend_tell.evaluate.scores.bootstrap import (
+    RESAMPLES,
+    as_row,
+    gap_between,
+    paired_p,
+    resampled,
+)
 from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS
+from show_attend_tell.evaluate.views.limits import MOST_PHOTOS, check_report
 from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.files import StrPath, optional_path
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.messages import SatError, note, without_repeated_notes
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.run import DESCRIPTION, Run
 from show_attend_tell.shared.trust import Trusted
@@ -30,6 +39,8 @@ def compare_runs(
     *,
     split: str = "val",
     features: StrPath | None = None,
+    report: StrPath | None = None,
+    report_photos: int = MOST_PHOTOS,
     decoder: Trusted = None,
     device: str | None = None,
     **decoding: Any,
@@ -37,75 +48,86 @@ def compare_runs(
     """What `sat-compare --format json` prints. A folder of runs stands for all of them.
 
     A run's kept evaluation is used if it has one that fits; else it is evaluated now. Given
-    `features`, every run is evaluated on that cache.
+    `features`, every run is evaluated on that cache. `report` names a page of their captions.
     """
-    found = [
-        each
-        for folder in folders_of(runs)
-        for each in sorted(path.parent for path in folder.glob(f"*/{DESCRIPTION}")) or [folder]
-    ]
+    if report is not None:
+        check_report(Path(report), report_photos)
+    found = [each for folder in folders_of(runs) for each in _runs_in(folder) or [folder]]
     opened = [open_members([folder])[0] for folder in {f.resolve(): f for f in found}.values()]
     if not opened:
         raise SatError("Name at least one run to compare.")
-    scored = _evaluations(opened, split, decoding, optional_path(features), decoder, device)
-    _require_same_test(scored)
+    groups = _by_settings(opened)
+    kept = {run.folder: of_own_weights(run, split) for run in opened}
+    search = from_keywords(Decoding, decoding) if decoding else usual_decoding([*kept.values()])
+    shown: list[Evaluated] = []
 
+    def evaluation_of(run: Run, show: bool) -> Evaluation:
+        # No attention is kept, so the runs that a report shows are decoded again.
+        alike = [each for each in kept[run.folder] if each.decoding == search]
+        if features is None and not show and (old := of_own_data(run, split, alike)):
+            return old
+        note(f"Evaluating {run.folder} on the {split} split, {search.name}.")
+        result = evaluate([run], split, search, optional_path(features), decoder, device)
+        if show:
+            shown.append(result)
+        return result.evaluation
+
+    with without_repeated_notes():
+        scored = [
+            [(run, evaluation_of(run, report is not None and run is group[0])) for run in group]
+            for group in groups
+        ]
+    _require_same_test([pair for group in scored for pair in group])
+    images = scored[0][0][1].scores["images"]
+    if images < FEW_IMAGES:
+        note("Intervals and p-values from so few images cannot be trusted.")
+    comparison = {"split": split, "images": images, "resamples": RESAMPLES, "rows": _rows(scored)}
+    if report is not None:
+        from show_attend_tell.evaluate.compare.report import write_comparison
+
+        write_comparison(Path(report), comparison, shown, report_photos)
+        note(f"The report is in {report}.")
+    return comparison
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    """The folder, if it is a run, and the runs in it, such as a recipe's earlier stages."""
+    inner = sorted(path.parent for path in folder.glob(f"*/{DESCRIPTION}"))
+    own = [folder] if (folder / DESCRIPTION).is_file() else []
+    return own + [run for each in inner for run in _runs_in(each)]
+
+
+def _by_settings(runs: list[Run]) -> list[list[Run]]:
     # The same settings and seed twice are no replicates: something else changed, such as the code.
-    groups: dict[tuple[str, int], Scored] = {}
+    groups: dict[tuple[str, int], list[Run]] = {}
     repeats: Counter[tuple[str, int]] = Counter()
-    for run, evaluation in scored:
-        kind = json.dumps(_described(run))
+    for run in runs:
+        kind = json.dumps(_described(run), sort_keys=True)
         repeats[kind, run.settings.seed] += 1
-        groups.setdefault((kind, repeats[kind, run.settings.seed]), []).append((run, evaluation))
-    described = [_described(group[0][0]) for group in groups.values()]
+        groups.setdefault((kind, repeats[kind, run.settings.seed]), []).append(run)
+    return list(groups.values())
+
+
+def _rows(groups: list[Scored]) -> list[dict[str, Any]]:
+    described = [_described(group[0][0]) for group in groups]
     differing = [
         name for name, first in described[0].items() if any(d[name] != first for d in described)
     ]
-    rows = [
-        {
-            "runs": [run.folder.as_posix() for run, _ in group],
-            "seeds": [run.settings.seed for run, _ in group],
-            "settings": {name: description[name] for name in differing},
-            "scores": scores,
-            "signature": group[0][1].scores["signature"],
-        }
-        for group, description, scores in zip(
-            groups.values(), described, _scores(list(groups.values())), strict=True
+    rows = []
+    for group, description, scores in zip(groups, described, _scores(groups), strict=True):
+        # One seed that was trained on the scored photos flatters the whole row.
+        signed = max((each.scores for _, each in group), key=lambda s: s.get("trained_on") or 0)
+        rows.append(
+            {
+                "runs": [run.folder.as_posix() for run, _ in group],
+                "seeds": [run.settings.seed for run, _ in group],
+                "settings": {name: description[name] for name in differing},
+                "scores": scores,
+                "signature": signed["signature"],
+                "trained_on": signed.get("trained_on"),
+            }
         )
-    ]
-    images = scored[0][1].scores["images"]
-    if images < FEW_IMAGES:
-        note("Intervals and p-values from so few images cannot be trusted.")
-    return {"split": split, "images": images, "resamples": RESAMPLES, "rows": rows}
-
-
-def _evaluations(
-    runs: list[Run],
-    split: str,
-    given: dict[str, Any],
-    features: Path | None,
-    decoder: Trusted,
-    device: str | None,
-) -> Scored:
-    """All under one decoding: the one asked for, else that of the newest kept search."""
-    kept = []
-    for run in runs:
-        alone = [weights_digest(run)]
-        kept.append(
-            [each for each in saved_evaluations(run.folder, split) if each.weights == alone]
-        )
-    known = [evaluation.decoding for own in kept for evaluation in own]
-    known = [decoding for decoding in known if not decoding.sample]
-    common = [d for d in known if all(any(e.decoding == d for e in own) for own in kept)]
-    decoding = from_keywords(Decoding, given) if given else [*common, *known, Decoding()][0]
-    scored = []
-    for run, own in zip(runs, kept, strict=True):
-        evaluation = next((each for each in own if each.decoding == decoding), None)
-        if evaluation is None or features is not None:
-            note(f"Evaluating {run.folder} on the {split} split, {decoding.name}.")
-            evaluation = evaluate([run], split, decoding, features, decoder, device).evaluation
-        scored.append((run, evaluation))
-    return scored
+    return rows
 
 
 def _require_same_test(scored: Scored) -> None:
@@ -114,7 +136,8 @@ def _require_same_test(scored: Scored) -> None:
         if theirs.data != ours.data:
             raise SatError(
                 f"{first.folder} and {run.folder} were scored on different images or references. "
-                "Run sat-evaluate on both with caches of the same photos, captions and splits."
+                "Name one cache for both with --features, or give them caches of the same photos, "
+                "captions and splits."
             )
         if (a := ours.statistics.tokenizer) != (b := theirs.statistics.tokenizer):
             raise SatError(
@@ -146,13 +169,14 @@ def _scores(groups: Sequence[Scored]) -> list[dict[str, dict[str, float | None]]
     absent = np.full(len(METRICS), np.nan)
     rows: list[dict[str, dict[str, float | None]]] = []
     for own, sample in zip(values, samples, strict=True):
-        gap = own.mean(0) - values[0].mean(0)
         columns = {
             "mean": own.mean(0),
             "deviation": own.std(0, ddof=1) if len(own) > 1 else absent,
             "low": np.quantile(sample, 0.025, axis=0),
             "high": np.quantile(sample, 0.975, axis=0),
-            "p": paired_p(gap, sample - samples[0]) if rows else absent,
+            "p": paired_p(gap_between(own.mean(0), values[0].mean(0)), sample - samples[0])
+            if rows
+            else absent,
         }
         rows.append(
             {

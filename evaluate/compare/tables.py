@@ -6,11 +6,10 @@ import json
 import re
 from typing import Any
 
+from show_attend_tell.evaluate.compare.cells import label_cells, legend, score_cell, signatures
+from show_attend_tell.evaluate.compare.latex import escaped
 from show_attend_tell.evaluate.scores.scoring import METRICS
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
-_LATEX |= {mark: "\\" + mark for mark in "&%$#_{}"} | {"[": "{[}", "]": "{]}", "*": "{*}"}
 _PARTS = ("mean", "deviation", "low", "high", "p")
 
 
@@ -24,32 +23,60 @@ def _markdown(comparison: dict[str, Any]) -> str:
     def text(cell: str) -> str:
         return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(cell.split()))
 
-    labels, scores = _labels(comparison), _score_cells(comparison)
-    rows = [[*map(text, own), *numbers] for own, numbers in zip(labels, scores, strict=True)]
+    def score(row: dict[str, Any], metric: str) -> str:
+        cell = score_cell(comparison["rows"], row, metric)
+        return " ".join(filter(None, [cell.mean, cell.deviation, cell.interval, cell.p]))
+
+    scores = [list(METRICS.values())]
+    scores += [[score(row, metric) for metric in METRICS] for row in comparison["rows"]]
+    pairs = zip(label_cells(comparison), scores, strict=True)
+    rows = [[*map(text, own), *numbers] for own, numbers in pairs]
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
     return "\n".join(
-        [*lines, "", _legend(comparison), "", *(f"- {text(s)}" for s in _signatures(comparison))]
+        [*lines, "", legend(comparison), "", *(f"- {text(s)}" for s in signatures(comparison))]
     )
 
 
 def _latex(comparison: dict[str, Any]) -> str:
-    def text(cell: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in " ".join(cell.split()))
-
-    labels, scores = _labels(comparison), _score_cells(comparison)
-    head, *body = (
-        " & ".join(map(text, own + numbers)) + r" \\"
-        for own, numbers in zip(labels, scores, strict=True)
-    )
-    begin = r"\begin{tabular}{" + "l" * len(labels[0]) + "r" * len(METRICS) + "}"
-    notes = [
-        "% " + " ".join(line.split()) for line in (_legend(comparison), *_signatures(comparison))
-    ]
+    """A run takes up to three lines, so that the table fits across a page."""
+    rows, (head, *labels) = comparison["rows"], label_cells(comparison)
+    blank = [""] * len(head)
+    lines = [r"\toprule", _latex_line([*map(escaped, head), *METRICS.values()])]
+    lines += [_latex_line(blank + [_small("English") * (m == "meteor") for m in METRICS])]
+    lines += [r"\midrule"]
+    for own, row in zip(labels, rows, strict=True):
+        cells = [score_cell(rows, row, metric) for metric in METRICS]
+        means = [
+            (rf"\textbf{{{cell.mean}}}" if cell.best else cell.mean) + _small(cell.deviation)
+            for cell in cells
+        ]
+        if row is not rows[0]:
+            lines.append(r"\addlinespace")
+        lines.append(_latex_line([*map(escaped, own), *means]))
+        for parts in [cell.interval for cell in cells], [cell.p for cell in cells]:
+            if any(parts):
+                lines.append(_latex_line([*blank, *map(_small, parts)]))
+    columns = "l" * len(head) + "c" * len(METRICS)
+    notes = [r"Needs \usepackage{booktabs}.", legend(comparison), *signatures(comparison)]
     return "\n".join(
-        [begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", *notes]
+        [
+            rf"\begin{{tabular}}{{{columns}}}",
+            *lines,
+            r"\bottomrule",
+            r"\end{tabular}",
+            *("% " + " ".join(line.split()) for line in notes),
+        ]
     )
+
+
+def _latex_line(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _small(text: str) -> str:
+    return rf"{{\scriptsize {escaped(text)}}}" if text else ""
 
 
 def _csv(comparison: dict[str, Any]) -> str:
@@ -57,7 +84,7 @@ def _csv(comparison: dict[str, Any]) -> str:
         # A spreadsheet would run a cell that starts like a formula.
         return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
-    head, *labels = _labels(comparison)
+    head, *labels = label_cells(comparison)
     names = [
         metric if part == "mean" else f"{metric}_{part}" for metric in METRICS for part in _PARTS
     ]
@@ -68,40 +95,3 @@ def _csv(comparison: dict[str, Any]) -> str:
         rounded = [None if number is None else round(number, 4) for number in numbers]
         writer.writerow([*map(text, own), *rounded, row["signature"]])
     return out.getvalue().removesuffix("\n")
-
-
-def _labels(comparison: dict[str, Any]) -> list[list[str]]:
-    """The columns that tell the rows apart, under their heading."""
-    rows = comparison["rows"]
-    return [["run", "seeds", *rows[0]["settings"]]] + [
-        [
-            row["runs"][0] + (f" and {len(row['runs']) - 1} more" if row["runs"][1:] else ""),
-            " ".join(map(str, row["seeds"])),
-            *("" if value is None else str(value) for value in row["settings"].values()),
-        ]
-        for row in rows
-    ]
-
-
-def _score_cells(comparison: dict[str, Any]) -> list[list[str]]:
-    def cell(score: dict[str, Any]) -> str:
-        if score["mean"] is None:
-            return "-"
-        deviation = "" if score["deviation"] is None else f" ± {score['deviation']:.1f}"
-        p = "" if score["p"] is None else f" p={score['p']:.3f}"
-        return f"{score['mean']:.1f}{deviation} ({score['low']:.1f}, {score['high']:.1f}){p}"
-
-    rows = ([cell(row["scores"][metric]) for metric in METRICS] for row in comparison["rows"])
-    return [list(METRICS.values()), *rows]
-
-
-def _legend(comparison: dict[str, Any]) -> str:
-    return (
-        f"Mean ± deviation over seeds (95% interval from {comparison['resamples']:,} resamples of "
-        f"the {comparison['images']:,} {comparison['split']} images); p is the paired bootstrap "
-        "test against the first row."
-    )
-
-
-def _signatures(comparison: dict[str, Any]) -> list[str]:
-    return list(dict.fromkeys(row["signature"] for row in comparison["rows"]))

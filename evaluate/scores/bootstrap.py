@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from show_attend_tell.evaluate.scores.scoring import METRICS, Statistics
 
 RESAMPLES = 1000
+# The toolkit's BLEU adds a little to its counts, so with no match it is up to 0.02 and not 0.
+_NOTHING = 0.05
+_ROUNDING = 1e-9
 
 
 def as_row(statistics: Statistics, times: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
@@ -24,6 +27,12 @@ def resampled(seeds: Sequence[Statistics]) -> NDArray[np.float64]:
         for _ in range(RESAMPLES)
     )
     return np.array([np.mean([as_row(seed, times) for seed in seeds], 0) for times in draws])
+
+
+def gap_between(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Exactly 0 where both score 0, or only rounding sets them apart."""
+    alike = (np.maximum(ours, theirs) < _NOTHING) | (np.abs(ours - theirs) < _ROUNDING)
+    return np.where(alike, 0, ours - theirs)
 
 
 def paired_p(gap: NDArray[np.float64], resampled_gaps: NDArray[np.float64]) -> NDArray[np.float64]:

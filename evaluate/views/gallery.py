@@ -1,0 +1,81 @@
+"""A split's photos and captions as the data that `web/gallery.js` searches."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from show_attend_tell.data.photos import BadPhotoError, load_cached_photo
+from show_attend_tell.evaluate.result import Evaluated
+from show_attend_tell.evaluate.scores.wording import (
+    FUNCTION_WORDS,
+    ends_on_function_word,
+    repeats_itself,
+)
+from show_attend_tell.evaluate.views.drawable import drawable_caption, thumbnail
+from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
+from show_attend_tell.extract.preprocess import seen_box
+from show_attend_tell.shared.messages import note, progress
+from show_attend_tell.shared.text.tokenizer import tokenize
+
+_BYTES_PER_PHOTO = 19_500  # with its captions and attention: 1,000 and the page stay under 20 MB
+_LEAST_THUMBNAIL_BYTES = 4000
+_SIDE, _SIDE_OF_FEW = 360, 500
+
+
+def gallery_of(results: list[Evaluated], names: list[str], chosen: list[int]) -> dict[str, Any]:
+    """`results` are of one split, and `chosen` are places in it."""
+    if len(chosen) < (total := len(results[0].rows)):
+        note(
+            f"The report holds {len(chosen):,} of the {total:,} photos. "
+            f"--report-photos {total} puts all in."
+        )
+    photos = [_described(results, place) for place in chosen]
+    room = _BYTES_PER_PHOTO * max(len(photos), MOST_PHOTOS) - len(json.dumps(photos))
+    most_bytes = max(room // len(photos), _LEAST_THUMBNAIL_BYTES)
+    side = _SIDE if most_bytes < 2 * _BYTES_PER_PHOTO else _SIDE_OF_FEW
+
+    def picture(place: int) -> str | None:
+        for result in results:
+            source, entry = result.cache.contents.source, result.cache.entries[result.rows[place]]
+            with suppress(BadPhotoError):
+                return thumbnail(load_cached_photo(source, entry), side, most_bytes)
+        return None
+
+    with (
+        ThreadPoolExecutor(os.cpu_count()) as pool,
+        progress("Report", len(chosen), "photos") as bar,
+    ):
+        for photo, uri in zip(photos, pool.map(picture, chosen), strict=True):
+            photo["picture"] = uri
+            bar.update()
+    if absent := sum(photo["picture"] is None for photo in photos):
+        note(f"The report shows blanks for photos that are missing or have changed: {absent}.")
+    return {"runs": names, "photos": photos, "absent": absent}
+
+
+def _described(results: list[Evaluated], place: int) -> dict[str, Any]:
+    entry = results[0].cache.entries[results[0].rows[place]]
+    size = entry.width or 1, entry.height or 1
+    captions = []
+    for result in results:
+        caption, encoding = result.captions[place], result.cache.encoding
+        tokenizer = result.runs[0].settings.tokenizer
+        expected = FUNCTION_WORDS.union(" ", *(tokenize(r, tokenizer) for r in entry.captions))
+        captions.append(
+            drawable_caption(caption, size, seen_box(size, encoding.resize, encoding.pixels))
+            | {
+                "cider": round(100 * result.evaluation.statistics.cider[place], 1),
+                "repeats": repeats_itself(caption.words),
+                "dangles": ends_on_function_word(caption.words),
+                "novel": [i for i, word in enumerate(caption.words) if word not in expected],
+            }
+        )
+    return {
+        "name": entry.image_id,
+        "place": place,
+        "size": size,
+        "references": entry.captions,
+        "captions": captions,
+    }

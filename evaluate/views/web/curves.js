@@ -1,0 +1,81 @@
+// Learning curves, from `curves.py`: the best epoch ringed, and any epoch's values to be read.
+
+const CHART = { width: 300, height: 170, left: 40, right: 290, top: 10, bottom: 134 };
+const LINE_COLOURS = 6; // as many as the style has
+
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children);
+  return made;
+}
+
+/** A few round numbers from `low` to `high`, at least `finest` apart. */
+function ticks(low, high, finest = 0) {
+  const rough = Math.max((high - low) / 5, finest) || 1;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
+  const first = Math.ceil(low / step);
+  const count = Math.floor(high / step) - first + 1;
+  return Array.from({ length: count }, (_, i) => Number(((first + i) * step).toPrecision(6)));
+}
+
+function chart({ title, lines }) {
+  const { width, height, left, right, top, bottom } = CHART;
+  const points = lines.flatMap((line) => line.points);
+  const last = Math.max(...points.map(([epoch]) => epoch));
+  const values = points.map(([, value]) => value);
+  const margin = 0.06 * (Math.max(...values) - Math.min(...values)) || 1;
+  const [low, high] = [Math.min(...values) - margin, Math.max(...values) + margin];
+  const x = (epoch) => left + ((right - left) * (epoch - 0.5)) / last;
+  const y = (value) => bottom - ((bottom - top) * (value - low)) / (high - low);
+  const series = (index) => `series-${index % LINE_COLOURS}`;
+
+  const svg = shape("svg", { viewBox: `0 0 ${width} ${height}`, tabindex: 0, role: "img", "aria-label": title });
+  for (const value of ticks(low, high)) {
+    svg.append(
+      shape("line", { class: "rule", x1: left, x2: right, y1: y(value), y2: y(value) }),
+      shape("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, value));
+  }
+  for (const epoch of ticks(1, last, 1)) svg.append(shape("text", { x: x(epoch), y: bottom + 15 }, epoch));
+  const cursor = shape("line", { class: "cursor", y1: top, y2: bottom });
+  svg.append(shape("text", { x: (left + right) / 2, y: height - 5 }, "Epoch"), cursor);
+  lines.forEach(({ points, best }, index) => {
+    const path = points.map(([epoch, value]) => `${x(epoch)},${y(value)}`).join(" ");
+    const dots = points.map(([epoch, value]) => shape("circle", {
+      cx: x(epoch), cy: y(value), ...(epoch === best ? { r: 5, class: "ring" } : { r: 1.8 }),
+    }));
+    svg.append(shape("g", { class: series(index) }, shape("polyline", { points: path }), ...dots));
+  });
+
+  const readout = element("ul", { ariaLive: "polite" });
+  let chosen = null;
+  /** Each line's value at an epoch, or at its best (null). */
+  function read(epoch) {
+    chosen = epoch === null ? null : Math.min(last, Math.max(1, epoch));
+    for (const end of ["x1", "x2"]) cursor.setAttribute(end, chosen ? x(chosen) : -10);
+    readout.replaceChildren(...lines.map(({ name, points, best }, index) => {
+      const at = chosen ?? best;
+      const value = points.find(([epoch]) => epoch === at)?.[1].toFixed(2) ?? "–";
+      return element("li", {},
+        element("span", { className: series(index) }, "● "),
+        lines.length > 1 && element("bdi", {}, name), lines.length > 1 && ": ",
+        element("b", {}, value), ` at epoch ${at}${at === best ? ", the best" : ""}`);
+    }));
+  }
+  svg.onpointermove = svg.onpointerdown = ({ clientX }) => {
+    const onPage = svg.getBoundingClientRect();
+    const across = ((clientX - onPage.left) * width) / onPage.width;
+    read(Math.ceil((last * (across - left)) / (right - left)));
+  };
+  svg.onpointerleave = (event) => event.pointerType !== "touch" && read(null);
+  svg.addEventListener("blur", () => read(null));
+  svg.onkeydown = ({ key }) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
+    if (step) read((chosen ?? lines[0].best) + step);
+  };
+  read(null);
+  return element("figure", { className: "chart" }, element("figcaption", {}, title), svg, readout);
+}
+
+$(".charts").append(...data.charts.map(chart));

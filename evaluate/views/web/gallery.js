@@ -1,0 +1,106 @@
+// A split's photos, from `gallery.py`: searched, filtered and ordered, and drawn a few at a time.
+
+const AT_A_TIME = 24;
+const several = data.runs.length > 1;
+
+const ciders = (photo) => photo.captions.map((caption) => caption.cider);
+const mean = (values) => values.reduce((a, b) => a + b) / values.length;
+const anyCaption = (test) => (photo) => photo.captions.some(test);
+const captionTexts = (photo) => photo.captions.map((caption) => caption.text);
+
+const WITHIN = {
+  Everything: (photo) => [photo.name, ...captionTexts(photo), ...photo.references],
+  Captions: captionTexts,
+  References: (photo) => photo.references,
+  Names: (photo) => [photo.name],
+};
+const NOVEL = "A word the references lack";
+const FILTERS = {
+  "All photos": () => true,
+  ...(several && { "Captions that differ": (photo) => new Set(captionTexts(photo)).size > 1 }),
+  Repeats: anyCaption((caption) => caption.repeats),
+  Unfinished: anyCaption((caption) => !caption.finished || caption.dangles),
+  [NOVEL]: anyCaption((caption) => caption.novel.length),
+};
+// Each gives a photo a rank, and the lowest comes first.
+const ORDERS = new Map([
+  ...(several ? [
+    ["Largest difference", (photo) => Math.min(...ciders(photo)) - Math.max(...ciders(photo))],
+    ...data.runs.map((name, run) =>
+      [`Where ${name} leads`, (photo) => mean(ciders(photo)) - ciders(photo)[run]]),
+  ] : []),
+  ["Best CIDEr", (photo) => -mean(ciders(photo))],
+  ["Worst CIDEr", (photo) => mean(ciders(photo))],
+  ["As in the split", (photo) => photo.place],
+  ["Random", () => Math.random()],
+]);
+
+const folded = (text) => text.normalize("NFKC").toLowerCase();
+
+/** A test that every term is there. In a cased script it starts a word: "man" finds no "woman". */
+function searchFor(query, textsOf) {
+  const terms = [...folded(query).matchAll(/["“”]([^"“”]+)["“”]?|[^\s"“”]+/g)].map(([word, phrase]) => {
+    const term = phrase ?? word;
+    const start = /^\p{Cased}/u.test(term) ? "(?<!\\p{Cased})" : "";
+    const pattern = new RegExp(start + term.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "u");
+    return (text, photo) => pattern.test(folded(text)) || (text === photo.name && folded(text).includes(term));
+  });
+  return (photo) => terms.every((found) => textsOf(photo).some((text) => found(text, photo)));
+}
+
+function pane(photo, caption, run) {
+  const faults = [
+    caption.repeats && "repeats itself",
+    !caption.finished && "cut off",
+    caption.finished && caption.dangles && "ends mid-phrase",
+  ].filter(Boolean);
+  const leads = several && caption.cider > mean(ciders(photo)) && caption.cider === Math.max(...ciders(photo));
+  const facts = element("p", { className: "facts" },
+    several && element("b", {}, element("bdi", {}, data.runs[run])),
+    element("span", { className: leads ? "tag leads" : "tag" }, `CIDEr ${caption.cider.toFixed(0)}`),
+    ...faults.map((fault) => element("span", { className: "tag fault" }, fault)));
+  return element("div", { className: "pane" }, facts, viewer(photo, caption));
+}
+
+function card(photo) {
+  return element("article", { className: "card" },
+    element("h3", {}, element("bdi", {}, photo.name)),
+    element("div", { className: "panes" }, ...photo.captions.map((each, run) => pane(photo, each, run))),
+    element("ul", { className: "references quiet", ariaLabel: "References" },
+      ...photo.references.map((text) => element("li", { dir: "auto" }, text))));
+}
+
+let found = [];
+
+function showMore() {
+  const shown = $("#cards").children.length;
+  $("#cards").append(...found.slice(shown, shown + AT_A_TIME).map(card));
+  $("#more").hidden = shown + AT_A_TIME >= found.length;
+}
+
+function refresh() {
+  const rank = ORDERS.get($("#order").value);
+  found = data.photos
+    .filter(FILTERS[$("#filter").value])
+    .filter(searchFor($("#search").value, WITHIN[$("#within").value]))
+    .map((photo) => [rank(photo), photo])
+    .sort(([a], [b]) => a - b)
+    .map(([, photo]) => photo);
+  const [some, all] = [found, data.photos].map((photos) => photos.length.toLocaleString("en"));
+  $("#count").textContent = `${some} of ${all} photos`;
+  $("#cards").classList.toggle("mark-novel", $("#filter").value === NOVEL);
+  $("#cards").replaceChildren();
+  showMore();
+}
+
+const choices = { within: Object.keys(WITHIN), filter: Object.keys(FILTERS), order: [...ORDERS.keys()] };
+for (const [id, names] of Object.entries(choices)) {
+  $(`#${id}`).append(...names.map((name) => new Option(name, name)));
+  $(`#${id}`).onchange = refresh;
+}
+$("#search").oninput = refresh;
+$("#more").onclick = showMore;
+$("#cards").style.setProperty("--panes", data.runs.length);
+new IntersectionObserver(([end]) => end.isIntersecting && showMore(), { rootMargin: "600px" })
+  .observe($("#more"));
+refresh();
