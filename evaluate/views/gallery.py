@@ -1,12 +1,11 @@
 """A split's photos and captions as the data that `web/gallery.js` searches."""
 
 import json
-import os
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
-from show_attend_tell.data.photos import BadPhotoError, load_cached_photo
+from PIL import Image
+
+from show_attend_tell.data.cached_photos import load_cached_photo
 from show_attend_tell.evaluate.result import Evaluated
 from show_attend_tell.evaluate.scores.wording import (
     FUNCTION_WORDS,
@@ -36,23 +35,19 @@ def gallery_of(results: list[Evaluated], names: list[str], chosen: list[int]) ->
     most_bytes = max(room // len(photos), _LEAST_THUMBNAIL_BYTES)
     side = _SIDE if most_bytes < 2 * _BYTES_PER_PHOTO else _SIDE_OF_FEW
 
-    def picture(place: int) -> str | None:
-        for result in results:
-            source, entry = result.cache.contents.source, result.cache.entries[result.rows[place]]
-            with suppress(BadPhotoError):
-                return thumbnail(load_cached_photo(source, entry), side, most_bytes)
-        return None
-
-    with (
-        ThreadPoolExecutor(os.cpu_count()) as pool,
-        progress("Report", len(chosen), "photos") as bar,
-    ):
-        for photo, uri in zip(photos, pool.map(picture, chosen), strict=True):
-            photo["picture"] = uri
+    with progress("Writing the report", len(photos), "photos") as bar:
+        for photo in sorted(photos, key=lambda photo: photo["place"]):  # as Parquet is best read
+            found = (_photo_at(photo["place"], result) for result in results)
+            image = next(filter(None, found), None)
+            photo["picture"] = image and thumbnail(image, side, most_bytes)
             bar.update()
     if absent := sum(photo["picture"] is None for photo in photos):
         note(f"The report shows blanks for photos that are missing or have changed: {absent}.")
     return {"runs": names, "photos": photos, "absent": absent}
+
+
+def _photo_at(place: int, result: Evaluated) -> Image.Image | None:
+    return load_cached_photo(result.cache.contents.source, result.cache.entries[result.rows[place]])
 
 
 def _described(results: list[Evaluated], place: int) -> dict[str, Any]:

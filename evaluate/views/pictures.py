@@ -27,7 +27,6 @@ _RIGHT_TO_LEFT = regex.compile(r"\P{Letter}*[\p{Bidi_Class=R}\p{Bidi_Class=AL}]"
 _STYLE = {
     "text.parse_math": False,
     "text.usetex": False,
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.fonttype": "none",
     "svg.hashsalt": "",
 }
@@ -73,7 +72,10 @@ def save_attention_picture(
     """`form` is png, pdf or svg. In the last two the words are text, to be searched or edited."""
     if caption.attention is None:
         raise SatError("This model has no attention to draw. Use a soft or a hard run.")
-    style: dict[Any, Any] = _STYLE | {"font.family": families_for(caption.text + "␣")}
+    families = families_for(caption.text)
+    # Publishers refuse Type 3, but only TrueType can be Type 42, and other fonts may not be that.
+    fonts = {"font.family": families, "pdf.fonttype": 42 if len(families) == 1 else 3}
+    style: dict[Any, Any] = _STYLE | fonts
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # `families_for` has said so
         figure = _figure(photo, caption, box)

@@ -1,0 +1,56 @@
+"""`sat-serve`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from show_attend_tell.evaluate.commands.flags import decoder_option
+from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
+from show_attend_tell.shared.decoding_settings import Decoding
+
+
+@command(example="sat-serve --run runs/soft --run runs/hard")
+@click.option(
+    "--run",
+    "runs",
+    type=PATH,
+    metavar="DIR",
+    multiple=True,
+    help="A run folder; several stand side by side.  [default: the pretrained decoder]",
+)
+@click.option(
+    "--host",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="Where to listen; 0.0.0.0 lets other machines in.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    default=8000,
+    show_default=True,
+    help="0 takes any free port.",
+)
+@click.option("--weights", type=PATH, help="The runs' encoder weights, if they are a local file.")
+@flags_of(Decoding)
+@decoder_option
+@device_option
+def main(runs: tuple[Path, ...], host: str, port: int, **flags: Any) -> None:
+    """Serve a page for trying photos, and print its address.
+
+    Programs can POST a photo to /api/caption, in the multipart field image, and get what
+    sat-caption --json prints.
+    """
+    from show_attend_tell.evaluate.views.listening import listen
+
+    loading = {name: flags.pop(name) for name in ("weights", "decoder", "device")}
+    decoding = Decoding(**given(flags))
+    # Before torch is imported, so that a busy port is known at once.
+    with listen(host, port) as listener, suppress(KeyboardInterrupt):
+        from show_attend_tell.evaluate.views.server import serve
+
+        serve(listener, host, runs, decoding, **loading)
