@@ -76,3 +76,18 @@ def torch_home(tmp_path_factory):
     (home / "hub/checkpoints").mkdir(parents=True)
     torch.save(layers.state_dict(prefix="features."), home / "hub/checkpoints/vgg19-dcbb9e9d.pth")
     return home
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from browser import Browser
+
+    with Browser() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="session")
+def page_runs(tmp_path_factory):
+    from pages import PageRuns
+
+    return PageRuns(tmp_path_factory.mktemp("pages"))

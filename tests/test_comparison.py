@@ -11,8 +11,9 @@ from support import QUICK, toy_cache
 
 from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder
 from show_attend_tell.evaluate.commands.compare import main
-from show_attend_tell.evaluate.scores.bootstrap import as_row, paired_p, resampled
-from show_attend_tell.evaluate.scores.scoring import Statistics
+from show_attend_tell.evaluate.compare.tables import format_comparison
+from show_attend_tell.evaluate.scores.bootstrap import as_row, gap_between, paired_p, resampled
+from show_attend_tell.evaluate.scores.scoring import METRICS, Statistics, measure
 
 pytestmark = pytest.mark.usefixtures("without_java")
 
@@ -98,3 +99,77 @@ def test_a_named_cache_overrides_kept_evaluations(toy_run):
     for run in (toy_run, other):
         evaluate_run(run)
     assert len(compare_runs([toy_run, other], features="other.h5")["rows"]) == 2
+
+
+def cider_of(run):
+    return compare_runs(run)["rows"][0]["scores"]["cider"]["mean"]
+
+
+def test_kept_scores_stand_only_for_the_data_that_they_came_from(toy, toy_run, capsys):
+    description = json.loads((toy_run / "run.json").read_bytes())
+    description["features"] = [str(Path(shutil.copy(toy, "own.h5")).resolve())]
+    (toy_run / "run.json").write_text(json.dumps(description))
+    own = evaluate_run(toy_run)["cider"]
+    Path("own.h5").rename("away.h5")
+    assert cider_of(toy_run) == own
+    assert "cannot be checked" in capsys.readouterr().err
+
+    other = toy_cache(Path("other.h5"), animals=("cow", "pig", "hen"))
+    theirs = evaluate_run(toy_run, features=other)["cider"]
+    with pytest.raises(SatError, match="several sets of photos"):
+        compare_runs(toy_run)
+    Path("away.h5").rename("own.h5")
+    assert cider_of(toy_run) == own != theirs
+    assert "Evaluating" not in capsys.readouterr().err
+
+    Path("own.h5").unlink()
+    toy_cache(Path("own.h5"), animals=("dog", "pig", "hen"))
+    assert theirs < cider_of(toy_run) < own
+
+
+def test_two_runs_that_score_nothing_do_not_differ():
+    references = [["a dog runs on the grass"]] * 9
+    wrong, longer = (measure([text] * 9, references) for text in ("v w x y z", "r s t u v w x y z"))
+    assert 0 < as_row(longer)[0] < as_row(wrong)[0] < 1e-6
+    gap = gap_between(as_row(longer), as_row(wrong))
+    p = paired_p(gap, resampled([longer]) - resampled([wrong]))
+    np.testing.assert_array_equal(p, [1, 1, 1, 1, np.nan, 1, 1])
+
+
+def test_a_run_and_the_runs_inside_it_all_count_and_notes_come_once(toy_run, capsys):
+    inner = shutil.copytree(toy_run, "stage")
+    shutil.move(inner, toy_run)
+    for folder in toy_run, toy_run.parent:
+        rows = compare_runs(folder)["rows"]
+        assert [Path(row["runs"][0]).name for row in rows] == ["toy", "stage"]
+    said = capsys.readouterr().err
+    assert (said.count("Evaluating"), said.count("CIDEr weighs words")) == (2, 1)
+
+
+def table_of(*rows):
+    """Each row is a name, its value of every score, and how many photos it was trained on."""
+
+    def row(name, mean, trained_on):
+        score = {"mean": mean, "deviation": None, "low": 0, "high": 99, "p": None}
+        scores = dict.fromkeys(METRICS, score) | {"meteor": dict.fromkeys(score)}
+        labels = {"runs": [name], "seeds": [0], "settings": {"options": {"layers": 2}}}
+        return labels | {"scores": scores, "signature": name, "trained_on": trained_on}
+
+    return {"split": "val", "images": 9, "resamples": 1000, "rows": [row(*each) for each in rows]}
+
+
+def test_latex_is_booktabs_with_the_best_fair_value_bold():
+    table = table_of(("é狗--", 10, 0), ("b", 20.01, None), ("c", 20.04, 0), ("leaky", 30, 5))
+    lines = format_comparison(table, "latex").splitlines()
+    assert [line for line in lines if "rule" in line] == [r"\toprule", r"\midrule", r"\bottomrule"]
+    assert [line[0] for line in lines if line.count(r"\textbf{20.0}") == 6] == ["b", "c"]
+    assert sum(r"\textbf" in line for line in lines) == 2
+    assert any(line.startswith("é{[U+72D7]}-{}- & 0 & layers=2 & 0 & 10.0 &") for line in lines)
+
+
+@pytest.mark.parametrize("form", ["markdown", "csv", "latex"])
+def test_a_leak_gets_a_column(form):
+    assert "trained" not in format_comparison(table_of(("a", 1, 0), ("b", 1, None)), form)
+    leaky = format_comparison(table_of(("a", 1, 0), ("b", 1, 567)), form)
+    assert "trained" in leaky
+    assert "567" in leaky

@@ -3,11 +3,11 @@
 import logging
 import socket
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 import waitress
@@ -41,7 +41,7 @@ def serve(
         captioners.set_result(loaded)
         note("Ready: open that address in a browser. Ctrl+C stops it.")
         while True:
-            time.sleep(3600)  # which, unlike waiting for a thread, Ctrl+C ends on Windows too
+            sleep(3600)  # which, unlike waiting for a thread, Ctrl+C ends on Windows too
 
 
 @contextmanager

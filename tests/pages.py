@@ -1,0 +1,49 @@
+"""The runs that the tests of the pages show."""
+
+import json
+
+from PIL import Image
+from support import QUICK, Patches
+
+from show_attend_tell import extract_features, train_decoder
+
+MARKUP = '</script><img src=x onerror=alert(1)> "&amp;" {{ 1 + 1 }} $x^$ =1+1'
+NAME = "it's &amp; {{x}} $y$"  # as odd as every system allows a file's name to be
+COLOURS = {"black": (0, 0, 0), "red": (200, 0, 0), "blue": (0, 0, 200)}
+KINDS = {
+    "soft": {},
+    "hard": {"attention": "hard"},
+    "none": {"attention": "none"},
+    "transformer": {"architecture": "transformer"},
+}
+
+
+class PageRuns:
+    """Trained when first asked for, on plain photos that are twice as wide as they are high."""
+
+    def __init__(self, folder):
+        self.folder, rows = folder, []
+        (folder / "photos").mkdir()
+        for number, split in enumerate(["val"] * 30 + ["train"] * 18 + ["test"]):
+            word, colour = list(COLOURS.items())[number % 3]
+            photo = Image.new("RGB", (64, 32), colour)
+            photo.putpixel((number, 0), (9, 9, 9))  # so that no two are one file
+            photo.save(self.photo(number))
+            row = {"image": self.photo(number).name, "split": split}
+            rows.append(row | {"caption": f"a {word} wall is here"})
+            if split == "val":
+                rows.append(row | {"caption": f"{MARKUP} woman {number}"})
+        (folder / "captions.json").write_text(json.dumps(rows))
+
+    def photo(self, number):
+        return self.folder / "photos" / f"{NAME} {number:02}.png"
+
+    def run(self, kind, resize="crop"):
+        cache, run = self.folder / f"{resize}.h5", self.folder / f"{kind} {resize} &lt;"
+        if not cache.exists():
+            data = {"images": self.folder / "photos", "captions": self.folder / "captions.json"}
+            extract_features(**data, encoder=Patches(), resize=resize, grid=4, out=cache)
+        if not run.exists():
+            settings = QUICK | {"epochs": 8, "batch_size": 6, "dropout": 0} | KINDS[kind]
+            train_decoder(cache, out=run, **settings)
+        return run
