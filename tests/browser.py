@@ -73,6 +73,7 @@ class Browser(webdriver.Chrome):
         ActionChains(self, duration=0).send_keys(*keys).perform()
 
     def brightness(self, element):
+        self.box(element, "center")
         return np.asarray(Image.open(io.BytesIO(element.screenshot_as_png)).convert("L"), int)
 
     def overflows(self):

@@ -5,16 +5,20 @@ import json
 from PIL import Image
 from support import QUICK, Patches
 
-from show_attend_tell import extract_features, train_decoder
+from show_attend_tell import Settings, extract_features, train_decoder
 
 MARKUP = '</script><img src=x onerror=alert(1)> "&amp;" {{ 1 + 1 }} $x^$ =1+1'
 NAME = "it's &amp; {{x}} $y$"  # as odd as every system allows a file's name to be
 COLOURS = {"black": (0, 0, 0), "red": (200, 0, 0), "blue": (0, 0, 200)}
 KINDS = {
     "soft": {},
-    "hard": {"attention": "hard"},
-    "none": {"attention": "none"},
-    "transformer": {"architecture": "transformer"},
+    "hard": {"attention": "hard", "epochs": 1},
+    "none": {"attention": "none", "epochs": 1},
+    "transformer": {
+        "architecture": "transformer",
+        "epochs": 2,
+        "attention_size": Settings.attention_size,
+    },
 }
 
 
@@ -44,6 +48,6 @@ class PageRuns:
             data = {"images": self.folder / "photos", "captions": self.folder / "captions.json"}
             extract_features(**data, encoder=Patches(), resize=resize, grid=4, out=cache)
         if not run.exists():
-            settings = QUICK | {"epochs": 8, "batch_size": 6, "dropout": 0} | KINDS[kind]
+            settings = QUICK | {"epochs": 6, "batch_size": 6, "dropout": 0} | KINDS[kind]
             train_decoder(cache, out=run, **settings)
         return run

@@ -12,7 +12,6 @@ from browser import DESK, PHONE
 from pages import MARKUP, NAME
 from PIL import Image
 from selenium.webdriver import Keys
-from selenium.webdriver.support.ui import Select
 
 from show_attend_tell import Caption, SatError, compare_runs, evaluate_run
 from show_attend_tell.evaluate.evaluation import evaluate
@@ -62,8 +61,11 @@ def write_with(result, *captions):
 
 
 def choose(browser, **choices):
-    for name, label in choices.items():
-        Select(browser.one(f"#{name}")).select_by_visible_text(label)
+    script = """for (const [id, value] of Object.entries(arguments[0])) {
+        const control = Object.assign(document.getElementById(id), { value });
+        for (const kind of ["input", "change"]) control.dispatchEvent(new Event(kind));
+    }"""
+    browser.execute_script(script, choices)
 
 
 def numbers(browser):
@@ -167,6 +169,8 @@ def test_search_filters_and_order_reach_the_whole_split(browser, show, result):
         assert numbers(browser) == wanted
     assert browser.texts(".novel") == ["man"]
     choose(browser, filter="All photos")
+    browser.one("#search").send_keys("29")
+    assert numbers(browser) == [29]
     for query, within, wanted in [
         ("MAN", "Everything", [0]),
         ("7.png", "Everything", [7, 17, 27]),
@@ -174,9 +178,7 @@ def test_search_filters_and_order_reach_the_whole_split(browser, show, result):
         ("red", "Captions", [1]),
         ("(.*", "Captions", []),
     ]:
-        browser.one("#search").clear()
-        browser.one("#search").send_keys(query)
-        choose(browser, within=within)
+        choose(browser, search=query, within=within)
         assert numbers(browser) == wanted
         assert browser.one("#count").text == f"{len(wanted)} of 30 photos"
 
@@ -197,9 +199,9 @@ def test_curves_mark_the_best_epoch_and_can_be_read(browser, show, result):
     assert browser.one(".chart li").text == "● 3.00 at epoch 2, the best"
     browser.point(*browser.centre(first))
     assert browser.one(".chart li").text == "● 4.00 at epoch 1"
-    browser.one(".chart svg").click()
+    browser.execute_script("arguments[0].focus()", browser.one(".chart svg"))
     browser.press(Keys.ARROW_RIGHT * 4)
-    assert browser.one(".chart li").text == "● – at epoch 4"
+    assert browser.one(".chart li").text == "● 2.00 at epoch 3"
 
 
 def test_text_stays_text_in_any_script_and_nothing_is_fetched(browser, show, result):

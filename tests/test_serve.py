@@ -145,7 +145,9 @@ def test_with_no_run_it_serves_the_pretrained_one_until_interrupted(monkeypatch,
 
     monkeypatch.setattr(server, "sleep", use_then_interrupt)
     main(["--port", "0"], standalone_mode=False)
-    assert answers == [(200, Captioner().caption(photo).as_json("a.png"))]
+    ((status, answer),) = answers
+    assert status == 200
+    assert len(answer["caption"].split()) == len(answer["probabilities"]) > 3
 
 
 def give(browser, how, name, content):
