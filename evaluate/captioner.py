@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from show_attend_tell.evaluate.members import Runs, folders_of, open_members
+from show_attend_tell.evaluate.members import Runs, folders_of, load_members, open_members
 from show_attend_tell.evaluate.notebook import PhotoCaption, Preview
 from show_attend_tell.evaluate.photo_input import Photo, viewed
 from show_attend_tell.extract.encoder import encoder_of
@@ -18,7 +18,6 @@ from show_attend_tell.shared.decoding_settings import Captioning
 from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import note
-from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.model.search.decoding import Caption, batch_size, decode
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.run import PRETRAINED
@@ -48,7 +47,7 @@ class Captioner:
         self._decoding, where = from_keywords(Captioning, decoding), choose_device(device)
         self._generator = torch.Generator(where).manual_seed(self._decoding.seed)
         runs = open_members(folders_of(run) or [PRETRAINED])
-        self._models = [load_trained(each, where, decoder) for each in runs]
+        self._models = load_members(runs, where, decoder)
         self._encoder = encoder_of(
             runs[0], encoder, optional_path(weights), where, self._decoding.precision
         )

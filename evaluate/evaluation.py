@@ -3,24 +3,34 @@
 from pathlib import Path
 from typing import Any
 
-from show_attend_tell.evaluate.members import Runs, folders_of, open_members, weights_digest
+from show_attend_tell.evaluate.members import (
+    Runs,
+    folders_of,
+    load_members,
+    open_members,
+    weights_digest,
+)
 from show_attend_tell.evaluate.result import Evaluated
 from show_attend_tell.evaluate.saved import Evaluation
+from show_attend_tell.evaluate.scores.grounding import attention_scores
 from show_attend_tell.evaluate.scores.scoring import Scores, measure
+from show_attend_tell.evaluate.scores.wording import is_english, wording_figures
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.model.loading import load_trained
-from show_attend_tell.shared.model.search.decoding import cached_batches, decode
+from show_attend_tell.shared.model.loading import TrainedModel
+from show_attend_tell.shared.model.search.decoding import Caption, cached_batches, decode
 from show_attend_tell.shared.newest import newest_run
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.run import PRETRAINED, Run, training_data
 from show_attend_tell.shared.settings import SPLITS
+from show_attend_tell.shared.trained_on import TrainedOn, trained_on
 from show_attend_tell.shared.trust import Trusted
 
 _NOT_PUBLISHED = "(does not compare with published scores)"
+_FLATTERED = "(training photos flatter these scores)"
 
 
 def evaluate_run(
@@ -28,7 +38,9 @@ def evaluate_run(
     *,
     split: str = "val",
     features: StrPath | None = None,
+    boxes: StrPath | None = None,
     report: StrPath | None = None,
+    report_photos: int | None = None,
     decoder: Trusted = None,
     device: str | None = None,
     **decoding: Any,
@@ -39,13 +51,17 @@ def evaluate_run(
     """
     if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
         raise SatError(f"The report is a web page: name it FILE.html, not {report}.")
+    if report_photos is not None and (report is None or report_photos < 1):
+        raise SatError("--report-photos is a number from 1, and needs --report FILE.html.")
     search = from_keywords(Decoding, decoding)
     runs = open_members(folders_of(run) or [newest_run()])
-    result = evaluate(runs, split, search, optional_path(features), decoder, device)
+    result = evaluate(
+        runs, split, search, optional_path(features), decoder, device, optional_path(boxes)
+    )
     if report is not None:
-        from show_attend_tell.evaluate.views.report import write_report
+        from show_attend_tell.evaluate.views.report import MOST_PHOTOS, write_report
 
-        write_report(Path(report), result)
+        write_report(Path(report), result, most_photos=report_photos or MOST_PHOTOS)
         note(f"The report is in {report}.")
     return result.evaluation.scores
 
@@ -57,33 +73,36 @@ def evaluate(
     features: Path | None = None,
     decoder: Trusted = None,
     device: str | None = None,
+    boxes: Path | None = None,
 ) -> Evaluated:
     if split not in SPLITS:
         raise SatError(f"split must be one of {', '.join(SPLITS)}, not {split!r}.")
     cache = Cache(features or runs[0].features_path())
     runs[0].require_encoding(cache.encoding, cache.path)
     if features is None and training_data(cache, runs[0].settings) != runs[0].training_data:
-        note(
-            f"{cache.path} has changed since {runs[0].folder} was trained. If its splits moved, "
-            "these scores may count photos that the run has seen."
-        )
+        note(f"{cache.path} has changed since {runs[0].folder} was trained.")
     rows, weights = cache.rows(split), [weights_digest(run) for run in runs]
-    models = [load_trained(run, choose_device(device), decoder) for run in runs]
+    models = load_members(runs, choose_device(device), decoder)
+    known = TrainedOn.union([trained_on(run, [cache]) for run in runs])
+    # Before the slow part, as the boxes may be refused.
+    attention = boxes and attention_scores(models[0], cache, rows, boxes, decoding)
 
-    captions = []
-    with progress("Decoding", len(rows), "photos") as bar:
-        for caption in decode(models, cached_batches(cache, rows, decoding), decoding):
-            captions.append(caption)
-            bar.update()
-    entries = [cache.entries[row] for row in rows]
-    for entry, caption in list(zip(entries, captions, strict=True))[:3]:
-        note(f"{entry.image_id}: {caption.text}")
+    captions = _decoded(models, cache, rows, decoding)
     if unfinished := sum(not caption.finished for caption in captions):
         note(f"Captions cut off at the limit of {runs[0].max_steps} words: {unfinished:,}.")
 
+    entries, tokenizer = [cache.entries[row] for row in rows], runs[0].settings.tokenizer
     texts = [caption.text for caption in captions]
-    statistics = measure(texts, [entry.captions for entry in entries], runs[0].settings.tokenizer)
-    scores = statistics.scores(_signed(runs, cache, split, decoding)) | {"unfinished": unfinished}
+    statistics = measure(texts, [entry.captions for entry in entries], tokenizer)
+    english = is_english(reference for entry in entries for reference in entry.captions)
+
+    signed = _signed(runs, cache, split, decoding)
+    if seen := _count_trained_on(known, cache, rows):
+        signed["trained_on"] = f"{seen} {_FLATTERED}"
+    scores = statistics.scores(signed) | {"unfinished": unfinished, "trained_on": seen}
+    scores["wording"] = wording_figures(texts, tokenizer, english, known.share_of_captions(texts))
+    if attention:
+        scores["attention"] = attention
     evaluation = Evaluation(split, decoding, weights, cache.fingerprint(rows), statistics, scores)
     ids = [entry.image_id if entry.coco_id is None else entry.coco_id for entry in entries]
     _keep(
@@ -92,6 +111,34 @@ def evaluate(
         [{"image_id": i, "caption": t} for i, t in zip(ids, texts, strict=True)],
     )
     return Evaluated(runs, cache, rows, captions, evaluation)
+
+
+def _count_trained_on(known: TrainedOn, cache: Cache, rows: list[int]) -> int | None:
+    count = known.count_photos(cache, rows)
+    if count is None:
+        note(
+            "Whether the model was trained on these photos cannot be known: a run that keeps no "
+            "record of its photos needs its cache unchanged, and any run that it started from."
+        )
+    elif count:
+        note(
+            f"Warning: the model was trained on {'' if known.complete else 'at least '}{count:,} "
+            f"of these {len(rows):,} photos, which flatters its scores."
+        )
+    return count
+
+
+def _decoded(
+    models: list[TrainedModel], cache: Cache, rows: list[int], decoding: Decoding
+) -> list[Caption]:
+    captions = []
+    with progress("Decoding", len(rows), "photos") as bar:
+        for caption in decode(models, cached_batches(cache, rows, decoding), decoding):
+            captions.append(caption)
+            bar.update()
+    for row, caption in zip(rows[:3], captions, strict=False):
+        note(f"{cache.entries[row].image_id}: {caption.text}")
+    return captions
 
 
 def _signed(runs: list[Run], cache: Cache, split: str, decoding: Decoding) -> dict[str, object]:

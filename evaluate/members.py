@@ -1,13 +1,18 @@
 """The run, or the ensemble of runs, that a command was given."""
 
 import hashlib
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
 from show_attend_tell.shared.files import StrPath
 from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.model.loading import TrainedModel, load_trained
 from show_attend_tell.shared.run import BEST, Run
+from show_attend_tell.shared.trust import Trusted
 
 Runs = StrPath | Sequence[StrPath]
 
@@ -32,6 +37,18 @@ def open_members(folders: list[Path]) -> list[Run]:
                 f"{run.settings.epochs}. sat-train --resume continues it."
             )
     return runs
+
+
+def load_members(runs: list[Run], device: torch.device, decoder: Trusted) -> list[TrainedModel]:
+    members = [load_trained(run, device, decoder) for run in runs]
+    for run, member in zip(runs, members, strict=True):
+        for name, weights in member.model.state_dict().items():
+            if not (weights < math.inf).all():  # minus infinity is how a mask rules things out
+                raise SatError(
+                    f"{run.folder / BEST} holds NaN or infinity in {name}. Restore it, or train "
+                    "again with a lower --learning-rate."
+                )
+    return members
 
 
 def weights_digest(run: Run) -> str:

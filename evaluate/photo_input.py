@@ -1,5 +1,6 @@
 """The forms in which `Captioner` takes a photo."""
 
+import io
 import os
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -27,7 +28,9 @@ def viewed(photo: Photo) -> Image.Image:
         return _from_pixels(photo, usual_axis=2)
     if isinstance(photo, str | os.PathLike):
         return load_photo(Path(photo))
-    if isinstance(photo, bytes) or hasattr(photo, "read"):
+    if isinstance(photo, bytes) or (
+        hasattr(photo, "read") and not isinstance(photo, io.TextIOBase)
+    ):
         return load_photo(photo)
     raise BadPhotoError(
         "A photo is a path, bytes, a binary file, a PIL image, an array or a tensor, not "

@@ -160,8 +160,12 @@ def test_each_call_may_change_the_decoding(captioner):
         captioner.caption(photo, alternative=2)
 
 
-def test_a_photo_is_the_same_as_an_array_or_a_tensor():
+def test_a_photo_is_the_same_in_every_form():
     photo = paint(scene("any"), (230, 120))
+    photo.save("photo.png")
+    with Path("photo.png").open("rb") as file:
+        for form in ("photo.png", Path("photo.png").read_bytes(), file, file, Image.open(file)):
+            assert viewed(form) == photo
     array = np.asarray(photo)
     tensor = torch.tensor(array).permute(2, 0, 1)
     opaque = np.asarray(photo.convert("RGBA"))
@@ -184,6 +188,8 @@ def test_a_photo_is_the_same_as_an_array_or_a_tensor():
         (np.full((8, 8), 4000), "0 to 255"),
         (np.broadcast_to(np.uint8(0), (20_000, 20_000, 3)), "Scale it down"),
         (["a.jpg"], "not list"),
+        (b"words", "not a photo"),
+        (io.StringIO("words"), "not StringIO"),
     ],
 )
 def test_what_is_no_photo_is_refused(photo, message):

@@ -3,15 +3,27 @@ import errno
 import json
 import math
 import re
+import shutil
 from pathlib import Path
 
+import h5py
 import pytest
 import safetensors.torch
+from click.testing import CliRunner
 from support import QUICK, Patches, make_photos, toy_cache
 
-from show_attend_tell import SatError, evaluate_run, extract_features, score_captions, train_decoder
+from show_attend_tell import (
+    Captioner,
+    SatError,
+    evaluate_run,
+    extract_features,
+    score_captions,
+    train_decoder,
+)
+from show_attend_tell.evaluate.commands.evaluate import main
 from show_attend_tell.evaluate.saved import Evaluation
 from show_attend_tell.evaluate.scores.scoring import METRICS
+from show_attend_tell.evaluate.scores.wording import is_english, wording_figures
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.text.vocabulary import END
 
@@ -104,6 +116,58 @@ def test_damaged_runs_are_explained(toy_run):
         (toy_run / name).write_bytes((toy_run / name).read_bytes()[:30])
         with pytest.raises(SatError, match=f"{name} is damaged"):
             evaluate_run(toy_run)
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_weights_that_are_no_numbers_are_named(shapes_run, value):
+    run = Run.open(Path(shutil.copytree(shapes_run, "run")))
+    weights = run.best_weights()
+    weights["decoder.E.weight"][-1, 0] = value
+    safetensors.torch.save_file(weights, "run/best.safetensors")
+    with pytest.raises(SatError, match="run.best.safetensors holds NaN or infinity in decoder.E"):
+        evaluate_run([shapes_run, "run"])
+    with pytest.raises(SatError, match="run.best.safetensors holds NaN"):
+        Captioner("run", encoder=Patches())
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+def test_a_grid_that_holds_no_number_is_named(toy, toy_run, value):
+    with h5py.File(shutil.copy(toy, "spoilt.h5"), "r+") as file:
+        file["features"][45, 1, 2, 3] = value
+    with pytest.raises(SatError, match="spoilt.h5 is damaged: the grid of 45.jpg holds NaN"):
+        evaluate_run(toy_run, features="spoilt.h5")
+
+
+def test_wording_figures_worked_out_by_hand():
+    captions = ["A dog and a dog and a", "a man looks on.", "a dog's ball", "on and on and on"]
+    assert wording_figures(captions, "words", english=True, copied=0.25) == {
+        "mean_length": (7 + 4 + 4 + 5) / 4,
+        "distinct_words": len(["a", "dog", "and", "man", "looks", "on", "'s", "ball"]),
+        "copied": 0.25,
+        "repeating": 2 / 4,
+        "dangling": 1 / 4,
+    }
+    assert wording_figures(["一只狗一只狗", "一只猫"], "chars", english=False, copied=None) == {
+        "mean_length": 4.5,
+        "distinct_words": 4,
+        "copied": None,
+        "repeating": 0.5,
+        "dangling": None,
+    }
+
+
+def test_function_words_are_only_englishs():
+    assert is_english(["A dog runs on the grass.", "Two men in red."])
+    assert not is_english(["Un perro mira a un niño.", "Ein Hund in Rot an der Leine", "一只狗"])
+
+
+def test_the_command_prints_the_wording(toy_run):
+    scores = json.loads(CliRunner().invoke(main, ["--json", "--no-repeat", "2"]).stdout)
+    assert "decoding:beam3-lp0.7-norepeat2|" in scores["signature"]
+    wording, printed = scores["wording"], CliRunner().invoke(main, ["--no-repeat", "2"]).stdout
+    assert f"mean length {wording['mean_length']:.1f}, {wording['distinct_words']} dis" in printed
+    assert f"{wording['copied']:.1%} are copied from training, 0.0% repeat themselves" in printed
+    assert wording["copied"] > 0.5
 
 
 def test_a_cache_that_changed_since_training_is_noticed(capsys):

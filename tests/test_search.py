@@ -149,6 +149,13 @@ def test_what_cannot_be_said_is_refused(search, message):
         captions([trained(0)], torch.randn(1, 6, 6), **search)
 
 
+@pytest.mark.parametrize("name", ["beam", "alternatives"])
+def test_a_beam_too_wide_for_memory_is_named(name, monkeypatch):
+    monkeypatch.setattr(Stepper, "__call__", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(SatError, match=f"not enough memory.*--{name}"):
+        captions([trained(0)], torch.randn(1, 6, 6), **{name: 9})
+
+
 def test_names_tell_apart_the_settings_that_change_captions():
     released = [Decoding(), Decoding(beam=1), Decoding(sample=True, temperature=0.5, seed=2)]
     assert [each.name for each in released] == ["beam3-lp0.7", "greedy", "sample-t0.5-seed2"]

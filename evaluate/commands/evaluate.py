@@ -19,7 +19,13 @@ from show_attend_tell.shared.decoding_settings import Decoding
     help="A run folder; repeat it for an ensemble.  [default: the newest under runs/]",
 )
 @click.option("--features", type=PATH, help="The cache.  [default: the run's]")
+@click.option(
+    "--boxes",
+    type=PATH,
+    help="Also score attention against boxes: Flickr30k Entities' zip or folder, or shapes.",
+)
 @click.option("--report", type=PATH, metavar="FILE.html", help="Also write a page to explore.")
+@click.option("--report-photos", type=int, metavar="N", help="The most photos on that page.")
 @json_option
 @flags_of(Decoding)
 @decoder_option
@@ -27,7 +33,7 @@ from show_attend_tell.shared.decoding_settings import Decoding
 def main(as_json: bool, **flags: Any) -> None:
     """Caption a split from the cache, and score it as the COCO toolkit does."""
     from show_attend_tell.evaluate.evaluation import evaluate_run
-    from show_attend_tell.evaluate.scores.scoring import score_table
+    from show_attend_tell.evaluate.summary import summary
 
     scores = evaluate_run(**given(flags))
-    click.echo(json.dumps(scores) if as_json else score_table(scores))
+    click.echo(json.dumps(scores) if as_json else summary(scores))

@@ -1,6 +1,9 @@
 """What a good CIDEr can hide: captions that stutter, trail off, or are all alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from show_attend_tell.shared.text.tokenizer import scored_tokens
 
 Words = Sequence[str]
 
@@ -12,6 +15,8 @@ FUNCTION_WORDS = frozenset(
     | {"and", "or", "but", "as", "while", "is", "are"}
     | {"at", "for", "from", "in", "into", "near", "next", "of", "onto", "to", "under", "with"}
 )
+# These make about a tenth of the words of Flickr's and of COCO's captions.
+_ONLY_ENGLISH, _ENGLISH_SHARE = {"the", "and", "with", "of", "is"}, 0.03
 
 
 def repeats_itself(words: Words) -> bool:
@@ -23,3 +28,22 @@ def repeats_itself(words: Words) -> bool:
 def ends_on_function_word(words: Words) -> bool:
     """For English."""
     return bool(words) and words[-1] in FUNCTION_WORDS
+
+
+def is_english(captions: Iterable[str]) -> bool:
+    words = [word for caption in captions for word in caption.lower().split()]
+    return sum(word in _ONLY_ENGLISH for word in words) > _ENGLISH_SHARE * len(words)
+
+
+def wording_figures(
+    captions: Sequence[str], tokenizer: str, english: bool, copied: float | None
+) -> dict[str, float | None]:
+    """Shares are from 0 to 1. `copied` is that of the captions that are training captions."""
+    said = [scored_tokens(caption, "words" if english else tokenizer) for caption in captions]
+    return {
+        "mean_length": fmean(map(len, said)),
+        "distinct_words": len({word for words in said for word in words}),
+        "copied": copied,
+        "repeating": fmean(map(repeats_itself, said)),
+        "dangling": fmean(map(ends_on_function_word, said)) if english else None,
+    }

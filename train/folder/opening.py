@@ -12,9 +12,18 @@ from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.files import remove_scratch, sole_writer
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.newest import RUNS, runs_by_age
-from show_attend_tell.shared.run import BEST, DESCRIPTION, LAST, METRICS, Run, training_data
+from show_attend_tell.shared.run import (
+    BEST,
+    DESCRIPTION,
+    LAST,
+    METRICS,
+    Run,
+    training_data,
+    training_rows,
+)
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.vocabulary import SPECIAL_TOKENS, Vocabulary
+from show_attend_tell.shared.trained_on import record_trained_on
 from show_attend_tell.shared.trust import require_trusted
 from show_attend_tell.train.folder.checkpoint import Checkpoint
 from show_attend_tell.train.folder.initial import initial_weights
@@ -67,6 +76,7 @@ def start_run(
         raise SatError(f"{folder} holds files of another run. Choose another --out.")
     run = dataclasses.replace(wanted, folder=folder, features=_places(cache, folder))
     Checkpoint(weights, {}, []).write(folder)
+    record_trained_on(folder, [(cache, training_rows(cache, run.settings))], source)
     run.save()  # last, as it is what makes the folder a run
     return run
 

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.decoding_settings import Captioning, Decoding
-from show_attend_tell.shared.device import autocast, product_dtype
+from show_attend_tell.shared.device import autocast, memory_blamed_on, product_dtype
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.attention import LocationPolicy, draw
 from show_attend_tell.shared.model.loading import TrainedModel
@@ -67,7 +68,19 @@ def batch_size(decoding: Decoding) -> int:
 def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Iterator[Tensor]:
     size = batch_size(decoding)
     batches = (rows[start : start + size] for start in range(0, len(rows), size))
-    return map(torch.from_numpy, prefetch(cache.read, batches))
+    return prefetch(functools.partial(finite_grids, cache), batches)
+
+
+def finite_grids(cache: Cache, rows: Sequence[int]) -> Tensor:
+    grids = torch.from_numpy(cache.read(rows))
+    finite = (grids.amax((1, 2)).isfinite() & grids.amin((1, 2)).isfinite()).tolist()
+    if not all(finite):
+        photo = cache.entries[rows[finite.index(False)]].image_id
+        raise SatError(
+            f"{cache.path} is damaged: the grid of {photo} holds NaN or infinity. "
+            "Delete the file, and make it again with sat-extract."
+        )
+    return grids
 
 
 def decode(
@@ -90,13 +103,20 @@ def decode(
             raise SatError("The given caption holds no words.")
         wanted = replace(wanted, beam=1, sample=False, alternatives=min(wanted.alternatives, 1))
     device = models[0].model.feature_mean.device
+    dtype = product_dtype(device, wanted.precision)
     generator = generator or torch.Generator(device).manual_seed(wanted.seed)
     for trained in models:
         trained.model.eval()
     for grids in batches:
-        with torch.no_grad(), autocast(device, product_dtype(device, wanted.precision)):
+        with torch.no_grad(), autocast(device, dtype), _memory_of_beams(wanted):
             found, stepper = _search(models, grids.to(device), wanted, forced, generator)
         yield from _captions(models[0], found, stepper, wanted)
+
+
+def _memory_of_beams(wanted: Captioning) -> AbstractContextManager[None]:
+    if wanted.width == 1:
+        return nullcontext()
+    return memory_blamed_on("--beam" if wanted.beam == wanted.width else "--alternatives")
 
 
 def reading_policy(
