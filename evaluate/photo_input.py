@@ -2,6 +2,7 @@
 
 import io
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,9 +29,11 @@ def viewed(photo: Photo) -> Image.Image:
         return _from_pixels(photo, usual_axis=2)
     if isinstance(photo, str | os.PathLike):
         return load_photo(Path(photo))
-    if isinstance(photo, bytes) or (
-        hasattr(photo, "read") and not isinstance(photo, io.TextIOBase)
-    ):
+    if isinstance(photo, bytes):
+        return load_photo(photo)
+    if hasattr(photo, "read") and not isinstance(photo, io.TextIOBase):
+        with suppress(AttributeError, OSError):  # a stream has no start to go back to
+            photo.seek(0)  # as one file may be captioned, and then drawn
         return load_photo(photo)
     raise BadPhotoError(
         "A photo is a path, bytes, a binary file, a PIL image, an array or a tensor, not "
