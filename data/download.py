@@ -1,6 +1,5 @@
 """Fetching what is missing of a known data set."""
 
-import errno
 import hashlib
 import posixpath
 import shutil
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from show_attend_tell.data.layouts import COCO_PARTS, Layout
+from show_attend_tell.data.transfer import TransferError, transfer
 from show_attend_tell.shared.files import sole_writer
 from show_attend_tell.shared.messages import SatError, note, progress
 
@@ -62,40 +62,39 @@ def _missing_parts(layout: Layout, need_splits: bool) -> list[str]:
 
 
 def _fetch(remote: Remote, staging: Path, root: Path) -> Path:
-    name = posixpath.basename(remote.address)
+    path = staging / posixpath.basename(remote.address)
     try:
-        if remote.md5 is None:
-            return _from_hub(name, staging)
-        from torchvision.datasets.utils import download_url
-
-        download_url(remote.address, staging, name, remote.md5)
-    except Exception as error:  # each client has its own family of network errors
-        if getattr(error, "errno", None) == errno.ENOSPC:
-            raise
-        # torchvision's word for a wrong checksum is a bare RuntimeError.
-        cause = "its checksum is wrong" if type(error) is RuntimeError else error
+        url, checksum = (remote.address, remote.md5) if remote.md5 else _on_the_hub(path.name)
+        transfer(url, path)
+        if not _has_checksum(path, checksum):
+            path.unlink()
+            raise TransferError("its checksum is wrong")
+    except TransferError as error:
         raise SatError(
-            f"{remote.address} could not be downloaded: {cause}. "
+            f"{remote.address} could not be downloaded: {error}. "
             f"Try again, or fetch it yourself and unpack it in {root}."
         ) from None
-    return staging / name
-
-
-def _from_hub(name: str, staging: Path) -> Path:
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-
-    etag = get_hf_file_metadata(hf_hub_url(_HUB_REPOSITORY, name, repo_type="dataset")).etag or ""
-    path = Path(hf_hub_download(_HUB_REPOSITORY, name, repo_type="dataset", local_dir=staging))
-    # The hub's tag is a large file's SHA-256, and a small one's hash as a git object.
-    start = (
-        hashlib.sha256() if len(etag) == 64 else hashlib.sha1(b"blob %d\0" % path.stat().st_size)
-    )
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, lambda: start).hexdigest()
-    if digest != etag:
-        path.unlink()
-        raise ValueError("its checksum is wrong")
     return path
+
+
+def _on_the_hub(name: str) -> tuple[str, str]:
+    """A file's address and checksum."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    url = hf_hub_url(_HUB_REPOSITORY, name, repo_type="dataset")
+    try:
+        return url, get_hf_file_metadata(url).etag or ""
+    except Exception as error:  # the hub's client has its own family of network errors
+        raise TransferError(str(error)) from None
+
+
+def _has_checksum(path: Path, checksum: str) -> bool:
+    # The hub's tag is a large file's SHA-256, and a small one's hash as a git object.
+    git_object = hashlib.sha1(b"blob %d\0" % path.stat().st_size)
+    by_length = {32: hashlib.md5(usedforsecurity=False), 40: git_object}
+    start = by_length.get(len(checksum), hashlib.sha256())
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: start).hexdigest() == checksum
 
 
 def _unpack(archive: Path, only: str) -> list[Path]:

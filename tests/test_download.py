@@ -13,7 +13,7 @@ import test_layouts as layouts
 from support import run_command
 
 from show_attend_tell import SatError
-from show_attend_tell.data import download
+from show_attend_tell.data import download, transfer
 from show_attend_tell.data.collect import collect
 
 
@@ -21,7 +21,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         name = self.path.rsplit("/", 1)[1]
         content = self.server.files.get(name, b"")
-        self.send_response(200 if content else 404)
+        status = 200 if content else 404
+        if self.server.ranges and (wanted := self.headers["Range"]):
+            content = content[int(wanted.removeprefix("bytes=").removesuffix("-")) :]
+            status = 206 if content else 416
+        self.send_response(status)
         self.send_header("Content-Length", str(len(content)))
         self.send_header("ETag", self.server.tags.get(name, ""))
         self.send_header("X-Repo-Commit", "0" * 40)
@@ -30,7 +34,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.fetched.append(self.path.rsplit("/", 1)[1])
-        self.wfile.write(self.do_HEAD())
+        content = self.do_HEAD()
+        if "photos" in self.path:
+            content = content[: self.server.cuts.pop(0) if self.server.cuts else None]
+            self.server.sent += len(content)
+        self.wfile.write(content)
+        if "photos" in self.path:
+            self.server.may_close.wait(10)
 
     def log_message(self, *_):
         pass
@@ -41,6 +51,9 @@ def server(monkeypatch):
     """Every remote points at it, so no test can reach a real address."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.files, server.tags, server.fetched = {}, {}, []
+    server.ranges, server.cuts, server.sent = True, [], 0
+    server.may_close = threading.Event()
+    server.may_close.set()
     server.address = f"http://127.0.0.1:{server.server_port}"
     remotes = {}
     monkeypatch.setattr(download, "REMOTES", remotes)
@@ -57,6 +70,7 @@ def server(monkeypatch):
     offer("flickr8k text", layouts.flickr8k_text(""))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
+    server.may_close.set()
     server.shutdown()
     server.server_close()
 
@@ -106,6 +120,31 @@ def test_a_bad_download_is_refused_and_can_be_repeated(server, served, message):
         collect("flickr8k", download=True)
     server.files["flickr8k-photos.zip"] = good
     assert len(collect("flickr8k", download=True).records) == 4
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_dropped_connection_is_named_and_continued(server, ranges):
+    server.ranges, server.cuts = ranges, [100, 100, 0] if ranges else [200, 200]
+    with pytest.raises(SatError, match="the connection dropped; the 200 bytes so far are kept"):
+        collect("flickr8k", download=True)
+    assert len(collect("flickr8k", download=True).records) == 4
+    assert server.sent == len(server.files["flickr8k-photos.zip"]) + (0 if ranges else 400)
+
+
+def test_a_whole_archive_that_was_not_unpacked_is_not_fetched_again(server):
+    staging = layouts.lay_out(layouts.flickr8k_text(""), Path("data/flickr8k")) / ".download"
+    staging.mkdir()
+    (staging / "flickr8k-photos.zip").write_bytes(server.files["flickr8k-photos.zip"])
+    assert (len(collect("flickr8k", download=True).records), server.sent) == (4, 0)
+
+
+def test_a_silent_server_times_out(server, monkeypatch):
+    layouts.lay_out(layouts.flickr8k_text(""), Path("data/flickr8k"))
+    monkeypatch.setattr(transfer, "TIMEOUT_SECONDS", 0.2)
+    server.cuts = [0]
+    server.may_close.clear()
+    with pytest.raises(SatError, match=r"silent for 0\.2 seconds"):
+        collect("flickr8k", download=True)
 
 
 def test_nothing_is_unpacked_outside_the_target(server):
