@@ -1,35 +1,52 @@
 """Reading a caption file of any known format."""
 
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from show_attend_tell.data.json_captions import read_json
+from show_attend_tell.data.columns import Wanted
+from show_attend_tell.data.json_rows import json_rows
 from show_attend_tell.data.records import Record, RecordBook
-from show_attend_tell.data.tables import read_table
+from show_attend_tell.data.rows import Row, row_error
+from show_attend_tell.data.tables import table_rows
+from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.text_file import read_text
 
-_TOKEN_LINE = re.compile(r"([^\t]+?\.\w+)#\d+(?:\s(.*))?")
+_TOKEN_LINE = re.compile(r"([^\t]+?\.\w+)(?:#[a-z]+)?#\d+(?:\s(.*))?")
 
 
 def read_captions(path: Path, *, need_captions: bool = True) -> list[Record]:
     """One record for each photo, in the file's order. A file of splits needs no captions."""
+    rows = read_rows(path, Wanted.CAPTIONS if need_captions else Wanted.SPLITS)
+    return RecordBook(path, rows).records(need_captions)
+
+
+def read_rows(path: Path, wanted: Wanted) -> Iterable[Row]:
+    if not path.is_file():
+        raise SatError(f"There is no file at {path}.")
+    if is_parquet(path.name):
+        from show_attend_tell.data.parquet_rows import (
+            parquet_rows,
+        )  # --help does not wait for pyarrow
+
+        return parquet_rows(path, wanted)
     text = read_text(path)
     first = text[:100_000].lstrip().partition("\n")[0]
     if first.startswith(("{", "[")) and path.suffix.lower() not in (".csv", ".tsv"):
-        book = read_json(path, text, need_captions)
-    elif _TOKEN_LINE.fullmatch(first):
-        book = _read_tokens(path, text)
-    else:
-        book = read_table(path, text, need_captions)
-    return book.records(need_captions)
+        return json_rows(path, text, wanted)
+    if _TOKEN_LINE.fullmatch(first):
+        return _token_rows(path, text)
+    return table_rows(path, text, wanted)
 
 
-def _read_tokens(path: Path, text: str) -> RecordBook:
-    """Flickr's format: `name.jpg#0<TAB>caption`."""
-    book = RecordBook(path)
+def is_parquet(name: str) -> bool:
+    return name.lower().endswith((".parquet", ".parq", ".pq"))
+
+
+def _token_rows(path: Path, text: str) -> Iterator[Row]:
+    """Flickr's format, `name.jpg#0<TAB>caption`, and Flickr8k-CN's, `name.jpg#zhc#0 caption`."""
     for number, line in enumerate(text.split("\n"), 1):
         if match := _TOKEN_LINE.fullmatch(line):
-            book.add(f"line {number}", match[1], [match[2]])
+            yield Row(f"line {number}", match[1], [match[2]])
         elif line.strip():
-            raise book.error(f"line {number}", "expected name.jpg#0, a tab and the caption.")
-    return book
+            raise row_error(path, f"line {number}", "expected name.jpg#0, a tab and the caption.")

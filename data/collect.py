@@ -1,17 +1,19 @@
 """From `sat-extract`'s flags to the photos, captions and splits that they mean."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
-from show_attend_tell.data.captions import read_captions
+from show_attend_tell.data.captions import is_parquet
 from show_attend_tell.data.download import download_missing
-from show_attend_tell.data.layouts import DATASETS, PUBLISHED_SIZES, Layout
-from show_attend_tell.data.locate import locate
+from show_attend_tell.data.layouts import DATASETS, Layout
+from show_attend_tell.data.own import read_own
+from show_attend_tell.data.published import is_published
 from show_attend_tell.data.records import Collection, Record
 from show_attend_tell.data.shapes import make_shapes
-from show_attend_tell.data.splits import apply_splits, draw_splits, read_splits, require_every_split
+from show_attend_tell.data.splits import apply_splits, read_splits, settle_splits, splits_kind
 from show_attend_tell.shared.cache import Source
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import SPLITS
 
 
@@ -19,7 +21,7 @@ def collect(
     dataset: str | None = None,
     root: Path | None = None,
     images: Path | None = None,
-    captions: Path | None = None,
+    captions: Path | Sequence[Path] | None = None,
     splits: Path | None = None,
     *,
     download: bool = False,
@@ -27,14 +29,15 @@ def collect(
 ) -> Collection:
     if limit is not None and limit < 1:
         raise SatError(f"limit must be 1 or more, not {limit}.")
-    if dataset is None and images and captions and not (root or download):
-        if not images.is_dir():
-            raise SatError(f"There is no folder at {images}. Check --images.")
-        folder, records = images, locate(read_captions(captions), images.resolve())
+    captions = [captions] if isinstance(captions, Path) else captions or []
+    if images is None and captions and all(is_parquet(path.name) for path in captions):
+        images = captions[0].parent
+    if dataset is None and images and not (root or download):
+        folder, records = images, read_own(images, captions)
     elif dataset not in DATASETS or images or captions:
         raise SatError(
             f"Give either --dataset ({', '.join(DATASETS)}), perhaps with --root and --download, "
-            "or --images DIR and --captions FILE."
+            "or --images DIR, with --captions FILE unless the folder holds its own."
         )
     elif dataset == "shapes":
         folder = root or Path("data", dataset)
@@ -49,35 +52,16 @@ def collect(
 
     if splits is not None:
         records = apply_splits(records, read_splits(splits), splits)
-    kind = settle_splits(records)
-    records.sort(key=lambda record: record.image)
-    if kind == "given" and _sizes(records) == PUBLISHED_SIZES.get(dataset or ""):
-        kind = "published"
+    drawn = settle_splits(records)
+    kind = "published" if is_published(dataset, records) else splits_kind(drawn)
+    # Photos inside Parquet stay in its order, the only one in which it is quick to read.
+    records.sort(key=lambda record: (record.stored or (), record.image))
     records = _limited(records, limit)
     counts = Counter(record.split for record in records)
     note(", ".join(f"{counts[s]:,} {s}" for s in (*SPLITS, "restval") if counts[s]) + " photos.")
-    source = Source(dataset or "own", folder.resolve().as_posix(), kind, limit)
-    return Collection(folder, records, source)
-
-
-def settle_splits(records: list[Record]) -> str:
-    """Check the splits that the records have, or draw some. Returns "given" or "seeded"."""
-    without = [record.image for record in records if record.split is None]
-    if len(without) == len(records):
-        draw_splits(records)
-        note(
-            "No splits were given, so they are seeded. Scores will not compare with published ones."
-        )
-        return "seeded"
-    if without:
-        raise SatError(f"Some photos have a split, but not {some(without)}. Give all one, or none.")
-    require_every_split(record.split for record in records)
-    return "given"
-
-
-def _sizes(records: list[Record]) -> tuple[int, ...]:
-    counts = Counter(record.split for record in records)
-    return tuple(counts[split] for split in SPLITS)
+    tables = sorted({record.stored.table.as_posix() for record in records if record.stored})
+    source = Source(dataset or "own", folder.resolve().as_posix(), kind, limit, tables)
+    return Collection(folder, records, source, drawn)
 
 
 def _limited(records: list[Record], limit: int | None) -> list[Record]:

@@ -13,12 +13,6 @@ from show_attend_tell.shared.messages import SatError
 
 DATASETS = ("flickr8k", "flickr30k", "coco", "shapes")
 
-# The sizes of train, val and test by which published scores are compared.
-PUBLISHED_SIZES = {
-    "flickr8k": (6000, 1000, 1000),
-    "flickr30k": (29_000, 1014, 1000),
-    "coco": (82_783, 5000, 5000),
-}
 # The preferred first. Those under _WITH_SPLITS hold captions too.
 _CAPTIONS = {
     "flickr8k": ("Flickr8k.token.txt", "captions.txt"),

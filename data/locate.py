@@ -3,10 +3,11 @@
 import os
 import posixpath
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from show_attend_tell.data.records import Record
+from show_attend_tell.data.photos import is_photo_name
+from show_attend_tell.data.records import split_of_folders
 from show_attend_tell.shared.messages import SatError, some
 
 
@@ -27,43 +28,50 @@ def files_under(root: Path) -> Iterator[str]:
                     yield posixpath.join(folder, entry.name)
 
 
-def locate(records: list[Record], root: Path) -> list[Record]:
-    """The records, named by their photos' paths under `root`, and merged where those are equal.
+def tails(path: str) -> list[str]:
+    """a/b/c, b/c and c."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
-    A name may differ from the path in letter case or Unicode form, as between systems, or start
-    higher or lower in the tree, if it fits one photo only. One that fits none is left as it is.
+
+class PhotoFinder:
+    """Finds the file that a written name means, in a time that does not grow with the folder.
+
+    A name may differ from the path in letter case or Unicode form, as between systems, lack its
+    suffix, or start higher or lower in the tree, if it fits one photo only.
     """
-    files = set(files_under(root))
-    by_name: dict[str, list[str]] = {}
-    for file in sorted(files):
-        by_name.setdefault(posixpath.basename(_loose(file)), []).append(file)
-    merged: dict[str, Record] = {}
-    for record in records:
-        if record.image not in files:
-            record.image = _match(record.image, root, by_name)
-        first = merged.setdefault(record.image, record)
-        if first is not record:
-            if len({first.split, record.split} - {None}) > 1:
-                raise SatError(
-                    f"{record.image} is in two splits, {first.split} and {record.split}."
-                )
-            first.captions += record.captions
-            first.split = first.split or record.split
-    return list(merged.values())
+
+    def __init__(self, root: Path, files: Iterable[str]) -> None:
+        self.root, self.files = root, set(files)
+        self._by_path: dict[str, list[str]] = {}
+        self._by_tail: dict[str, list[str]] = {}
+        for file in sorted(self.files):
+            path = loose(file)
+            for name in [path, posixpath.splitext(path)[0]] if is_photo_name(path) else [path]:
+                self._by_path.setdefault(name, []).append(file)
+                for tail in tails(name)[1:]:
+                    self._by_tail.setdefault(tail, []).append(file)
+
+    def find(self, written: str, beside: str = "", split: str | None = None) -> str:
+        """The path under the root, or `written` if no file fits.
+
+        `beside` is the folder of the file that gave the name, and `split` the photo's split.
+        """
+        for exact in written, posixpath.normpath(posixpath.join(beside, written)):
+            if exact in self.files:
+                return exact
+        name, folder = loose(written).lstrip("/"), loose(self.root.name) + "/"
+        paths = [name, *(t.removeprefix(folder) for t in tails(name) if t.startswith(folder))]
+        matches = [file for path in paths for file in self._by_path.get(path, [])]
+        matches = matches or self._by_tail.get(name, [])
+        if len(matches) > 1 and split is not None:
+            matches = [file for file in matches if split_of_folders(file) == split] or matches
+        if len(matches) > 1:
+            raise SatError(f"{written} could be {some(matches)} in {self.root}. Give its path.")
+        if not matches and (written.startswith(("/", "../")) or written[1:3] == ":/"):
+            raise SatError(f"{written} is not a photo in {self.root}. Give paths from that folder.")
+        return matches[0] if matches else written
 
 
-def _match(written: str, root: Path, by_name: dict[str, list[str]]) -> str:
-    name, folder = "/" + _loose(written).lstrip("/"), "/" + _loose(root.name)
-    paths = {file: "/" + _loose(file) for file in by_name.get(posixpath.basename(name), [])}
-    matches = [
-        file for file, path in paths.items() if name == path or name.endswith(folder + path)
-    ] or [file for file, path in paths.items() if path.endswith(name)]
-    if len(matches) > 1:
-        raise SatError(f"{written} could be {some(matches)} in {root}. Give its sub-folder.")
-    if not matches and (written.startswith(("/", "../")) or written[1:3] == ":/"):
-        raise SatError(f"{written} is not a photo in {root}. Give paths from that folder.")
-    return matches[0] if matches else written
-
-
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()

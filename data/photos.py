@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import posixpath
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,6 +46,10 @@ class PhotoFacts(NamedTuple):
     file_size: int
     width: int
     height: int
+
+
+def is_photo_name(name: str) -> bool:
+    return posixpath.splitext(name)[1].lower() in PHOTO_SUFFIXES
 
 
 def load_photo(photo: PhotoFile, name: str | None = None) -> Image.Image:

@@ -2,10 +2,12 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from show_attend_tell.data.rows import FLAGGED, Row, StoredPhoto, row_error
 from show_attend_tell.shared.cache import Source
 from show_attend_tell.shared.messages import SatError, note, some
 
@@ -25,6 +27,8 @@ class Record:
     captions: list[str] = field(default_factory=list)
     split: str | None = None
     coco_id: int | None = None
+    image_id: str | None = None  # as the file wrote it, for predictions that go by it
+    stored: StoredPhoto | None = None
 
 
 @dataclass(frozen=True)
@@ -34,69 +38,114 @@ class Collection:
     photo_root: Path
     records: list[Record]
     source: Source
+    drawn: tuple[str, ...] = ()  # the splits that were not given
 
 
 class RecordBook:
     """Gathers the rows of a file into one record per photo, checking each as it comes."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, rows: Iterable[Row]) -> None:
         self.path = path
         self._records: dict[str, Record] = {}
+        self._lists: set[tuple[str, ...]] = set()
         self._blank: list[str] = []
-
-    def add(
-        self,
-        where: str,
-        image: object,
-        captions: Iterable[object],
-        split: object = None,
-        coco_id: int | None = None,
-    ) -> None:
-        """`where` is the row's place in the file, such as "line 7"."""
-        if not isinstance(image, str) or not image.strip():
-            raise self.error(where, "the photo's file name is missing.")
-        name = photo_name(self.checked_text(where, image))
-        record = self._records.setdefault(name, Record(name, coco_id=coco_id))
-        if coco_id != record.coco_id:
-            raise self.error(where, f"{name} has two ids, {record.coco_id} and {coco_id}.")
-        texts = [self.checked_text(where, caption) for caption in captions if caption is not None]
-        if not any(texts):
-            self._blank.append(where)
-        record.captions += filter(None, texts)
-        if split is not None and (written := str(split).strip()):
-            if (known := SPLIT_NAMES.get(written.lower())) is None:
-                raise self.error(where, f"the split {written!r} is not train, val or test.")
-            if record.split not in (None, known):
-                raise self.error(where, f"{name} is in two splits, {record.split} and {known}.")
-            record.split = known
-
-    def error(self, where: str, problem: str) -> SatError:
-        return SatError(f"{self.path}, {where}: {problem}")
+        self._flagged: Counter[str] = Counter()
+        for row in rows:
+            try:
+                self._add(row)
+            except ValueError as error:
+                raise row_error(path, row.where, error) from None
 
     def records(self, need_captions: bool = True) -> list[Record]:
         records = [each for each in self._records.values() if each.captions or not need_captions]
+        disowned = len(self.disowned())
+        if need_captions and self._flagged:
+            note(
+                f"{self.path} flags {self._flagged.total():,} captions as rejected or canned, "
+                "so they are left out." + _left_out(disowned)
+            )
         if not records:
             raise SatError(f"{self.path} holds no {'captions' if need_captions else 'photos'}.")
         if need_captions and self._blank:
-            left_out = len(self._records) - len(records)
-            note(
-                f"{self.path} gives no caption at {some(self._blank)}."
-                + f" Photos left out for having none: {left_out:,}." * bool(left_out)
-            )
+            left_out = len(self._records) - len(records) - disowned
+            note(f"{self.path} gives no caption at {some(self._blank)}." + _left_out(left_out))
         return records
 
-    def checked_text(self, where: str, value: object) -> str:
-        if not isinstance(value, str):
-            raise self.error(where, f"the caption {str(value)[:40]} is not text.")
-        if len(value) > MAX_CAPTION_CHARACTERS:
-            raise self.error(
-                where,
-                f"{len(value):,} characters are over the limit of {MAX_CAPTION_CHARACTERS:,}. "
-                "Shorten the text, or look for a quotation mark that is not closed.",
-            )
-        if _NOT_TEXT.search(value):
-            raise self.error(where, "the text holds a NUL or half of a character. Remove it.")
-        return value.strip()
+    def disowned(self) -> list[Record]:
+        """The photos that have only flagged captions."""
+        return [self._records[name] for name in self._flagged if not self._records[name].captions]
+
+    def _add(self, row: Row) -> None:
+        if not isinstance(row.image, str) or not row.image.strip():
+            raise ValueError("the photo's file name is missing.")
+        name = photo_name(checked_text(row.image))
+        if (record := self._records.get(name)) is None:
+            record = self._records[name] = Record(name, [], None, row.coco_id, row.image_id)
+        if row.coco_id != record.coco_id:
+            raise ValueError(f"{name} has two ids, {record.coco_id} and {row.coco_id}.")
+        if row.image_id != record.image_id:  # then it numbers the rows, not the photos
+            record.image_id = None
+        record.stored = record.stored or row.stored
+        record.captions += self._new_captions(name, row)
+        if row.split is not None and (written := str(row.split).strip()):
+            if (known := SPLIT_NAMES.get(written.lower())) is None:
+                raise ValueError(f"the split {written!r} is not train, val or test.")
+            if record.split not in (None, known):
+                raise ValueError(f"{name} is in two splits, {record.split} and {known}.")
+            record.split = known
+
+    def _new_captions(self, name: str, row: Row) -> list[str]:
+        texts = [checked_text(c) for c in row.captions if c is not None and c is not FLAGGED]
+        if flagged := sum(caption is FLAGGED for caption in row.captions):
+            self._flagged[name] += flagged
+        elif not any(texts):
+            self._blank.append(row.where)
+        if row.listed:  # as in TextCaps, where each of a photo's rows lists all its captions
+            if (whole := (name, *sorted(texts))) in self._lists:
+                return []
+            self._lists.add(whole)
+        return [text for text in texts if text]
+
+
+def checked_text(value: object) -> str:
+    """Raises ValueError for what cannot be a caption or a name."""
+    if not isinstance(value, str):
+        raise ValueError(f"the caption {str(value)[:40]} is not text.")
+    if len(value) > MAX_CAPTION_CHARACTERS:
+        raise ValueError(
+            f"{len(value):,} characters are over the limit of {MAX_CAPTION_CHARACTERS:,}. "
+            "Shorten the text, or look for a quotation mark that is not closed."
+        )
+    if _NOT_TEXT.search(value):
+        raise ValueError("the text holds a NUL or half of a character. Remove it.")
+    return value.strip()
+
+
+def distinct_names(photos: Sequence[tuple[str, str, str]]) -> list[str]:
+    """A name for each (name, hash, split) of the photos inside Parquet, where names may recur.
+
+    Those that share a name get their split or, failing that, their hash as a folder.
+    """
+    kinds = set(photos)
+    by_name = Counter(name for name, _, _ in kinds)
+    by_split = Counter((name, split) for name, _, split in kinds)
+
+    def distinct(name: str, sha256: str, split: str) -> str:
+        if by_name[name] == 1:
+            return name
+        return posixpath.join(split, sha256[:12] if by_split[name, split] > 1 else "", name)
+
+    return [distinct(*photo) for photo in photos]
+
+
+def split_of_folders(path: str) -> str | None:
+    """The split that the outermost such folder of a path is named for, as train2017/ is."""
+    names = (folder.lower().rstrip("0123456789_-") for folder in path.split("/")[:-1])
+    return next((SPLIT_NAMES[name] for name in names if name in SPLIT_NAMES), None)
+
+
+def _left_out(photos: int) -> str:
+    return f" Photos left out for having none: {photos:,}." if photos else ""
 
 
 def photo_name(written: str) -> str:

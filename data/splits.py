@@ -8,11 +8,13 @@ from pathlib import Path
 
 from show_attend_tell.data.captions import read_captions
 from show_attend_tell.data.records import SPLIT_NAMES, Record, RecordBook
+from show_attend_tell.data.rows import Row
 from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.settings import SPLITS
 from show_attend_tell.shared.text_file import read_text
 
-_HELD_OUT = 0.1  # of the photos for validation, and as many for the test
+HELD_OUT = ("val", "test")
+_HELD_SHARE = 0.1  # of the photos for validation, and as many for the test
 _STABLE_FROM = 100
 
 
@@ -35,12 +37,13 @@ def read_splits(source: Path) -> list[Record]:
         return listed
     if not (lists := split_lists(source)):
         raise SatError(f"{source} has no split lists: train.txt, val.txt and test.txt.")
-    book = RecordBook(source)
-    for path, split in lists.items():
-        for number, line in enumerate(read_text(path).split("\n"), 1):
-            if line.strip():
-                book.add(f"{path.name} line {number}", line, [], split)
-    listed = book.records(need_captions=False)
+    rows = (
+        Row(f"{path.name} line {number}", line, [], split)
+        for path, split in lists.items()
+        for number, line in enumerate(read_text(path).split("\n"), 1)
+        if line.strip()
+    )
+    listed = RecordBook(source, rows).records(need_captions=False)
     if all(record.image.isdecimal() for record in listed):
         note(f"{source} lists bare ids. For Flickr30k that is the Entities split, not the paper's.")
     return listed
@@ -83,20 +86,55 @@ def _keys(record: Record) -> list[tuple[int, object]]:
     return [(kind, key) for kind, key in enumerate(keys) if key is not None]
 
 
-def draw_splits(records: list[Record]) -> None:
+def settle_splits(records: list[Record]) -> tuple[str, ...]:
+    """Check the splits that the records have, and draw from train those that they lack.
+
+    Returns the splits that were drawn.
+    """
+    without = [record.image for record in records if record.split is None]
+    if 0 < len(without) < len(records):
+        raise SatError(
+            f"Some photos have a split, but not {some(without)}. Give all one, or none: "
+            "by a split column, by the name of their caption file or folder, or with --splits."
+        )
+    given = {record.split for record in records}
+    lacking = tuple(split for split in HELD_OUT if split not in given)
+    pool = [record for record in records if record.split in (None, "train")]
+    if not without and len(pool) <= len(lacking):
+        require_every_split(given)
+    if lacking:
+        draw_splits(pool, lacking)
+    if lacking == HELD_OUT:
+        note(
+            "No splits were given, so they are seeded. Scores will not compare with published ones."
+        )
+    elif lacking:
+        drawn = sum(record.split != "train" for record in pool)
+        note(
+            f"No {'validation' if lacking == ('val',) else 'test'} split was given, so {drawn:,} "
+            "of the training photos are drawn for it. The other split stays as given."
+        )
+    return lacking
+
+
+def splits_kind(drawn: tuple[str, ...]) -> str:
+    return "seeded" if drawn == HELD_OUT else "given"
+
+
+def draw_splits(records: list[Record], held_out: tuple[str, ...] = HELD_OUT) -> None:
     """Split by a hash of each photo's name, so that adding photos moves none of the others."""
-    if len(records) < 3:
+    if len(records) <= len(held_out):
         raise SatError(
             f"{len(records)} photos are too few: training, validation and test need one each."
         )
+    slots = dict(enumerate(held_out))
     for record in records:
-        share = _position(record)
-        record.split = "val" if share < _HELD_OUT else "test" if share < 2 * _HELD_OUT else "train"
-    if len(records) < _STABLE_FROM or len({record.split for record in records}) < 3:
+        record.split = slots.get(int(_position(record) / _HELD_SHARE), "train")
+    if len(records) < _STABLE_FROM or len({record.split for record in records}) <= len(held_out):
         # Too few to leave the sizes to chance.
-        held = max(1, round(_HELD_OUT * len(records)))
+        held = max(1, round(_HELD_SHARE * len(records)))
         for rank, record in enumerate(sorted(records, key=_position)):
-            record.split = "val" if rank < held else "test" if rank < 2 * held else "train"
+            record.split = slots.get(rank // held, "train")
 
 
 def _position(record: Record) -> float:

@@ -1,30 +1,21 @@
-"""Captions in CSV and TSV files, as spreadsheets, pandas and Kaggle save them."""
+"""Rows from CSV and TSV files, as spreadsheets, pandas and Kaggle save them."""
 
-import ast
 import csv
 import io
 import itertools
-import json
 import re
-import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from show_attend_tell.data.columns import (
-    USUAL_NAMES,
-    AmbiguousColumnsError,
-    Columns,
-    column_name,
-    find_columns,
-)
-from show_attend_tell.data.records import RecordBook
+from show_attend_tell.data.columns import Columns, Wanted, column_name, find_columns
+from show_attend_tell.data.photos import PHOTO_SUFFIXES
+from show_attend_tell.data.rows import Row, row_error, row_of_cells
 from show_attend_tell.shared.messages import SatError
 
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN = 100  # lines
-_PHOTO_NAME = re.compile(r"\.(jpe?g|png|webp|gif|bmp|tiff?|avif)\b", re.IGNORECASE)
+_PHOTO_NAME = re.compile(rf"({'|'.join(map(re.escape, PHOTO_SUFFIXES))})\b", re.IGNORECASE)
 
 
 class _Header(NamedTuple):
@@ -38,64 +29,66 @@ class _QuotingError(SatError):
     pass
 
 
-def read_table(path: Path, text: str, need_captions: bool) -> RecordBook:
-    header = _find_header(path, text, need_captions)
+def table_rows(path: Path, text: str, wanted: Wanted) -> list[Row]:
+    header = _find_header(path, text, wanted)
     try:
-        return _read_rows(path, text, header, quoted=True)
+        return list(_rows(path, text, header, wanted, quoted=True))
     except _QuotingError:
         if header.separator in ",;":
             raise
         # Scripts that join with tabs or pipes quote nothing, so a caption may start with a quote.
-        return _read_rows(path, text, header, quoted=False)
+        return list(_rows(path, text, header, wanted, quoted=False))
 
 
-def _find_header(path: Path, text: str, need_captions: bool) -> _Header:
+def _find_header(path: Path, text: str, wanted: Wanted) -> _Header:
     lines = text[:1_000_000].split("\n")[:_HEADER_WITHIN]
     for (number, line), separator in itertools.product(enumerate(lines, 1), _SEPARATORS):
         try:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             names = tuple(map(column_name, cells))
-            if columns := find_columns(names, need_captions):
+            if columns := find_columns(names, wanted):
                 return _Header(number, separator, names, columns)
-        except AmbiguousColumnsError as error:
+        except ValueError as error:
             raise SatError(f"{path}, line {number}: {error}") from None
         except csv.Error:
             continue
     number, first = next(((n, line) for n, line in enumerate(lines, 1) if line.strip()), (1, ""))
-    wanted = USUAL_NAMES if need_captions else "image and split"
     raise SatError(
-        f"{path} has no header that names its columns ({wanted}), separated by commas, tabs, "
-        f"semicolons or pipes. Its line {number} is {first[:80]!r}."
+        f"{path} has no header that names its columns ({wanted.value}), separated by commas, "
+        f"tabs, semicolons or pipes. Its line {number} is {first[:80]!r}."
     )
 
 
-def _read_rows(path: Path, text: str, header: _Header, quoted: bool) -> RecordBook:
-    book, (image, captions, split) = RecordBook(path), header.columns
+def _rows(path: Path, text: str, header: _Header, wanted: Wanted, quoted: bool) -> Iterator[Row]:
+    columns = header.columns
     width = max(index for index, name in enumerate(header.names) if name) + 1
-    for where, cells in _rows(path, text, header, quoted):
+    for where, cells in _cells(path, text, header, quoted):
         if all(column_name(cell) == name for cell, name in zip(cells, header.names, strict=False)):
             continue  # the header again, where files were joined
         if header.names[1:] == ("comment_number", "comment") and len(cells) == 2:
             cells[1:] = cells[1].split(maxsplit=1)  # one row of Kaggle's Flickr30k lacks a pipe
         if "".join(cells[width:]).strip():
-            raise book.error(
+            raise row_error(
+                path,
                 where,
                 f"{len(cells)} cells, where the header has {width}. "
                 f"Put a caption that holds {header.separator!r} in double quotes.",
             )
-        if len(cells) <= max(image, min(captions, default=0)):
-            raise book.error(
+        if len(cells) <= max(columns.image, min(columns.captions, default=0)):
+            raise row_error(
+                path,
                 where,
                 f"too few cells in {header.separator.join(cells)[:60]!r}. Separate them with "
                 f"{header.separator!r}, and put a caption that has a line break in double quotes.",
             )
         cells += [""] * (width - len(cells))
-        texts = [caption for column in captions for caption in _listed(cells[column])]
-        book.add(where, cells[image], texts, None if split is None else cells[split])
-    return book
+        try:
+            yield row_of_cells(where, cells, columns, wanted)
+        except ValueError as error:
+            raise row_error(path, where, error) from None
 
 
-def _rows(path: Path, text: str, header: _Header, quoted: bool) -> Iterator[tuple[str, list[str]]]:
+def _cells(path: Path, text: str, header: _Header, quoted: bool) -> Iterator[tuple[str, list[str]]]:
     """The rows below the header that are not empty, each with the line on which it starts."""
     reader = csv.reader(
         itertools.islice(io.StringIO(text), header.line, None),
@@ -119,16 +112,3 @@ def _rows(path: Path, text: str, header: _Header, quoted: bool) -> Iterator[tupl
             f"{path}, line {line}: a cell is wrongly quoted or too long ({error}). "
             "Put it in double quotes, and double each quote inside it."
         ) from None
-
-
-def _listed(cell: str) -> list[str]:
-    """A cell's captions: Hugging Face stores a JSON list in one cell, and pandas a Python list."""
-    if cell.startswith(('["', "['")) or cell == "[]":
-        for parse in (json.loads, ast.literal_eval):
-            with (
-                suppress(ValueError, SyntaxError, RecursionError),
-                warnings.catch_warnings(action="ignore"),
-            ):
-                if isinstance(captions := parse(cell), list):
-                    return captions
-    return [cell]

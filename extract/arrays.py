@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from show_attend_tell.data.collect import settle_splits
 from show_attend_tell.data.records import RecordBook
+from show_attend_tell.data.rows import Row
+from show_attend_tell.data.splits import settle_splits, splits_kind
 from show_attend_tell.extract import partial
 from show_attend_tell.extract.encoder import arrange
 from show_attend_tell.shared.cache import Contents, Entry, Source, partial_path
@@ -44,12 +45,15 @@ def write_cache(
     given_splits = [None] * shape[0] if splits is None else splits
     if not shape[0] == len(image_ids) == len(captions) == len(given_splits):
         raise SatError(f"There are {shape[0]} grids: give as many ids, caption lists and splits.")
-    book = RecordBook(Path(out))
-    for row, (name, own, split) in enumerate(zip(image_ids, captions, given_splits, strict=True)):
-        book.add(f"row {row}", str(name), [own] if isinstance(own, str) else own, split)
-    if len(records := book.records()) != shape[0]:
+    given = (
+        Row(f"row {row}", str(name), [own] if isinstance(own, str) else list(own), split)
+        for row, (name, own, split) in enumerate(
+            zip(image_ids, captions, given_splits, strict=True)
+        )
+    )
+    if len(records := RecordBook(Path(out), given).records()) != shape[0]:
         raise SatError("Each grid needs an image id of its own and at least one caption.")
-    source = Source("own", None, settle_splits(records))
+    source = Source("own", None, splits_kind(settle_splits(records)))
 
     def grid(row: int) -> NDArray[np.float16]:
         values = features[row]

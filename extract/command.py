@@ -21,8 +21,15 @@ def _choice(*names: str) -> dict[str, Any]:
 @click.option("--dataset", type=click.Choice(DATASETS), help="A known data set.")
 @click.option("--root", type=PATH, help="The data set's folder.  [default: data/DATASET]")
 @click.option("--download", is_flag=True, help="Fetch what is missing of the set and its splits.")
-@click.option("--images", type=PATH, help="A folder of your own photos.")
-@click.option("--captions", type=PATH, help="Their captions: CSV, TSV, JSON, JSON Lines or tokens.")
+@click.option(
+    "--images", type=PATH, help="Your own photos. Alone: a folder that holds its captions too."
+)
+@click.option(
+    "--captions",
+    type=PATH,
+    multiple=True,
+    help="Their captions, in CSV, JSON, Parquet or tokens. Repeat it for train.csv, test.csv.",
+)
 @click.option("--splits", type=PATH, help="A file that gives splits, or a folder of split lists.")
 @click.option(
     "--encoder", metavar="NAME", default="vgg19", show_default=True, help=f"{ENCODER_NAMES}."

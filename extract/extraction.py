@@ -1,6 +1,7 @@
 """Stage one: encode every photo once."""
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from show_attend_tell.data.collect import collect
-from show_attend_tell.data.photos import BadPhotoError, load_photo
-from show_attend_tell.data.records import Collection
+from show_attend_tell.data.photo_files import PhotoFiles
+from show_attend_tell.data.photos import BadPhotoError, PhotoFile, load_photo
+from show_attend_tell.data.records import Collection, Record
 from show_attend_tell.extract import partial
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.inventory import SKIP_HINT, take_inventory
@@ -21,7 +23,7 @@ from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.prefetch import prefetch
 from show_attend_tell.shared.ranks import Ranks, join_ranks
 
-Batch = list[tuple[int, Path]]  # rows, and their photos
+Batch = list[tuple[int, Record]]  # rows, and their photos
 
 
 def extract_features(
@@ -30,7 +32,7 @@ def extract_features(
     root: StrPath | None = None,
     download: bool = False,
     images: StrPath | None = None,
-    captions: StrPath | None = None,
+    captions: StrPath | Sequence[StrPath] | None = None,
     splits: StrPath | None = None,
     encoder: str | nn.Module = "vgg19",
     weights: StrPath | None = None,
@@ -46,15 +48,15 @@ def extract_features(
 ) -> Path:
     """Write the feature cache, encoding only the photos that it lacks, and return its path.
 
-    The arguments are `sat-extract`'s flags. `encoder` may also be any module that takes
-    (B, 3, pixels, pixels) photos, normalised as for ImageNet, and returns (B, channels, rows,
-    columns) or (B, locations, channels).
+    The arguments are `sat-extract`'s flags, and `captions` may be a list of files. `encoder` may
+    also be any module that takes (B, 3, pixels, pixels) photos, normalised as for ImageNet, and
+    returns (B, channels, rows, columns) or (B, locations, channels).
     """
     target, where = Path(out).resolve(), choose_device(device)
     ranks = join_ranks(where)
     with ExitStack() as held:
         ranks.on_first(lambda: held.enter_context(sole_writer(target)))
-        paths = (optional_path(path) for path in (root, images, captions, splits))
+        paths = optional_path(root), optional_path(images), _paths(captions), optional_path(splits)
         photos = ranks.on_first(lambda: collect(dataset, *paths, download=download, limit=limit))
         network = Encoder(
             encoder,
@@ -69,9 +71,13 @@ def extract_features(
         if missing is None:
             note(f"{out} is up to date.")
         else:
-            ranks.on_each(lambda: _fill(target, missing, network, where, ranks))
+            ranks.on_each(lambda: _fill(target, photos.photo_root, missing, network, where, ranks))
             ranks.on_first(lambda: partial.publish(target))
     return Path(out)
+
+
+def _paths(given: StrPath | Sequence[StrPath] | None) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given or ()))
 
 
 def _plan(
@@ -88,18 +94,24 @@ def _plan(
         return None
     shape = "×".join(map(str, encoder.encoding.shape))
     note(f"Encoding {len(rows):,} of {len(entries):,} photos: {encoder.encoding.encoder}, {shape}.")
-    return [(row, photos.photo_root / entries[row].image_id) for row in rows]
+    by_name = {record.image: record for record in photos.records}
+    return [(row, by_name[entries[row].image_id]) for row in rows]
 
 
-def _fill(out: Path, missing: Batch, encoder: Encoder, device: torch.device, ranks: Ranks) -> None:
+def _fill(
+    out: Path, root: Path, missing: Batch, encoder: Encoder, device: torch.device, ranks: Ranks
+) -> None:
     # One thread decodes faster than a CPU encodes; a GPU needs several.
     size, threads = (16, 1) if device.type == "cpu" else (64, min(8, os.cpu_count() or 1))
     batches = [missing[start : start + size] for start in range(0, len(missing), size)]
     batches = batches[ranks.rank :: ranks.count]
+    # Fetched in this thread and so in order, which Parquet needs.
+    files = PhotoFiles(root)
+    fetched = ([files.fetch(record) for _, record in batch] for batch in batches)
 
-    def decode(batch: Batch) -> Tensor:
+    def decode(batch: list[tuple[PhotoFile, str]]) -> Tensor:
         try:
-            return torch.stack([encoder.prepare(load_photo(path)) for _, path in batch])
+            return torch.stack([encoder.prepare(load_photo(*file)) for file in batch])
         except BadPhotoError as error:
             raise SatError(f"{error} {SKIP_HINT} The work so far is kept.") from None
 
@@ -107,6 +119,6 @@ def _fill(out: Path, missing: Batch, encoder: Encoder, device: torch.device, ran
         closing(partial.RowWriter(partial_path(out))) as writer,
         progress("Encoding", sum(map(len, batches)), "photos") as bar,
     ):
-        for batch, squares in zip(batches, prefetch(decode, batches, threads), strict=True):
+        for batch, squares in zip(batches, prefetch(decode, fetched, threads), strict=True):
             writer.write([row for row, _ in batch], encoder.encode(squares).numpy())
             bar.update(len(batch))

@@ -2,45 +2,57 @@
 
 from collections.abc import Container
 
+from show_attend_tell.data.photo_files import PhotoFiles
 from show_attend_tell.data.photos import BadPhotoError, inspect_photo, load_photo
-from show_attend_tell.data.records import Collection
-from show_attend_tell.data.splits import require_every_split
+from show_attend_tell.data.records import Collection, Record
+from show_attend_tell.data.splits import draw_splits, require_every_split
 from show_attend_tell.shared.cache import Entry
 from show_attend_tell.shared.messages import SatError, note, progress, some
+from show_attend_tell.shared.settings import SPLITS
 
 SKIP_HINT = "Mend or remove it, or add --skip-bad to leave such photos out."
 
 
 def take_inventory(photos: Collection, encoded: Container[str], skip_bad: bool) -> list[Entry]:
     """The cache's entries. `encoded` holds the hashes of photos that are known to be readable."""
-    root, records = photos.photo_root, photos.records
-    missing = [record.image for record in records if not (root / record.image).is_file()]
+    root, records, files = photos.photo_root, photos.records, PhotoFiles(photos.photo_root)
+    missing = [record.image for record in records if not files.has(record)]
     if len(missing) == len(records) or (missing and not skip_bad):
         raise SatError(
             f"{len(missing):,} of {len(records):,} photos are not in {root}: {some(missing)}. "
             "Check the folder, or add --skip-bad to go on without them."
         )
-    entries = []
+    readable = []
     with progress("Checking photos", len(records), "photos") as bar:
         for record in records:
             try:
-                facts = inspect_photo(root / record.image)
+                facts = inspect_photo(*(file := files.fetch(record)))
                 if skip_bad and facts.sha256 not in encoded:
-                    load_photo(root / record.image)  # only decoding finds a file that is cut short
+                    load_photo(*file)  # only decoding finds a file that is cut short
             except BadPhotoError as error:
                 if not skip_bad:
                     raise SatError(f"{error} {SKIP_HINT}") from None
                 note(f"Skipped: {error}")
             else:
-                assert record.split is not None
-                captions = tuple(record.captions)
-                entries.append(Entry(record.image, record.split, captions, record.coco_id, *facts))
+                readable.append((record, facts))
             bar.update()
-    if len(entries) < len(records):
-        note(f"Skipped {len(records) - len(entries):,} of {len(records):,} photos.")
-        require_every_split(entry.split for entry in entries)
+    if len(readable) < len(records):
+        note(f"Skipped {len(records) - len(readable):,} of {len(records):,} photos.")
+        _refill_splits([record for record, _ in readable], photos.drawn)
+    entries = [
+        Entry(record.image, str(record.split), tuple(record.captions), record.coco_id, *facts)
+        for record, facts in readable
+    ]
     _note_copies(entries)
     return entries
+
+
+def _refill_splits(records: list[Record], drawn: tuple[str, ...]) -> None:
+    """Draw again if skipping has emptied a split that was drawn."""
+    if drawn and set(SPLITS) - {record.split for record in records}:
+        draw_splits([record for record in records if record.split in ("train", *drawn)], drawn)
+        note("That left a split empty, so the draw was repeated on the photos that remain.")
+    require_every_split(record.split for record in records)
 
 
 def _note_copies(entries: list[Entry]) -> None:

@@ -138,6 +138,8 @@ def _require_an_update(cache: Cache, contents: Contents) -> None:
         return
     old, new = cache.contents.source, contents.source
     still_there = sum(Path(old.photo_root, name).exists() for name in lost if old.photo_root)
+    if any(Path(table).exists() for table in {*old.photo_tables} - {*new.photo_tables}):
+        still_there = len(lost)
     if (
         len(lost) == len(encoded)
         or 2 * still_there > len(encoded)

@@ -6,6 +6,7 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from show_attend_tell import SatError
@@ -72,6 +73,40 @@ VARIANTS = {
     "COCO": "\ufeff" + as_coco(CLEAN),
     "COCO with ids as text": as_coco(CLEAN).replace('"image_id": 0', '"image_id": "0"'),
     "Karpathy": as_karpathy(CLEAN),
+    "a prompt column": CSV.replace("caption", "prompt"),
+    "Flickr8k-CN": "".join(f"{r['image']}#zhc#{n} {r['caption']}\n" for n, r in enumerate(ROWS)),
+    "caption objects": "\n".join(
+        json.dumps({"file_name": k, "captions": [{"Caption": c} for c in v]})
+        for k, v in CLEAN.items()
+    ),
+    "by name": json.dumps(CLEAN),
+    "by name, in objects": json.dumps({k: {"captions": v, "width": 9} for k, v in CLEAN.items()}),
+    "pycocoevalcap": json.dumps(
+        {k: [{"image_id": k, "id": 0, "caption": c} for c in v] for k, v in CLEAN.items()}
+    ),
+    "TextCaps": json.dumps(
+        {
+            "dataset_name": "textcaps",
+            "data": [
+                {
+                    "image_name": r["image"][:-4],
+                    "image_path": r["image"],
+                    "caption_str": r["caption"],
+                    "reference_strs": CLEAN[r["image"]],
+                }
+                for r in ROWS
+            ],
+        }
+    ),
+    "a caption beside the list": as_table(
+        [["image", "caption", "captions"]] + [[*r.values(), CLEAN[r["image"]]] for r in ROWS]
+    ),
+    "pandas by index": json.dumps(dict(enumerate(ROWS))),
+    "an object of lists": json.dumps({"image": list(CLEAN), "text": list(CLEAN.values())}),
+    "lists as text in JSON": json.dumps([{"image": k, "text": str(v)} for k, v in CLEAN.items()]),
+    "Hugging Face's to_json": "\n".join(
+        json.dumps({"image": {"bytes": None, "path": k}, "text": v}) for k, v in CLEAN.items()
+    ),
 }
 
 
@@ -121,6 +156,53 @@ def test_a_damaged_file_is_read_or_refused_without_a_traceback(seed):
     assert refused > 0
 
 
+@pytest.mark.parametrize("seed", range(15))
+def test_a_list_in_a_cell_comes_back_whole_whoever_wrote_it(seed):
+    draw = random.Random(seed)
+    pieces = [*",'\"\\[]{}\n ", "' '", "None", "nan", "...", "狗", "a dog runs along the beach"]
+    own = ["".join(["x", *draw.choices(pieces, k=6), "y"]) for _ in range(draw.randint(1, 6))]
+    objects = [{"caption": caption} for caption in own]
+    for cell in (
+        own,
+        tuple(own),
+        json.dumps(own, indent=1),
+        np.array(own),
+        np.array([None, *own, np.nan], object),
+        repr(np.array(own, object)),
+        list(np.array(own)),
+        objects,
+        np.array(objects),
+    ):
+        assert read(as_table([["image", "captions"], ["a.jpg", cell]])) == {"a.jpg": own}
+
+
+@pytest.mark.parametrize("caption", ['["Stop"] says the sign', '("Rex") and ("Bo")', "[blurred]"])
+def test_brackets_alone_make_no_list(caption):
+    assert read(as_table([["image", "text"], ["a.jpg", caption]])) == {"a.jpg": [caption]}
+
+
+def test_flagged_captions_are_left_out_in_every_format(capsys):
+    flags = [("a.jpg", "A dog", False, False), ("a.jpg", "spam", True, False)]
+    flags.append(("b.jpg", "too poor", False, True))
+    keys = ("image_id", "caption", "is_rejected", "is_precanned")
+    notes = [dict(zip(keys, row, strict=True)) for row in flags]
+    for content in (
+        json.dumps({"images": [{"id": "a.jpg"}, {"id": "b.jpg"}], "annotations": notes}),
+        json.dumps(notes),
+        json.dumps({"a.jpg": notes[:2], "b.jpg": notes[2:]}),
+        as_table([keys, *flags]),
+    ):
+        assert read(content) == {"a.jpg": ["A dog"]}
+        said = capsys.readouterr().err
+        assert "flags 2 captions" in said
+        assert "having none: 1" in said
+
+
+def test_names_as_keys_keep_their_spelling():
+    captions = {"My Dog-1.JPG": ["A"], "my dog-1.jpg": ["B"]}
+    assert read(json.dumps(captions)) == captions
+
+
 def test_unquoted_tabs_keep_their_quotes():
     captions = {"a.jpg": ['"Stop sign'], "b.jpg": ['It says stop"'], "c.jpg": ['"Go" it says']}
     for count in (2, 3):
@@ -164,6 +246,11 @@ def test_blank_captions_are_named(capsys):
             '{"images": [], "annotations": [{"image_id": 1, "caption": "A"}]}',
             "no entry for image_id 1",
         ),
+        ("image,caption\na.jpg,['A dog' 'A ca\n", "line 2: the list .* is cut short"),
+        ("image,caption\na.jpg,['A dog' ... 'A cat']\n", "line 2: the list .* is cut short"),
+        ('{"image": ["a.jpg"], "text": ["A", "B"]}', "must be equally long"),
+        ('{"a.jpg": "A", "a.jpg": "B"}', "the key 'a.jpg' twice"),
+        ('{"image": "a.jpg", "label": "A"}', "the keys are image, label"),
         ("[" * 50_000, "from line 1"),
     ],
     ids=lambda value: str(value)[:40],

@@ -11,7 +11,8 @@ from PIL import Image
 from support import Patches, datasets_of, make_photos
 
 from show_attend_tell import SatError, extract_features
-from show_attend_tell.data.layouts import PUBLISHED_SIZES
+from show_attend_tell.data.published import PUBLISHED, fingerprint
+from show_attend_tell.data.records import Record
 from show_attend_tell.extract import partial
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.files import sole_writer
@@ -119,6 +120,14 @@ def test_missing_photos_are_counted_before_any_is_encoded(extract):
         extract(skip_bad=True)
 
 
+@pytest.mark.parametrize("lost", range(4))
+def test_skipping_a_photo_leaves_no_drawn_split_empty(lost):
+    photos = make_photos(Path("photos"), 4)
+    Path(f"photos/00{lost}.png").write_text("not a photo")
+    cache = Cache(extract_features(**photos, encoder=Patches(), skip_bad=True))
+    assert sorted(entry.split for entry in cache.entries) == ["test", "train", "val"]
+
+
 def test_copies_in_different_splits_are_named(extract, capsys):
     for number in range(1, 40):
         shutil.copy("photos/000.png", f"photos/{number:03}.png")
@@ -199,10 +208,11 @@ def test_unfinished_work_outlives_a_forgotten_flag(extract):
 
 @pytest.mark.parametrize(("lost", "splits"), [("train", "published"), ("test", "given")])
 def test_a_split_without_some_held_out_photos_is_not_the_published_one(monkeypatch, lost, splits):
-    monkeypatch.setitem(PUBLISHED_SIZES, "flickr8k", (2, 2, 2))
     photos = Path("data/flickr8k/Images")
     photos.mkdir(parents=True)
     names = [f"{split}{n}.jpg" for split in ("train", "val", "test") for n in (0, 1)]
+    lists = [Record(name, split=name[:-5]) for name in names]
+    monkeypatch.setitem(PUBLISHED, "flickr8k", fingerprint("flickr8k", lists))
     for shade, name in enumerate(names):
         Image.new("L", (8, 8), 40 * shade).save(photos / name)
     rows = "".join(f"{name},a photo,{name[:-5]}\n" for name in names)

@@ -9,6 +9,7 @@ import pytest
 from show_attend_tell import SatError
 from show_attend_tell.data.captions import read_captions
 from show_attend_tell.data.collect import collect
+from show_attend_tell.data.published import is_published
 
 SPLITS = {"1.jpg": "train", "2.jpg": "train", "3.jpg": "val", "4.jpg": "test"}
 TOKENS = "".join(f"{name}#0\tCaption, {name}\n" for name in SPLITS)
@@ -158,6 +159,10 @@ def test_real_flickr8k(real_data):
     assert {(r.image, r.split) for r in karpathy.records} < {
         (r.image, r.split) for r in found.records
     }
+
+    train, test = (next(r for r in found.records if r.split == s) for s in ("train", "test"))
+    train.split, test.split = "test", "train"
+    assert not is_published("flickr8k", found.records)
 
 
 def test_real_flickr30k(real_data):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from show_attend_tell import SatError
+from show_attend_tell.data import locate
 from show_attend_tell.data.collect import collect
 from show_attend_tell.data.records import Record
 from show_attend_tell.data.splits import draw_splits
@@ -29,7 +30,14 @@ def drawn(count):
 
 @pytest.mark.parametrize(
     "written",
-    ["trips/B.JPG", "trips\\b.jpg", "B.jpg", "photos/trips/B.JPG", "C:\\me\\photos\\trips\\B.JPG"],
+    [
+        "trips/B.JPG",
+        "trips\\b.jpg",
+        "B.jpg",
+        "b",
+        "photos/trips/B.JPG",
+        "C:\\me\\photos\\trips\\B.JPG",
+    ],
 )
 def test_a_photo_is_found_however_its_path_is_written(written):
     found = own("a.jpg,A", "café.jpg,C", "trips/B.JPG,one", f"{written},two")
@@ -76,6 +84,23 @@ def test_a_photo_in_two_lists_is_refused():
         Path("lists", f"{split}.txt").write_text("a.jpg")
     with pytest.raises(SatError, match=r"train\.txt line 1: a\.jpg is in two splits"):
         own("a.jpg,A", splits=Path("lists"))
+
+
+@pytest.mark.parametrize(("given", "lacking"), [("test", "val"), ("val", "test")])
+def test_a_split_that_is_not_given_is_drawn_from_train(given, lacking, capsys):
+    rows = [f"{FILES[0]},A,{given}", *(f"{name},A,train" for name in FILES[1:])]
+    found = own(*rows, header="image,caption,split")
+    assert (found.records[0].split, found.source.splits) == (given, "given")
+    assert Counter(r.split for r in found.records) == {"train": 3, given: 1, lacking: 1}
+    assert "1 of the training photos are drawn" in capsys.readouterr().err
+
+
+def test_thousands_of_photos_of_one_name_are_each_found_in_one_step(monkeypatch):
+    finder = locate.PhotoFinder(Path("photos"), [f"all/{n}/1.jpg" for n in range(3000)])
+    steps, loose = [], locate.loose
+    monkeypatch.setattr(locate, "loose", lambda name: steps.append(name) or loose(name))
+    assert all(finder.find(f"{n}/1.JPG") == f"all/{n}/1.jpg" for n in range(3000))
+    assert len(steps) <= 2 * 3000
 
 
 def test_every_seeded_set_has_all_three_splits():

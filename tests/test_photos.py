@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,48 @@ def test_exif_rotation_is_applied():
     photo = load_photo(Path("turned.jpg"))
     assert photo.size == inspect_photo(Path("turned.jpg"))[2:] == (20, 40)
     assert photo.getpixel((15, 5))[0] < 100 < photo.getpixel((15, 35))[0]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_tiff_is_turned_as_other_photos_are(orientation, mode):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8))
+    for name in ("a.tif", "a.png"):
+        noise.convert(mode).save(name, exif=exif)
+    wanted = load_photo(Path("a.png"))
+    assert np.array_equal(load_photo(Path("a.tif")), wanted)
+    assert inspect_photo(Path("a.tif"))[2:] == wanted.size
+
+
+def test_a_tiff_of_fractions_is_read_and_one_of_unknown_scale_is_refused():
+    levels = np.asarray(half_dark())
+    Image.fromarray(np.float32(levels / 255)).save("a.tif")
+    assert np.array_equal(load_photo(Path("a.tif")), half_dark().convert("RGB"))
+    for pixels in np.float32(levels), np.float32(levels * np.nan), np.int32(levels):
+        Image.fromarray(pixels).save("a.tif")
+        with pytest.raises(BadPhotoError, match=r"a\.tif cannot be read: .*Save it with 8 bits"):
+            load_photo(Path("a.tif"))
+
+
+def test_heic_is_read_upright():
+    path = Path(__file__).with_name("fixtures") / "turned.heic"
+    photo = load_photo(path)
+    assert photo.size == inspect_photo(path)[2:] == (64, 128)
+    assert photo.getpixel((50, 5))[0] < 100 < photo.getpixel((50, 120))[0]
+    with pytest.raises(BadPhotoError, match=r"cut\.heic"):
+        load_photo(path.read_bytes()[:-30], "cut.heic")
+
+
+def test_bytes_and_open_files_are_read_as_paths_are(monkeypatch):
+    half_dark().save(path := Path("a.jfif"), "JPEG")
+    content = path.read_bytes()
+    assert inspect_photo(content) == inspect_photo(path)
+    assert load_photo(content) == load_photo(io.BytesIO(content)) == load_photo(path)
+    monkeypatch.setattr(photos, "MAX_PHOTO_BYTES", len(content) - 1)
+    with pytest.raises(BadPhotoError, match="The photo is over"):
+        load_photo(io.BytesIO(content))
 
 
 @pytest.mark.filterwarnings("error")

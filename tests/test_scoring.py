@@ -37,7 +37,7 @@ def toolkit_scores(candidates, references):
 
 def score(predictions, references=REFERENCES):
     Path("predictions.json").write_text(json.dumps(predictions))
-    Path("references.csv").write_text(references)
+    Path("references.csv").write_text(references, encoding="utf-8")
     return score_captions("predictions.json", "references.csv")
 
 
@@ -164,12 +164,55 @@ class TestWithoutJava:
         assert score([{"image": name, "caption": "one red bus"}])["bleu3"] == pytest.approx(100)
 
     @pytest.mark.parametrize(
+        ("predictions", "references"),
+        [
+            ('{"a.jpg": "DOG", "b.jpg": ["CAT"]}', "image,caption\na.jpg,DOG\nb.jpg,CAT"),
+            ('{"1": [{"caption": "DOG"}], "2": ["CAT"]}', '{"2": ["CAT"], "1": ["DOG"]}'),
+            ("file_name,prediction,caption\na.jpg,DOG,no\nb.jpg,CAT,no", "NAMED"),
+            ("image_id;image;caption\n8;a.jpg;DOG\n9;b.jpg;CAT", "NAMED"),
+            ('{"a": "DOG", "B.JPG": "CAT"}', "NAMED"),
+            (
+                "image_id,caption\n1,DOG\n2,CAT",
+                '{"v/COCO_val2014_000000000001.jpg": "DOG", "2.jpg": "CAT"}',
+            ),
+            ('{"COCO_val2014_000000000001.jpg": "DOG", "002": "CAT"}', '{"1": "DOG", "2": "CAT"}'),
+            ('{"001": "DOG", "2": "CAT"}', "image,image_id,text\n2.jpg,001,DOG\n1.jpg,002,CAT"),
+            ('{"x": "DOG", "y": "CAT"}', "image,image_id,text\ny.jpg,x,DOG\nx.jpg,y,CAT"),
+            (
+                '{"a.jpg": "DOG", "b.jpg": "CAT", "c.jpg": "no"}',
+                "image,text,is_rejected\na.jpg,DOG,0\nb.jpg,CAT,0\nb.jpg,spam,1\nc.jpg,spam,1",
+            ),
+        ],
+    )
+    def test_predictions_find_their_references(self, predictions, references):
+        for name, text in ("ours", predictions), ("theirs", references):
+            text = text.replace("NAMED", '{"a.jpg": "DOG", "b.jpg": "CAT"}')
+            Path(name).write_text(
+                text.replace("DOG", "a dog runs far").replace("CAT", "two cats sleep here")
+            )
+        scores = score_captions("ours", "theirs")
+        assert (scores["images"], scores["bleu4"]) == (2, pytest.approx(100))
+
+    def test_a_number_is_an_id_where_the_references_have_ids(self):
+        with pytest.raises(SatError, match="no captions for 7"):
+            score({"7": "a dog"}, "image,image_id,caption\n7.jpg,1,a dog")
+
+    @pytest.mark.parametrize("reference", ["一只狗在沙滩上跑。", "一只 狗 在 沙滩 上 跑"])
+    def test_text_without_spaces_is_scored_by_characters_unless_told(self, reference):
+        scores = score({"a.jpg": "一只狗在沙滩上跑"}, f"a.jpg#zhc#0 {reference}")
+        assert (scores["bleu4"], scores["meteor"]) == (pytest.approx(100), None)
+        assert "tokenizer:python-chars" in scores["signature"]
+        by_words = score_captions("predictions.json", "references.csv", tokenizer="words")
+        assert "tokenizer:python-words" in by_words["signature"]
+
+    @pytest.mark.parametrize(
         ("predictions", "message"),
         [
             ([], "holds no predictions"),
             ([{"image_id": 7, "caption": "x"}], "no captions for 7"),
             ([{"image_id": "a.jpg", "caption": "x"}] * 2, "entry 2: a.jpg has a second prediction"),
             ([{"image_id": "a.jpg", "caption": None}], "entry 1: a prediction needs"),
+            ({"a.jpg": ["x", "y"]}, "'a.jpg': there are 2 predictions"),
             (["a dog"], "entry 1: expected an object"),
         ],
     )

@@ -16,16 +16,15 @@ from show_attend_tell.shared.settings import TOKENIZERS
 @click.option(
     "--tokenizer",
     type=click.Choice(TOKENIZERS),
-    default="words",
-    show_default=True,
-    help="chars suits scripts without spaces.",
+    help="What scores count.  [default: chars for text without spaces, else words]",
 )
 @json_option
 def main(as_json: bool, **flags: Any) -> None:
     """Score any system's captions as the COCO toolkit does.
 
-    PREDICTIONS is a JSON list of {image_id, caption}, where image_id is a reference's COCO id or
-    its photo's path. REFERENCES is any caption file that sat-extract reads.
+    PREDICTIONS gives one caption for each image, by a reference's id or its photo's path: a JSON
+    list of {image_id, caption}, an object from id to caption, or a CSV file. REFERENCES is any
+    caption file that sat-extract reads.
     """
     from show_attend_tell.evaluate.scores.predictions import score_captions
     from show_attend_tell.evaluate.scores.scoring import score_table

@@ -2,71 +2,83 @@
 
 import hashlib
 import json
-import posixpath
 from pathlib import Path
 
-from show_attend_tell.data.captions import read_captions
-from show_attend_tell.data.json_captions import id_text, json_objects, json_values
-from show_attend_tell.data.records import Record, RecordBook, photo_name
+from show_attend_tell.data.captions import read_rows
+from show_attend_tell.data.columns import Wanted
+from show_attend_tell.data.records import RecordBook, checked_text
+from show_attend_tell.data.rows import Row, row_error
+from show_attend_tell.evaluate.scores.matching import References
 from show_attend_tell.evaluate.scores.scoring import Scores, measure
 from show_attend_tell.shared.files import StrPath
 from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.settings import TOKENIZERS
-from show_attend_tell.shared.text_file import read_text
+from show_attend_tell.shared.text.tokenizer import choose_tokenizer
 
 
 def score_captions(
-    predictions: StrPath, references: StrPath, *, tokenizer: str = "words"
+    predictions: StrPath, references: StrPath, *, tokenizer: str | None = None
 ) -> Scores:
-    """Score a JSON list of {image_id, caption} against any caption file, as `sat-score` does."""
-    if tokenizer not in TOKENIZERS:
+    """Score a file with one caption for each image against any caption file, as `sat-score` does.
+
+    Without a `tokenizer`, text that has no spaces is scored by characters, and the rest by words.
+    """
+    if tokenizer not in (None, *TOKENIZERS):
         raise SatError(f"tokenizer must be one of {', '.join(TOKENIZERS)}, not {tokenizer!r}.")
-    records = read_captions(Path(references))
-    predicted = _read_predictions(Path(predictions), records, Path(references))
-    if len(predicted) < len(records):
-        note(f"Scoring the {len(predicted):,} images with a prediction, of {len(records):,}.")
+    book = RecordBook(Path(references), read_rows(Path(references), Wanted.CAPTIONS))
+    records = book.records()
+    predicted = _read_predictions(
+        Path(predictions), References(records + book.disowned()), book.path
+    )
     scored = [record for record in records if record.image in predicted]
+    if not scored:
+        raise SatError(f"{references} has only flagged captions for the images in {predictions}.")
+    if len(scored) < len(records):
+        note(f"Scoring the {len(scored):,} images with a prediction, of {len(records):,}.")
     ours, theirs = [predicted[each.image] for each in scored], [each.captions for each in scored]
+    if tokenizer is None:
+        # A segmenter may have cut the words of one side only.
+        tokenizer = choose_tokenizer(text for own in theirs for text in own)
+        tokenizer = choose_tokenizer(ours) if tokenizer == "words" else tokenizer
     digest = hashlib.sha256(json.dumps(sorted(theirs)).encode()).hexdigest()
     return measure(ours, theirs, tokenizer).scores({"references": digest[:8]})
 
 
-def _read_predictions(path: Path, records: list[Record], references: Path) -> dict[str, str]:
+def _read_predictions(path: Path, references: References, source: Path) -> dict[str, str]:
     """Each predicted caption, under the name that the references give its photo."""
-    by_file_name: dict[str, list[str]] = {}
-    for record in records:
-        by_file_name.setdefault(posixpath.basename(record.image), []).append(record.image)
-    exact = {record.image: record.image for record in records}
-    exact |= {str(record.coco_id): record.image for record in records if record.coco_id is not None}
-
-    book, predicted, unknown = RecordBook(path), {}, []
-    for where, row in json_objects(path, list(json_values(path, read_text(path)))):
-        written = next((row[key] for key in ("image_id", "image", "file_name") if key in row), None)
-        if written is None or not isinstance(row.get("caption"), str):
-            raise book.error(where, "a prediction needs an image_id, and a caption as text.")
-        name = photo_name(id_text(written))
-        matches = (
-            [exact[name]]
-            if name in exact
-            else [
-                image
-                for image in by_file_name.get(posixpath.basename(name), [])
-                if f"/{name}".endswith(f"/{image}") or image.endswith(f"/{name}")
-            ]
-        )
-        if len(matches) > 1:
-            raise book.error(where, f"{name} could be {some(matches)}. Give its path.")
-        if not matches:
-            unknown.append(name)
-        elif matches[0] in predicted:
-            raise book.error(where, f"{name} has a second prediction. Keep one for each image.")
-        else:
-            predicted[matches[0]] = book.checked_text(where, row["caption"])
-    if unknown:
-        raise SatError(
-            f"{references} has no captions for {some(unknown)}. "
-            "Each image_id must be a reference's COCO id or its photo's path."
-        )
-    if not predicted:
+    rows = list(read_rows(path, Wanted.PREDICTIONS))
+    if not rows:
         raise SatError(f"{path} holds no predictions.")
+    captions = [_caption(path, row) for row in rows]
+    # By id or, where the references do not know the ids, by file name.
+    names, files = (
+        [row.image_id or str(row.image) for row in rows],
+        [str(row.image) for row in rows],
+    )
+    unknown = [name for name in names if not references.matches(name)]
+    if unknown and not all(map(references.matches, files)):
+        raise SatError(
+            f"{source} has no captions for {some(unknown)}. "
+            "Each image_id must be a reference's id or its photo's path."
+        )
+    predicted = {}
+    for row, name, caption in zip(rows, files if unknown else names, captions, strict=True):
+        matches = [record.image for record in references.matches(name)]
+        if len(matches) > 1:
+            raise row_error(path, row.where, f"{name} could be {some(matches)}. Give its path.")
+        if matches[0] in predicted:
+            problem = f"{name} has a second prediction. Keep one for each image."
+            raise row_error(path, row.where, problem)
+        predicted[matches[0]] = caption
     return predicted
+
+
+def _caption(path: Path, row: Row) -> str:
+    try:
+        if len(row.captions) > 1:
+            raise ValueError(f"there are {len(row.captions)} predictions. Keep one for each image.")
+        if not (row.image and row.captions and isinstance(row.captions[0], str)):
+            raise ValueError("a prediction needs an image_id, and a caption as text.")
+        return checked_text(row.captions[0])
+    except ValueError as error:
+        raise row_error(path, row.where, error) from None

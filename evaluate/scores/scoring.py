@@ -16,13 +16,20 @@ from show_attend_tell.evaluate.scores.java import GET_JAVA, JavaError, meteor_co
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.bleu import bleu, bleu_counts
 from show_attend_tell.shared.text.tokenizer import MARKER, scored_tokens
+from show_attend_tell.shared.text.writing import (
+    as_seen,
+    is_english,
+    is_turkish,
+    lacks_spaces,
+    lower,
+)
 
 METRICS = {
     "bleu1": "BLEU-1",
     "bleu2": "BLEU-2",
     "bleu3": "BLEU-3",
     "bleu4": "BLEU-4",
-    "meteor": "METEOR",
+    "meteor": "METEOR (English)",
     "rouge_l": "ROUGE-L",
     "cider": "CIDEr",
 }
@@ -68,7 +75,7 @@ def measure(
     """Score one raw caption for each image against that image's raw references."""
     if len(candidates) < FEW_IMAGES:
         note(f"CIDEr weighs words by the set, so with under {FEW_IMAGES} images it says little.")
-    name, texts = _tokenized([*candidates, *(r for each in references for r in each)], tokenizer)
+    name, texts = _tokenized(candidates, [text for own in references for text in own], tokenizer)
     remaining = iter(texts)
     ours = list(islice(remaining, len(candidates)))
     theirs = [list(islice(remaining, len(each))) for each in references]
@@ -95,11 +102,17 @@ def measure(
     )
 
 
-def _tokenized(captions: list[str], tokenizer: str) -> tuple[str, list[str]]:
+def _tokenized(
+    candidates: Sequence[str], references: Sequence[str], tokenizer: str
+) -> tuple[str, list[str]]:
+    """The references choose the tokeniser, so that all systems are scored alike."""
+    captions = [as_seen(caption) for caption in (*candidates, *references)]
     if any(map(MARKER.search, captions)):
         note("Start, end and padding tokens were removed before scoring.")
         captions = [MARKER.sub(" ", caption) for caption in captions]
-    if tokenizer == "words":
+    if tokenizer == "chars":
+        note("Scores count characters. METEOR is missing, as it is defined on English words.")
+    elif is_english(references):
         try:
             return "ptb-java", ptb_tokenize(captions)
         except JavaError as error:
@@ -108,18 +121,29 @@ def _tokenized(captions: list[str], tokenizer: str) -> tuple[str, list[str]]:
                 f"instead of the COCO toolkit's. {GET_JAVA}"
             )
     else:
-        note("Scores count characters. METEOR is missing, as it is defined on English words.")
+        note(
+            "The references are not in English. METEOR and the COCO toolkit's tokeniser are for "
+            "English, so METEOR is missing and the other scores use the Python tokeniser."
+        )
+    if tokenizer == "words" and lacks_spaces(references):
+        note(
+            "The references have no spaces, so each sentence counts as one word and these scores "
+            "say little. --tokenizer chars counts characters, in sat-train and in sat-score."
+        )
+    if is_turkish(captions):
+        captions = [lower(caption, turkish=True) for caption in captions]
     return f"python-{tokenizer}", [" ".join(scored_tokens(text, tokenizer)) for text in captions]
 
 
 def score_table(scores: Scores) -> str:
     """The scores as a person reads them."""
     values = ("-" if scores[name] is None else f"{scores[name]:.1f}" for name in METRICS)
+    widths = [max(7, len(label)) for label in METRICS.values()]
     unpenalised = " ".join(f"{value:.1f}" for value in scores["bleu_without_brevity_penalty"])
     return "\n".join(
         [
-            "  ".join(f"{label:>7}" for label in METRICS.values()),
-            "  ".join(f"{value:>7}" for value in values),
+            "  ".join(map(str.rjust, METRICS.values(), widths)),
+            "  ".join(map(str.rjust, values, widths)),
             f"BLEU-1 to 4 without the brevity penalty: {unpenalised}",
             f"{scores['images']:,} images; {scores['signature']}",
         ]

@@ -1,0 +1,54 @@
+"""A list that was saved as text in one cell, by JSON, Python, pandas or numpy."""
+
+import ast
+import json
+import re
+import warnings
+from contextlib import suppress
+
+_START = re.compile(
+    r"""\s*(?:array\()?(?:\[\s*\]\s*$|[\[(]\s*(?:['"{]|np\.str_\(|(?:None|nan|null)\b)|\{\s*['"])"""
+)
+_ITEM = re.compile(
+    r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\bNone|\bnan|\})(\s+(?=['"{]|None|nan))?"""
+)
+_BETWEEN_ITEMS = re.compile(r"""['"}](?:\s*,\s*|\s+)(?:['"{]|\.\.\.)""")
+_LONGEST = 200_000  # characters. Anything longer is refused as a caption that is too long.
+
+
+def parse_list(cell: str) -> object:
+    """The list or object that the cell spells, or else the cell, which is then one caption."""
+    if len(cell) > _LONGEST or not _START.match(cell):
+        return cell
+    for parse in (json.loads, _parse_python):
+        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+            if isinstance(value := parse(cell.strip()), list | dict):
+                return value
+    if cell.lstrip()[0] != "(" and _BETWEEN_ITEMS.search(cell):
+        raise ValueError(
+            f"the list {cell[:40]!r}… is cut short or wrongly quoted. "
+            "Save it again, or give each caption a row."
+        )
+    return cell
+
+
+def _parse_python(text: str) -> object:
+    # numpy writes no commas, and Python would join 'a' 'b' into one string.
+    text = _ITEM.sub(lambda item: item[1] + "," * bool(item[2]), text)
+    with warnings.catch_warnings(action="ignore"):
+        return _value(ast.parse(text, mode="eval").body)
+
+
+def _value(node: ast.expr | None) -> object:
+    match node:
+        case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+            return [_value(item) for item in items]
+        case ast.Dict(keys, values):
+            return dict(zip(map(_value, keys), map(_value, values), strict=True))
+        case ast.Call(ast.Name("array") | ast.Attribute(attr="str_"), [argument]):
+            return _value(argument)
+        case ast.Name("nan"):
+            return None
+        case ast.Constant(value) if value is not Ellipsis:
+            return value
+    raise ValueError("not a literal")
