@@ -16,9 +16,14 @@ class References:
         self._index: dict[tuple[str, object], list[Record]] = {}
         for record in records:
             path = loose(record.image)
-            keys = [("id", record.image_id), ("exact", record.image), ("path", path)]
-            keys += [("tail", tail) for tail in tails(path)[1:]]
-            keys += [("number", _number_of(record)), ("stem", _stem(path))]
+            keys: list[tuple[str, object]] = [
+                ("id", record.image_id),
+                ("exact", record.image),
+                ("path", path),
+                *(("tail", tail) for tail in tails(path)[1:]),
+                ("number", _number_of(record)),
+                ("stem", _stem(path)),
+            ]
             for key in keys:
                 self._index.setdefault(key, []).append(record)
 
