@@ -14,7 +14,8 @@ from show_attend_tell.evaluate.result import Evaluated
 from show_attend_tell.evaluate.saved import Evaluation
 from show_attend_tell.evaluate.scores.grounding import attention_scores
 from show_attend_tell.evaluate.scores.scoring import Scores, measure
-from show_attend_tell.evaluate.scores.wording import is_english, wording_figures
+from show_attend_tell.evaluate.scores.wording import in_english_words, wording_figures
+from show_attend_tell.evaluate.views.limits import MOST_PHOTOS, check_report
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.device import choose_device
@@ -25,7 +26,7 @@ from show_attend_tell.shared.model.search.decoding import Caption, cached_batche
 from show_attend_tell.shared.newest import newest_run
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.run import PRETRAINED, Run, training_data
-from show_attend_tell.shared.settings import SPLITS
+from show_attend_tell.shared.settings import SPLITS, Settings
 from show_attend_tell.shared.trained_on import TrainedOn, trained_on
 from show_attend_tell.shared.trust import Trusted
 
@@ -40,7 +41,7 @@ def evaluate_run(
     features: StrPath | None = None,
     boxes: StrPath | None = None,
     report: StrPath | None = None,
-    report_photos: int | None = None,
+    report_photos: int = MOST_PHOTOS,
     decoder: Trusted = None,
     device: str | None = None,
     **decoding: Any,
@@ -49,19 +50,17 @@ def evaluate_run(
 
     The arguments are `sat-evaluate`'s flags. Several runs are an ensemble.
     """
-    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
-        raise SatError(f"The report is a web page: name it FILE.html, not {report}.")
-    if report_photos is not None and (report is None or report_photos < 1):
-        raise SatError("--report-photos is a number from 1, and needs --report FILE.html.")
+    if report is not None:
+        check_report(Path(report), report_photos)
     search = from_keywords(Decoding, decoding)
     runs = open_members(folders_of(run) or [newest_run()])
     result = evaluate(
         runs, split, search, optional_path(features), decoder, device, optional_path(boxes)
     )
     if report is not None:
-        from show_attend_tell.evaluate.views.report import MOST_PHOTOS, write_report
+        from show_attend_tell.evaluate.views.report import write_report
 
-        write_report(Path(report), result, most_photos=report_photos or MOST_PHOTOS)
+        write_report(Path(report), result, most_photos=report_photos)
         note(f"The report is in {report}.")
     return result.evaluation.scores
 
@@ -94,7 +93,7 @@ def evaluate(
     entries, tokenizer = [cache.entries[row] for row in rows], runs[0].settings.tokenizer
     texts = [caption.text for caption in captions]
     statistics = measure(texts, [entry.captions for entry in entries], tokenizer)
-    english = is_english(reference for entry in entries for reference in entry.captions)
+    english = in_english_words(reference for entry in entries for reference in entry.captions)
 
     signed = _signed(runs, cache, split, decoding)
     if seen := _count_trained_on(known, cache, rows):
@@ -145,7 +144,7 @@ def _signed(runs: list[Run], cache: Cache, split: str, decoding: Decoding) -> di
     source, encoding = cache.contents.source, cache.encoding
     splits = source.splits + (f",limit={source.limit}" if source.limit else "")
     models = [
-        (run.settings.decoder or run.settings.attention)
+        _kind(run.settings)
         + ",self-critical" * (run.settings.objective == "self-critical")
         + ",unfinished" * (not run.is_finished(run.history()))
         for run in runs
@@ -160,6 +159,12 @@ def _signed(runs: list[Run], cache: Cache, split: str, decoding: Decoding) -> di
         "model": "+".join(models),
         "decoding": decoding.name,
     }
+
+
+def _kind(settings: Settings) -> str:
+    """An LSTM goes by its attention."""
+    built_in = settings.attention if settings.architecture == "lstm" else settings.architecture
+    return settings.decoder or built_in
 
 
 def _keep(evaluation: Evaluation, run: Run, captions: list[dict[str, Any]]) -> None:

@@ -73,4 +73,4 @@ class Captioning(Decoding):
     @property
     def name(self) -> str:
         digest = hashlib.sha256(ascii(self.prefix).encode()).hexdigest()
-        return super().name + (f"-prefix{digest[:8]}" if self.prefix else "")
+        return super().name + (f"-prefix-{digest[:8]}" if self.prefix else "")

@@ -10,7 +10,7 @@ import h5py
 import pytest
 import safetensors.torch
 from click.testing import CliRunner
-from support import QUICK, Patches, make_photos, toy_cache
+from support import QUICK, TINY_TRANSFORMER, Patches, make_photos, toy_cache
 
 from show_attend_tell import (
     Captioner,
@@ -23,7 +23,7 @@ from show_attend_tell import (
 from show_attend_tell.evaluate.commands.evaluate import main
 from show_attend_tell.evaluate.saved import Evaluation
 from show_attend_tell.evaluate.scores.scoring import METRICS
-from show_attend_tell.evaluate.scores.wording import is_english, wording_figures
+from show_attend_tell.evaluate.scores.wording import in_english_words, wording_figures
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.text.vocabulary import END
 
@@ -96,6 +96,11 @@ def test_an_ensemble(toy, toy_run):
         evaluate_run([toy_run, train_decoder(toy, max_words=8, epochs=1, **QUICK)])
 
 
+def test_a_signature_names_the_transformer(toy):
+    run = train_decoder(toy, epochs=1, **TINY_TRANSFORMER)
+    assert "|model:transformer|" in evaluate_run(run)["signature"]
+
+
 def test_a_read_only_run_still_gets_its_scores(toy_run, monkeypatch, capsys):
     def refuse(*_):
         raise OSError(errno.EROFS, "Read-only file system")
@@ -157,14 +162,19 @@ def test_wording_figures_worked_out_by_hand():
 
 
 def test_function_words_are_only_englishs():
-    assert is_english(["A dog runs on the grass.", "Two men in red."])
-    assert not is_english(["Un perro mira a un niño.", "Ein Hund in Rot an der Leine", "一只狗"])
+    assert in_english_words(["A dog runs on the grass.", "Two men in red."])
+    assert not in_english_words(
+        ["Un perro mira a un niño.", "Ein Hund in Rot an der Leine", "一只狗"]
+    )
 
 
-def test_the_command_prints_the_wording(toy_run):
+def test_the_command_prints_the_wording_and_caps_the_report(toy_run):
     scores = json.loads(CliRunner().invoke(main, ["--json", "--no-repeat", "2"]).stdout)
     assert "decoding:beam3-lp0.7-norepeat2|" in scores["signature"]
-    wording, printed = scores["wording"], CliRunner().invoke(main, ["--no-repeat", "2"]).stdout
+    flags = ["--no-repeat", "2", "--report", "page.html", "--report-photos", "4"]
+    result = CliRunner().invoke(main, flags)
+    assert "--report-photos 9 puts all in" in result.stderr
+    wording, printed = scores["wording"], result.stdout
     assert f"mean length {wording['mean_length']:.1f}, {wording['distinct_words']} dis" in printed
     assert f"{wording['copied']:.1%} are copied from training, 0.0% repeat themselves" in printed
     assert wording["copied"] > 0.5

@@ -126,11 +126,9 @@ def test_any_boxes_on_any_grid_equal_a_count_of_pixels(seed):
         mask[top:bottom, left:right] = 1
         boxes.append(("1", left, top, right, bottom))
     rows, columns = draw.choice([2, 3, 5]), draw.choice([2, 3, 6])
-    attention, read = ("soft", "hard")[seed % 2], ("location", "expected")[seed // 2 % 2]
-    decoding = Decoding(precision="float32", hard_read=read)
-    found, own = scores(
-        annotate((120, 60), boxes), "whole", (rows, columns), decoding, attention=attention
-    )
+    kind = ({}, {"attention": "hard"}, {"architecture": "transformer"})[seed % 3]
+    decoding = Decoding(precision="float32", hard_read=("location", "expected")[seed % 2])
+    found, own = scores(annotate((120, 60), boxes), "whole", (rows, columns), decoding, **kind)
     cover = mask.reshape(rows, 60 // rows, columns, -1).mean((1, 3))
     assert found["uniform"] == pytest.approx(mask.mean())
     assert found["correctness"] == pytest.approx((own.attention * cover).sum((1, 2)).max(), 1e-4)

@@ -25,7 +25,8 @@ VOCABULARY = Vocabulary([*SPECIAL_TOKENS, *"abcdefg"])
 
 def trained(seed, max_steps=6, **settings):
     model, settings = random_model(seed, **settings)
-    model.decoder.L_o.weight.data *= 3
+    if settings.architecture == "lstm":
+        model.decoder.L_o.weight.data *= 3
     return TrainedModel(model, settings, VOCABULARY, max_steps, columns=3)
 
 
@@ -93,17 +94,19 @@ def test_any_given_caption_has_the_textbooks_probabilities():
 
 
 @pytest.mark.parametrize(
-    ("attention", "members", "search"),
+    ("kind", "members", "search"),
     [
         ("soft", 1, {}),
         ("soft", 2, {"alternatives": 5, "no_repeat": 2}),
         ("soft", 1, {"sample": True, "temperature": 2.0, "prefix": "b a", "no_repeat": 1}),
         ("hard", 1, {"beam": 4, "length_penalty": 2, "prefix": "g"}),
         ("hard", 2, {"hard_read": "expected"}),
+        ("transformer", 2, {"alternatives": 4, "no_repeat": 2, "prefix": "c"}),
     ],
 )
-def test_a_photos_own_caption_given_back_is_that_caption(attention, members, search):
-    models, grids = [trained(s, attention=attention) for s in range(members)], torch.randn(5, 6, 6)
+def test_a_photos_own_caption_given_back_is_that_caption(kind, members, search):
+    settings = {"architecture" if kind == "transformer" else "attention": kind}
+    models, grids = [trained(s, **settings) for s in range(members)], torch.randn(5, 6, 6)
     for grid, found in zip(grids, captions(models, grids, **search), strict=True):
         assert found.text.startswith(search.get("prefix", ""))
         assert not repeats(found.words, search.get("no_repeat", 0))
@@ -111,7 +114,7 @@ def test_a_photos_own_caption_given_back_is_that_caption(attention, members, sea
         assert (again.words, again.finished) == (found.words, found.finished)
         assert again.cells == found.cells
         for name in ("score", "probabilities", "attention", "gates"):
-            np.testing.assert_allclose(getattr(again, name), getattr(found, name), atol=1e-4)
+            assert getattr(again, name) == pytest.approx(getattr(found, name), abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(3))

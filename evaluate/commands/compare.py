@@ -4,8 +4,11 @@ from typing import Any
 
 import click
 
-from show_attend_tell.evaluate.commands.flags import decoder_option, split_option
-from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
+from show_attend_tell.evaluate.commands.flags import (
+    decoder_option,
+    report_photos_option,
+    split_option,
+)
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
 from show_attend_tell.shared.decoding_settings import Decoding
 
@@ -25,14 +28,7 @@ from show_attend_tell.shared.decoding_settings import Decoding
 @click.option(
     "--report", type=PATH, metavar="FILE.html", help="Also write a page of captions side by side."
 )
-@click.option(
-    "--report-photos",
-    type=click.IntRange(min=1),
-    metavar="N",
-    default=MOST_PHOTOS,
-    show_default=True,
-    help="The most photos on that page.",
-)
+@report_photos_option
 @flags_of(Decoding)
 @decoder_option
 @device_option

@@ -5,7 +5,12 @@ from typing import Any
 
 import click
 
-from show_attend_tell.evaluate.commands.flags import decoder_option, json_option, split_option
+from show_attend_tell.evaluate.commands.flags import (
+    decoder_option,
+    json_option,
+    report_photos_option,
+    split_option,
+)
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
 from show_attend_tell.shared.decoding_settings import Decoding
 
@@ -25,7 +30,7 @@ from show_attend_tell.shared.decoding_settings import Decoding
     help="Also score attention against boxes: Flickr30k Entities' zip or folder, or shapes.",
 )
 @click.option("--report", type=PATH, metavar="FILE.html", help="Also write a page to explore.")
-@click.option("--report-photos", type=int, metavar="N", help="The most photos on that page.")
+@report_photos_option
 @json_option
 @flags_of(Decoding)
 @decoder_option

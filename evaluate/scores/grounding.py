@@ -85,13 +85,15 @@ def _attention(
         alpha = teacher_forced(trained.model.eval(), grids, targets, policy=policy).alpha
     if alpha is None:
         raise SatError("This model has no attention to hold against boxes. Drop --boxes.")
-    return alpha.permute(1, 2, 0, 3).unflatten(3, (-1, trained.columns)).float().cpu().numpy()
+    maps = torch.unflatten(alpha.permute(1, 2, 0, 3), 3, (-1, trained.columns))
+    return maps.float().cpu().numpy()
 
 
 def _seen(entry: Entry, encoding: Encoding) -> Array:
     """The corners of what the grid covers, as shares of the photo's sides: (2, 2)."""
     size = (entry.width or 1, entry.height or 1)  # arrays made elsewhere have no size
-    return np.reshape(seen_box(size, encoding.resize, encoding.pixels), (2, 2)) / size
+    corners: Array = np.reshape(seen_box(size, encoding.resize, encoding.pixels), (2, 2))
+    return corners / np.array(size, float)
 
 
 def _of_photo(

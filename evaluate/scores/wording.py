@@ -30,7 +30,8 @@ def ends_on_function_word(words: Words) -> bool:
     return bool(words) and words[-1] in FUNCTION_WORDS
 
 
-def is_english(captions: Iterable[str]) -> bool:
+def in_english_words(captions: Iterable[str]) -> bool:
+    """Letters do not tell: in Spanish, say, "a" is another word."""
     words = [word for caption in captions for word in caption.lower().split()]
     return sum(word in _ONLY_ENGLISH for word in words) > _ENGLISH_SHARE * len(words)
 

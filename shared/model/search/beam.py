@@ -82,16 +82,8 @@ def roll_out(
 ) -> tuple[Tensor, Tensor]:
     """Follow `choose`, from log-probabilities to words, in every hypothesis independently.
 
-    Returns the padded words, (steps, images, hypotheses), and each caption's log-probability.
+    Returns the padded words, (steps, images, hypotheses), and the log-probability of each.
     """
-    words, log_p = roll_out_words(step, state, max_steps, choose)
-    return words, log_p.sum(0)
-
-
-def roll_out_words(
-    step: StepFunction, state: State, max_steps: int, choose: Callable[[Tensor], Tensor]
-) -> tuple[Tensor, Tensor]:
-    """`roll_out`, with a log-probability for each word."""
     fed = torch.full(state[0].shape[:2], START, device=state[0].device)
     chosen, chances = [], []
     for _ in range(max_steps):

@@ -22,7 +22,7 @@ from show_attend_tell.shared.model.search.beam import (
     BestCaptions,
     StepFunction,
     beam_search,
-    roll_out_words,
+    roll_out,
 )
 from show_attend_tell.shared.model.search.constraints import constrained
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
@@ -156,7 +156,7 @@ def _search(
     def sample(log_p: Tensor) -> Tensor:
         return draw((log_p / wanted.temperature).softmax(-1), generator)
 
-    words, log_p = roll_out_words(step, start, max_steps, sample)
+    words, log_p = roll_out(step, start, max_steps, sample)
     score = log_p.sum(0) / words.count_nonzero(0) ** penalty
     return BestCaptions(words, torch.zeros_like(words), log_p, score), members[0]
 
