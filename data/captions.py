@@ -32,7 +32,8 @@ def read_rows(path: Path, wanted: Wanted) -> Iterable[Row]:
         return parquet_rows(path, wanted)
     text = read_text(path)
     first = text[:100_000].lstrip().partition("\n")[0]
-    if first.startswith(("{", "[")) and path.suffix.lower() not in (".csv", ".tsv"):
+    looks_like_json = first.startswith(("{", "[")) and path.suffix.lower() not in (".csv", ".tsv")
+    if looks_like_json or path.suffix.lower() in (".json", ".jsonl"):
         return json_rows(path, text, wanted)
     if _TOKEN_LINE.fullmatch(first):
         return _token_rows(path, text)

@@ -19,7 +19,6 @@ from show_attend_tell.data.records import SPLIT_NAMES
 from show_attend_tell.data.rows import (
     FLAGGED,
     Row,
-    captions_in,
     coco_id,
     id_text,
     is_flagged,
@@ -148,10 +147,7 @@ def _karpathy(path: Path, whole: dict[str, Any]) -> Iterator[Row]:
         name = image.get("filename")
         if isinstance(name, str) and image.get("filepath"):
             name = f"{image['filepath']}/{name}"
-        try:
-            captions = captions_in(sentences)
-        except (ValueError, RecursionError) as error:
-            raise row_error(path, where, error) from None
+        captions = [each.get("raw", each) if isinstance(each, dict) else each for each in sentences]
         yield Row(where, name, captions, image.get("split"), coco_id(image.get("cocoid")))
 
 

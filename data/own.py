@@ -32,11 +32,14 @@ def read_own(root: Path, captions: Sequence[Path]) -> list[Record]:
             note("The photos' folders are not taken as splits. For that, give a file for each.")
         return records
 
-    if found := _caption_files(root, files):
+    metadata = _metadata(root, files)
+    # Before Parquet, as img2dataset leaves a table of addresses beside its photos and text files.
+    if not metadata and (sidecars := find_sidecars(root, files)):
+        note(f"Reading captions from {some(sidecars)}.")
+        records = RecordBook(root, sidecar_rows(root, sidecars)).records()
+    elif found := metadata or sorted(filter(is_parquet, files)):
         note(f"Reading captions from {some(found)}.")
         records = _read_files(root, files, [root / name for name in found])
-    elif sidecars := find_sidecars(root, files):
-        records = RecordBook(root, sidecar_rows(root, sidecars)).records()
     else:
         raise SatError(
             f"{root} holds no captions: no metadata.csv or metadata.jsonl, no Parquet, and no "
@@ -51,7 +54,7 @@ def read_own(root: Path, captions: Sequence[Path]) -> list[Record]:
     return records
 
 
-def _caption_files(root: Path, files: Sequence[str]) -> list[str]:
+def _metadata(root: Path, files: Sequence[str]) -> list[str]:
     by_folder: dict[str, str] = {}
     for file in files:
         folder, name = posixpath.split(file)
@@ -59,7 +62,7 @@ def _caption_files(root: Path, files: Sequence[str]) -> list[str]:
             raise SatError(
                 f"{root} holds both {by_folder[folder]} and {file}. Choose one with --captions."
             )
-    return list(by_folder.values()) or sorted(filter(is_parquet, files))
+    return list(by_folder.values())
 
 
 def _read_files(root: Path, files: Sequence[str], paths: Sequence[Path]) -> list[Record]:

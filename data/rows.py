@@ -52,9 +52,9 @@ def row_of_cells(where: str, cells: Sequence[Any], columns: Columns, wanted: Wan
     if not isinstance(image, str) and image_id:
         image = image_id
     values = [_parsed(cells[column]) for column in columns.captions]
-    listed = captions_in([value for value in values if isinstance(value, list)], wanted)
+    listed = _captions_in([value for value in values if isinstance(value, list)], wanted)
     # A row may give its own caption beside the list of all its photo's.
-    captions = captions_in([v for v in values if isinstance(v, list) or v not in listed], wanted)
+    captions = _captions_in([v for v in values if isinstance(v, list) or v not in listed], wanted)
     if any(_is_set(cells[flag]) for flag in columns.flags):
         captions = [FLAGGED] * len(captions)
     split = None if columns.split is None else cells[columns.split]
@@ -72,16 +72,18 @@ def row_of_object(path: Path, where: str, written: dict[str, Any], wanted: Wante
     return row._replace(coco_id=coco_id(row.image_id))
 
 
-def captions_in(value: object, wanted: Wanted = Wanted.CAPTIONS) -> list[object]:
+def _captions_in(value: object, wanted: Wanted) -> list[object]:
     """The captions in a text, an object such as {"caption": ...}, or a list of either."""
+    if isinstance(value, str):
+        return [value]
     if isinstance(value, list):
-        return [caption for item in value for caption in captions_in(item, wanted)]
+        return [caption for item in value for caption in _captions_in(item, wanted)]
     if isinstance(value, dict):
         named = with_column_names(value)
         if is_flagged(named):
             return [FLAGGED]
         if len(columns := caption_columns(tuple(named), wanted)) == 1:
-            return captions_in(list(named.values())[columns[0]], wanted)
+            return _captions_in(list(named.values())[columns[0]], wanted)
     is_empty = value is None or (isinstance(value, float) and math.isnan(value))  # as pandas has it
     return [] if is_empty else [value]
 

@@ -198,6 +198,11 @@ def test_flagged_captions_are_left_out_in_every_format(capsys):
         assert "having none: 1" in said
 
 
+def test_a_json_file_with_a_comment_is_called_bad_json():
+    with pytest.raises(SatError, match="line 1: not valid JSON"):
+        read("// mine\n" + json.dumps(CLEAN), "captions.json")
+
+
 def test_names_as_keys_keep_their_spelling():
     captions = {"My Dog-1.JPG": ["A"], "my dog-1.jpg": ["B"]}
     assert read(json.dumps(captions)) == captions

@@ -74,7 +74,12 @@ def test_a_missing_photo_is_not_taken_from_another_split():
 
 
 def test_each_line_is_a_caption_and_what_is_passed_over_is_counted(capsys):
-    more = {"train/a.txt": "One\n\nTwo\n", "train/c.heic": "", "train/d.txt": "No photo"}
+    more = {
+        "train/a.txt": "One\n\nTwo\n",
+        "train/c.heic": "",
+        "train/d.txt": "No photo",
+        "0.parquet": "",
+    }
     assert read(FOLDERS["text files"] | more) == CLEAN | {"train/a.jpg": (["One", "Two"], "train")}
     said = capsys.readouterr().err
     assert "1 photos that have no caption: train/c.heic" in said

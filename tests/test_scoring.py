@@ -193,6 +193,10 @@ class TestWithoutJava:
         scores = score_captions("ours", "theirs")
         assert (scores["images"], scores["bleu4"]) == (2, pytest.approx(100))
 
+    def test_empty_predictions_are_counted(self, capsys):
+        assert score({"a.jpg": " ", "b.jpg": "two cats"})["images"] == 2
+        assert "1 of the 2 predictions are empty" in capsys.readouterr().err
+
     def test_a_number_is_an_id_where_the_references_have_ids(self):
         with pytest.raises(SatError, match="no captions for 7"):
             score({"7": "a dog"}, "image,image_id,caption\n7.jpg,1,a dog")

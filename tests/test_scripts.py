@@ -116,7 +116,7 @@ def test_a_caption_scores_in_full_against_itself_however_it_is_typed(script, mon
     [
         ("İki i\u0307ki Işık", "iki iki ışık"),
         ("ΟΔΟΣ Straße", "οδος straße"),
-        ("a\u200b \u200bbrown d\u00ado\u200bg \u200d", "a brown dog"),
+        ("a\u200b \u200bbro\u200cwn d\u00ado\u200bg \u200d", "a brown dog"),
         ("می\u200cدود\u200c، ශ්\u200dරී അവന്\u200d", "می\u200cدود ශ්\u200dරී അവന്\u200d"),
         ("кто-то.бежит -там", "кто-то бежит там"),
         ("¿col·legi? ג׳ירפה ٢٫٥", "col·legi ג׳ירפה ٢٫٥"),

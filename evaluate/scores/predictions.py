@@ -36,6 +36,8 @@ def score_captions(
     if len(scored) < len(records):
         note(f"Scoring the {len(scored):,} images with a prediction, of {len(records):,}.")
     ours, theirs = [predicted[each.image] for each in scored], [each.captions for each in scored]
+    if empty := ours.count(""):
+        note(f"{empty:,} of the {len(ours):,} predictions are empty, and match nothing.")
     if tokenizer is None:
         # A segmenter may have cut the words of one side only.
         tokenizer = choose_tokenizer(text for own in theirs for text in own)

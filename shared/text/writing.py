@@ -10,6 +10,7 @@ UNSPACED_LETTER = r"[\p{L}&&[\p{Han}\p{lb=ID}\p{lb=CJ}\p{lb=SA}\p{lb=AK}]--\p{La
 JOINERS = "\u200c\u200d"
 
 _INVISIBLE = regex.compile(rf"(?V1)[\p{{DI}}\p{{Cc}}--[\s\x1c-\x1f{JOINERS}]]")
+_LATIN_JOINERS = regex.compile(rf"[{JOINERS}](?<=\p{{Latin}}\p{{M}}*.)[{JOINERS}]*")
 _LETTER = regex.compile(r"\p{L}")
 _UNSPACED = regex.compile(UNSPACED_LETTER, regex.V1)
 _BEYOND_ENGLISH = regex.compile(r"(?V1)[\p{L}\p{M}--\p{ASCII}]")
@@ -22,8 +23,8 @@ _LONGEST_MEAN_WORD = 5  # in letters. Words cut by a segmenter are shorter, and 
 
 
 def as_seen(text: str) -> str:
-    """One spelling for texts that look the same. Joiners stay, as they shape letters."""
-    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    """One spelling for texts that look the same. Joiners stay where they are spelling."""
+    return unicodedata.normalize("NFC", _LATIN_JOINERS.sub("", _INVISIBLE.sub("", text)))
 
 
 def lower(text: str, turkish: bool = False) -> str:
