@@ -1,9 +1,11 @@
-"""Large inputs, on Linux: `scale.py captions`, or `scale.py cache FOLDER` (needs 14 GB there).
+"""Large inputs, on Linux: `scale.py captions`, `scale.py parquet` or `scale.py cache FOLDER`.
 
-Each measurement runs in a process of its own, whose peak resident memory is reported.
+Each measurement runs in a process of its own, whose peak resident memory is reported. The
+caches need 14 GB in their folder.
 """
 
 import contextlib
+import io
 import itertools
 import json
 import multiprocessing
@@ -73,6 +75,53 @@ def captions():
                 )
 
 
+def write_parquet(path, photos, photo_bytes=10_000):
+    """All in one group of rows, which is pyarrow's default and the hardest to read in parts."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from PIL import Image
+
+    Image.new("RGB", (8, 8)).save(jpeg := io.BytesIO(), "JPEG")
+    # Noise after a JPEG's end makes each photo different and incompressible.
+    images = [
+        {"bytes": jpeg.getvalue() + os.urandom(photo_bytes - jpeg.tell()), "path": f"{number}.jpg"}
+        for number in range(photos)
+    ]
+    texts = [
+        [f"A dog runs by house {number} on day {day}." for day in range(5)]
+        for number in range(photos)
+    ]
+    pq.write_table(pa.table({"image": images, "text": texts}), path)
+
+
+def read_parquet(path):
+    """What `sat-extract` does, but for the encoder: captions, checks, and decoding each photo."""
+    from show_attend_tell.data.collect import collect
+    from show_attend_tell.data.photo_files import PhotoFiles
+    from show_attend_tell.data.photos import load_photo
+    from show_attend_tell.extract.inventory import take_inventory
+
+    start = time.process_time()
+    photos = collect(captions=path)
+    take_inventory(photos, encoded=(), skip_bad=False)
+    files = PhotoFiles(photos.photo_root)
+    for record in photos.records:
+        load_photo(*files.fetch(record))
+    return time.process_time() - start, memory()
+
+
+def parquet():
+    for photos in (FLICKR8K_PHOTOS, 10 * FLICKR8K_PHOTOS):
+        with tempfile.TemporaryDirectory() as folder:
+            alone(write_parquet, path := Path(folder, "train.parquet"), photos)
+            seconds, peak = alone(read_parquet, path)
+            print(
+                f"{photos:>7,} photos, {path.stat().st_size / 1e6:4,.0f} MB on disk:"
+                f"{seconds:6.1f} processor seconds {peak:6,.0f} MB",
+                flush=True,
+            )
+
+
 def first_steps(features, cold, steps=60):
     """`train_decoder` with default settings, stopped early in its first epoch."""
     from show_attend_tell import train_decoder
@@ -114,4 +163,4 @@ def cache(folder):
 
 
 if __name__ == "__main__":
-    {"captions": captions, "cache": cache}[sys.argv[1]](*sys.argv[2:])
+    {"captions": captions, "parquet": parquet, "cache": cache}[sys.argv[1]](*sys.argv[2:])
