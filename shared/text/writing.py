@@ -10,7 +10,7 @@ UNSPACED_LETTER = r"[\p{L}&&[\p{Han}\p{lb=ID}\p{lb=CJ}\p{lb=SA}\p{lb=AK}]--\p{La
 JOINERS = "\u200c\u200d"
 
 _INVISIBLE = regex.compile(rf"(?V1)[\p{{DI}}\p{{Cc}}--[\s\x1c-\x1f{JOINERS}]]")
-_LATIN_JOINERS = regex.compile(rf"[{JOINERS}](?<=\p{{Latin}}\p{{M}}*.)[{JOINERS}]*")
+_LATIN_JOINERS = regex.compile(rf"[{JOINERS}](?<=\p{{Latin}}[\p{{M}}{JOINERS}]*)")
 _LETTER = regex.compile(r"\p{L}")
 _UNSPACED = regex.compile(UNSPACED_LETTER, regex.V1)
 _BEYOND_ENGLISH = regex.compile(r"(?V1)[\p{L}\p{M}--\p{ASCII}]")
