@@ -58,7 +58,7 @@ def _latex(comparison: dict[str, Any]) -> str:
         for parts in [cell.interval for cell in cells], [cell.p for cell in cells]:
             if any(parts):
                 lines.append(_latex_line([*blank, *map(_small, parts)]))
-    columns = "l" * len(head) + "c" * len(METRICS)
+    columns = "@{}" + r"@{\enspace}".join("l" * len(head) + "c" * len(METRICS)) + "@{}"
     notes = [r"Needs \usepackage{booktabs}.", legend(comparison), *signatures(comparison)]
     return "\n".join(
         [

@@ -5,7 +5,7 @@ let [loaded, working] = [false, 0];
 
 function sayStatus(change = 0) {
   working += change;
-  const idle = "Ready. Photos are captioned by sat-serve, which keeps none.";
+  const idle = "Ready. No photo is kept.";
   $("#status").textContent = !loaded ? "Loading the model…" : working ? "Working…" : idle;
   $("#status").classList.toggle("busy", !loaded || working > 0);
 }
@@ -124,8 +124,6 @@ function addPhotos(files) {
   cards[0]?.scrollIntoView({ block: "nearest" });
 }
 
-$("#cards").classList.add("served");
-$("#cards").style.setProperty("--panes", data.runs.length);
 $("#files").onchange = ({ target }) => {
   addPhotos(target.files);
   target.value = ""; // so that the same file can be picked again
