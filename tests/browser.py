@@ -45,7 +45,7 @@ class Browser(webdriver.Chrome):
         return self.find_elements("css selector", selector)
 
     def texts(self, selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map(each => each.innerText)"
+        script = "return [...document.querySelectorAll(arguments[0])].map(each => each.textContent)"
         return self.execute_script(script, selector)
 
     def until(self, condition):

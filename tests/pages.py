@@ -34,7 +34,7 @@ class PageRuns:
             photo.putpixel((number, 0), (9, 9, 9))  # so that no two are one file
             photo.save(self.photo(number))
             row = {"image": self.photo(number).name, "split": split}
-            rows.append(row | {"caption": f"a {word} wall is here"})
+            rows.append(row | {"caption": f"a {word} wall of the town"})
             if split == "val":
                 rows.append(row | {"caption": f"{MARKUP} woman {number}"})
         (folder / "captions.json").write_text(json.dumps(rows))

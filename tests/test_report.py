@@ -211,7 +211,7 @@ def test_text_stays_text_in_any_script_and_nothing_is_fetched(browser, show, res
     choose(browser, order="As in the split")
     wanted = [MARKUP, "一只狗 在跑", "כלב רץ בשלג", "it's", "No words"]
     assert browser.texts(".caption")[:5] == wanted
-    assert browser.one(".references li:last-child").text == f"{MARKUP} woman 0"
+    assert browser.texts(".references li:last-child")[0] == f"{MARKUP} woman 0"
     assert (
         browser.one(".card h3").text == browser.one("img").get_attribute("alt") == f"{NAME} 00.png"
     )
@@ -291,3 +291,25 @@ def test_a_comparison_shows_the_largest_differences_first(browser, show, page_ru
 def test_it_cannot_take_the_place_of_another_kind_of_file(command):
     with pytest.raises(SatError, match=r"FILE\.html"):
         command("run", report="feats.h5")
+
+
+def test_both_reports_say_when_a_run_was_trained_on_the_photos(page_runs):
+    run = page_runs.run("soft")
+    evaluate_run(run, split="train", report=PAGE)
+    assert "was trained on 18 of these photos" in PAGE.read_text("utf-8")
+    (kept,) = compare_runs(run, split="train")["rows"]
+    assert (kept["trained_on"], "trained_on:18" in kept["signature"]) == (18, True)
+    compare_runs(run, split="train", report="both.html", report_photos=2)
+    for part in ("was trained on 18 of these photos", "2 of the 18 photos"):
+        assert part in Path("both.html").read_text("utf-8")
+
+
+def test_it_gives_the_figures_of_wording_and_of_boxes(result):
+    figures = {"correctness": 0.6, "uniform": 0.3, "pointing": 0.7, "centre": 0.5, "phrases": 1200}
+    result.evaluation.scores["attention"] = figures
+    result.evaluation.scores["wording"] |= {"repeating": 0.053, "copied": None}
+    write_report(PAGE, result)
+    page = PAGE.read_text("utf-8")
+    assert "1,200 phrases of the references, 60% of the attention" in page
+    assert "5.3% repeat themselves" in page
+    assert "are training captions" not in page

@@ -49,7 +49,7 @@ def legend(comparison: dict[str, Any]) -> str:
     text = (
         f"Mean ± deviation over seeds (95% interval from {comparison['resamples']:,} resamples of "
         f"the {comparison['images']:,} {comparison['split']} images); p is the paired bootstrap "
-        "test against the first row. METEOR is the English one."
+        "test against the first row."
     )
     if any(row["trained_on"] for row in comparison["rows"]):
         text += " trained_on counts the scored photos that a run was trained on: they flatter it."

@@ -43,9 +43,9 @@ def _latex(comparison: dict[str, Any]) -> str:
     """A run takes up to three lines, so that the table fits across a page."""
     rows, (head, *labels) = comparison["rows"], label_cells(comparison)
     blank = [""] * len(head)
-    lines = [r"\toprule", _latex_line([*map(escaped, head), *METRICS.values()])]
-    lines += [_latex_line(blank + [_small("English") * (m == "meteor") for m in METRICS])]
-    lines += [r"\midrule"]
+    names, _, remarks = zip(*(label.partition(" ") for label in METRICS.values()), strict=True)
+    lines = [r"\toprule", _latex_line([*map(escaped, head), *names])]
+    lines += [_latex_line([*blank, *map(_small, remarks)]), r"\midrule"]
     for own, row in zip(labels, rows, strict=True):
         cells = [score_cell(rows, row, metric) for metric in METRICS]
         means = [

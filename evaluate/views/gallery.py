@@ -16,7 +16,7 @@ from show_attend_tell.evaluate.views.drawable import drawable_caption, thumbnail
 from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
 from show_attend_tell.extract.preprocess import seen_box
 from show_attend_tell.shared.messages import note, progress
-from show_attend_tell.shared.text.tokenizer import tokenize
+from show_attend_tell.shared.text.tokenizer import scored_tokens, tokenize
 
 _BYTES_PER_PHOTO = 19_500  # with its captions and attention: 1,000 and the page stay under 20 MB
 _LEAST_THUMBNAIL_BYTES = 4000
@@ -58,12 +58,15 @@ def _described(results: list[Evaluated], place: int) -> dict[str, Any]:
         caption, encoding = result.captions[place], result.cache.encoding
         tokenizer = result.runs[0].settings.tokenizer
         expected = FUNCTION_WORDS.union(" ", *(tokenize(r, tokenizer) for r in entry.captions))
+        # As the evaluation's own figures count them.
+        english = result.evaluation.scores["wording"]["dangling"] is not None
+        words = scored_tokens(caption.text, "words" if english else tokenizer)
         captions.append(
             drawable_caption(caption, size, seen_box(size, encoding.resize, encoding.pixels))
             | {
                 "cider": round(100 * result.evaluation.statistics.cider[place], 1),
-                "repeats": repeats_itself(caption.words),
-                "dangles": ends_on_function_word(caption.words),
+                "repeats": repeats_itself(words),
+                "dangles": english and ends_on_function_word(words),
                 "novel": [i for i, word in enumerate(caption.words) if word not in expected],
             }
         )

@@ -60,7 +60,8 @@ function chart({ title, lines }) {
       return element("li", {},
         element("span", { className: series(index) }, "● "),
         lines.length > 1 && element("bdi", {}, name), lines.length > 1 && ": ",
-        element("b", {}, value), ` at epoch ${at}${at === best ? ", the best" : ""}`);
+        element("b", {}, value),
+        points.length ? ` at epoch ${at}${at === best ? ", the best" : ""}` : " not recorded");
     }));
   }
   svg.onpointermove = svg.onpointerdown = ({ clientX }) => {

@@ -101,6 +101,9 @@ for (const [id, names] of Object.entries(choices)) {
 $("#search").oninput = refresh;
 $("#more").onclick = showMore;
 $("#cards").style.setProperty("--panes", data.runs.length);
+// Every photo stands on a stage of one shape: the usual photo's, within reason.
+const shapes = data.photos.map(({ size: [width, height] }) => width / height).sort((a, b) => a - b);
+$("#cards").style.setProperty("--stage", Math.min(1.5, Math.max(1, shapes[shapes.length >> 1])));
 new IntersectionObserver(([end]) => end.isIntersecting && showMore(), { rootMargin: "600px" })
   .observe($("#more"));
 refresh();

@@ -51,7 +51,7 @@ function paintLight(canvas, { grid: [rows, columns], maps, hard }, word) {
   map.forEach((value, place) => {
     const lit = value / peak;
     const glow = GLOW * lit ** 2;
-    const opacity = SHADE * (1 - lit) + glow;
+    const opacity = SHADE * (1 - lit) ** 1.5 + glow;
     image.data.set([...LAMP.map((colour) => (colour * glow) / opacity), 255 * opacity], 4 * place);
   });
   canvas.getContext("2d").putImageData(image, 0, 0);
