@@ -10,10 +10,10 @@ from pathlib import Path
 from time import sleep
 from typing import Any
 
-import waitress
 from flask import Flask
 from PIL import Image
 from waitress import wasyncore
+from waitress.server import create_server
 
 from show_attend_tell.evaluate.captioner import Captioner
 from show_attend_tell.evaluate.views.limits import MOST_UPLOAD_BYTES
@@ -31,11 +31,12 @@ def serve(
     """Until interrupted. `loading` are `Captioner`'s other arguments."""
     captioners: Future[list[Captioner]] = Future()
     names = [run.as_posix() for run in runs] or ["pretrained"]
+    folders: Sequence[Path | None] = runs or [None]
     # More would widen the beam, and the page's caption would not be that of sat-caption.
     alternatives = min(_ALTERNATIVES, decoding.width) if decoding.width > 1 else 0
     with answering(listener, make_app(names, captioners, host, alternatives)):
         print(url_of(listener), flush=True)
-        loaded = [Captioner(run, **loading, **vars(decoding)) for run in runs or [None]]
+        loaded = [Captioner(run, **loading, **vars(decoding)) for run in folders]
         for captioner in loaded:  # the first photo is slow, so let it not be the user's
             captioner.caption(Image.new("RGB", (64, 64)))
         captioners.set_result(loaded)
@@ -48,7 +49,7 @@ def serve(
 def answering(listener: socket.socket, app: Flask) -> Iterator[None]:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # photos do wait their turn
     connections: dict[Any, Any] = {}
-    server = waitress.create_server(
+    server = create_server(
         app,
         map=connections,
         sockets=[listener],
