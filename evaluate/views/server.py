@@ -49,7 +49,7 @@ def serve(
 def answering(listener: socket.socket, app: Flask) -> Iterator[None]:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # photos do wait their turn
     connections: dict[Any, Any] = {}
-    server = create_server(
+    server: Any = create_server(  # its stubs do not know the trigger
         app,
         map=connections,
         sockets=[listener],
