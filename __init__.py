@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from show_attend_tell.shared.model.transformer import TransformerDecoder
     from show_attend_tell.shared.settings import Settings
     from show_attend_tell.train.dataset import FeatureDataset
-    from show_attend_tell.train.training import train_decoder, train_recipe
+    from show_attend_tell.train.sweep import train_recipe
+    from show_attend_tell.train.training import train_decoder
 
 __all__ = [
     "AdditiveAttention",
@@ -70,7 +71,7 @@ _HOMES = {
     "extract_features": "extract.extraction",
     "score_captions": "evaluate.scores.predictions",
     "train_decoder": "train.training",
-    "train_recipe": "train.training",
+    "train_recipe": "train.sweep",
     "write_cache": "extract.arrays",
 }
 

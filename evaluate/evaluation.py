@@ -26,7 +26,7 @@ from show_attend_tell.shared.model.search.decoding import Caption, cached_batche
 from show_attend_tell.shared.newest import newest_run
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.run import PRETRAINED, Run, training_data
-from show_attend_tell.shared.settings import SPLITS, Settings
+from show_attend_tell.shared.settings import SPLITS
 from show_attend_tell.shared.trained_on import TrainedOn, trained_on
 from show_attend_tell.shared.trust import Trusted
 
@@ -144,7 +144,7 @@ def _signed(runs: list[Run], cache: Cache, split: str, decoding: Decoding) -> di
     source, encoding = cache.contents.source, cache.encoding
     splits = source.splits + (f",limit={source.limit}" if source.limit else "")
     models = [
-        _kind(run.settings)
+        run.settings.model_name
         + ",self-critical" * (run.settings.objective == "self-critical")
         + ",unfinished" * (not run.is_finished(run.history()))
         for run in runs
@@ -159,12 +159,6 @@ def _signed(runs: list[Run], cache: Cache, split: str, decoding: Decoding) -> di
         "model": "+".join(models),
         "decoding": decoding.name,
     }
-
-
-def _kind(settings: Settings) -> str:
-    """An LSTM goes by its attention."""
-    built_in = settings.attention if settings.architecture == "lstm" else settings.architecture
-    return settings.decoder or built_in
 
 
 def _keep(evaluation: Evaluation, run: Run, captions: list[dict[str, Any]]) -> None:

@@ -54,7 +54,7 @@ def extract_features(
     """
     target, where = Path(out).resolve(), choose_device(device)
     ranks = join_ranks(where)
-    with ExitStack() as held:
+    with ranks, ExitStack() as held:
         ranks.on_first(lambda: held.enter_context(sole_writer(target)))
         paths = optional_path(root), optional_path(images), _paths(captions), optional_path(splits)
         photos = ranks.on_first(lambda: collect(dataset, *paths, download=download, limit=limit))

@@ -19,7 +19,7 @@ from show_attend_tell.shared.encoding import Encoding
 from show_attend_tell.shared.messages import SatError
 
 FORMAT = "show-attend-tell cache"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Entry(NamedTuple):
@@ -176,6 +176,12 @@ class Cache:
         for entry in (self.entries[row] for row in rows):
             digest.update(json.dumps([entry.sha256, entry.split, entry.captions]).encode())
         return digest.hexdigest()
+
+    def require_unchanged(self) -> None:
+        """A file that replaces the path leaves ours whole. One that is copied over it does not."""
+        status = os.fstat(self._file.fileno())
+        if self._identity != (status.st_size, status.st_mtime_ns):
+            raise SatError(f"{self.path} was written to while in use. Run the command again.")
 
     def close(self) -> None:
         self._file.close()

@@ -49,7 +49,7 @@ def progress(label: str, total: int, unit: str) -> "tqdm[NoReturn]":
         leave=False,
         delay=1,
         mininterval=0.2 if sys.stderr.isatty() else 10,
-        disable=not _speaks(),
+        disable=not _speaks() or bool(os.environ.get("TQDM_DISABLE")),
     )
 
 

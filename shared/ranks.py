@@ -20,6 +20,14 @@ class Ranks:
     rank: int = 0
     count: int = 1
 
+    def __enter__(self) -> "Ranks":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # After a failure the others may be inside a collective, and NCCL would wait for them.
+        if kind is not None and self.count > 1 and dist.get_backend() == "nccl":
+            atexit.unregister(dist.destroy_process_group)
+
     def on_each(self, work: Callable[[], T]) -> list[T]:
         """Every rank's result. One rank's SatError is raised on all, so that none waits forever."""
         if self.count == 1:
@@ -51,9 +59,13 @@ class Ranks:
                 tensor.copy_(total.view_as(tensor))
 
 
+def rank_count() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
 def join_ranks(device: torch.device) -> Ranks:
     """Join the other ranks, if there are any. The group lasts for the process."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    if rank_count() == 1:
         return Ranks()
     if not dist.is_initialized():
         # One rank may hash or copy a whole data set while the others wait.

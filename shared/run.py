@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PRETRAINED = Path(__file__).with_name("pretrained")
 DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
 METRICS = "metrics.jsonl"
@@ -36,6 +36,10 @@ class Run:
     training_data: str  # the fingerprint of the rows trained and validated on
     init_from: str | None = None
     schedule_start: int = 0  # epochs finished before the current schedule began
+    # Version 2 added these. The defaults are what a run of version 1 means.
+    tokenizer_version: int = 1
+    more_caches: list[dict[str, Any]] = field(default_factory=list)  # features, training_data
+    decoder_code: str | None = None  # a hash of the source of the user's own decoder
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
@@ -85,11 +89,21 @@ class Run:
         return len(history) >= self.settings.epochs or stale >= self.settings.patience
 
     def features_path(self) -> Path:
-        """The run's cache, whether or not it was moved along with the run."""
-        for place in self.features:
+        """The run's first cache, whether or not it was moved along with the run."""
+        return self._find(self.features)
+
+    def features_paths(self) -> list[Path]:
+        return [self.features_path(), *(self._find(each["features"]) for each in self.more_caches)]
+
+    @property
+    def all_training_data(self) -> list[str]:
+        return [self.training_data, *(each["training_data"] for each in self.more_caches)]
+
+    def _find(self, places: list[str]) -> Path:
+        for place in places:
             if (path := Path(os.path.normpath(self.folder.resolve() / place))).exists():
                 return path
-        where = f"no longer at {self.features[-1]}" if self.features else "not known"
+        where = f"no longer at {places[-1]}" if places else "not known"
         raise SatError(f"The cache of {self.folder} is {where}. Name it with --features.")
 
     def require_encoding(self, encoding: Encoding, owner: object) -> None:
@@ -110,7 +124,8 @@ class Run:
 
 
 def training_rows(cache: Cache, settings: Settings) -> list[int]:
-    return cache.rows("train", "restval") if settings.restval else cache.rows("train")
+    rows = cache.rows("train", "restval") if settings.restval else cache.rows("train")
+    return rows[: settings.limit or None]
 
 
 def training_data(cache: Cache, settings: Settings) -> str:

@@ -9,6 +9,7 @@ from show_attend_tell.shared.options import check_options, default_of, option, p
 
 SPLITS = ("train", "val", "test")
 TOKENIZERS = ("words", "chars")
+SIZES = ("embed_size", "hidden_size", "attention_size", "layers", "heads")
 
 _TRANSFORMER_ONLY = ("layers", "heads", "residual_dropout")
 _LSTM_ONLY = (
@@ -62,7 +63,9 @@ class Settings:
     heads: int = option(4, "Attention heads in each.", least=1, most=64)
     residual_dropout: float = option(0.1, "Dropout on each sublayer's output.", most=0.99)
 
-    tokenizer: str = option("words", "chars suits scripts without spaces.", choices=TOKENIZERS)
+    tokenizer: str = option(
+        "words", "chars is for scripts without spaces, and is chosen for them.", choices=TOKENIZERS
+    )
     min_count: int = option(0, "Keep words seen this often; 0 means 5, or fewer for a small set.")
     max_words: int = option(10_000, "Largest vocabulary, special tokens included.", least=5)
     restval: bool = option(True, "Also train on the photos of Karpathy's restval split.")
@@ -97,6 +100,7 @@ class Settings:
         "What picks the best epoch. auto: bleu4, or cider if self-critical.",
         choices=("auto", "bleu4", "cider", "loss"),
     )
+    val_limit: int = option(0, "Validate on at most N photos of each cache; 0 for all.")
     batch_size: int = option(64, "Captions per step, roughly, over all ranks.", least=1)
     optimizer: str = option("adam", "The optimiser.", choices=("adam", "rmsprop"))
     learning_rate: float = option(2e-3, "The highest learning rate.")
@@ -124,6 +128,13 @@ class Settings:
             )
         except (TypeError, ValueError):
             raise SatError("decoder_options may hold only text, numbers, true and false.") from None
+
+    @property
+    def model_name(self) -> str:
+        """As a score's signature gives it."""
+        return self.decoder or (
+            self.attention if self.architecture == "lstm" else self.architecture
+        )
 
     def _refuse(self, names: tuple[str, ...], decoder: str) -> None:
         for field in fields(self):

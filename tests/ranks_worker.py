@@ -4,14 +4,12 @@ import sys
 from pathlib import Path
 
 import torch
-from support import QUICK, Patches, random_model
+from support import QUICK, Patches, corpus_of, random_model
 
 from show_attend_tell import SatError, extract_features, train_decoder
-from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.ranks import join_ranks
-from show_attend_tell.shared.text.vocabulary import Vocabulary
 from show_attend_tell.train.inputs.batches import Batches
-from show_attend_tell.train.inputs.corpus import Corpus, training_captions
+from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps.update import Update
 
@@ -21,9 +19,9 @@ TRAINING = {**QUICK, "epochs": 2, "dropout": 0}
 
 def epoch_of_gradients(features, ranks):
     """41 photos, 5 to a step: the shares are unequal, and the last step leaves a rank nothing."""
-    cache = Cache(features)
+    cache = Caches(features)
     model, settings = random_model(words=20, channels=8, precision="float32", batch_size=11)
-    corpus = Corpus(cache, settings, Vocabulary.build(training_captions(cache, settings)))
+    corpus = corpus_of(cache)[0]
     update, steps = Update(model, Likelihood(settings), settings, ranks), []
     for batch in Batches(cache, corpus, settings.batch_size, CPU, ranks).epoch(0):
         reported = update.gradients(batch)

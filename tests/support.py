@@ -13,6 +13,8 @@ from PIL import Image
 from show_attend_tell import Settings, write_cache
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.run import LAST, read_tensors
+from show_attend_tell.shared.text.vocabulary import Vocabulary
+from show_attend_tell.train.inputs.corpus import Corpus, training_captions
 
 ROOT = Path(__file__).resolve().parents[1]
 TINY = {"embed_size": 16, "hidden_size": 24, "attention_size": 12}
@@ -123,3 +125,11 @@ def run_command(name, *arguments, **options):
     return subprocess.run(
         [program, *map(str, arguments)], capture_output=True, text=True, **options
     )
+
+
+def corpus_of(caches, settings=None):
+    """The training captions as ids, and their vocabulary."""
+    settings = settings or Settings()
+    vocabulary = Vocabulary.build(training_captions(caches, settings))
+    captions = {row: caches.entries[row].captions for row in caches.training_rows(settings)}
+    return Corpus(captions, vocabulary), vocabulary

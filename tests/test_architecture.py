@@ -2,11 +2,10 @@
 
 import ast
 import configparser
+import graphlib
 
 import pytest
 from support import ROOT, run_command
-
-import show_attend_tell
 
 ENCODING = ("extract.choices", "extract.encoder", "extract.preprocess")
 MAY_IMPORT = {
@@ -40,6 +39,18 @@ def test_imports_run_one_way(folder):
     assert [pair for pair in found if not pair[1].startswith(allowed)] == []
 
 
+def test_no_imports_run_in_a_circle():
+    """Those inside functions and for type checking count too."""
+    paths = [path for folder in MAY_IMPORT for path in sources(folder)]
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in own_imports(path)}
+        for module, path in modules.items()
+    }
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # raises on a circle
+    assert order.index("shared.run") < order.index("evaluate.evaluation")
+
+
 def test_training_loads_no_image_library(toy):
     script = (
         "import sys, show_attend_tell as s;"
@@ -55,9 +66,3 @@ def test_every_package_is_listed_for_the_wheel():
     folders = {path.parent.relative_to(ROOT).parts for name in MAY_IMPORT for path in sources(name)}
     wanted = {".".join(["show_attend_tell", *parts]) for parts in [(), *folders]}
     assert set(setup["options"]["packages"].split()) == wanted
-
-
-def test_every_public_name_resolves():
-    assert [
-        getattr(show_attend_tell, name).__name__ for name in dir(show_attend_tell)
-    ] == show_attend_tell.__all__

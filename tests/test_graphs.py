@@ -1,15 +1,14 @@
 import pytest
 import torch
-from support import QUICK
+from support import QUICK, corpus_of
 
-from show_attend_tell import train_decoder
-from show_attend_tell.shared.cache import Cache
+from show_attend_tell import SatError, train_decoder
 from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Run
 from show_attend_tell.train.inputs import batches
 from show_attend_tell.train.inputs.batches import Batch
-from show_attend_tell.train.inputs.corpus import Corpus
+from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps import update
 from show_attend_tell.train.steps.graphs import GraphedStep
@@ -47,11 +46,22 @@ def test_a_failed_capture_falls_back_with_one_note(capsys):
     assert capsys.readouterr().err.count("goes on eagerly") == 1
 
 
+def test_a_capture_that_breaks_the_device_names_the_way_out():
+    def broken(*_):
+        raise RuntimeError("offset increment outside graph capture")
+
+    graphed = GraphedStep()
+    graphed._capture = broken
+    graphed(lambda batch: None, batch(0, 4))
+    with pytest.raises(SatError, match="again with --no-graphs"):
+        graphed(broken, batch(1, 4))
+
+
 def test_float16_survives_an_empty_first_batch_and_half_a_step(toy, toy_run, monkeypatch):
     """As on a rank that has no share, and after a failed capture."""
     monkeypatch.setattr(update, "product_dtype", lambda device, precision: torch.float16)
-    run, cache, cpu = Run.open(toy_run), Cache(toy), torch.device("cpu")
-    model, corpus = load_trained(run, cpu, None).model, Corpus(cache, run.settings, run.vocabulary)
+    run, cache, cpu = Run.open(toy_run), Caches(toy), torch.device("cpu")
+    model, corpus = load_trained(run, cpu, None).model, corpus_of(cache)[0]
     step = update.Update(model, Likelihood(run.settings), run.settings, Ranks())
     full = next(batches.Batches(cache, corpus, 20, cpu, Ranks()).epoch(0))
     step(full._replace(rows=full.rows[:0]), 0.5)

@@ -1,12 +1,14 @@
 import errno
+import shutil
 from pathlib import Path
 
 import pytest
-from support import QUICK, outcome_of, toy_cache
+from support import QUICK, QUICK_TRANSFORMER, outcome_of, toy_cache
 
 from show_attend_tell import SatError, train_decoder
 from show_attend_tell.shared.files import sole_writer
 from show_attend_tell.shared.run import Run
+from show_attend_tell.train import loop
 from show_attend_tell.train.folder import checkpoint
 
 
@@ -48,6 +50,30 @@ def test_resuming_equals_an_unbroken_run(toy, toy_run, interrupted, settings):
     interrupted(4, KeyboardInterrupt(), toy, **settings)
     resumed = train_decoder(resume=True, device="cpu")
     assert outcome_of(resumed) == outcome_of(train_decoder(toy, out="unbroken", **settings))
+
+
+def test_a_transformer_resumes_too(toy, interrupted):
+    settings = QUICK_TRANSFORMER | {"epochs": 3, "residual_dropout": 0.1, "location_share": 0.5}
+    interrupted(4, KeyboardInterrupt(), toy, **settings)
+    resumed = train_decoder(resume=True, device="cpu")
+    assert outcome_of(resumed) == outcome_of(train_decoder(toy, out="unbroken", **settings))
+
+
+@pytest.mark.parametrize(
+    ("meddle", "message", "folder"),
+    [
+        (lambda: Path("run").rename("renamed"), "run was moved or removed", "renamed"),
+        (lambda: shutil.copyfile("other.h5", "feats.h5"), "feats.h5 was written to", "run"),
+    ],
+)
+def test_meddling_during_training_is_noticed(toy, monkeypatch, meddle, message, folder):
+    shutil.copy(toy, "feats.h5")
+    toy_cache(Path("other.h5"), seed=1)
+    monkeypatch.setattr(loop, "_announce", lambda *_: meddle())
+    with pytest.raises(SatError, match=message):
+        train_decoder(out="run", epochs=3, **QUICK)
+    assert [path.parent.name for path in Path().glob("*/last.safetensors")] == [folder]
+    assert len(Run.open(Path(folder)).history()) == 1
 
 
 def test_without_a_folder_the_same_command_finds_its_unfinished_run(toy, interrupted):

@@ -1,14 +1,15 @@
+import numpy as np
 import pytest
 import textbook
 import torch
 from support import QUICK, as_targets, in_float64
 
-from show_attend_tell import train_decoder
-from show_attend_tell.shared.cache import Cache
+from show_attend_tell import train_decoder, write_cache
 from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.text.vocabulary import END, START
 from show_attend_tell.train.inputs.batches import Batch
+from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.objectives.self_critical import SelfCritical
 
 
@@ -16,7 +17,7 @@ def test_the_reward_counts_the_end_token(toy, toy_run):
     run = Run.open(toy_run)
     ended = run.vocabulary.encode(["a", "red", "dog", "is", "here"])
     words = as_targets([[ended, ended[:-1], [*ended[:-2], END]]])
-    whole, unended, cut_short = SelfCritical(run, Cache(toy)).rewards(words, [0])[0].tolist()
+    whole, unended, cut_short = SelfCritical(run, Caches(toy)).rewards(words, [0])[0].tolist()
     assert whole == pytest.approx(10)
     assert cut_short < unended < whole
 
@@ -32,7 +33,7 @@ def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run, critic)
         epochs=1,
         learning_rate=0,
     )
-    run, cache = Run.open(trained), Cache(toy)
+    run, cache = Run.open(trained), Caches(toy)
     model, objective = load_trained(run, torch.device("cpu"), None).model, SelfCritical(run, cache)
     texts = ["a red dog is here", "see the cat", "a blue dog"][: 2 + (critic == "greedy")]
     captions = [run.vocabulary.encode(text.split()) for text in texts]
@@ -56,7 +57,7 @@ def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run, critic)
 
 
 def test_words_are_drawn_from_the_policy_that_is_replayed(toy):
-    run, cache = Run.open(train_decoder(toy, epochs=3, samples=100, **QUICK)), Cache(toy)
+    run, cache = Run.open(train_decoder(toy, epochs=3, samples=100, **QUICK)), Caches(toy)
     model, grids = load_trained(run, torch.device("cpu"), None).model.eval(), cache.read([0] * 40)
     torch.manual_seed(0)
     first = SelfCritical(run, cache)._sample(model, torch.from_numpy(grids))[0].flatten()
@@ -93,3 +94,13 @@ def test_self_critical_training_in_bfloat16_moves_every_weight(toy):
         for run in (start, tuned)
     )
     assert [name for name in before if before[name].equal(after[name])] == []
+
+
+def test_a_photo_with_many_captions_is_rewarded_once_an_epoch(monkeypatch):
+    captions = [[f"a dog number {n}" for n in range(200)], ["a cat"], ["a dog"], ["a cat"]]
+    splits = ["train", "train", "val", "test"]
+    cache = write_cache(np.eye(4)[:, None], list("abcd"), captions, splits=splits, encoder="x")
+    start, rewarded, rewards = train_decoder(cache, epochs=1, **QUICK), [], SelfCritical.rewards
+    monkeypatch.setattr(SelfCritical, "rewards", lambda *a: rewarded.extend(a[2]) or rewards(*a))
+    train_decoder(cache, init_from=start, objective="self-critical", epochs=1, **QUICK)
+    assert sorted(rewarded) == [0, 1]

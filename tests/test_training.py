@@ -4,18 +4,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import textbook
 import torch
-from support import QUICK, outcome_of, toy_cache
+from support import QUICK, corpus_of, in_float64, outcome_of, toy_cache
 
 from show_attend_tell import SatError, Settings, evaluate_run, train_decoder, write_cache
 from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Run
-from show_attend_tell.shared.text.vocabulary import Vocabulary
+from show_attend_tell.shared.text.tokenizer import tokenize
 from show_attend_tell.train import loop
 from show_attend_tell.train.folder.initial import feature_statistics
-from show_attend_tell.train.inputs.batches import Batches, resident_grids
-from show_attend_tell.train.inputs.corpus import Corpus, training_captions
+from show_attend_tell.train.inputs.batches import Batch, Batches, resident_grids
+from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.steps.optimizer import learning_rate, make_optimizer, set_rate
 
 pytestmark = pytest.mark.usefixtures("without_java")
@@ -36,6 +38,7 @@ def test_the_toy_set_is_learned(toy_run):
         {"attention": "none"},
         {"optimizer": "rmsprop", "learning_rate": 0.005, "schedule": "constant"},
         {"teacher_forcing": 0.7},
+        {"location_share": 0.8},
         {"tokenizer": "chars", "epochs": 30},
         {"precision": "bfloat16"},
         pytest.param({"device": "cuda", "precision": "auto"}, marks=pytest.mark.gpu),
@@ -73,7 +76,7 @@ def test_early_stopping_keeps_the_best_epoch(toy, monkeypatch):
 
     def validate(self):
         weights.append(self._trained.model.decoder.E.weight.detach().clone())
-        return {"val_bleu4": next(scores), "val_cider": 0.0}
+        return {"val_bleu4": next(scores), "val_cider": 0.0, "val_loss": 0.0}
 
     monkeypatch.setattr(loop.Validation, "__call__", validate)
     run = Run.open(train_decoder(toy, epochs=9, patience=2, **QUICK))
@@ -83,10 +86,77 @@ def test_early_stopping_keeps_the_best_epoch(toy, monkeypatch):
 
 def test_cider_picks_the_epoch_while_bleu_is_only_smoothing(toy, monkeypatch):
     pairs = [(2e-11, 1.7), (3e-11, 0.0), (1e-11, 2.0), (5.0, 1.0)]
-    scores = ({"val_bleu4": bleu, "val_cider": cider} for bleu, cider in pairs)
+    scores = ({"val_bleu4": bleu, "val_cider": cider, "val_loss": 0.0} for bleu, cider in pairs)
     monkeypatch.setattr(loop.Validation, "__call__", lambda self: next(scores))
     run = Run.open(train_decoder(toy, epochs=4, **QUICK))
     assert [record["best"] for record in run.history()] == [True, False, True, True]
+
+
+@pytest.mark.parametrize(("select", "best"), [("auto", 1), ("bleu4", 1), ("cider", 2), ("loss", 3)])
+def test_select_picks_the_epoch(toy, monkeypatch, select, best):
+    names = ("val_bleu4", "val_cider", "val_loss")
+    scores = iter([(9.0, 1.0, 3.0), (1.0, 9.0, 2.0), (2.0, 2.0, 1.0), (3.0, 3.0, 4.0)])
+    monkeypatch.setattr(
+        loop.Validation, "__call__", lambda _: dict(zip(names, next(scores), strict=True))
+    )
+    history = Run.open(train_decoder(toy, epochs=4, select=select, **QUICK)).history()
+    assert max(record["epoch"] for record in history if record["best"]) == best
+
+
+@pytest.mark.parametrize(("limits", "photos"), [({}, 9), ({"val_limit": 4}, 4), ({"limit": 5}, 5)])
+def test_the_validation_loss_is_the_textbooks(toy, limits, photos):
+    run, cache = Run.open(train_decoder(toy, epochs=1, **limits, **QUICK)), Cache(toy)
+    pairs = [
+        (row, text) for row in cache.rows("val")[:photos] for text in cache.entries[row].captions
+    ]
+    captions = [run.vocabulary.encode(tokenize(text)) for _, text in pairs]
+    grids = torch.from_numpy(cache.read([row for row, _ in pairs]))
+    loss = textbook.soft_loss(in_float64(load_trained(run, CPU).model), grids, captions, 0)
+    assert run.history()[0]["val_loss"] == pytest.approx(loss.item() / sum(map(len, captions)))
+
+
+def test_limit_trains_on_the_first_photos(toy, capsys):
+    run = train_decoder(toy, epochs=1, limit=2, **QUICK)
+    assert ": 3 captions" in capsys.readouterr().err
+    assert "bird" not in Run.open(run).vocabulary.words
+
+
+def test_each_grid_keeps_its_own_random_share_of_locations():
+    torch.manual_seed(0)
+    grids = torch.arange(400).view(20, 10, 2)
+    kept = Batch(grids, None, None, None).with_some_locations(0.35).grids
+    assert kept.shape == (20, 4, 2)
+    assert (kept // 20 == torch.arange(20)[:, None, None]).all()
+    places = [frozenset(own) for own in (kept[..., 0] % 20 // 2).tolist()]
+    assert ({len(own) for own in places}, frozenset.union(*places)) == ({4}, set(range(10)))
+
+
+def test_text_without_spaces_is_trained_as_characters_unless_told(toy_run):
+    captions = [["一只狗在草地上跑"], ["一只猫在沙发上睡觉"], ["一只狗在睡觉"]]
+    grids = np.random.default_rng(0).random((3, 9, 8))
+    cache = write_cache(grids, list("abc"), captions, encoder="toy")
+    for given, wanted in (
+        ({}, "chars"),
+        ({"init_from": toy_run}, "chars"),
+        ({"tokenizer": "words"}, "words"),
+    ):
+        assert (
+            Run.open(train_decoder(cache, epochs=1, **given, **QUICK)).settings.tokenizer == wanted
+        )
+
+
+def test_tensorboard_gets_the_curves_and_some_captions(toy):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = train_decoder(toy, epochs=2, tensorboard=True, **QUICK)
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    wanted = [(r["epoch"], pytest.approx(r["val_loss"])) for r in Run.open(run).history()]
+    assert [(event.step, event.value) for event in events.Scalars("val_loss")] == wanted
+    assert (
+        events.Tensors("captions/text_summary")[-1]
+        .tensor_proto.string_val[0]
+        .startswith(b"    42.jpg: ")
+    )
 
 
 def test_the_vocabulary_comes_from_the_training_split_alone():
@@ -104,7 +174,7 @@ def test_silent_channels_standardise_to_ordinary_values():
     grids = np.random.default_rng(0).normal(2, 3, (40, 50, 3))
     grids[..., 1:] = 0
     grids[0, 0, 2] = 1e-3
-    cache = Cache(write_cache(grids, list(map(str, range(40))), [["a"]] * 40, encoder="x"))
+    cache = Caches(write_cache(grids, list(map(str, range(40))), [["a"]] * 40, encoder="x"))
     mean, deviation = feature_statistics(cache, list(range(40)))
     assert (mean[0].item(), deviation[0].item()) == pytest.approx((2, 3), abs=0.15)
     assert ((torch.tensor([0, 0, 1]) - mean) / deviation).abs().max() < 20
@@ -135,11 +205,11 @@ def test_an_epoch_holds_each_caption_once_in_batches_of_like_length():
     ]
     splits = ["train"] * 298 + ["val", "test"]
     grids = np.arange(300).reshape(300, 1, 1)
-    cache = Cache(
+    cache = Caches(
         write_cache(grids, list(map(str, range(300))), captions, splits=splits, encoder="x")
     )
-    vocabulary = Vocabulary.build(training_captions(cache, Settings()))
-    batches = Batches(cache, Corpus(cache, Settings(), vocabulary), 32, CPU, Ranks())
+    corpus, vocabulary = corpus_of(cache)
+    batches = Batches(cache, corpus, 32, CPU, Ranks())
     seen, places = [], 0
     for batch in batches.epoch(0):
         assert batch.all_words == batch.targets.count_nonzero()

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import cloup
 
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
 from show_attend_tell.shared.messages import result
@@ -11,23 +12,44 @@ from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.recipe import SHIPPED
 
 
-@command(example="sat-train --features feats.h5 --attention soft --epochs 8")
-@click.option("--features", type=PATH, help="The cache from sat-extract.  [default: feats.h5]")
-@click.option("--out", type=PATH, help="The run folder.  [default: a new one under runs/]")
-@click.option(
-    "--config", type=PATH, help=f"A TOML recipe, which flags override; or {', '.join(SHIPPED)}."
+@command(example="sat-train --features feats.h5 --config quick")
+@cloup.option_group(
+    "The run",
+    cloup.option(
+        "--features",
+        type=PATH,
+        multiple=True,
+        help="The cache from sat-extract; repeat it to train on several.  [default: feats.h5]",
+    ),
+    cloup.option("--out", type=PATH, help="The run folder.  [default: a new one under runs/]"),
+    cloup.option(
+        "--config", type=PATH, help=f"A TOML recipe, which flags override; or {', '.join(SHIPPED)}."
+    ),
+    cloup.option(
+        "--resume", is_flag=True, help="Continue --out, or the newest run, as it was set."
+    ),
+    cloup.option(
+        "--init-from", type=PATH, help='Start from the weights of a run, or "pretrained".'
+    ),
+    cloup.option(
+        "--jobs", type=click.IntRange(min=1), metavar="N", help="Runs of a sweep to train at once."
+    ),
+    cloup.option("--tensorboard", is_flag=True, help="Also log to the run's tensorboard/ folder."),
+    device_option,
+    cloup.option("--no-graphs", is_flag=True, help="On a GPU, use no CUDA graphs."),
 )
-@click.option("--resume", is_flag=True, help="Continue --out, or the newest run, as it was set.")
-@click.option("--init-from", type=PATH, help='Start from the weights of a run, or "pretrained".')
-@device_option
 @flags_of(Settings)
-def main(config: Path | None, **flags: Any) -> None:
-    """Train the attention LSTM from a feature cache, and print the run's folder.
+def main(config: Path | None, jobs: int | None, no_graphs: bool, **flags: Any) -> None:
+    """Train a decoder from a feature cache, and print the run's folder.
 
     Interrupted and run again, it continues after its last finished epoch.
     """
-    from show_attend_tell.train.training import train_decoder, train_recipe
+    from show_attend_tell.train.sweep import train_recipe
+    from show_attend_tell.train.training import train_decoder
 
-    arguments = given(flags)
-    for folder in train_recipe(config, **arguments) if config else [train_decoder(**arguments)]:
+    arguments = given(flags) | {"graphs": not no_graphs}
+    if config is None:
+        result(train_decoder(**arguments))
+        return
+    for folder in train_recipe(config, jobs=jobs or 1, **arguments):
         result(folder)

@@ -1,34 +1,35 @@
 """The training loop. It always starts from the run's checkpoint, so resuming is no special case."""
 
-import functools
 import math
 import time
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.memory import release_freed_memory
 from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.model.loading import TrainedModel, load_weights
+from show_attend_tell.shared.model.loading import load_weights
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.ranks import Ranks
-from show_attend_tell.shared.run import Metrics, Run
+from show_attend_tell.shared.run import DESCRIPTION, Metrics, Run
 from show_attend_tell.train.folder.checkpoint import Checkpoint
 from show_attend_tell.train.inputs.batches import Batches
-from show_attend_tell.train.inputs.corpus import Corpus
+from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.objectives.likelihood import Likelihood
+from show_attend_tell.train.objectives.objective import Objective
 from show_attend_tell.train.objectives.self_critical import SelfCritical
 from show_attend_tell.train.steps.update import Update
+from show_attend_tell.train.tensorboard import log_epoch
 from show_attend_tell.train.validation import Validation
 
-_LINE = (
-    "Epoch {epoch}/{of}: loss {loss:.3f}, validation BLEU-4 {val_bleu4:.1f}, "
-    "CIDEr {val_cider:.1f}, {captions_per_second:,.0f} captions/s{mark}"
-)
+_OBJECTIVES: dict[str, type[Objective]] = {"likelihood": Likelihood, "self-critical": SelfCritical}
+_SCORES = "loss {val_loss:.3f}, BLEU-4 {val_bleu4:.1f}, CIDEr {val_cider:.1f}"
 
 
-def fit(run: Run, cache: Cache, device: torch.device, ranks: Ranks) -> None:
+def fit(
+    run: Run, caches: Caches, device: torch.device, ranks: Ranks, graphs: bool, tensorboard: bool
+) -> None:
     settings = run.settings
     checkpoint = ranks.on_first(lambda: Checkpoint.read(run.folder))
     history = checkpoint.history
@@ -41,19 +42,25 @@ def fit(run: Run, cache: Cache, device: torch.device, ranks: Ranks) -> None:
 
     model = Model(settings, run.vocabulary.words, run.encoding.shape[-1])
     load_weights(model, checkpoint.weights, run.folder)
-    rewarded = settings.objective == "self-critical"
-    objective = SelfCritical(run, cache) if rewarded else Likelihood(settings)
-    update = Update(model.to(device), objective, settings, ranks)
+    objective = _OBJECTIVES[settings.objective].of(run, caches)
+    update = Update(model.to(device), objective, settings, ranks, graphs)
     if checkpoint.state:
         update.restore(checkpoint.state)
-    corpus = Corpus(cache, settings, run.vocabulary)
-    batches = Batches(cache, corpus, settings.batch_size, device, ranks)
-    validate = Validation(TrainedModel.of(run, model), cache, ranks)
-    judge = "val_cider" if rewarded else "val_bleu4"
-    captions = len(corpus.rows) * settings.samples if rewarded else int(corpus.sizes.sum())
+    checkpoint.weights.clear()  # the model has its own copy
+    corpus, captions = objective.corpus(run, caches)
+    batches = Batches(caches, corpus, settings.batch_size, device, ranks)
+    validate = Validation(run, model, caches, ranks)
+    select = objective.select if settings.select == "auto" else settings.select
     note(
         f"Training {run.folder} on {device}: {captions:,} captions, {len(run.vocabulary):,} words."
     )
+
+    def save() -> None:
+        _require_in_place(run.folder, caches)
+        if tensorboard:
+            log_epoch(run.folder, history[-1], validate.samples)
+        state = {} if run.is_finished(history) else update.state()
+        Checkpoint(model.state_dict(), state, history).write(run.folder)
 
     while not run.is_finished(history):
         epoch, started = len(history) + 1, time.perf_counter()
@@ -66,23 +73,42 @@ def fit(run: Run, cache: Cache, device: torch.device, ranks: Ranks) -> None:
                 "epoch": epoch,
                 "loss": loss,
                 **scores,
-                "best": all(_merit(scores, judge) >= _merit(other, judge) for other in history),
+                "best": all(_merit(scores, select) >= _merit(other, select) for other in history),
                 "captions_per_second": captions / (trained - started),
                 "seconds": time.perf_counter() - started,
             }
         )
-        state = {} if run.is_finished(history) else update.state()
-        checkpoint = Checkpoint(model.state_dict(), state, history)
-        ranks.on_first(functools.partial(checkpoint.write, run.folder))
+        ranks.on_first(save)
         release_freed_memory()
-        note(_LINE.format(**history[-1], of=settings.epochs, mark=" (best)" * history[-1]["best"]))
+        _announce(history[-1], settings.epochs, caches)
     if len(history) < settings.epochs:
-        note(f"Stopped early: {judge} has not risen for {settings.patience} epochs.")
+        note(f"Stopped early: val_{select} has not improved for {settings.patience} epochs.")
 
 
-def _merit(scores: Metrics, judge: str) -> tuple[float, float]:
+def _merit(scores: Metrics, select: str) -> tuple[float, float]:
     """Where no 4-gram matches, BLEU-4 is only the toolkit's smoothing, and CIDEr decides."""
-    return scores[judge] if scores[judge] >= 0.05 else 0, scores["val_cider"]
+    score = scores[f"val_{select}"]
+    return -score if select == "loss" else score * (score >= 0.05), scores["val_cider"]
+
+
+def _require_in_place(folder: Path, caches: Caches) -> None:
+    if not (folder / DESCRIPTION).exists():
+        raise SatError(
+            f"{folder} was moved or removed during training. Wherever it is now, it holds the "
+            "finished epochs: continue with --resume --out FOLDER."
+        )
+    for cache in caches.each:
+        cache.require_unchanged()
+
+
+def _announce(record: Metrics, epochs: int, caches: Caches) -> None:
+    note(
+        f"Epoch {record['epoch']}/{epochs}: loss {record['loss']:.3f}; "
+        f"validation {_SCORES.format(**record)}; "
+        f"{record['captions_per_second']:,.0f} captions/s{' (best)' * record['best']}"
+    )
+    for cache, scores in zip(caches.each, record.get("val_by_cache", []), strict=False):
+        note(f"  {cache.path.name}: {_SCORES.format(**scores)}")
 
 
 def _train_epoch(run: Run, epoch: int, update: Update, batches: Batches, ranks: Ranks) -> float:

@@ -1,6 +1,7 @@
 """Recipes: settings in a TOML file, where a list of values means one run for each."""
 
 import itertools
+import math
 import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from show_attend_tell.shared.text_file import read_text
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
 MAX_RUNS = 1000
+_OPTIONS = "decoder_options"
+_ALIASES = {"seeds": "seed", "decoder_option": _OPTIONS}
 
 
 class Recipe(NamedTuple):
@@ -30,7 +33,7 @@ def read_recipe(recipe: Path) -> Recipe:
         raise SatError(f"{path} is not valid TOML: {error}.") from None
     values = {}
     for key, value in written.items():
-        name = {"seeds": "seed"}.get(key.lower(), key.lower().replace("-", "_"))
+        name = _ALIASES.get(plain := key.lower().replace("-", "_"), plain)
         if name in values:
             raise SatError(f"{path} sets {name} twice. Keep one.")
         values[name] = value
@@ -38,22 +41,58 @@ def read_recipe(recipe: Path) -> Recipe:
         raise SatError(f"{path}: fine_tunes must be true or false.")
     try:
         for combination in combinations(values).values():
-            from_keywords(Settings, combination)
+            _require_paths(combination.pop("features", ""))
+            # The decoder that takes the options may be named by a flag.
+            unnamed = {"decoder": "a:flag"} if combination.get(_OPTIONS) else {}
+            from_keywords(Settings, unnamed | combination)
     except SatError as error:
         raise SatError(f"{path}: {error}") from None
     return Recipe(values, fine_tunes)
 
 
+def overridden(settings: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A recipe's settings under the flags. A decoder's options are overridden one by one."""
+    both = settings | given
+    if _OPTIONS in settings and _OPTIONS in given:
+        both[_OPTIONS] = settings[_OPTIONS] | given[_OPTIONS]
+    return both
+
+
 def combinations(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Each run's settings, under a folder name that says what varies ("" if nothing does)."""
-    listed = {name: value for name, value in values.items() if isinstance(value, list)}
-    chosen = list(itertools.islice(itertools.product(*listed.values()), MAX_RUNS + 1))
-    if not 0 < len(chosen) <= MAX_RUNS:
-        raise SatError(f"The lists of {', '.join(listed)} must make from 1 to {MAX_RUNS:,} runs.")
-    varied = [dict(zip(listed, each, strict=True)) for each in chosen]
-    return {_folder_name(each): values | each for each in varied}
+    options = values.get(_OPTIONS, {})
+    if not isinstance(options, dict):
+        raise SatError(f"{_OPTIONS} must be a table. A list goes under one of its keys.")
+    listed, listed_options = (
+        {name: value for name, value in each.items() if isinstance(value, list)}
+        for each in (values, options)
+    )
+    names, lists = [*listed, *listed_options], [*listed.values(), *listed_options.values()]
+    if not 0 < math.prod(map(len, lists)) <= MAX_RUNS:
+        raise SatError(f"The lists of {', '.join(names)} must make from 1 to {MAX_RUNS:,} runs.")
+    runs: dict[str, dict[str, Any]] = {}
+    for chosen in itertools.product(*lists):
+        run = values | dict(zip(listed, chosen, strict=False))
+        if options:
+            run[_OPTIONS] = options | dict(zip(listed_options, chosen[len(listed) :], strict=True))
+        name = _folder_name(names, chosen)
+        if runs.setdefault(name, run) != run:
+            raise SatError(
+                f"Two runs would share the folder {name}. Make their values differ more."
+            )
+    return runs
 
 
-def _folder_name(varied: dict[str, Any]) -> str:
-    name = ",".join(f"{setting}={value}" for setting, value in varied.items())
-    return "".join(c if c.isalnum() or c in "=,._-" else "-" for c in name)
+def _require_paths(features: object) -> None:
+    if not all(isinstance(each, str) for each in _as_list(features)):
+        raise SatError(f"features must be a cache's path or a list of them, not {features!r}.")
+
+
+def _folder_name(names: list[str], values: tuple[Any, ...]) -> str:
+    texts = ("+".join(map(str, _as_list(value))) for value in values)
+    name = ",".join(f"{setting}={text}" for setting, text in zip(names, texts, strict=True))
+    return "".join(c if c.isalnum() or c in "=,._-+" else "-" for c in name)
+
+
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]

@@ -10,6 +10,7 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.text.tokenizer import TOKENIZER_VERSION
 from show_attend_tell.shared.text.vocabulary import Vocabulary
 from show_attend_tell.shared.trust import Trusted, require_trusted
 
@@ -23,10 +24,12 @@ class TrainedModel:
     vocabulary: Vocabulary
     max_steps: int
     columns: int  # of the grid
+    tokenizer_version: int = TOKENIZER_VERSION
 
     @classmethod
     def of(cls, run: Run, model: Model) -> "TrainedModel":
-        return cls(model, run.settings, run.vocabulary, run.max_steps, run.encoding.shape[1])
+        columns, version = run.encoding.shape[1], run.tokenizer_version
+        return cls(model, run.settings, run.vocabulary, run.max_steps, columns, version)
 
 
 def load_trained(run: Run, device: torch.device, decoder: Trusted = None) -> TrainedModel:

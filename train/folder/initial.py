@@ -4,29 +4,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.cache import Cache
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.run import Run, training_rows
+from show_attend_tell.shared.run import Run
+from show_attend_tell.train.inputs.caches import Caches
 
 _PHOTOS_MEASURED = 512
 
 
-def initial_weights(run: Run, cache: Cache, source: Run | None) -> dict[str, Tensor]:
+def initial_weights(run: Run, caches: Caches, source: Run | None) -> dict[str, Tensor]:
     torch.manual_seed(run.settings.seed)
     weights = Model(run.settings, run.vocabulary.words, run.encoding.shape[-1]).state_dict()
     if source is not None:
         return _transferred(weights, run, source)
-    mean, deviation = feature_statistics(cache, training_rows(cache, run.settings))
+    mean, deviation = feature_statistics(caches, caches.training_rows(run.settings))
     return {**weights, "feature_mean": mean, "feature_deviation": deviation}
 
 
-def feature_statistics(cache: Cache, rows: list[int]) -> tuple[Tensor, Tensor]:
+def feature_statistics(caches: Caches, rows: list[int]) -> tuple[Tensor, Tensor]:
     """Each channel's mean and deviation, from evenly spaced photos."""
     rows = rows[:: -(-len(rows) // _PHOTOS_MEASURED)]
-    moments = np.zeros((2, cache.encoding.shape[-1]))
+    moments = np.zeros((2, caches.encoding.shape[-1]))
     for row in rows:
-        grid = torch.from_numpy(cache.read([row])[0]).double()
+        grid = torch.from_numpy(caches.read([row])[0]).double()
         moments += torch.stack([grid.mean(0), grid.square().mean(0)]).numpy()
     mean, square = torch.from_numpy(moments / len(rows))
     deviation = (square - mean.square()).clamp_min(0).sqrt()
@@ -41,11 +41,16 @@ def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, T
     ours = torch.tensor([run.vocabulary.ids[word] for word in known])
     theirs = torch.tensor([source.vocabulary.ids[word] for word in known])
     # The tensors that have a row per word, in any decoder, are those that grow with one word more.
-    grown = Model(
-        run.settings, [*run.vocabulary.words, "<another>"], run.encoding.shape[-1]
-    ).state_dict()
+    longer = [*run.vocabulary.words, "<another>"]
+    grown = Model(run.settings, longer, run.encoding.shape[-1]).state_dict()
     learned = source.best_weights()
-    for name in fresh.keys() & learned.keys():
+    own = [name for name in fresh if name.startswith("decoder.")]
+    if (left := [name for name in own if name not in learned]) == own:
+        raise SatError(
+            f"{source.folder} has another decoder, and shares no weight with this one. "
+            "Leave out --init-from."
+        )
+    for name in (name for name in fresh if name in learned):
         per_word = grown[name].shape != fresh[name].shape
         if learned[name].shape[per_word:] != fresh[name].shape[per_word:]:
             raise SatError(
@@ -56,8 +61,11 @@ def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, T
             fresh[name][ours] = learned[name][theirs].to(fresh[name].dtype)
         else:
             fresh[name] = learned[name].to(fresh[name].dtype)
+    new = some(name.removeprefix("decoder.") for name in left)
     note(
-        f"Starting from {run.init_from}, which knows "
-        f"{len(known):,} of {len(run.vocabulary):,} words."
+        f"Starting from {run.init_from}, which knows {len(known):,} of {len(run.vocabulary):,} "
+        f"words and has {len(own) - len(left)} of {len(own)} weights."
+        + f" These start anew: {new}."
+        * bool(left)
     )
     return fresh

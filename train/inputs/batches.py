@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.prefetch import prefetch
 from show_attend_tell.shared.ranks import Ranks
+from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
 
 # Lengths are sorted within this many batches only, so that a batch's members change each epoch.
@@ -31,9 +31,8 @@ class Batch(NamedTuple):
         if share == 1:
             return self
         (images, locations, _), device = self.grids.shape, self.grids.device
-        kept = (
-            torch.rand(images, locations, device=device).topk(math.ceil(share * locations)).indices
-        )
+        chances = torch.rand(images, locations, device=device)
+        kept = chances.topk(math.ceil(share * locations)).indices
         kept += locations * torch.arange(images, device=device)[:, None]
         grids = self.grids.flatten(0, 1).index_select(0, kept.flatten())
         return self._replace(grids=grids.view(*kept.shape, -1))
@@ -41,18 +40,19 @@ class Batch(NamedTuple):
 
 class Batches:
     def __init__(
-        self, cache: Cache, corpus: Corpus, batch_size: int, device: torch.device, ranks: Ranks
+        self, caches: Caches, corpus: Corpus, batch_size: int, device: torch.device, ranks: Ranks
     ) -> None:
-        self._cache, self._corpus, self._device, self._ranks = cache, corpus, device, ranks
+        self._caches, self._corpus, self._device, self._ranks = caches, corpus, device, ranks
         self._images = max(1, round(batch_size / corpus.sizes.mean()))
-        self._resident = resident_grids(cache, device) if _fits(cache, device) else None
+        self._resident = resident_grids(caches, device) if _fits(caches, device) else None
 
     def __len__(self) -> int:
         return math.ceil(len(self._corpus.rows) / self._images)
 
     def epoch(self, seed: int) -> Iterator[Batch]:
+        pinned = self._device.type == "cuda"  # other memory may be freed before it is copied
         for batch in prefetch(self._read, self.plan(seed)):
-            batch = Batch(*(tensor.to(self._device, non_blocking=True) for tensor in batch))
+            batch = Batch(*(tensor.to(self._device, non_blocking=pinned) for tensor in batch))
             if self._resident is not None:
                 batch = batch._replace(grids=self._resident[batch.rows])
             yield batch
@@ -75,7 +75,7 @@ class Batches:
         rows = self._corpus.rows[groups]
         on_gpu = self._device.type == "cuda"
         arrays = (
-            self._cache.read(rows.tolist() if self._resident is None else []),
+            self._caches.read(rows.tolist() if self._resident is None else []),
             self._corpus.targets(groups, multiple=4 if on_gpu else 1),  # few shapes, few graphs
             rows,
             np.array(self._corpus.word_counts[step].sum(), np.float32),
@@ -84,20 +84,21 @@ class Batches:
         return Batch(*(tensor.pin_memory() if on_gpu else tensor for tensor in tensors))
 
 
-def resident_grids(cache: Cache, device: torch.device) -> Tensor:
+def resident_grids(caches: Caches, device: torch.device) -> Tensor:
     """The whole cache on the device, read in pieces."""
-    rows = np.arange(len(cache.entries))
-    grids = torch.empty(len(rows), *cache.read([]).shape[1:], dtype=torch.float16, device=device)
+    rows = np.arange(len(caches.entries))
+    grids = torch.empty(len(rows), *caches.read([]).shape[1:], dtype=torch.float16, device=device)
     for piece in _chunks(rows, 256):
-        grids[piece[0] : piece[-1] + 1] = torch.from_numpy(cache.read(piece.tolist()))
+        grids[piece[0] : piece[-1] + 1] = torch.from_numpy(caches.read(piece.tolist()))
     return grids
 
 
-def _fits(cache: Cache, device: torch.device) -> bool:
+def _fits(caches: Caches, device: torch.device) -> bool:
     if device.type != "cuda":
         return False
     torch.cuda.empty_cache()  # or an earlier run's grids would count as memory in use
-    return len(cache.entries) * cache.contents.row_bytes < 0.6 * torch.cuda.mem_get_info(device)[0]
+    needed = len(caches.entries) * caches.each[0].contents.row_bytes
+    return needed < 0.6 * torch.cuda.mem_get_info(device)[0]
 
 
 def _chunks(items: NDArray[np.int64], size: int) -> list[NDArray[np.int64]]:

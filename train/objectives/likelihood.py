@@ -1,9 +1,7 @@
 """The paper's objectives (section 4), for soft and for hard attention."""
 
-from typing import NamedTuple
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from show_attend_tell.shared.model.attention import LocationPolicy, draw
 from show_attend_tell.shared.model.model import Model
@@ -12,25 +10,34 @@ from show_attend_tell.shared.model.teacher_forcing import (
     scheduled_words,
     teacher_forced,
 )
+from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.inputs.batches import Batch
+from show_attend_tell.train.inputs.caches import Caches
+from show_attend_tell.train.inputs.corpus import Corpus
+from show_attend_tell.train.objectives.objective import Loss, Objective
 
 
-class Loss(NamedTuple):
-    total: Tensor  # to be minimised: a sum over the captions, not a mean
-    reported: Tensor  # the sum and the count whose ratio is the run's "loss"
-
-
-class Likelihood(nn.Module):
+class Likelihood(Objective):
+    capturable = True
+    select = "bleu4"
     baseline: Tensor  # b, the moving average of log p per word
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.settings = settings
+        self._penalty = 0 if settings.architecture == "transformer" else settings.penalty
         self.register_buffer("baseline", torch.zeros(()))
 
+    @classmethod
+    def of(cls, run: Run, caches: Caches) -> "Likelihood":
+        return cls(run.settings)
+
+    def corpus(self, run: Run, caches: Caches) -> tuple[Corpus, int]:
+        corpus = Corpus.of(run, caches, caches.training_rows(run.settings))
+        return corpus, int(corpus.sizes.sum())
+
     def forward(self, model: Model, batch: Batch, progress: Tensor) -> Loss:
-        """`progress` runs from 0 to 1 over the schedule."""
         settings, grids, targets = self.settings, batch.grids, batch.targets
         fed, policy = None, None
         if settings.teacher_forcing < 1:
@@ -47,12 +54,8 @@ class Likelihood(nn.Module):
         total = -log_p.lerp(mean_log_p, self.settings.label_smoothing).sum()
         if policy is not None:
             total = total - self._hard_terms(forced, log_p.detach(), policy.expected)
-        elif (
-            forced.alpha is not None
-            and self.settings.penalty
-            and self.settings.architecture == "lstm"
-        ):
-            total = total + self.settings.penalty * doubly_stochastic(forced.alpha, forced.real)
+        elif forced.alpha is not None and self._penalty:
+            total = total + self._penalty * doubly_stochastic(forced.alpha, forced.real)
         return Loss(total, torch.stack([-log_p.detach().sum(), forced.real.sum()]))
 
     def observe(self, reported: Tensor) -> None:

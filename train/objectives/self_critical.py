@@ -1,27 +1,40 @@
 """Self-critical sequence training (Rennie et al., 2017), with CIDEr-D as the reward."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.model.attention import draw
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.search.beam import roll_out
 from show_attend_tell.shared.model.search.stepper import Stepper, ban_special_tokens
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
-from show_attend_tell.shared.run import Run, training_rows
+from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.text.tokenizer import tokenize
 from show_attend_tell.shared.text.vocabulary import END, PAD
 from show_attend_tell.train.inputs.batches import Batch
+from show_attend_tell.train.inputs.caches import Caches
+from show_attend_tell.train.inputs.corpus import GROUP_LIMIT, Corpus
 from show_attend_tell.train.objectives.cider import CiderD
-from show_attend_tell.train.objectives.likelihood import Loss
+from show_attend_tell.train.objectives.objective import Loss, Objective
 
 
-class SelfCritical(nn.Module):
-    def __init__(self, run: Run, cache: Cache) -> None:
+class SelfCritical(Objective):
+    capturable = False  # the reward is computed on the host
+    select = "cider"
+
+    def __init__(self, run: Run, caches: Caches) -> None:
         super().__init__()
-        self._run, self._cache = run, cache
-        self._cider = CiderD(map(self._references, training_rows(cache, run.settings)))
+        self._run, self._caches = run, caches
+        self._cider = CiderD(map(self._references, caches.training_rows(run.settings)))
+
+    @classmethod
+    def of(cls, run: Run, caches: Caches) -> "SelfCritical":
+        return cls(run, caches)
+
+    def corpus(self, run: Run, caches: Caches) -> tuple[Corpus, int]:
+        """Each photo once, however many captions it has: a visit's reward reads them all."""
+        corpus = Corpus.of(run, caches, caches.training_rows(run.settings), GROUP_LIMIT)
+        return corpus, len(corpus.rows) * run.settings.samples
 
     def forward(self, model: Model, batch: Batch, _progress: Tensor) -> Loss:
         # Without dropout, so that the replay is the very policy that chose the words.
@@ -40,9 +53,6 @@ class SelfCritical(nn.Module):
         sampler = forced._replace(logits=ban_special_tokens(cooled, forced.rows(forced.fed)))
         total = -(advantage * sampler.log_p()[0]).sum()
         return Loss(total, torch.stack([-rewards.sum(), rewards.new_tensor(rewards.numel())]))
-
-    def observe(self, reported: Tensor) -> None:
-        """The baseline comes from the batch itself, so there is nothing to keep."""
 
     def rewards(self, words: Tensor, rows: list[int]) -> Tensor:
         """(images, captions). The end token counts, or "with a" would be a good way to stop."""
@@ -67,7 +77,8 @@ class SelfCritical(nn.Module):
         return roll_out(step, step.start, self._run.max_steps, choose)[0]
 
     def _references(self, row: int) -> list[list[str]]:
-        end, tokenizer = self._run.vocabulary.words[END], self._run.settings.tokenizer
-        return [
-            [*tokenize(caption, tokenizer), end] for caption in self._cache.entries[row].captions
-        ]
+        run, captions = self._run, self._caches.entries[row].captions
+        tokens = (
+            tokenize(text, run.settings.tokenizer, run.tokenizer_version) for text in captions
+        )
+        return [[*each, run.vocabulary.words[END]] for each in tokens]

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.train.inputs.batches import Batch
 
 _MOST_GRAPHS = 32
@@ -32,8 +32,8 @@ class GraphedStep:
             try:
                 self._graphs[shape] = self._capture(step, fixed), fixed
             except RuntimeError as error:
-                self._can_capture = False
-                note(f"A CUDA graph could not be captured, so training goes on eagerly: {error}")
+                self._give_up(step, batch, error)
+                return
         self._seen.add(shape)
         if shape not in self._graphs:
             step(batch)
@@ -43,13 +43,32 @@ class GraphedStep:
             place.copy_(tensor)
         replay()
 
+    def _give_up(self, step: Callable[[Batch], None], batch: Batch, cause: Exception) -> None:
+        self._can_capture = False
+        self._graphs.clear()  # they draw from the state of the generator that `_capture` replaced
+        note(f"A CUDA graph could not be captured, so training goes on eagerly: {cause}")
+        try:
+            step(batch)
+        except RuntimeError as error:
+            raise SatError(
+                f"The failed capture left the device unusable ({error}). Finished epochs are kept: "
+                "run the command again with --no-graphs."
+            ) from None
+
     def _capture(self, step: Callable[[Batch], None], fixed: Batch) -> Callable[[], None]:
         """Capturing runs nothing. The graphs share their memory, as no tensor outlives a step."""
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        generator = torch.cuda.default_generators[stream.device_index]
+        before = generator.clone_state()
         try:
             # "thread_local" lets the reading thread go on pinning memory meanwhile.
             with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
                 step(fixed)
+        except RuntimeError:
+            generator.graphsafe_set_state(
+                before
+            )  # or it stays in capture mode, and refuses to draw
+            raise
         finally:
             torch.cuda.set_stream(stream)  # a failed capture leaves its own stream current
         self._pool = graph.pool()

@@ -8,15 +8,19 @@ from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.inputs.batches import Batch
-from show_attend_tell.train.objectives.likelihood import Likelihood
-from show_attend_tell.train.objectives.self_critical import SelfCritical
+from show_attend_tell.train.objectives.objective import Objective
 from show_attend_tell.train.steps.graphs import GraphedStep
 from show_attend_tell.train.steps.optimizer import learning_rate, make_optimizer, set_rate
 
 
 class Update:
     def __init__(
-        self, model: Model, objective: Likelihood | SelfCritical, settings: Settings, ranks: Ranks
+        self,
+        model: Model,
+        objective: Objective,
+        settings: Settings,
+        ranks: Ranks,
+        graphs: bool = True,
     ) -> None:
         self.model, self._settings, self._ranks = model, settings, ranks
         self._device = device = model.feature_mean.device
@@ -26,19 +30,19 @@ class Update:
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
         self._progress = torch.zeros((), device=device)
         self.reported = torch.zeros(2, device=device)  # `Loss.reported`, summed until zeroed
-        # A graph cannot hold the reward, a message between ranks, or code that we have not seen.
-        plain = isinstance(objective, Likelihood) and ranks.count == 1 and not settings.decoder
-        waits = self._dtype == torch.float16 and settings.optimizer != "adam"  # to skip overflows
-        self._replayed = GraphedStep() if device.type == "cuda" and plain and not waits else None
+        # A graph can hold no message between ranks, and no look at float16's overflows.
+        waits = ranks.count > 1 or (self._dtype == torch.float16 and settings.optimizer != "adam")
+        graphs = graphs and objective.capturable and model.capturable and not waits
+        self._graphed = GraphedStep() if graphs and device.type == "cuda" else None
 
     def __call__(self, batch: Batch, progress: float) -> None:
         """`progress` runs from 0 to 1 over the schedule."""
         self._progress.fill_(progress)
         set_rate(self._optimizer, learning_rate(self._settings, progress))
-        if self._replayed is None:
+        if self._graphed is None:
             self._step(batch)
         else:
-            self._replayed(self._step, batch)
+            self._graphed(self._step, batch)
 
     def gradients(self, batch: Batch) -> Tensor:
         """Leave on each weight the gradient of all ranks' loss per word. Returns `reported`."""

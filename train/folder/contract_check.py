@@ -1,0 +1,95 @@
+"""Trying the user's own decoder on a tiny batch, so that a mistake is named before any training."""
+
+import traceback
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.model.contract import Step
+from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.model.teacher_forcing import step_by_step
+from show_attend_tell.shared.run import Run
+from show_attend_tell.shared.text.vocabulary import START
+
+_STEPS, _IMAGES, _CAPTIONS = 4, 2, 3  # all different, so that swapped axes show
+
+
+@torch.no_grad()
+def check_contract(run: Run) -> None:
+    rows, columns, channels = run.encoding.shape
+    decoder = Model(run.settings, run.vocabulary.words, channels).decoder.eval()
+    trial = _Trial(run.settings.decoder, decoder, rows * columns)
+
+    started = trial.call("start", torch.randn(_IMAGES, rows * columns, channels))
+    if not (isinstance(started, tuple | list) and len(started) == 2):
+        trial.fail("start", "must return a pair, (memory, state)")
+    memory, state = started
+    trial.require_state("start", state, images=_IMAGES)
+    first = tuple(x.unsqueeze(1).expand(-1, _CAPTIONS, *x.shape[1:]) for x in state)
+
+    ids = torch.randint(START, len(run.vocabulary), (_STEPS, _IMAGES, _CAPTIONS))
+    words, batch = trial.call("embed", ids), {"images": _IMAGES, "captions": _CAPTIONS}
+    trial.require_shape("embed", "its result", words, steps=_STEPS, **batch, more=True)
+
+    state = first
+    for word in words:
+        step = trial.require_step("step", trial.call("step", memory, state, word, None), **batch)
+        trial.require_state("step", state := step.state, **batch)
+    logits = trial.call("logits", step.output.flatten(0, 1), ids[-1].flatten())
+    wanted = {"rows": _IMAGES * _CAPTIONS, "words": len(run.vocabulary)}
+    trial.require_shape("logits", "its result", logits, **wanted, more=False)
+
+    if hasattr(decoder, "sequence"):
+        whole = trial.call("sequence", memory, first, words, None)
+        trial.require_step("sequence", whole, steps=_STEPS, **batch)
+        stepped = step_by_step(decoder, memory, first, words, ids >= START).output
+        if whole.output.shape != stepped.shape or not whole.output.allclose(stepped, 1e-2, 1e-3):
+            trial.fail("sequence", "must give what step gives. Does it see the words to come?")
+
+
+class _Trial:
+    def __init__(self, name: str, decoder: Any, locations: int) -> None:
+        self._name, self._decoder, self._locations = name, decoder, locations
+
+    def fail(self, method: str, problem: str) -> NoReturn:
+        raise SatError(f"{self._name}.{method} {problem}{'' if problem[-1] == '?' else '.'}")
+
+    def call(self, method: str, *arguments: object) -> Any:
+        try:
+            return getattr(self._decoder, method)(*arguments)
+        except Exception as error:  # the user's code may raise anything
+            frames = traceback.extract_tb(error.__traceback__)[1:]
+            place = f" at {frames[0].filename}, line {frames[0].lineno}" if frames else ""
+            self.fail(
+                method,
+                f"failed{place}, on {_IMAGES} images with {_CAPTIONS} captions each: "
+                f"{type(error).__name__}: {str(error).rstrip('.')}",
+            )
+
+    def require_step(self, method: str, step: Any, **axes: int) -> Step:
+        if not isinstance(step, Step):
+            self.fail(method, f"must return Step(state, output), not a {type(step).__name__}")
+        self.require_shape(method, "its output", step.output, **axes, more=True)
+        if step.alpha is not None:
+            axes_of_alpha = axes | {"locations": self._locations}
+            self.require_shape(method, "its alpha", step.alpha, **axes_of_alpha, more=False)
+        return step
+
+    def require_state(self, method: str, state: Any, **axes: int) -> None:
+        if not (isinstance(state, tuple | list) and state):
+            self.fail(method, "must give its state as a tuple of tensors. For one, write (h,)")
+        for part in state:
+            self.require_shape(method, "each part of its state", part, **axes, more=True)
+
+    def require_shape(self, method: str, what: str, value: Any, more: bool, **axes: int) -> None:
+        """`more`: whether further axes may follow."""
+        sizes = tuple(axes.values())
+        if not isinstance(value, Tensor):
+            found: object = f"a {type(value).__name__}"
+        elif (found := tuple(value.shape)) == sizes or (more and value.shape[: len(axes)] == sizes):
+            return
+        rest = ", ..." * more
+        names, numbers = ", ".join(axes), ", ".join(map(str, sizes))
+        self.fail(method, f"must give {what} as ({names}{rest}) = ({numbers}{rest}), not {found}")

@@ -1,0 +1,108 @@
+"""What a run is, from its settings and data, and how two differ."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.model.own_decoder import code_digest
+from show_attend_tell.shared.newest import RUNS
+from show_attend_tell.shared.run import Run, training_data
+from show_attend_tell.shared.settings import SIZES, Settings
+from show_attend_tell.shared.text.tokenizer import TOKENIZER_VERSION, choose_tokenizer
+from show_attend_tell.shared.text.vocabulary import SPECIAL_TOKENS, Vocabulary
+from show_attend_tell.shared.trust import require_trusted
+from show_attend_tell.train.inputs.caches import Caches
+from show_attend_tell.train.inputs.corpus import training_captions
+
+# What --init-from takes from its run, unless told otherwise.
+_SHAPE = ("architecture", "attention", "gate", "deep_output", *SIZES)
+_TEXT = ("min_count", "max_words", "restval")
+
+
+def describe(
+    caches: Caches, given: dict[str, Any], source: Run | None, init_from: Path | None
+) -> Run:
+    """The run that these arguments ask for, not yet in any folder."""
+    if source is not None:
+        source.require_encoding(caches.encoding, caches.each[0].path)
+        require_trusted(source, given.get("decoder"))
+        given = _inherited(source.settings, given)
+    settings = Settings(**given)
+    if settings.objective == "self-critical" and source is None:
+        raise SatError("Self-critical training improves a trained run. Name it with --init-from.")
+    caches.require_separate_splits(settings)
+    if "tokenizer" not in given:
+        rows = caches.training_rows(settings)
+        tokenizer = choose_tokenizer(text for row in rows for text in caches.entries[row].captions)
+        settings = dataclasses.replace(settings, tokenizer=tokenizer)
+    vocabulary = Vocabulary.build(
+        training_captions(caches, settings), settings.min_count, settings.max_words
+    )
+    if len(vocabulary) == len(SPECIAL_TOKENS):
+        raise SatError(
+            "No word occurs often enough in the training captions. Lower --min-count or, "
+            "for a script without spaces, use --tokenizer chars."
+        )
+    run = Run(
+        folder=RUNS,
+        settings=settings,
+        encoding=caches.encoding,
+        vocabulary=vocabulary,
+        max_steps=max(map(len, training_captions(caches, settings))) + 1,
+        features=[],
+        training_data="",
+        init_from=None if init_from is None else init_from.as_posix(),
+        tokenizer_version=TOKENIZER_VERSION,
+        decoder_code=code_digest(settings.decoder) if settings.decoder else None,
+    )
+    return with_data(run, caches)
+
+
+def with_data(run: Run, caches: Caches) -> Run:
+    first, *others = (training_data(cache, run.settings) for cache in caches.each)
+    more = [{"features": [], "training_data": each} for each in others]
+    return dataclasses.replace(run, encoding=caches.encoding, training_data=first, more_caches=more)
+
+
+def placed(run: Run, folder: Path, caches: Caches) -> Run:
+    first, *others = (_places(cache, folder) for cache in caches.each)
+    pairs = zip(run.more_caches, others, strict=True)
+    more = [stored | {"features": places} for stored, places in pairs]
+    return dataclasses.replace(run, folder=folder, features=first, more_caches=more)
+
+
+def difference(run: Run, wanted: Run) -> str | None:
+    ours, theirs = (vars(each.settings) | {"init_from": each.init_from} for each in (run, wanted))
+    for name in ours:
+        if ours[name] != theirs[name]:
+            return f"its {name} is {ours[name]}, not {theirs[name]}"
+    if run.encoding != wanted.encoding:
+        return f"its features differ: {run.encoding.difference(wanted.encoding)}"
+    if run.all_training_data != wanted.all_training_data:
+        return "its photos, captions or splits differ"
+    if run.decoder_code not in (None, wanted.decoder_code):
+        return f"the code of {run.settings.decoder} has changed since it was trained"
+    return None
+
+
+def _inherited(source: Settings, given: dict[str, Any]) -> dict[str, Any]:
+    taken = {name: getattr(source, name) for name in _TEXT}
+    if source.tokenizer == "chars":
+        taken["tokenizer"] = "chars"
+    if given.get("architecture", source.architecture) == source.architecture:
+        taken |= {name: getattr(source, name) for name in _SHAPE}
+    if given.get("decoder"):  # which may be a subclass of either built-in one
+        taken.pop("architecture", None)
+        given = given | {
+            "decoder_options": source.decoder_options | given.get("decoder_options", {})
+        }
+    return taken | given
+
+
+def _places(cache: Cache, folder: Path) -> list[str]:
+    if cache.path.drive != folder.resolve().drive:
+        return [cache.path.as_posix()]
+    return [Path(os.path.relpath(cache.path, folder.resolve())).as_posix(), cache.path.as_posix()]

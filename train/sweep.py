@@ -1,0 +1,76 @@
+"""Training all the runs of a recipe, where one that fails costs the others nothing."""
+
+from pathlib import Path
+from typing import Any
+
+from show_attend_tell.shared.files import StrPath, optional_path
+from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.newest import RUNS
+from show_attend_tell.shared.options import require_known
+from show_attend_tell.shared.ranks import rank_count
+from show_attend_tell.shared.settings import SIZES, Settings
+from show_attend_tell.train.jobs import side_by_side
+from show_attend_tell.train.recipe import Recipe, combinations, overridden, read_recipe
+from show_attend_tell.train.training import Features, paths_of, run_to_resume, train_decoder
+
+Arguments = dict[str, Any]  # of `train_decoder`
+
+_NOT_SETTINGS = {"resume", "init_from", "device", "graphs", "tensorboard"}
+
+
+def train_recipe(
+    recipe: StrPath,
+    features: Features = None,
+    *,
+    out: StrPath | None = None,
+    jobs: int = 1,
+    **given: Any,
+) -> list[Path]:
+    """Train each run of a recipe that is not finished yet, and return all their folders.
+
+    `given` are `train_decoder`'s arguments, and override the recipe. Where the recipe lists
+    values, each combination gets a folder under `out`, by default runs/RECIPE, and `jobs` of them
+    train at once. If some fail, the rest are trained before the error is raised.
+    """
+    require_known(Settings, given.keys() - _NOT_SETTINGS)
+    if not isinstance(jobs, int) or jobs < 1:
+        raise SatError(f"jobs must be 1 or more, not {jobs!r}.")
+    if jobs > 1 and rank_count() > 1:
+        raise SatError("Ranks train one run together. Use torchrun or --jobs, not both.")
+    if paths := paths_of(features):
+        given["features"] = tuple(paths)  # together: only a list is a sweep
+    runs = _runs(Path(recipe), optional_path(out), given)
+    if len(runs) == 1:
+        return [train_decoder(**runs[0])]
+    errors = side_by_side(runs, jobs) if jobs > 1 else list(map(_attempt, runs))
+    if failed := [f"{run['out']}: {e}" for run, e in zip(runs, errors, strict=True) if e]:
+        raise SatError("\n".join([f"{len(failed)} of {len(runs)} runs failed.", *failed]))
+    return [run["out"] for run in runs]
+
+
+def _runs(path: Path, out: Path | None, given: Arguments) -> list[Arguments]:
+    recipe, runs = read_recipe(path), []
+    for name, arguments in combinations(overridden(recipe.settings, given)).items():
+        folder = (out or RUNS / path.stem) / name if name else out
+        resumed = run_to_resume(folder) if given.get("resume") else None
+        if recipe.fine_tunes and not (given.get("init_from") or resumed):
+            raise SatError(f"{path} fine-tunes a trained run. Name it with --init-from.")
+        if given.get("init_from") or (resumed and resumed.init_from):
+            arguments = _without_sizes(arguments, recipe, given)
+        runs.append(arguments | {"out": resumed.folder if resumed else folder})
+    return runs
+
+
+def _without_sizes(arguments: Arguments, recipe: Recipe, given: Arguments) -> Arguments:
+    """The run that gives the weights gives their shape, unless a flag or a sweep says otherwise."""
+    yielding = [n for n in SIZES if isinstance(recipe.settings.get(n), int) and n not in given]
+    return {name: value for name, value in arguments.items() if name not in yielding}
+
+
+def _attempt(arguments: Arguments) -> str | None:
+    try:
+        train_decoder(**arguments)
+    except SatError as error:
+        note(f"{arguments['out']} failed: {error}")
+        return str(error)
+    return None
