@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu-check
 
 $(READY): setup.cfg pyproject.toml
 	$(PYTHON) -m venv "$(VENV)"
@@ -17,7 +17,7 @@ demo: $(READY)
 	cd demo && "$(BIN)/sat-evaluate" --split test --report report.html
 
 test: $(READY)
-	"$(BIN)/pytest"
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # mypy has to find the checkout under the package's name.
 lint: $(READY)
@@ -28,3 +28,9 @@ lint: $(READY)
 
 bench: $(READY)
 	PYTHONPATH=tests "$(BIN)/python" benchmarks/bench.py
+
+# In the environment at hand, whose torch fits the card. Nothing is installed or downloaded.
+gpu-check:
+	$(PYTHON) -P -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA device'"
+	$(PYTHON) -P -m pytest -m gpu
+	PYTHONPATH=tests $(PYTHON) benchmarks/bench.py training variants search

@@ -7,6 +7,7 @@ machine's speed drifts. `docs/speed.md` defines the workload.
 import contextlib
 import io
 import platform
+import re
 import statistics
 import sys
 import tempfile
@@ -27,6 +28,7 @@ from show_attend_tell.shared.run import Run
 DEVICE = choose_device(None)
 STEPS = 8 if DEVICE.type == "cpu" else 192
 ROUNDS = 7
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def rate(work):
@@ -83,6 +85,18 @@ def variants(features):
     )
 
 
+def own_decoder(features):
+    """The GRU of docs/decoders.md, and its form in plain torch layers."""
+    page = (ROOT / "docs/decoders.md").read_text(encoding="utf-8")
+    code = re.search(r"```python\n(# gru\.py\n.*?)```", page, re.DOTALL)[1]
+    features.with_name("gru.py").write_text(code, encoding="utf-8")
+    sys.path += [str(features.parent), str(ROOT / "tests/decoders")]
+    decoders = {"lstm": "", "gru": "gru:GRUDecoder", "plain_gru": "released_gru:GRUDecoder"}
+    setups = {name: Setup(features, DEVICE, decoder=each) for name, each in decoders.items()}
+    works = {name: contenders.training(setup, STEPS) for name, setup in setups.items()}
+    race("captions", ["lstm"], rounds=3, **works)
+
+
 def search(features):
     race(
         "images",
@@ -130,7 +144,8 @@ def hardware():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (training, variants, search, extract, whole_run)}
+    every = (training, variants, own_decoder, search, extract, whole_run)
+    parts = {part.__name__: part for part in every}
     keep_freed_memory()
     print(f"{hardware()}; products in {product_dtype(DEVICE)}; torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):

@@ -7,7 +7,6 @@ import textbook
 import torch
 import workload
 
-from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.device import product_dtype
 from show_attend_tell.shared.model.loading import TrainedModel
@@ -18,6 +17,7 @@ from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.vocabulary import END, PAD, SPECIAL_TOKENS, Vocabulary
 from show_attend_tell.train.inputs.batches import Batches
+from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.objectives.self_critical import SelfCritical
@@ -28,14 +28,14 @@ class Setup:
     """A fresh model of the standard sizes, and endless batches from the cache."""
 
     def __init__(self, features, device, words=workload.WORDS, **settings):
-        self.cache, self.device = Cache(features), device
-        self.settings = Settings(**workload.SIZES, **settings)
+        self.cache, self.device = Caches(features), device
+        self.settings = Settings(**workload.SIZES | settings)
         vocabulary = Vocabulary([*SPECIAL_TOKENS, *(f"w{i}" for i in range(words))])
         steps = workload.DECODED_STEPS
         self.run = Run(features, self.settings, self.cache.encoding, vocabulary, steps, [], "")
         torch.manual_seed(0)
         self.model = Model(self.settings, vocabulary.words, workload.CHANNELS).to(device)
-        corpus = Corpus(self.cache, self.settings, vocabulary)
+        corpus = Corpus.of(self.run, self.cache, self.cache.training_rows(self.settings))
         self._batches = Batches(self.cache, corpus, self.settings.batch_size, device, Ranks())
 
     def batches(self):
@@ -90,7 +90,7 @@ def textbook_training(setup, steps):
 
 def search(setup):
     decoding = Decoding(beam=workload.BEAM)
-    grids = torch.from_numpy(setup.cache.read(range(batch_size(decoding))))
+    grids = torch.from_numpy(setup.cache.read(list(range(batch_size(decoding)))))
     trained = TrainedModel.of(setup.run, setup.never_ending().model)
     return lambda: len(list(decode([trained], [grids], decoding)))
 

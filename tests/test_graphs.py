@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import QUICK, corpus_of
+from support import QUICK, QUICK_TRANSFORMER, corpus_of
 
 from show_attend_tell import SatError, train_decoder
 from show_attend_tell.shared.model.loading import load_trained
@@ -74,12 +74,20 @@ def test_float16_survives_an_empty_first_batch_and_half_a_step(toy, toy_run, mon
     assert 0 < (model.decoder.L_o.bias - before).abs().max() < 0.1
 
 
+def losses(toy, **settings):
+    run = Run.open(train_decoder(toy, **{"epochs": 3, "dropout": 0} | settings))
+    return [record[name] for record in run.history() for name in ("loss", "val_loss")]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("resident", [True, False])
-def test_replayed_training_follows_the_cpus(toy, capsys, monkeypatch, resident):
-    settings = {**QUICK, "epochs": 3, "dropout": 0}
-    wanted = Run.open(train_decoder(toy, **settings)).history()
-    monkeypatch.setattr(batches, "_fits", lambda cache, device: resident)
-    found = Run.open(train_decoder(toy, **settings | {"device": "cuda"})).history()
-    assert "goes on eagerly" not in capsys.readouterr().err
-    assert [r["loss"] for r in found] == pytest.approx([r["loss"] for r in wanted], rel=0.02)
+@pytest.mark.parametrize("settings", [QUICK, QUICK_TRANSFORMER], ids=["lstm", "transformer"])
+def test_graphs_follow_eager_training_which_follows_the_cpus(toy, monkeypatch, settings, resident):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(g) or replay(g))
+    monkeypatch.setattr(batches, "_fits", lambda caches, device: resident)
+    eager = losses(toy, **settings | {"device": "cuda", "graphs": False})
+    assert not replays
+    assert eager == pytest.approx(losses(toy, **settings), rel=0.02)
+    assert losses(toy, **settings | {"device": "cuda"}) == pytest.approx(eager, rel=0.005)
+    assert replays

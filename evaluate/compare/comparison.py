@@ -156,7 +156,7 @@ def _described(run: Run) -> dict[str, Any]:
         "resize": encoding.resize,
         "pixels": encoding.pixels,
         "grid": "x".join(map(str, encoding.shape[:2])),
-        "training_data": run.training_data[:8],
+        "training_data": "+".join(each[:8] for each in run.all_training_data),
         "restarted_at": run.schedule_start,
         "finished": run.is_finished(run.history()),
     }

@@ -9,7 +9,7 @@ from show_attend_tell.shared.text.tokenizer import detokenize, tokenize
 
 def words_of(trained: TrainedModel, text: str) -> list[str]:
     """Text split as the model's training captions were."""
-    return tokenize(text, trained.settings.tokenizer)
+    return tokenize(text, trained.settings.tokenizer, trained.tokenizer_version)
 
 
 def typed_ids(trained: TrainedModel, text: str, role: str) -> list[int]:

@@ -1,0 +1,74 @@
+"""This version against another on the standard workload: `versus.py CHECKOUT [PART...]`.
+
+CHECKOUT has its own `.venv`. Each version runs its own contenders in its own process, in turns.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROUNDS = {"training": 9, "self_critical": 5, "search": 9, "extract": 3}
+
+# Runs in both versions, so it uses only what both have. It times a part for each line it is sent.
+WORKER = """
+import functools, sys
+from pathlib import Path
+import bench, contenders, extraction, workload
+
+bench.keep_freed_memory()
+folder = Path(sys.argv[1])
+features = workload.make_cache(folder / "f.h5", 832, 128)
+setup = functools.partial(contenders.Setup, features, bench.DEVICE)
+parts = {
+    "training": lambda: contenders.training(setup(), bench.STEPS),
+    "self_critical": lambda: contenders.training(
+        setup(objective="self-critical", learning_rate=0), bench.STEPS // 2
+    ),
+    "search": lambda: contenders.search(setup()),
+    "extract": lambda: extraction.contenders(folder, bench.DEVICE, 32)[1],
+}
+works = {}
+for name in map(str.strip, sys.stdin):
+    if name not in works:
+        works[name] = parts[name]()
+        bench.warm_up(works[name])
+    print(bench.rate(works[name]), flush=True)
+"""
+
+
+def worker(checkout, folder):
+    folder.mkdir()
+    paths = os.pathsep.join(str(checkout / name) for name in ("benchmarks", "tests"))
+    return subprocess.Popen(
+        [checkout / ".venv/bin/python", "-P", "-c", WORKER, folder],
+        env=os.environ | {"PYTHONPATH": paths},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    )
+
+
+def rate(process, part):
+    print(part, file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+if __name__ == "__main__":
+    other, *parts = sys.argv[1:]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        worker(Path(__file__).resolve().parents[1], Path(scratch, "ours")) as ours,
+        worker(Path(other).resolve(), Path(scratch, "theirs")) as theirs,
+    ):
+        for part in parts or ROUNDS:
+            rates = [(rate(ours, part), rate(theirs, part)) for _ in range(ROUNDS[part])]
+            ratios = sorted(a / b for a, b in rates)
+            print(
+                f"{part:<14}{statistics.median(a for a, _ in rates):8,.1f}/s  "
+                f"{statistics.median(ratios):.2f}× ({ratios[0]:.2f} to {ratios[-1]:.2f})",
+                flush=True,
+            )
