@@ -69,14 +69,14 @@ def record_trained_on(
 
 
 def trained_on(run: Run, at_hand: Sequence[Cache]) -> TrainedOn:
-    """The run's record or, for a run without one, what its cache and its sources still tell.
+    """The run's record or, for a run without one, what its caches and its sources still tell.
 
-    Its cache may be one of those `at_hand`.
+    Its caches may be among those `at_hand`.
     """
     parts, visited = [], set()
     while not (run.folder / TRAINED_ON).exists():
         visited.add(run.folder.resolve())
-        parts.append(_from_its_cache(run, at_hand))
+        parts += [_from_its_cache(run, each, at_hand) for each in run.all_training_data]
         if run.init_from is None:
             return TrainedOn.union(parts)
         source = _source_of(run.folder, Path(run.init_from))
@@ -87,15 +87,15 @@ def trained_on(run: Run, at_hand: Sequence[Cache]) -> TrainedOn:
     return TrainedOn.union([*parts, TrainedOn(stored["digests"].numpy(), bool(stored["complete"]))])
 
 
-def _from_its_cache(run: Run, at_hand: Sequence[Cache]) -> TrainedOn:
+def _from_its_cache(run: Run, fingerprint: str, at_hand: Sequence[Cache]) -> TrainedOn:
     def candidates() -> Iterator[Cache]:
         yield from at_hand
         with suppress(SatError):
-            yield Cache(run.features_path())
+            yield from map(Cache, run.features_paths())
 
     for cache in candidates():
         with suppress(SatError):  # a cache without these splits is not the run's
-            if training_data(cache, run.settings) == run.training_data:
+            if training_data(cache, run.settings) == fingerprint:
                 return TrainedOn.of_rows(cache, training_rows(cache, run.settings))
     return _UNKNOWN
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from show_attend_tell.shared.model.loading import TrainedModel
 from show_attend_tell.shared.model.search.beam import roll_out
 from show_attend_tell.shared.model.search.decoding import decode
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
+from show_attend_tell.shared.model.search.wording import text_of
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.text.vocabulary import END, SPECIAL_TOKENS, START, Vocabulary
 
@@ -150,6 +152,19 @@ def test_a_hard_model_that_reads_the_expected_context_is_the_soft_model():
 def test_what_cannot_be_said_is_refused(search, message):
     with pytest.raises(SatError, match=message):
         captions([trained(0)], torch.randn(1, 6, 6), **search)
+
+
+@pytest.mark.parametrize(("version", "words"), [(1, ["क", "ि", "ल"]), (2, ["कि", "ल"])])
+def test_typed_text_is_split_as_the_runs_captions_were(version, words):
+    vocabulary = Vocabulary([*SPECIAL_TOKENS, "क", "ि", "कि", "ल", *"abc"])
+    model = replace(trained(0, tokenizer="chars"), vocabulary=vocabulary, tokenizer_version=version)
+    (found,) = captions([model], torch.randn(1, 6, 6), given="किल")
+    assert (found.words, found.text) == (words, "किल")
+
+
+@pytest.mark.parametrize(("text", "sentence"), [("élan 2", "Élan 2."), ("一只狗", "一只狗。")])
+def test_a_sentence_ends_in_its_scripts_full_stop(text, sentence):
+    assert text_of(trained(0, tokenizer="chars"), list(text), as_sentence=True) == sentence
 
 
 @pytest.mark.parametrize("name", ["beam", "alternatives"])

@@ -58,6 +58,14 @@ def test_it_is_inherited_and_an_ensemble_has_its_members(toy_run):
     assert evaluate_run(child, features=mixed)["trained_on"] == 5
 
 
+def test_every_cache_of_a_run_counts(toy):
+    run = train_decoder([toy_cache(Path("others.h5"), seed=1), toy], epochs=1, **QUICK)
+    mixed = toy_cache(Path("mixed.h5"), splits=MIXED)
+    assert evaluate_run(run, features=mixed)["trained_on"] == 5
+    (run / TRAINED_ON).unlink()
+    assert evaluate_run(run, features=mixed)["trained_on"] == 5
+
+
 def test_a_run_without_a_record_gives_what_can_be_known(toy_run, capsys):
     shutil.copytree(ROOT / "tests/fixtures/v1", "old")
     assert evaluate_run("old/finished")["trained_on"] == 0

@@ -92,8 +92,9 @@ def _attention(
 def _seen(entry: Entry, encoding: Encoding) -> Array:
     """The corners of what the grid covers, as shares of the photo's sides: (2, 2)."""
     size = (entry.width or 1, entry.height or 1)  # arrays made elsewhere have no size
-    corners: Array = np.reshape(seen_box(size, encoding.resize, encoding.pixels), (2, 2))
-    return corners / np.array(size, float)
+    box = seen_box(size, encoding.resize, encoding.pixels)
+    corners: Array = np.reshape(box, (2, 2)) / size
+    return corners
 
 
 def _of_photo(
