@@ -123,8 +123,8 @@ def encoder_of(
             f"{run.folder} was trained on {wanted.encoder}, which is not built in. "
             "In Python, pass that module: Captioner(run, encoder=module)."
         )
-    if module is weights is None and wanted.weights_file and Path(wanted.weights_file).exists():
-        weights = Path(wanted.weights_file)
+    if module is None and wanted.weights_file and Path(wanted.weights_file).exists():
+        weights = weights or Path(wanted.weights_file)
     rows, columns, _ = wanted.shape
     encoder = Encoder(
         wanted.encoder if module is None else module,

@@ -1,7 +1,9 @@
 """Options declared once: the flag, the recipe key and the stored setting come from one field."""
 
+import copy
 import dataclasses
 import difflib
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -32,7 +34,8 @@ def option(
     """A dataclass field that carries its help and its valid values."""
     metadata = {"help": help, "choices": choices, "least": least, "most": most}
     if isinstance(default, dict):
-        return dataclasses.field(default_factory=default.copy, hash=False, metadata=metadata)
+        fresh = functools.partial(copy.copy, default)
+        return dataclasses.field(default_factory=fresh, hash=False, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
 

@@ -40,11 +40,16 @@ class TrainedOn:
         digests = np.unique(np.concatenate([part.digests for part in parts]))
         return cls(digests, all(part.complete for part in parts))
 
+    def known_rows(self, cache: Cache, rows: Sequence[int]) -> list[int]:
+        """The rows whose photos are known to be among them."""
+        each = zip(rows, _photo_digests(cache, rows), strict=True)
+        pairs = [(row, digest) for row, own in each for digest in own]
+        owners, digests = np.array(pairs, np.int64).reshape(-1, 2).T
+        return sorted(set(owners[np.isin(digests, self.digests)].tolist()))
+
     def count_photos(self, cache: Cache, rows: Sequence[int]) -> int | None:
         """How many of these photos are known to be among them. None rather than an unsure 0."""
-        pairs = [(i, digest) for i, own in enumerate(_photo_digests(cache, rows)) for digest in own]
-        photo, digests = np.array(pairs, np.int64).T
-        count = len(np.unique(photo[np.isin(digests, self.digests)]))
+        count = len(self.known_rows(cache, rows))
         return count if count or self.complete else None
 
     def share_of_captions(self, captions: Sequence[str]) -> float | None:

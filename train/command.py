@@ -47,7 +47,7 @@ def main(config: Path | None, jobs: int | None, no_graphs: bool, **flags: Any) -
     from show_attend_tell.train.sweep import train_recipe
     from show_attend_tell.train.training import train_decoder
 
-    arguments = given(flags) | {"graphs": not no_graphs}
+    arguments: dict[str, Any] = given(flags) | {"graphs": not no_graphs}
     if config is None:
         result(train_decoder(**arguments))
         return

@@ -4,6 +4,7 @@ The grid is projected once, to keys and values that all layers, captions and bea
 (steps, images, captions, width); between the attentions they are a plain list of the live ones.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -121,7 +122,7 @@ class TransformerDecoder(nn.Module):
 
     def embed(self, words: Tensor) -> Tensor:
         vectors: Tensor = self.embedding(words)
-        return vectors * vectors.shape[-1] ** 0.5
+        return vectors * math.sqrt(vectors.shape[-1])
 
     def step(self, memory: Memory, state: State, word: Tensor, live: Live = None) -> Step:
         state, output, alpha, *_ = self.sequence(memory, state, word[None], live)

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from show_attend_tell.shared.cache import Cache, Entry
+from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.messages import SatError, some
 from show_attend_tell.shared.run import training_rows
 from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.trained_on import TrainedOn
 
 
 class Caches:
@@ -48,16 +49,10 @@ class Caches:
     def require_separate_splits(self, settings: Settings) -> None:
         """Refuse a photo that trains in one cache and is held out in another."""
         for ours, theirs in itertools.permutations(self.each, 2):
-            trained = (ours.entries[row] for row in training_rows(ours, settings))
-            seen = {mark for entry in trained for mark in _marks(ours, entry)}
-            held_out = (entry for entry in theirs.entries if entry.split in ("val", "test"))
-            if both := [entry.image_id for entry in held_out if seen & _marks(theirs, entry)]:
+            seen = TrainedOn.of_rows(ours, training_rows(ours, settings))
+            held_out = [row for row, e in enumerate(theirs.entries) if e.split in ("val", "test")]
+            if both := [theirs.entries[row].image_id for row in seen.known_rows(theirs, held_out)]:
                 raise SatError(
                     f"{len(both):,} training photos of {ours.path} are validation or test photos "
                     f"of {theirs.path}: {some(both)}. Give both caches the same splits."
                 )
-
-
-def _marks(cache: Cache, entry: Entry) -> set[object]:
-    dataset = cache.contents.source.dataset
-    return {entry.sha256} if dataset == "own" else {entry.sha256, (dataset, entry.image_id)}

@@ -1,0 +1,115 @@
+"""The public names, flags, arguments and JSON keys, written out. None is ever taken away."""
+
+import dataclasses
+import importlib
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+import show_attend_tell as sat
+
+NAMES = """
+    AdditiveAttention Caption Captioner Decoder FeatureDataset GRUCell LSTMCell LSTMDecoder
+    ParallelDecoder RecurrentLinear SatError Settings Step TransformerDecoder compare_runs
+    evaluate_run extract_features score_captions train_decoder train_recipe write_cache
+"""
+_DECODING = """
+    beam length-penalty no-repeat hard-read sample no-sample temperature seed precision
+    decoder device
+"""
+FLAGS = {
+    "extract.command": """
+        dataset root download images captions splits encoder weights resize grid out limit skip-bad
+        overwrite precision device""",
+    "train.command": """
+        features out config resume init-from jobs tensorboard device no-graphs architecture
+        embed-size hidden-size decoder decoder-option attention attention-size gate no-gate
+        deep-output no-deep-output penalty reinforce entropy expected-share reward-to-go
+        no-reward-to-go start-temperature end-temperature layers heads residual-dropout tokenizer
+        min-count max-words restval no-restval limit location-share objective dropout
+        label-smoothing teacher-forcing samples word-temperature critic epochs patience select
+        val-limit batch-size optimizer learning-rate schedule weight-decay clip seed precision""",
+    "evaluate.commands.evaluate": _DECODING + "split run features boxes report report-photos json",
+    "evaluate.commands.score": "tokenizer json",
+    "evaluate.commands.caption": f"""{_DECODING}
+        run weights format json overwrite attention-maps maps-format prefix alternatives sentence
+        no-sentence given""",
+    "evaluate.commands.compare": _DECODING + "split features format report report-photos",
+    "evaluate.commands.serve": _DECODING + "run host port weights",
+}
+# Those before the star may be given by position, so their order counts.
+ARGUMENTS = {
+    "extract_features": """dataset * root download images captions splits encoder weights resize
+        grid pixels out limit skip_bad overwrite precision device""",
+    "write_cache": "features image_ids captions * encoder splits out overwrite",
+    "train_decoder": "features * out resume init_from device graphs tensorboard settings",
+    "train_recipe": "recipe features * out jobs given",
+    "evaluate_run": "run * split features boxes report report_photos decoder device decoding",
+    "score_captions": "predictions references * tokenizer",
+    "compare_runs": "runs * split features report report_photos decoder device decoding",
+    "Captioner": "run * weights encoder decoder device decoding",
+    "FeatureDataset": "features split * more_splits",
+    "Step": "state output alpha gate location *",
+    "Caption": "* text words score finished attention gates cells probabilities alternatives",
+}
+SCORES = (
+    "bleu1 bleu2 bleu3 bleu4 meteor rouge_l cider bleu_without_brevity_penalty images signature"
+)
+
+
+def test_the_names():
+    assert [getattr(sat, name).__name__ for name in dir(sat)] == NAMES.split()
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_the_flags(command):
+    options = importlib.import_module(f"show_attend_tell.{command}").main.params
+    flags = {flag for each in options for flag in each.opts + each.secondary_opts if flag[0] == "-"}
+    assert flags == {f"--{flag}" for flag in ["version", *FLAGS[command].split()]}
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_the_arguments(name):
+    parameters = inspect.signature(getattr(sat, name)).parameters
+    by_position = [p.name for p in parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD]
+    first, rest = (part.split() for part in ARGUMENTS[name].split("*"))
+    assert (by_position, set(parameters)) == (first, {*first, *rest})
+
+
+def test_trainings_defaults_are_those_of_the_first_release():
+    released = json.loads((ROOT / "shared/pretrained/run.json").read_bytes())["settings"]
+    assert len(released) == 35
+    assert released.items() <= dataclasses.asdict(sat.Settings()).items()
+
+
+def test_the_json_keys(toy_run, without_java):
+    scores = sat.evaluate_run(toy_run)
+    assert set(scores) == {*SCORES.split(), "unfinished", "trained_on", "wording"}
+    assert set(scores["wording"]) == {
+        "mean_length",
+        "distinct_words",
+        "copied",
+        "repeating",
+        "dangling",
+    }
+
+    Path("ours.json").write_text('[{"image_id": "a.jpg", "caption": "a dog"}]')
+    Path("theirs.csv").write_text("image,caption\na.jpg,a dog")
+    assert set(sat.score_captions("ours.json", "theirs.csv")) == set(SCORES.split())
+
+    comparison = sat.compare_runs(toy_run)
+    (row,) = comparison["rows"]
+    assert set(comparison) == {"split", "images", "resamples", "rows"}
+    assert set(row) == {"runs", "seeds", "settings", "scores", "signature", "trained_on"}
+    assert set(row["scores"]["cider"]) == {"mean", "deviation", "low", "high", "p"}
+
+    record = json.loads((toy_run / "metrics.jsonl").read_text().splitlines()[0])
+    metrics = "epoch loss val_bleu4 val_cider val_loss best captions_per_second seconds"
+    assert list(record) == metrics.split()
+
+    nothing = dict.fromkeys(["score", "finished", "attention", "gates", "cells"])
+    line = sat.Caption(text="a", words=["a"], alternatives=[("a", 0)], **nothing).as_json("a.jpg")
+    assert list(line) == ["image", "caption", "score", "words", "probabilities", "alternatives"]
