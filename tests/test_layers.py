@@ -33,7 +33,15 @@ def calls(monkeypatch):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a: counts.update([name]) or original(*a))
 
-    for name in ("scores", "to_queries", "to_keys_and_v", "cell", "cell_backward"):
+    for name in (
+        "scores",
+        "to_queries",
+        "to_keys_and_v",
+        "cell",
+        "cell_backward",
+        "context",
+        "to_alpha",
+    ):
         count(kernels, name)
     count(linear._Linear, "shared_gradients")
     count(linear, "_packed_product_with")
@@ -46,7 +54,9 @@ def test_training_and_search_take_the_fast_path(calls):
     model, packs = random_model()[0], linear._packs(torch.float32)
     calls.clear()
     loss_of(model).backward()
-    each_step = dict.fromkeys(["scores", "to_queries", "cell", "cell_backward"], len(TARGETS))
+    each_step = dict.fromkeys(
+        ["scores", "to_queries", "cell", "cell_backward", "context", "to_alpha"], len(TARGETS)
+    )
     once = {"to_keys_and_v": 1, "once_per_word": 1, "shared_gradients": 3, "_blocks": 2}
     assert calls == Counter(each_step | once | {"_packed_product_with": 6 * packs})
     assert packs or not torch.cpu.get_capabilities().get("avx2")
@@ -122,7 +132,7 @@ def test_inside_a_pass_the_layers_equal_their_plain_forms(seed, scale, calls):
                 h, c = cell(scale * gates(torch.cat([h, z], -1)), c)
             total = total + ((h + c).sin() * mask[..., None]).sum()
         results.append([total, *torch.autograd.grad(total, list(layers.parameters()))])
-        assert calls["cell_backward"] == calls["to_queries"] == len(masks)
+        assert calls["cell_backward"] == calls["to_queries"] == calls["to_alpha"] == len(masks)
     for fast, plain in zip(*results, strict=True):
         assert (fast - plain).norm() <= 1e-5 * scale**2 * plain.norm()
 

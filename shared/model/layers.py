@@ -1,8 +1,8 @@
 """Layers for any recurrent decoder, on (images, captions, size) tensors.
 
 Called alone, each is the plain expression in its `forward`. Called from a decoder's `step` in
-training or search, it gives the same values and gradients faster, and zeros for captions that have
-ended.
+training or search, it gives the same values and gradients faster. Its rows for captions that
+have ended may then be zero.
 """
 
 import torch
@@ -51,7 +51,7 @@ class AdditiveAttention(nn.Module):
         """sum_i alpha_i a_i, as (images, captions, channels)."""
         if (recurrence := current_recurrence()) is None:
             return alpha @ grids
-        return alpha @ recurrence.as_operand(grids)
+        return recurrence.context(grids, alpha)
 
 
 class LSTMCell(nn.Module):

@@ -106,6 +106,48 @@ def to_keys_and_v(
                         to_v[a] += g - _HALF * scaled
 
 
+@_kernel
+def context(grids: Array, alpha: Array, live: Array, out: Array) -> None:
+    """Add alpha @ grids. Four locations at a time stay in the cache for all the captions."""
+    images, locations, channels = grids.shape
+    whole = locations - locations % 4
+    for i in numba.prange(images):
+        for p in range(0, whole, 4):
+            a0, a1, a2, a3 = grids[i, p], grids[i, p + 1], grids[i, p + 2], grids[i, p + 3]
+            for c in range(live.shape[1]):
+                if live[i, c]:
+                    w, z = alpha[i, c], out[i, c]
+                    w0, w1, w2, w3 = w[p], w[p + 1], w[p + 2], w[p + 3]
+                    for k in range(channels):
+                        z[k] += w0 * a0[k] + w1 * a1[k] + w2 * a2[k] + w3 * a3[k]
+        for p in range(whole, locations):
+            for c in range(live.shape[1]):
+                if live[i, c]:
+                    for k in range(channels):
+                        out[i, c, k] += alpha[i, c, p] * grids[i, p, k]
+
+
+@_kernel
+def to_alpha(grids: Array, upstream: Array, live: Array, out: Array) -> None:
+    """upstream @ grids.T. A last, short group of locations repeats its last one."""
+    images, locations, channels = grids.shape
+    last = locations - 1
+    for i in numba.prange(images):
+        for p0 in range(0, locations, 4):
+            p1, p2, p3 = min(p0 + 1, last), min(p0 + 2, last), min(p0 + 3, last)
+            a0, a1, a2, a3 = grids[i, p0], grids[i, p1], grids[i, p2], grids[i, p3]
+            for c in range(live.shape[1]):
+                if live[i, c]:
+                    g, own = upstream[i, c], out[i, c]
+                    s0 = s1 = s2 = s3 = np.float32(0)
+                    for k in range(channels):
+                        s0 += g[k] * a0[k]
+                        s1 += g[k] * a1[k]
+                        s2 += g[k] * a2[k]
+                        s3 += g[k] * a3[k]
+                    own[p0], own[p1], own[p2], own[p3] = s0, s1, s2, s3
+
+
 # tanh(x) = x P(x²) / Q(x²) to float32's precision, where it is not yet ±1. Unlike a call of the C
 # library, this runs on whole vectors.
 _TANH_P = tuple(

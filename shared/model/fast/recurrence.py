@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from show_attend_tell.shared.model.fast.context import weighted_sum
 from show_attend_tell.shared.model.fast.linear import compute_dtype, recurrent_linear
 from show_attend_tell.shared.model.fast.rows import Live
 from show_attend_tell.shared.model.fast.scores import additive_scores
@@ -42,9 +43,10 @@ class Recurrence:
         scores = self._once(lambda: additive_scores(keys, layer.v), layer, keys)
         return scores(query, self._live_rows_of(query))
 
-    def as_operand(self, x: Tensor) -> Tensor:
-        """`x` in the type of products. Autocast would convert it again at every step."""
-        return self._once(lambda: x.to(compute_dtype(x)), x)
+    def context(self, grids: Tensor, alpha: Tensor) -> Tensor:
+        # Autocast would convert the grids again at every step.
+        converted = self._once(lambda: grids.to(compute_dtype(grids)), grids)
+        return weighted_sum(alpha, converted, self._live_rows_of(alpha))
 
     def _live_rows_of(self, x: Tensor) -> Live:
         return self._live if x.shape[:-1] == self._shape else None

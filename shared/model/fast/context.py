@@ -1,0 +1,40 @@
+"""The context, alpha @ grids. A CPU library is slow at products with only a few rows each."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from show_attend_tell.shared.model.fast.rows import Live, as_mask
+
+
+def weighted_sum(alpha: Tensor, grids: Tensor, live: Live) -> Tensor:
+    """(images, captions, locations) weights of (images, locations, channels) grids."""
+    fits = alpha.ndim == 3 and alpha.shape[::2] == grids.shape[:-1]
+    fixed = grids.is_cpu and grids.is_contiguous() and not grids.requires_grad
+    if not (fits and fixed and alpha.dtype == grids.dtype == torch.float32):
+        return alpha @ grids
+    context: Tensor = _Context.apply(alpha, grids, as_mask(live, alpha))
+    return context
+
+
+class _Context(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, alpha: Tensor, grids: Tensor, mask: Tensor) -> Tensor:
+        from show_attend_tell.shared.model.fast import kernels
+
+        context = torch.zeros(*mask.shape, grids.shape[2])
+        kernels.context(grids, alpha.detach().contiguous(), mask, context)
+        ctx.save_for_backward(grids, mask)
+        return context
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        from show_attend_tell.shared.model.fast import kernels
+
+        grids, mask = ctx.saved_tensors
+        to_alpha = torch.zeros(*mask.shape, grids.shape[1])
+        kernels.to_alpha(grids, upstream.contiguous(), mask, to_alpha)
+        return to_alpha, None, None
