@@ -170,6 +170,17 @@ class Cache:
                     raise SatError(f"{self.path} is cut short. Make it again with sat-extract.")
         return grids
 
+    def read_finite(self, rows: Sequence[int]) -> NDArray[np.float16]:
+        grids = self.read(rows)
+        for grid, row in zip(grids, rows, strict=True):
+            # By the bits, as numpy is slow in float16: NaN and infinity have the top exponent.
+            if (grid.view(np.uint16) & 0x7FFF).max() >= 0x7C00:
+                raise SatError(
+                    f"{self.path} is damaged: the grid of {self.entries[row].image_id} holds NaN "
+                    "or infinity. Delete the file, and make it again with sat-extract."
+                )
+        return grids
+
     def fingerprint(self, rows: Sequence[int]) -> str:
         """A hash of these rows' photos, splits and captions."""
         digest = hashlib.sha256()

@@ -63,18 +63,28 @@ def from_keywords(options: type[T], values: dict[str, Any]) -> T:
 
 def check_options(options: Any) -> None:
     """Refuse values of the wrong type or out of range, in a frozen dataclass of `option`s."""
-    for field in dataclasses.fields(options):
-        value, kind = getattr(options, field.name), type(default_of(field))
-        choices, least, most = (field.metadata[key] for key in ("choices", "least", "most"))
-        if kind is float and type(value) is int:
-            value = float(value)
-            object.__setattr__(options, field.name, value)
-        if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
-            wanted = _KINDS[kind]
-        elif choices and value not in choices:
-            wanted = "one of " + ", ".join(choices)
-        elif kind in (int, float) and not (least <= value <= most and value != math.inf):
-            wanted = f"{least} or more" if most == math.inf else f"from {least} to {most}"
-        else:
-            continue
-        raise SatError(f"{field.name} must be {wanted}, not {value!r}.")
+    for name, value in check_values(type(options), vars(options)).items():
+        object.__setattr__(options, name, value)
+
+
+def check_values(options: Any, values: dict[str, Any]) -> dict[str, Any]:
+    """Each value checked by itself, and a whole number made a float where one is wanted."""
+    require_known(options, values)
+    fields = {field.name: field for field in dataclasses.fields(options)}
+    return {name: _checked(fields[name], value) for name, value in values.items()}
+
+
+def _checked(field: "dataclasses.Field[Any]", value: Any) -> Any:
+    kind = type(default_of(field))
+    choices, least, most = (field.metadata[key] for key in ("choices", "least", "most"))
+    if kind is float and type(value) is int:
+        value = float(value)
+    if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
+        wanted = _KINDS[kind]
+    elif choices and value not in choices:
+        wanted = "one of " + ", ".join(choices)
+    elif kind in (int, float) and not (least <= value <= most and value != math.inf):
+        wanted = f"{least} or more" if most == math.inf else f"from {least} to {most}"
+    else:
+        return value
+    raise SatError(f"{field.name} must be {wanted}, not {value!r}.")

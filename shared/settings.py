@@ -70,6 +70,9 @@ class Settings:
     max_words: int = option(10_000, "Largest vocabulary, special tokens included.", least=5)
     restval: bool = option(True, "Also train on the photos of Karpathy's restval split.")
     limit: int = option(0, "For a quick try: at most N photos of each split; 0 for all.")
+    captions_per_photo: int = option(
+        0, "Draw N captions of a photo each epoch, mostly those that agree; 0 for all.", most=8
+    )
     location_share: float = option(
         1.0, "Share of a grid's locations seen in a training step.", least=0.01, most=1
     )
@@ -80,6 +83,7 @@ class Settings:
         choices=("likelihood", "self-critical"),
     )
     dropout: float = option(0.5, "Share of the output layers' inputs dropped.", most=0.99)
+    word_dropout: float = option(0.0, "Share of the fed words replaced by the unknown one.", most=1)
     label_smoothing: float = option(0.1, "Share of each target spread over all words.", most=0.99)
     teacher_forcing: float = option(
         1.0, "Share of true input words, to which it falls by the last step.", most=1
@@ -104,8 +108,11 @@ class Settings:
     batch_size: int = option(64, "Captions per step, roughly, over all ranks.", least=1)
     optimizer: str = option("adam", "The optimiser.", choices=("adam", "rmsprop"))
     learning_rate: float = option(2e-3, "The highest learning rate.")
+    embedding_boost: float = option(1.0, "Embeddings learn this many times as fast.", least=0.01)
     schedule: str = option(
-        "one-cycle", "one-cycle warms up, then falls to zero.", choices=("one-cycle", "constant")
+        "one-cycle",
+        "one-cycle and linear warm up, then fall to zero.",
+        choices=("one-cycle", "linear", "constant"),
     )
     weight_decay: float = option(0.05, "Decoupled weight decay of the matrices.")
     clip: float = option(5.0, "Largest gradient norm; 0 for no limit.")
@@ -114,14 +121,16 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_options(self)
+        if self.architecture == "transformer":
+            self._refuse(_LSTM_ONLY, "a Transformer")
+            if self.embed_size % self.heads:
+                raise SatError(f"embed_size must be a multiple of heads, which is {self.heads}.")
         if self.decoder:
-            self._refuse(("architecture", "attention"), "a --decoder of your own")
+            self._refuse(("attention",), "a --decoder of your own")
         elif self.architecture == "lstm":
             self._refuse(("decoder_options", *_TRANSFORMER_ONLY), "the built-in LSTM")
         else:
-            self._refuse(("decoder_options", *_LSTM_ONLY), "the built-in Transformer")
-            if self.embed_size % self.heads:
-                raise SatError(f"embed_size must be a multiple of heads, which is {self.heads}.")
+            self._refuse(("decoder_options",), "the built-in Transformer")
         try:  # as the run will store them
             object.__setattr__(
                 self, "decoder_options", json.loads(json.dumps(self.decoder_options))

@@ -14,7 +14,7 @@ from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps.update import Update
 
 CPU = torch.device("cpu")
-TRAINING = {**QUICK, "epochs": 2, "dropout": 0}
+TRAINING = {**QUICK, "epochs": 2, "dropout": 0, "captions_per_photo": 2, "val_limit": 7}
 
 
 def epoch_of_gradients(features, ranks):

@@ -172,3 +172,8 @@ def test_a_processor_that_does_more_than_scale_is_refused():
 def test_a_name_that_does_not_exist_gets_one_message(name, message):
     with pytest.raises(SatError, match=message):
         Encoder(name, CPU)
+
+
+def test_a_timm_model_that_ends_in_its_class_token_is_refused():
+    with torch.device("meta"), pytest.raises(SatError, match="no single grid"):
+        from_timm._Features(timm.create_model("pit_ti_224"))(torch.zeros(1, 3, 224, 224))

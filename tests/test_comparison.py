@@ -173,3 +173,17 @@ def test_a_leak_gets_a_column(form):
     leaky = format_comparison(table_of(("a", 1, 0), ("b", 1, 567)), form)
     assert "trained" in leaky
     assert "567" in leaky
+
+
+def test_an_earlier_tokenisers_scores_are_not_kept_beyond_ascii(without_java, capsys):
+    run = train_decoder(toy_cache(Path("f.h5"), animals=("ม้า", "หมู", "นก")), epochs=1, **QUICK)
+    compare_runs(run)
+    (details,) = run.rglob("details.json")
+    for stored, evaluates in (
+        (details.read_text(), False),
+        (details.read_text().replace(', "tokenizer_version": 2', ""), True),
+    ):
+        details.write_text(stored)
+        capsys.readouterr()
+        compare_runs(run)
+        assert ("Evaluating" in capsys.readouterr().err) == evaluates

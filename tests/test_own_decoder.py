@@ -12,7 +12,7 @@ import torch
 from click.testing import CliRunner
 from support import QUICK, ROOT
 
-from show_attend_tell import SatError, evaluate_run, train_decoder, train_recipe
+from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder, train_recipe
 from show_attend_tell.shared.model.loading import load_trained
 from show_attend_tell.shared.run import Run
 from show_attend_tell.train.command import main
@@ -104,6 +104,28 @@ def test_options_and_the_vocabulary_reach_the_constructor(toy):
         train_decoder(toy, decoder=decoder, decoder_options={"deep": 2})
     with pytest.raises(SatError, match="decoder_options does not apply to the built-in LSTM"):
         train_decoder(toy, decoder_options={"depth": 2})
+
+
+def test_an_error_in_one_runs_code_stops_no_other_and_a_flags_list_is_no_sweep(toy):
+    decoder = variant(
+        "def __init__(self, *arguments, heads, sizes, vocabulary=None):\n"
+        "    super().__init__(*arguments)\n"
+        "    assert sizes == [1, 2] and 'dog' in vocabulary\n"
+        "    self.sequence = nn.MultiheadAttention(8, heads)  # a layer, not the method\n"
+    )
+    Path("r.toml").write_text("epochs = 1\n[decoder_options]\nheads = [3, 4]")
+    with pytest.raises(SatError, match=r"1 of 2 runs failed.\n.*heads=3: \w+Error"):
+        train_recipe("r.toml", toy, decoder=decoder, decoder_options={"sizes": [1, 2]}, **QUICK)
+    assert len(Run.open(Path("runs/r/heads=4")).history()) == 1
+
+
+def test_runs_of_different_code_are_not_seeds_of_one(toy):
+    runs = [
+        train_decoder(toy, decoder=variant(f"size = {n}"), seed=n, epochs=1, **QUICK)
+        for n in (0, 1)
+    ]
+    rows = compare_runs(runs, decoder="mine:Mine")["rows"]
+    assert [list(row["settings"]) for row in rows] == [["decoder_code"]] * 2
 
 
 STEP = "def step(self, *a):\n    step = super().step(*a)\n    return "

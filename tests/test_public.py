@@ -29,9 +29,10 @@ FLAGS = {
         embed-size hidden-size decoder decoder-option attention attention-size gate no-gate
         deep-output no-deep-output penalty reinforce entropy expected-share reward-to-go
         no-reward-to-go start-temperature end-temperature layers heads residual-dropout tokenizer
-        min-count max-words restval no-restval limit location-share objective dropout
-        label-smoothing teacher-forcing samples word-temperature critic epochs patience select
-        val-limit batch-size optimizer learning-rate schedule weight-decay clip seed precision""",
+        min-count max-words restval no-restval limit captions-per-photo location-share objective
+        dropout word-dropout label-smoothing teacher-forcing samples word-temperature critic
+        epochs patience select val-limit batch-size optimizer learning-rate embedding-boost schedule
+        weight-decay clip seed precision""",
     "evaluate.commands.evaluate": _DECODING + "split run features boxes report report-photos json",
     "evaluate.commands.score": "tokenizer json",
     "evaluate.commands.caption": f"""{_DECODING}

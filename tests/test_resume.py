@@ -42,7 +42,12 @@ def test_the_same_command_continues_after_a_full_disk_at_any_write(toy, interrup
 
 @pytest.mark.parametrize(
     "settings",
-    [{"optimizer": "rmsprop"}, {"teacher_forcing": 0.5}, {"objective": "self-critical"}],
+    [
+        {"captions_per_photo": 2, "location_share": 0.5},
+        {"optimizer": "rmsprop"},
+        {"teacher_forcing": 0.5},
+        {"objective": "self-critical"},
+    ],
     ids=str,
 )
 def test_resuming_equals_an_unbroken_run(toy, toy_run, interrupted, settings):

@@ -2,15 +2,17 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import textbook
 import torch
-from support import QUICK, corpus_of, in_float64, outcome_of, toy_cache
+from support import QUICK, as_targets, corpus_of, in_float64, outcome_of, random_model, toy_cache
 
 from show_attend_tell import SatError, Settings, evaluate_run, train_decoder, write_cache
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.model.loading import load_trained
+from show_attend_tell.shared.model.teacher_forcing import words_fed
 from show_attend_tell.shared.ranks import Ranks
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.text.tokenizer import tokenize
@@ -18,6 +20,7 @@ from show_attend_tell.train import loop
 from show_attend_tell.train.folder.initial import feature_statistics
 from show_attend_tell.train.inputs.batches import Batch, Batches, resident_grids
 from show_attend_tell.train.inputs.caches import Caches
+from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps.optimizer import learning_rate, make_optimizer, set_rate
 
 pytestmark = pytest.mark.usefixtures("without_java")
@@ -197,6 +200,14 @@ def test_a_loss_of_nan_stops_and_keeps_the_last_good_epoch(toy, monkeypatch):
     assert outcome_of(Path("run")) == outcome_of(train_decoder(toy, epochs=3, **QUICK))
 
 
+@pytest.mark.parametrize(("row", "value"), [(41, np.nan), (45, -np.inf)])
+def test_a_damaged_grid_is_named_and_the_learning_rate_is_not_blamed(toy, row, value):
+    with h5py.File(shutil.copy(toy, "feats.h5"), "r+") as file:
+        file["features"][row, 1, 1, 1] = value
+    with pytest.raises(SatError, match=f"feats.h5 is damaged: the grid of {row}.jpg"):
+        train_decoder(epochs=1, **QUICK)
+
+
 def test_an_epoch_holds_each_caption_once_in_batches_of_like_length():
     random = np.random.default_rng(0)
     counts = [30, *random.integers(1, 6, 299)]
@@ -263,9 +274,33 @@ def test_weight_decay_is_decoupled_and_spares_biases(name):
     torch.testing.assert_close(list(layer.parameters()), [0.95 * before[0], before[1]])
 
 
-def test_one_cycle_rises_then_falls_to_zero():
-    rates = [learning_rate(Settings(learning_rate=1), p) for p in (0.05, 0.1, 0.55, 1)]
-    assert rates == pytest.approx([0.5, 1, 0.5, 0])
+def test_embeddings_learn_faster_and_decay_no_faster():
+    layers = torch.nn.Sequential(torch.nn.Embedding(2, 1), torch.nn.Linear(1, 1, bias=False))
+    optimizer = make_optimizer(layers, Settings(embedding_boost=5, weight_decay=0.5), CPU)
+    set_rate(optimizer, 0.1)
+    for weight in layers.parameters():
+        weight.grad = torch.ones_like(weight.data.fill_(1))
+    optimizer.step()
+    assert [w.mean().item() for w in layers.parameters()] == pytest.approx([0.45, 0.85])
+
+
+@pytest.mark.parametrize(
+    ("schedule", "points"),
+    [("one-cycle", (0.05, 0.1, 0.7, 1)), ("linear", (0.025, 0.05, 0.7625, 1))],
+)
+def test_a_schedule_rises_then_falls_to_zero(schedule, points):
+    rates = [learning_rate(Settings(learning_rate=1, schedule=schedule), p) for p in points]
+    assert rates == pytest.approx([0.5, 1, 0.25, 0])
+
+
+def test_word_dropout_hides_its_share_of_real_words_from_the_decoder():
+    (model, settings), fed = random_model(word_dropout=0.3), []
+    model.decoder.E.register_forward_hook(lambda _, words, __: fed.append(words[0]))
+    targets = as_targets([[[4] * 9 + [2], [5, 2]]] * 100)
+    Likelihood(settings)(model, Batch(torch.randn(100, 3, 6), targets, None, None), None)
+    true = words_fed(targets)
+    assert torch.equal(fed[0][true < 4], true[true < 4])
+    assert (fed[0][true >= 4] == 3).float().mean() == pytest.approx(0.3, abs=0.05)
 
 
 @pytest.mark.parametrize(

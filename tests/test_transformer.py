@@ -1,12 +1,20 @@
 import itertools
+from pathlib import Path
 
 import pytest
 import torch
-from support import QUICK_TRANSFORMER, as_targets, random_model
+from support import QUICK_TRANSFORMER, as_targets, outcome_of, random_model
 from torch import nn
 from torch.testing import assert_close
 
-from show_attend_tell import ParallelDecoder, SatError, Settings, evaluate_run, train_decoder
+from show_attend_tell import (
+    ParallelDecoder,
+    SatError,
+    Settings,
+    evaluate_run,
+    train_decoder,
+    train_recipe,
+)
 from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.model.loading import TrainedModel
 from show_attend_tell.shared.model.search.decoding import decode
@@ -110,11 +118,10 @@ def test_self_critical_training_takes_its_shape_and_raises_the_reward(toy):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"attention": "hard"}, "attention does not apply to the built-in Transformer"),
+        ({"attention": "hard"}, "attention does not apply to a Transformer"),
         ({"gate": False}, "gate does not apply"),
         ({"penalty": 1}, "penalty does not apply"),
         ({"heads": 5}, "multiple of heads"),
-        ({"decoder": "a:B"}, "architecture does not apply to a --decoder of your own"),
         ({"architecture": "lstm", "layers": 2}, "layers does not apply to the built-in LSTM"),
     ],
     ids=str,
@@ -122,3 +129,21 @@ def test_self_critical_training_takes_its_shape_and_raises_the_reward(toy):
 def test_a_setting_that_does_not_apply_is_refused(settings, message):
     with pytest.raises(SatError, match=message):
         Settings(**{"architecture": "transformer"} | settings)
+
+
+def test_a_subclass_trains_exactly_as_the_built_in_one(toy):
+    settings = QUICK_TRANSFORMER | {"epochs": 1}
+    wanted = outcome_of(train_decoder(toy, **settings))
+    settings["decoder"] = "show_attend_tell:TransformerDecoder"
+    assert outcome_of(train_decoder(toy, **settings)) == wanted
+    del settings["architecture"]
+    assert outcome_of(train_decoder(toy, **settings)) == wanted
+    with pytest.raises(SatError, match="no subclass of TransformerDecoder"):
+        train_decoder(toy, architecture="transformer", decoder="show_attend_tell:LSTMDecoder")
+
+
+@pytest.mark.parametrize("recipe", ["small", "mine.toml"])
+def test_a_flag_makes_a_recipe_a_transformers(toy, recipe):
+    Path("mine.toml").write_text("layers = 1")
+    (run,) = train_recipe(recipe, toy, architecture="transformer", epochs=1, embed_size=8)
+    assert "decoder.blocks.0.norms.0.bias" in Run.open(run).best_weights()

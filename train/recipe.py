@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.options import from_keywords
+from show_attend_tell.shared.options import check_values
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text_file import read_text
 
@@ -42,9 +42,7 @@ def read_recipe(recipe: Path) -> Recipe:
     try:
         for combination in combinations(values).values():
             _require_paths(combination.pop("features", ""))
-            # The decoder that takes the options may be named by a flag.
-            unnamed = {"decoder": "a:flag"} if combination.get(_OPTIONS) else {}
-            from_keywords(Settings, unnamed | combination)
+            check_values(Settings, combination)  # whether they fit together, flags may yet decide
     except SatError as error:
         raise SatError(f"{path}: {error}") from None
     return Recipe(values, fine_tunes)
@@ -53,8 +51,9 @@ def read_recipe(recipe: Path) -> Recipe:
 def overridden(settings: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """A recipe's settings under the flags. A decoder's options are overridden one by one."""
     both = settings | given
-    if _OPTIONS in settings and _OPTIONS in given:
-        both[_OPTIONS] = settings[_OPTIONS] | given[_OPTIONS]
+    if isinstance(given.get(_OPTIONS), dict):  # a list that a flag gives is a value, not a sweep
+        fixed = {k: tuple(v) if isinstance(v, list) else v for k, v in given[_OPTIONS].items()}
+        both[_OPTIONS] = settings.get(_OPTIONS, {}) | fixed
     return both
 
 

@@ -1,5 +1,6 @@
 """Training all the runs of a recipe, where one that fails costs the others nothing."""
 
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -56,15 +57,19 @@ def _runs(path: Path, out: Path | None, given: Arguments) -> list[Arguments]:
         if recipe.fine_tunes and not (given.get("init_from") or resumed):
             raise SatError(f"{path} fine-tunes a trained run. Name it with --init-from.")
         if given.get("init_from") or (resumed and resumed.init_from):
-            arguments = _without_sizes(arguments, recipe, given)
+            arguments = _without(arguments, SIZES, recipe, given)  # they are its weights'
+        if arguments.get("architecture") == "transformer" and "architecture" not in recipe.settings:
+            arguments = _without(arguments, ("attention_size", "penalty"), recipe, given)
         runs.append(arguments | {"out": resumed.folder if resumed else folder})
     return runs
 
 
-def _without_sizes(arguments: Arguments, recipe: Recipe, given: Arguments) -> Arguments:
-    """The run that gives the weights gives their shape, unless a flag or a sweep says otherwise."""
-    yielding = [n for n in SIZES if isinstance(recipe.settings.get(n), int) and n not in given]
-    return {name: value for name, value in arguments.items() if name not in yielding}
+def _without(
+    arguments: Arguments, names: tuple[str, ...], recipe: Recipe, given: Arguments
+) -> Arguments:
+    """Drop these of the recipe's settings, unless a flag or a sweep asks for them."""
+    plain = [name for name in names if not isinstance(recipe.settings.get(name), list)]
+    return {name: value for name, value in arguments.items() if name in given or name not in plain}
 
 
 def _attempt(arguments: Arguments) -> str | None:
@@ -73,4 +78,7 @@ def _attempt(arguments: Arguments) -> str | None:
     except SatError as error:
         note(f"{arguments['out']} failed: {error}")
         return str(error)
+    except Exception as error:  # as from the user's own decoder
+        note(traceback.format_exc())
+        return f"{type(error).__name__}: {error}"
     return None

@@ -157,6 +157,7 @@ def _described(run: Run) -> dict[str, Any]:
         "pixels": encoding.pixels,
         "grid": "x".join(map(str, encoding.shape[:2])),
         "training_data": "+".join(each[:8] for each in run.all_training_data),
+        "decoder_code": run.decoder_code and run.decoder_code[:8],
         "restarted_at": run.schedule_start,
         "finished": run.is_finished(run.history()),
     }

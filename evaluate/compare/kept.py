@@ -6,6 +6,7 @@ from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.run import Run
+from show_attend_tell.shared.text.tokenizer import TOKENIZER_VERSION
 
 
 def of_own_weights(run: Run, split: str) -> list[Evaluation]:
@@ -36,5 +37,9 @@ def of_own_data(run: Run, split: str, kept: list[Evaluation]) -> Evaluation | No
         note(f"The cache of {run.folder} is gone, so its kept scores cannot be checked against it.")
         return kept[0]
     cache = Cache(path)
-    data = cache.fingerprint(cache.rows(split))
+    rows = cache.rows(split)
+    if not all(text.isascii() for row in rows for text in cache.entries[row].captions):
+        # Beyond ASCII, an earlier release counted other tokens.
+        kept = [each for each in kept if each.statistics.tokenizer_version == TOKENIZER_VERSION]
+    data = cache.fingerprint(rows)
     return next((each for each in kept if each.data == data), None)

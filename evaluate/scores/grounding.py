@@ -18,7 +18,7 @@ from show_attend_tell.shared.device import autocast, product_dtype
 from show_attend_tell.shared.encoding import Encoding
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.model.loading import TrainedModel
-from show_attend_tell.shared.model.search.decoding import finite_grids, reading_policy
+from show_attend_tell.shared.model.search.decoding import reading_policy
 from show_attend_tell.shared.model.search.wording import words_of
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.text.vocabulary import PAD
@@ -49,7 +49,9 @@ def attention_scores(
     with progress("Attention against boxes", len(photos), "photos") as bar:
         for start in range(0, len(photos), _BATCH):
             batch, captions = zip(*photos[start : start + _BATCH], strict=True)
-            alpha = _attention(trained, finite_grids(cache, batch), captions, decoding)
+            alpha = _attention(
+                trained, torch.from_numpy(cache.read_finite(batch)), captions, decoding
+            )
             for row, own, maps in zip(batch, captions, alpha, strict=True):
                 found += _of_photo(trained, own, maps, _seen(cache.entries[row], cache.encoding))
             bar.update(len(batch))

@@ -15,7 +15,7 @@ from show_attend_tell.evaluate.scores import meteor
 from show_attend_tell.evaluate.scores.java import GET_JAVA, JavaError, meteor_counts, ptb_tokenize
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.bleu import bleu, bleu_counts
-from show_attend_tell.shared.text.tokenizer import MARKER, scored_tokens
+from show_attend_tell.shared.text.tokenizer import MARKER, TOKENIZER_VERSION, scored_tokens
 from show_attend_tell.shared.text.writing import (
     as_seen,
     is_english,
@@ -47,6 +47,7 @@ class Statistics:
     rouge_l: NDArray[np.float64]  # (images,)
     cider: NDArray[np.float64]  # (images,)
     meteor: NDArray[np.float64] | None  # (images, 23)
+    tokenizer_version: int = 1
 
     def metrics(self, times: NDArray[Any] | None = None) -> dict[str, float | None]:
         """The scores, ×100, with each image counted so many `times`."""
@@ -99,6 +100,7 @@ def measure(
         rouge_l=Rouge().compute_score(*for_toolkit)[1],
         cider=Cider().compute_score(*for_toolkit)[1],
         meteor=meteor_table,
+        tokenizer_version=TOKENIZER_VERSION,
     )
 
 

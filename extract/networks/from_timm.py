@@ -19,6 +19,8 @@ class _Features(nn.Module):
 
     def forward(self, photos: Tensor) -> Tensor:
         features: Tensor = self.model.forward_features(photos)
+        if not isinstance(features, Tensor) or (features.ndim == 3 and features.shape[1] < 4):
+            raise SatError("This timm model ends in no single grid. Choose another --encoder.")
         if features.ndim == 3:  # class and register tokens come first
             side = int(features.shape[1] ** 0.5)
             return features[:, getattr(self.model, "num_prefix_tokens", 0) :][:, -(side**2) :]

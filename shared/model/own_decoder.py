@@ -16,9 +16,10 @@ _METHODS = ("start", "embed", "step", "logits")
 
 
 def build_own_decoder(settings: Settings, vocabulary: Sequence[str], channels: int) -> nn.Module:
-    kind = _import(settings.decoder)
+    kind = import_decoder(settings.decoder)
     signature, options = inspect.signature(kind), dict(settings.decoder_options)
-    asked = list(signature.parameters)[3:]
+    parameters = enumerate(signature.parameters.values())
+    asked = [each.name for place, each in parameters if place > 2 or each.kind is each.KEYWORD_ONLY]
     if "vocabulary" in asked:
         options["vocabulary"] = list(vocabulary)
     try:
@@ -35,7 +36,7 @@ def build_own_decoder(settings: Settings, vocabulary: Sequence[str], channels: i
 def code_digest(name: str) -> str:
     """A hash of the files that define the class and the user's classes that it derives from."""
     digest = hashlib.sha256()
-    for kind in _import(name).__mro__:
+    for kind in import_decoder(name).__mro__:
         file = getattr(sys.modules.get(kind.__module__), "__file__", None)
         if file and kind.__module__.partition(".")[0] not in (
             "torch",
@@ -46,7 +47,7 @@ def code_digest(name: str) -> str:
     return digest.hexdigest()
 
 
-def _import(name: str) -> type[nn.Module]:
+def import_decoder(name: str) -> type[nn.Module]:
     module, _, attribute = name.partition(":")
     # As `python -m` would, but last, so that the user's files shadow no library.
     if str(Path.cwd()) not in sys.path:

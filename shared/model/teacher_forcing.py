@@ -59,7 +59,7 @@ def teacher_forced(
     fed = words_fed(targets) if fed is None else fed
     memory, state = model.start(grids, targets.shape[2], policy)
     words, live = model.embed(fed), live_rows(targets != PAD, rounded=True)
-    if hasattr(model.decoder, "sequence"):
+    if hasattr(type(model.decoder), "sequence"):
         whole = model.decoder.sequence(memory, state, words, live)
     else:
         whole = step_by_step(model.decoder, memory, state, words, targets != PAD)

@@ -41,7 +41,7 @@ def check_contract(run: Run) -> None:
     wanted = {"rows": _IMAGES * _CAPTIONS, "words": len(run.vocabulary)}
     trial.require_shape("logits", "its result", logits, **wanted, more=False)
 
-    if hasattr(decoder, "sequence"):
+    if hasattr(type(decoder), "sequence"):
         whole = trial.call("sequence", memory, first, words, None)
         trial.require_step("sequence", whole, steps=_STEPS, **batch)
         stepped = step_by_step(decoder, memory, first, words, ids >= START).output

@@ -7,7 +7,8 @@ from typing import Any
 
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.model.own_decoder import code_digest
+from show_attend_tell.shared.model.own_decoder import code_digest, import_decoder
+from show_attend_tell.shared.model.transformer import TransformerDecoder
 from show_attend_tell.shared.newest import RUNS
 from show_attend_tell.shared.run import Run, training_data
 from show_attend_tell.shared.settings import SIZES, Settings
@@ -31,6 +32,8 @@ def describe(
         require_trusted(source, given.get("decoder"))
         given = _inherited(source.settings, given)
     settings = Settings(**given)
+    if settings.decoder:
+        settings = _with_its_architecture(settings)
     if settings.objective == "self-critical" and source is None:
         raise SatError("Self-critical training improves a trained run. Name it with --init-from.")
     caches.require_separate_splits(settings)
@@ -88,13 +91,25 @@ def difference(run: Run, wanted: Run) -> str | None:
     return None
 
 
+def _with_its_architecture(settings: Settings) -> Settings:
+    """A subclass of the Transformer trains as that does: without the LSTM's penalty."""
+    if issubclass(import_decoder(settings.decoder), TransformerDecoder):
+        return dataclasses.replace(settings, architecture="transformer")
+    if settings.architecture == "transformer":
+        raise SatError(
+            f"architecture does not apply to {settings.decoder}, which is no subclass of "
+            "TransformerDecoder. Leave it out."
+        )
+    return settings
+
+
 def _inherited(source: Settings, given: dict[str, Any]) -> dict[str, Any]:
     taken = {name: getattr(source, name) for name in _TEXT}
     if source.tokenizer == "chars":
         taken["tokenizer"] = "chars"
     if given.get("architecture", source.architecture) == source.architecture:
         taken |= {name: getattr(source, name) for name in _SHAPE}
-    if given.get("decoder"):  # which may be a subclass of either built-in one
+    if given.get("decoder"):  # whose class decides the architecture
         taken.pop("architecture", None)
         given = given | {
             "decoder_options": source.decoder_options | given.get("decoder_options", {})

@@ -1,5 +1,6 @@
 """Batches of images whose captions are of like length."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -51,34 +52,33 @@ class Batches:
 
     def epoch(self, seed: int) -> Iterator[Batch]:
         pinned = self._device.type == "cuda"  # other memory may be freed before it is copied
-        for batch in prefetch(self._read, self.plan(seed)):
+        corpus = self._corpus.for_epoch(seed)
+        for batch in prefetch(functools.partial(self._read, corpus), self._plan(corpus, seed)):
             batch = Batch(*(tensor.to(self._device, non_blocking=pinned) for tensor in batch))
             if self._resident is not None:
                 batch = batch._replace(grids=self._resident[batch.rows])
             yield batch
 
-    def plan(self, seed: int) -> list[NDArray[np.int64]]:
+    def _plan(self, corpus: Corpus, seed: int) -> list[NDArray[np.int64]]:
         """The groups of each step, the same on every rank."""
         random = np.random.default_rng(seed)
-        shuffled = random.permutation(len(self._corpus.rows))
+        shuffled = random.permutation(len(corpus.rows))
         steps = [
             step
             for pool in _chunks(shuffled, self._images * _SORTED_TOGETHER)
-            for step in _chunks(
-                pool[self._corpus.longest[pool].argsort(kind="stable")], self._images
-            )
+            for step in _chunks(pool[corpus.longest[pool].argsort(kind="stable")], self._images)
         ]
         return [steps[index] for index in random.permutation(len(steps))]
 
-    def _read(self, step: NDArray[np.int64]) -> Batch:
+    def _read(self, corpus: Corpus, step: NDArray[np.int64]) -> Batch:
         groups = step[self._ranks.rank :: self._ranks.count]
-        rows = self._corpus.rows[groups]
+        rows = corpus.rows[groups]
         on_gpu = self._device.type == "cuda"
         arrays = (
             self._caches.read(rows.tolist() if self._resident is None else []),
-            self._corpus.targets(groups, multiple=4 if on_gpu else 1),  # few shapes, few graphs
+            corpus.targets(groups, multiple=4 if on_gpu else 1),  # few shapes, few graphs
             rows,
-            np.array(self._corpus.word_counts[step].sum(), np.float32),
+            np.array(corpus.word_counts[step].sum(), np.float32),
         )
         tensors = map(torch.from_numpy, arrays)
         return Batch(*(tensor.pin_memory() if on_gpu else tensor for tensor in tensors))

@@ -41,10 +41,12 @@ class Caches:
 
     def read(self, rows: Sequence[int]) -> NDArray[np.float16]:
         if len(self.each) == 1 or not rows:
-            return self.each[0].read(rows)
+            return self.each[0].read_finite(rows)
         owners = (bisect.bisect(self._starts, row) - 1 for row in rows)
         pairs = zip(owners, rows, strict=True)
-        return np.concatenate([self.each[n].read([row - self._starts[n]]) for n, row in pairs])
+        return np.concatenate(
+            [self.each[n].read_finite([row - self._starts[n]]) for n, row in pairs]
+        )
 
     def require_separate_splits(self, settings: Settings) -> None:
         """Refuse a photo that trains in one cache and is held out in another."""

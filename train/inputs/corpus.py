@@ -1,5 +1,6 @@
 """The captions that a run trains on."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -8,11 +9,14 @@ from numpy.typing import NDArray
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.tokenizer import TOKENIZER_VERSION, tokenize
-from show_attend_tell.shared.text.vocabulary import PAD, Vocabulary
+from show_attend_tell.shared.text.vocabulary import END, PAD, Vocabulary
 from show_attend_tell.train.inputs.caches import Caches
+from show_attend_tell.train.inputs.consensus import consensus
 
 # A photo with more captions than this is visited several times, so that batches stay compact.
 GROUP_LIMIT = 8
+# A caption is drawn in proportion to (consensus + floor) to this power.
+_FLOOR, _SHARPNESS = 0.02, 2
 
 
 def training_captions(caches: Caches, settings: Settings) -> Iterator[list[str]]:
@@ -42,11 +46,18 @@ class Corpus:
             for row, own in captions_by_row.items()
             for left in range(len(own), 0, -GROUP_LIMIT)
         ]
-        # For each group: its cache row, its captions, its longest caption, and all its words.
-        self.rows, self.sizes = np.array(groups).T
-        self._firsts = np.cumsum(self.sizes) - self.sizes
-        self.longest = np.maximum.reduceat(self._lengths, self._firsts)
-        self.word_counts = np.add.reduceat(self._lengths, self._firsts)
+        self.rows, sizes = np.array(groups).T  # for each group: its cache row
+        columns = np.arange(sizes.max())
+        members = (np.cumsum(sizes) - sizes)[:, None] + columns
+        self._all = np.where(columns < sizes[:, None], members, -1)
+        self._log_chances: NDArray[np.float64] | None = None
+        self._hold(self._all)
+
+    def _hold(self, members: NDArray[np.int64]) -> None:
+        """`members` are each group's captions, and then -1."""
+        self._members, lengths = members, self._lengths[members] * (members >= 0)
+        self.sizes = np.count_nonzero(lengths, 1)
+        self.longest, self.word_counts = lengths.max(1), lengths.sum(1)
 
     @classmethod
     def of(cls, run: Run, caches: Caches, rows: Sequence[int], most: int | None = None) -> "Corpus":
@@ -54,13 +65,31 @@ class Corpus:
         captions = {row: caches.entries[row].captions[:most] for row in rows}
         return cls(captions, run.vocabulary, run.settings.tokenizer, run.tokenizer_version)
 
+    def draw_by_consensus(self, count: int) -> None:
+        """From now on an epoch takes `count` of a group's captions, mostly those that agree."""
+        captions = np.repeat(np.arange(len(self._lengths)), self._lengths)
+        said, groups = self._words != END, np.nonzero(self._all >= 0)[0]
+        scores = consensus(self._words[said].astype(np.int64), captions[said], groups)
+        chances = _SHARPNESS * np.log(scores + _FLOOR)
+        self._log_chances = np.where(self._all >= 0, chances[self._all], -np.inf)
+        self._hold(self._all[:, :count])
+
+    def for_epoch(self, seed: int) -> "Corpus":
+        if self._log_chances is None:
+            return self
+        # The largest after Gumbel noise are a draw without replacement.
+        noise = np.random.default_rng([seed, 1]).gumbel(size=self._all.shape)
+        drawn = (-self._log_chances - noise).argsort(1)[:, : self._members.shape[1]]
+        corpus = copy.copy(self)
+        corpus._hold(np.take_along_axis(self._all, drawn, 1))
+        return corpus
+
     def targets(self, groups: NDArray[np.int64], multiple: int = 1) -> NDArray[np.int64]:
         """What the decoder should say: (steps, images, captions), padded to a multiple of steps."""
         steps = -(-self.longest[groups].max(initial=1) // multiple) * multiple
         targets = np.full((steps, len(groups), self.sizes[groups].max(initial=1)), PAD, np.int64)
         for image, group in enumerate(groups):
-            for column in range(self.sizes[group]):
-                caption = self._firsts[group] + column
+            for column, caption in enumerate(self._members[group, : self.sizes[group]]):
                 start, length = self._word_starts[caption], self._lengths[caption]
                 targets[:length, image, column] = self._words[start : start + length]
         return targets

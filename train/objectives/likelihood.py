@@ -9,9 +9,11 @@ from show_attend_tell.shared.model.teacher_forcing import (
     TeacherForced,
     scheduled_words,
     teacher_forced,
+    words_fed,
 )
 from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.text.vocabulary import UNKNOWN
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
@@ -35,14 +37,18 @@ class Likelihood(Objective):
 
     def corpus(self, run: Run, caches: Caches) -> tuple[Corpus, int]:
         corpus = Corpus.of(run, caches, caches.training_rows(run.settings))
+        if run.settings.captions_per_photo:
+            corpus.draw_by_consensus(run.settings.captions_per_photo)
         return corpus, int(corpus.sizes.sum())
 
     def forward(self, model: Model, batch: Batch, progress: Tensor) -> Loss:
         settings, grids, targets = self.settings, batch.grids, batch.targets
-        fed, policy = None, None
+        fed, policy = words_fed(targets), None
         if settings.teacher_forcing < 1:
             true_share = 1 - progress * (1 - settings.teacher_forcing)
             fed = scheduled_words(model, grids, targets, true_share)
+        if settings.word_dropout:
+            fed = with_words_dropped(fed, settings.word_dropout)
         if settings.attention == "hard":
             cooling = (settings.end_temperature / settings.start_temperature) ** progress
             expected = torch.rand(len(grids), device=grids.device) < settings.expected_share
@@ -74,6 +80,12 @@ class Likelihood(Objective):
         reward = reward.flip(0).cumsum(0).flip(0) if self.settings.reward_to_go else reward.sum(0)
         entropy = -(forced.alpha * log_alpha).sum(-1) * forced.real
         return (self.settings.reinforce * reward * log_p_s + self.settings.entropy * entropy).sum()
+
+
+def with_words_dropped(fed: Tensor, rate: float) -> Tensor:
+    """Without the word before, the decoder has to rely on the photo (Bowman et al., 2016)."""
+    dropped = (torch.rand(fed.shape, device=fed.device) < rate) & (fed > UNKNOWN)
+    return fed.masked_fill(dropped, UNKNOWN)
 
 
 def doubly_stochastic(alpha: Tensor, real: Tensor) -> Tensor:

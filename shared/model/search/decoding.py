@@ -68,19 +68,7 @@ def batch_size(decoding: Decoding) -> int:
 def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Iterator[Tensor]:
     size = batch_size(decoding)
     batches = (rows[start : start + size] for start in range(0, len(rows), size))
-    return prefetch(functools.partial(finite_grids, cache), batches)
-
-
-def finite_grids(cache: Cache, rows: Sequence[int]) -> Tensor:
-    grids = torch.from_numpy(cache.read(rows))
-    finite = (grids.amax((1, 2)).isfinite() & grids.amin((1, 2)).isfinite()).tolist()
-    if not all(finite):
-        photo = cache.entries[rows[finite.index(False)]].image_id
-        raise SatError(
-            f"{cache.path} is damaged: the grid of {photo} holds NaN or infinity. "
-            "Delete the file, and make it again with sat-extract."
-        )
-    return grids
+    return map(torch.from_numpy, prefetch(cache.read_finite, batches))
 
 
 def decode(
