@@ -43,7 +43,7 @@ def test_the_same_command_continues_after_a_full_disk_at_any_write(toy, interrup
 @pytest.mark.parametrize(
     "settings",
     [
-        {"captions_per_photo": 2, "location_share": 0.5},
+        {"captions_per_photo": 2, "location_share": 0.5, "word_dropout": 0.1, "embedding_boost": 5},
         {"optimizer": "rmsprop"},
         {"teacher_forcing": 0.5},
         {"objective": "self-critical"},
