@@ -138,7 +138,8 @@ class TransformerDecoder(nn.Module):
             x, past, alpha = block(x, layout, memory, past)
             next_state.append(past)
             alphas.append(alpha)
-        return Step(tuple(next_state), layout.scatter(self.norm(x)), alphas[-1].mean(-2))
+        alpha = alphas[len(alphas) // 2].mean(-2)  # the middle layer's falls most on what is named
+        return Step(tuple(next_state), layout.scatter(self.norm(x)), alpha)
 
     def logits(self, output: Tensor, previous: Tensor) -> Tensor:
         logits: Tensor = self.output(self.dropout(output))
