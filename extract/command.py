@@ -18,7 +18,7 @@ def _choice(*names: str) -> dict[str, Any]:
     return {"type": click.Choice(names), "default": names[0], "show_default": True}
 
 
-@command(example="sat-extract --dataset flickr8k --encoder dinov2-small")
+@command(example="sat-extract --dataset flickr8k --encoder dinov2-small --resize whole")
 @cloup.option_group(
     "The photos",
     cloup.option("--dataset", type=click.Choice(DATASETS), help="A known data set."),

@@ -30,7 +30,7 @@ def invoke(line):
 def test_help_has_an_example_and_imports_no_torch(name):
     done = run_command(name, "--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rsplit("|", 1)[-1].strip() for line in done.stderr.splitlines()}
-    assert f"Example:\n    {name} " in done.stdout
+    assert f"Example:\n  {name} " in done.stdout
     assert "click" in imported
     assert "torch" not in imported
     assert SETUP["metadata"]["version"] in invoke(f"{name} --version").stdout
@@ -106,7 +106,7 @@ def test_only_the_first_rank_prints_the_result(toy, monkeypatch):
         ("sat-extract --dataset shapes --out file/feats.h5", "Cannot use"),
         ("sat-train", "no cache at feats.h5"),
         ("sat-train --features file", "not a feature cache"),
-        ("sat-train --config best", "no recipe best"),
+        ("sat-train --config nothing", "no recipe nothing"),
         ("sat-train --config hard-finetune", "--init-from"),
         ("sat-evaluate", "no run under runs/"),
         ("sat-evaluate --beam 0", "beam must be from 1 to 1000"),

@@ -5,6 +5,7 @@ import torch
 
 from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.device import autocast, product_dtype
+from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.model.loading import TrainedModel
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.search.decoding import batch_size, decode
@@ -26,6 +27,8 @@ class Validation:
         self._run, self._trained = run, TrainedModel.of(run, model)
         self._caches, self._ranks = caches, ranks
         self._rows = caches.validation_rows(run.settings)
+        if any(len(rows) == 1 for rows in self._rows):
+            note("With a single validation photo, CIDEr is always 0.")
         self._ciders = [CiderD(map(self._references, rows)) for rows in self._rows]
         self.samples: dict[str, str] = {}  # the latest captions of a few photos
 

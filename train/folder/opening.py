@@ -105,7 +105,7 @@ def _lock(folder: Path, held: ExitStack) -> None:
 
 
 def _new_folder(settings: Settings) -> Path:
-    kind = settings.attention if settings.architecture == "lstm" else settings.architecture
+    kind = settings.model_name.rpartition(":")[2]
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{kind}"
     RUNS.mkdir(exist_ok=True)
     for attempt in itertools.count(1):
