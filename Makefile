@@ -17,7 +17,7 @@ demo: $(READY)
 	cd demo && "$(BIN)/sat-evaluate" --split test --report report.html
 
 test: $(READY)
-	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # mypy has to find the checkout under the package's name.
 lint: $(READY)

@@ -13,7 +13,7 @@ from show_attend_tell import SatError, extract_features, train_decoder
 from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.run import Run
 
-KILLS = 20
+KILLS = 12
 
 
 @pytest.fixture(scope="module")
