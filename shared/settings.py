@@ -68,6 +68,7 @@ class Settings:
     )
     min_count: int = option(0, "Keep words seen this often; 0 means 5, or fewer for a small set.")
     max_words: int = option(10_000, "Largest vocabulary, special tokens included.", least=5)
+    keep_words: bool = option(False, "Also keep the words of --init-from, beyond that limit.")
     restval: bool = option(True, "Also train on the photos of Karpathy's restval split.")
     limit: int = option(0, "For a quick try: at most N photos of each split; 0 for all.")
     captions_per_photo: int = option(

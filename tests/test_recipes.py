@@ -23,7 +23,8 @@ def test_shipped_recipes_train_and_flags_override_them(toy, toy_run, name):
     flags = {"epochs": 1, "embed_size": 16, "hidden_size": 24}
     start = toy_run if "fine" in name or "critical" in name else None
     (folder,) = train_recipe(name, toy, init_from=start, **flags)
-    wanted = read_recipe(Path(name)).settings | flags
+    recipe = read_recipe(Path(name))
+    wanted = recipe.settings | (recipe.stages or [{}])[-1] | flags
     assert wanted.items() <= vars(Run.open(folder).settings).items()
 
 
@@ -104,6 +105,10 @@ def test_a_recipe_as_windows_saves_it():
         ("features = 3", "features must be a cache's path"),
         ('features = ["a/b", "a-b"]', "would share the folder features=a-b"),
         ("decoder_options = 3", "must be a table"),
+        ("stages = 2", "each stage as a table"),
+        ("[[stages]]\nseed = [0, 1]", "Set seed above the first"),
+        ("seed = [0, 1]\n[[stages]]\nseed = 2", "seed is swept"),
+        ("[[stages]]\nepoch = 1", "no setting 'epoch'"),
         ("seed = []", "from 1 to 1,000 runs"),
         ("seed = 1\nseeds = [2]", "sets seed twice"),
         ("epochs = 1\ndropout = 0,5", "line 2"),

@@ -248,6 +248,16 @@ def test_init_from_keeps_the_rows_of_the_words_both_know(toy_run):
     assert torch.equal(ours["feature_mean"], theirs["feature_mean"])
 
 
+def test_keep_words_adds_to_the_words_known_and_is_inherited(toy_run):
+    known = Run.open(toy_run).vocabulary.words
+    zoo = toy_cache(Path("zoo.h5"), animals=("zebra", "dog", "ant"))
+    second = train_decoder(zoo, init_from=toy_run, keep_words=True, epochs=1)
+    assert Run.open(second).vocabulary.words == [*known, "ant", "zebra"]
+    farm = toy_cache(Path("farm.h5"), animals=("hen", "hen", "hen"))
+    third = train_decoder(farm, init_from=second, max_words=len(known), epochs=1)
+    assert Run.open(third).vocabulary.words == [*known, "ant", "zebra", "hen"]
+
+
 def test_init_from_refuses_other_features_and_other_sizes(toy, toy_run):
     with pytest.raises(SatError, match="encoder arrays:toy against arrays:other"):
         train_decoder(toy_cache(Path("other.h5"), encoder="other"), init_from=toy_run)

@@ -14,13 +14,13 @@ from typing import Any
 import torch
 
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.train.training import train_decoder
+from show_attend_tell.train.stages import train_stages
 
 _FAILED = "Error: "
 
 
 def side_by_side(runs: list[dict[str, Any]], jobs: int) -> list[str | None]:
-    """For each set of `train_decoder`'s arguments: its error, or None."""
+    """For each set of `train_stages`' arguments: its error, or None."""
     jobs = min(jobs, len(runs))
     free: queue.SimpleQueue[int] = queue.SimpleQueue()
     for slot in range(jobs):
@@ -81,7 +81,7 @@ def _follow(process: "subprocess.Popen[str]", name: str) -> str | None:
 if __name__ == "__main__":
     with suppress(KeyboardInterrupt):
         try:
-            train_decoder(**json.loads(sys.argv[1]))
+            train_stages(**json.loads(sys.argv[1]))
             sys.exit(0)
         except (SatError, OSError) as error:
             note(_FAILED + " ".join(str(error).split()))

@@ -20,6 +20,7 @@ _ALIASES = {"seeds": "seed", "decoder_option": _OPTIONS}
 class Recipe(NamedTuple):
     settings: dict[str, Any]
     fine_tunes: bool  # it makes sense only with --init-from
+    stages: list[dict[str, Any]]  # each one's own settings; empty for a single run
 
 
 def read_recipe(recipe: Path) -> Recipe:
@@ -31,21 +32,42 @@ def read_recipe(recipe: Path) -> Recipe:
         written = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SatError(f"{path} is not valid TOML: {error}.") from None
+    values = _named(written, path)
+    if not isinstance(fine_tunes := values.pop("fine_tunes", False), bool):
+        raise SatError(f"{path}: fine_tunes must be true or false.")
+    stages = values.pop("stages", [])
+    if not isinstance(stages, list) or not all(isinstance(stage, dict) for stage in stages):
+        raise SatError(f"{path}: write each stage as a table, under [[stages]].")
+    stages = [_named(stage, path) for stage in stages]
+    try:
+        for stage in stages:
+            _check_stage(stage, values)
+        for combination in combinations(values).values():
+            _require_paths(combination.pop("features", ""))
+            check_values(Settings, combination)  # whether they fit together, flags may yet decide
+    except SatError as error:
+        raise SatError(f"{path}: {error}") from None
+    return Recipe(values, fine_tunes, stages)
+
+
+def _named(written: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Under the settings' own names."""
     values = {}
     for key, value in written.items():
         name = _ALIASES.get(plain := key.lower().replace("-", "_"), plain)
         if name in values:
             raise SatError(f"{path} sets {name} twice. Keep one.")
         values[name] = value
-    if not isinstance(fine_tunes := values.pop("fine_tunes", False), bool):
-        raise SatError(f"{path}: fine_tunes must be true or false.")
-    try:
-        for combination in combinations(values).values():
-            _require_paths(combination.pop("features", ""))
-            check_values(Settings, combination)  # whether they fit together, flags may yet decide
-    except SatError as error:
-        raise SatError(f"{path}: {error}") from None
-    return Recipe(values, fine_tunes)
+    return values
+
+
+def _check_stage(stage: dict[str, Any], common: dict[str, Any]) -> None:
+    for name, value in stage.items():
+        if name in ("features", _OPTIONS) or isinstance(value, list):
+            raise SatError(f"Set {name} above the first [[stages]]: this holds for all stages.")
+        if isinstance(common.get(name), list):
+            raise SatError(f"{name} is swept, so a stage cannot set it too.")
+    check_values(Settings, stage)
 
 
 def overridden(settings: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -11,12 +11,14 @@ from show_attend_tell.shared.options import require_known
 from show_attend_tell.shared.ranks import rank_count
 from show_attend_tell.shared.settings import SIZES, Settings
 from show_attend_tell.train.jobs import side_by_side
+from show_attend_tell.train.one_run import Features, paths_of, run_to_resume
 from show_attend_tell.train.recipe import Recipe, combinations, overridden, read_recipe
-from show_attend_tell.train.training import Features, paths_of, run_to_resume, train_decoder
+from show_attend_tell.train.stages import train_stages
 
-Arguments = dict[str, Any]  # of `train_decoder`
+Arguments = dict[str, Any]  # of `train_stages`
 
 _NOT_SETTINGS = {"resume", "init_from", "device", "graphs", "tensorboard"}
+_COMMON = {"features", *_NOT_SETTINGS}  # to all stages
 
 
 def train_recipe(
@@ -31,7 +33,8 @@ def train_recipe(
 
     `given` are `train_decoder`'s arguments, and override the recipe. Where the recipe lists
     values, each combination gets a folder under `out`, by default runs/RECIPE, and `jobs` of them
-    train at once. If some fail, the rest are trained before the error is raised.
+    train at once. If some fail, the rest are trained before the error is raised. A recipe in
+    stages also trains under runs/RECIPE, and its folder is the last stage's.
     """
     require_known(Settings, given.keys() - _NOT_SETTINGS)
     if not isinstance(jobs, int) or jobs < 1:
@@ -42,7 +45,7 @@ def train_recipe(
         given["features"] = tuple(paths)  # together: only a list is a sweep
     runs = _runs(Path(recipe), optional_path(out), given)
     if len(runs) == 1:
-        return [train_decoder(**runs[0])]
+        return [train_stages(**runs[0])]
     errors = side_by_side(runs, jobs) if jobs > 1 else list(map(_attempt, runs))
     if failed := [f"{run['out']}: {e}" for run, e in zip(runs, errors, strict=True) if e]:
         raise SatError("\n".join([f"{len(failed)} of {len(runs)} runs failed.", *failed]))
@@ -52,29 +55,39 @@ def train_recipe(
 def _runs(path: Path, out: Path | None, given: Arguments) -> list[Arguments]:
     recipe, runs = read_recipe(path), []
     for name, arguments in combinations(overridden(recipe.settings, given)).items():
-        folder = (out or RUNS / path.stem) / name if name else out
+        folder = (out or RUNS / path.stem) / name if name or recipe.stages else out
         resumed = run_to_resume(folder) if given.get("resume") else None
         if recipe.fine_tunes and not (given.get("init_from") or resumed):
             raise SatError(f"{path} fine-tunes a trained run. Name it with --init-from.")
-        if given.get("init_from") or (resumed and resumed.init_from):
-            arguments = _without(arguments, SIZES, recipe, given)  # they are its weights'
-        if arguments.get("architecture") == "transformer" and "architecture" not in recipe.settings:
-            arguments = _without(arguments, ("attention_size", "penalty"), recipe, given)
-        runs.append(arguments | {"out": resumed.folder if resumed else folder})
+        has_weights = bool(given.get("init_from") or (resumed and resumed.init_from))
+        common = {key: value for key, value in arguments.items() if key in _COMMON}
+        settings = {key: value for key, value in arguments.items() if key not in _COMMON}
+        stages = [
+            _applicable(settings | _unless_given(stage, given), recipe, given, has_weights)
+            for stage in recipe.stages or [{}]
+        ]
+        runs.append(common | {"stages": stages, "out": resumed.folder if resumed else folder})
     return runs
 
 
-def _without(
-    arguments: Arguments, names: tuple[str, ...], recipe: Recipe, given: Arguments
+def _unless_given(stage: Arguments, given: Arguments) -> Arguments:
+    return {name: value for name, value in stage.items() if name not in given}
+
+
+def _applicable(
+    settings: Arguments, recipe: Recipe, given: Arguments, has_weights: bool
 ) -> Arguments:
-    """Drop these of the recipe's settings, unless a flag or a sweep asks for them."""
-    plain = [name for name in names if not isinstance(recipe.settings.get(name), list)]
-    return {name: value for name, value in arguments.items() if name in given or name not in plain}
+    """Without the recipe's settings that cannot apply, unless a flag or a sweep asks for them."""
+    moot = set(SIZES if has_weights else ())  # they are the weights'
+    if settings.get("architecture") == "transformer" and "architecture" not in recipe.settings:
+        moot |= {"attention_size", "penalty"}
+    swept = {name for name, value in recipe.settings.items() if isinstance(value, list)}
+    return {name: value for name, value in settings.items() if name not in moot - {*given, *swept}}
 
 
 def _attempt(arguments: Arguments) -> str | None:
     try:
-        train_decoder(**arguments)
+        train_stages(**arguments)
     except SatError as error:
         note(f"{arguments['out']} failed: {error}")
         return str(error)

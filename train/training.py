@@ -1,27 +1,13 @@
 """Stage two: train a decoder from the cache."""
 
-import os
-from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from show_attend_tell.shared.device import choose_device, memory_blamed_on
 from show_attend_tell.shared.files import StrPath, optional_path
-from show_attend_tell.shared.memory import keep_freed_memory
-from show_attend_tell.shared.messages import note
-from show_attend_tell.shared.newest import RUNS, newest_run, runs_by_age
 from show_attend_tell.shared.options import require_known
-from show_attend_tell.shared.ranks import join_ranks
-from show_attend_tell.shared.run import DESCRIPTION, Run
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.train.folder.opening import resume_run, start_run
-from show_attend_tell.train.inputs.caches import Caches
-from show_attend_tell.train.loop import fit
-
-Features = StrPath | Sequence[StrPath] | None
+from show_attend_tell.train.one_run import Features, train_run
+from show_attend_tell.train.stages import train_stages, unfinished_stages
 
 
 def train_decoder(
@@ -40,38 +26,9 @@ def train_decoder(
     The arguments are `sat-train`'s flags; `settings` are the fields of `Settings`.
     """
     require_known(Settings, settings)
-    where, folder, source = choose_device(device), optional_path(out), optional_path(init_from)
-    keep_freed_memory()
-    with (
-        join_ranks(where) as ranks,
-        ExitStack() as held,
-        torch.random.fork_rng([where] if where.type == "cuda" else []),
-        memory_blamed_on("--batch-size, --hidden-size or another size"),
-    ):
-        resumed = ranks.on_first(lambda: run_to_resume(folder)) if resume else None
-        if resume and not resumed:
-            note(f"There is no run to resume in {folder or RUNS}, so a new one starts.")
-        paths = paths_of(features) or (resumed.features_paths() if resumed else [Path("feats.h5")])
-        caches = Caches(*paths)
-        run = ranks.on_first(
-            lambda: (
-                resume_run(resumed.folder, caches, settings, source, held)
-                if resumed
-                else start_run(folder, caches, settings, source, held)
-            )
-        )
-        fit(run, caches, where, ranks, graphs, tensorboard)
-    return run.folder
-
-
-def paths_of(features: Features) -> list[Path]:
-    several = [features] if isinstance(features, str | os.PathLike) else features or []
-    return [Path(each) for each in several if each]
-
-
-def run_to_resume(folder: Path | None) -> Run | None:
-    if folder is None and runs_by_age():
-        folder = newest_run()
-    if folder is not None and (folder / DESCRIPTION).exists():
-        return Run.open(folder)
-    return None
+    common: dict[str, Any] = {"features": features, "resume": resume, "init_from": init_from}
+    common |= {"device": device, "graphs": graphs, "tensorboard": tensorboard}
+    if resume and (unfinished := unfinished_stages(optional_path(out))):
+        stages, folder = unfinished
+        return train_stages([stage | settings for stage in stages], folder, **common)
+    return train_run(out=out, **common, **settings)

@@ -20,7 +20,7 @@ from show_attend_tell.train.inputs.corpus import training_captions
 
 # What --init-from takes from its run, unless told otherwise.
 _SHAPE = ("architecture", "attention", "gate", "deep_output", *SIZES)
-_TEXT = ("min_count", "max_words", "restval")
+_TEXT = ("min_count", "max_words", "keep_words", "restval")
 
 
 def describe(
@@ -49,12 +49,16 @@ def describe(
             "No word occurs often enough in the training captions. Lower --min-count or, "
             "for a script without spaces, use --tokenizer chars."
         )
+    max_steps = max(map(len, training_captions(caches, settings))) + 1
+    if source is not None and settings.keep_words:
+        vocabulary = Vocabulary(list(dict.fromkeys(source.vocabulary.words + vocabulary.words)))
+        max_steps = max(max_steps, source.max_steps)
     run = Run(
         folder=RUNS,
         settings=settings,
         encoding=caches.encoding,
         vocabulary=vocabulary,
-        max_steps=max(map(len, training_captions(caches, settings))) + 1,
+        max_steps=max_steps,
         features=[],
         training_data="",
         init_from=None if init_from is None else init_from.as_posix(),
