@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from show_attend_tell.shared.model.attention import draw
+from show_attend_tell.shared.model.fast.context import weighted_sum
 from show_attend_tell.shared.model.fast.cross_entropy import target_and_mean
 from show_attend_tell.shared.model.fast.dropout import dropout
 from show_attend_tell.shared.model.fast.linear import recurrent_linear
@@ -78,6 +79,19 @@ def test_keys_in_bfloat16_lose_no_more_than_their_own_rounding():
         results.append([scores, *torch.autograd.grad(scores.sin().sum(), leaves)])
     for ours, plain in zip(*results, strict=True):
         assert (ours - plain).norm() < 0.01 * plain.norm()
+
+
+@pytest.mark.parametrize("locations", [3, 8, 14])
+def test_the_context_of_grids_in_bfloat16_is_summed_in_float32(locations):
+    """A product in bfloat16 would be wrong by a thousand times the tolerance."""
+    torch.manual_seed(0)
+    grids = torch.randn(2, locations, 37).bfloat16()
+    alpha = torch.rand(2, 3, locations, requires_grad=True)
+    ours, plain = (
+        [z, *torch.autograd.grad(z.sin().sum(), alpha)]
+        for z in (weighted_sum(alpha, grids, None), alpha @ grids.float())
+    )
+    assert_close(ours, plain)
 
 
 @pytest.mark.parametrize("shape", [(1, 5), (7, 11), (131, 2600)])

@@ -13,7 +13,8 @@ def weighted_sum(alpha: Tensor, grids: Tensor, live: Live) -> Tensor:
     """(images, captions, locations) weights of (images, locations, channels) grids."""
     fits = alpha.ndim == 3 and alpha.shape[::2] == grids.shape[:-1]
     fixed = grids.is_cpu and grids.is_contiguous() and not grids.requires_grad
-    if not (fits and fixed and alpha.dtype == grids.dtype == torch.float32):
+    known = alpha.dtype == torch.float32 and grids.dtype in (torch.float32, torch.bfloat16)
+    if not (fits and fixed and known):
         return alpha @ grids
     context: Tensor = _Context.apply(alpha, grids, as_mask(live, alpha))
     return context

@@ -119,12 +119,13 @@ def context(grids: Array, alpha: Array, live: Array, out: Array) -> None:
                     w, z = alpha[i, c], out[i, c]
                     w0, w1, w2, w3 = w[p], w[p + 1], w[p + 2], w[p + 3]
                     for k in range(channels):
-                        z[k] += w0 * a0[k] + w1 * a1[k] + w2 * a2[k] + w3 * a3[k]
+                        x0, x1, x2, x3 = _float(a0[k]), _float(a1[k]), _float(a2[k]), _float(a3[k])
+                        z[k] += w0 * x0 + w1 * x1 + w2 * x2 + w3 * x3
         for p in range(whole, locations):
             for c in range(live.shape[1]):
                 if live[i, c]:
                     for k in range(channels):
-                        out[i, c, k] += alpha[i, c, p] * grids[i, p, k]
+                        out[i, c, k] += alpha[i, c, p] * _float(grids[i, p, k])
 
 
 @_kernel
@@ -141,10 +142,10 @@ def to_alpha(grids: Array, upstream: Array, live: Array, out: Array) -> None:
                     g, own = upstream[i, c], out[i, c]
                     s0 = s1 = s2 = s3 = np.float32(0)
                     for k in range(channels):
-                        s0 += g[k] * a0[k]
-                        s1 += g[k] * a1[k]
-                        s2 += g[k] * a2[k]
-                        s3 += g[k] * a3[k]
+                        s0 += g[k] * _float(a0[k])
+                        s1 += g[k] * _float(a1[k])
+                        s2 += g[k] * _float(a2[k])
+                        s3 += g[k] * _float(a3[k])
                     own[p0], own[p1], own[p2], own[p3] = s0, s1, s2, s3
 
 
