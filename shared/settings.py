@@ -92,6 +92,7 @@ class Settings:
 
     samples: int = option(5, "Captions sampled for each photo.", least=2, most=100)
     word_temperature: float = option(0.5, "Temperature of the sampled words.", least=0.01)
+    repeat_penalty: float = option(0.0, "Taken from the reward of a caption that repeats 3 words.")
     critic: str = option(
         "samples",
         "The baseline: the other samples' reward, or the greedy caption's.",

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import textbook
@@ -20,6 +22,14 @@ def test_the_reward_counts_the_end_token(toy, toy_run):
     whole, unended, cut_short = SelfCritical(run, Caches(toy)).rewards(words, [0])[0].tolist()
     assert whole == pytest.approx(10)
     assert cut_short < unended < whole
+
+
+def test_only_a_caption_that_repeats_three_words_pays_the_penalty(toy, toy_run):
+    run, texts = Run.open(toy_run), ["a red dog a red dog", "a red dog a red cat"]
+    strict = replace(run, settings=replace(run.settings, repeat_penalty=0.5))
+    words = as_targets([[run.vocabulary.encode(text.split()) for text in texts]])
+    plain, lowered = (SelfCritical(each, Caches(toy)).rewards(words, [0]) for each in (run, strict))
+    assert (plain - lowered)[0].tolist() == pytest.approx([0.5, 0], abs=1e-6)
 
 
 @pytest.mark.parametrize("critic", ["samples", "greedy"])

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
+from show_attend_tell.shared.text.bleu import repeats_itself
 from show_attend_tell.shared.text.tokenizer import scored_tokens
 
 Words = Sequence[str]
 
-REPEATED_WORDS = 3
 # English words that leave a caption hanging. Those that people do end captions on are left out:
 # "looks on", "walks by", "behind her".
 FUNCTION_WORDS = frozenset(
@@ -17,12 +17,6 @@ FUNCTION_WORDS = frozenset(
 )
 # These make about a tenth of the words of Flickr's and of COCO's captions.
 _ONLY_ENGLISH, _ENGLISH_SHARE = {"the", "and", "with", "of", "is"}, 0.03
-
-
-def repeats_itself(words: Words) -> bool:
-    """Whether some three words in a row come twice."""
-    starts = range(len(words) - REPEATED_WORDS + 1)
-    return len({tuple(words[i : i + REPEATED_WORDS]) for i in starts}) < len(starts)
 
 
 def ends_on_function_word(words: Words) -> bool:

@@ -10,12 +10,12 @@ from show_attend_tell.evaluate.result import Evaluated
 from show_attend_tell.evaluate.scores.wording import (
     FUNCTION_WORDS,
     ends_on_function_word,
-    repeats_itself,
 )
 from show_attend_tell.evaluate.views.drawable import drawable_caption, thumbnail
 from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
 from show_attend_tell.extract.preprocess import seen_box
 from show_attend_tell.shared.messages import note, progress
+from show_attend_tell.shared.text.bleu import repeats_itself
 from show_attend_tell.shared.text.tokenizer import scored_tokens, tokenize
 
 _BYTES_PER_PHOTO = 19_500  # with its captions and attention: 1,000 and the page stay under 20 MB

@@ -35,3 +35,8 @@ def bleu(counts: NDArray[np.float64], brevity_penalty: bool = True) -> NDArray[n
         shortfall = (counts[..., 8:] + small) / (counts[..., 4:5] + tiny)
         scores *= np.exp(np.minimum(0, 1 - shortfall))
     return scores
+
+
+def repeats_itself(words: Tokens) -> bool:
+    """Whether some three words in a row come twice."""
+    return any(count > 1 for count in ngrams(words, 3).values())

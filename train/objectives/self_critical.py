@@ -9,6 +9,7 @@ from show_attend_tell.shared.model.search.beam import roll_out
 from show_attend_tell.shared.model.search.stepper import Stepper, ban_special_tokens
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.run import Run
+from show_attend_tell.shared.text.bleu import repeats_itself
 from show_attend_tell.shared.text.tokenizer import tokenize
 from show_attend_tell.shared.text.vocabulary import END, PAD
 from show_attend_tell.train.inputs.batches import Batch
@@ -57,11 +58,12 @@ class SelfCritical(Objective):
     def rewards(self, words: Tensor, rows: list[int]) -> Tensor:
         """(images, captions). The end token counts, or "with a" would be a good way to stop."""
         spelling = self._run.vocabulary.words
-        scores = []
+        scores, repeats = [], []
         for row, captions in zip(rows, words.permute(1, 2, 0).tolist(), strict=True):
             candidates = [[spelling[word] for word in each if word != PAD] for each in captions]
             scores.append(self._cider(candidates, self._references(row)))
-        return torch.tensor(scores)
+            repeats.append(list(map(repeats_itself, candidates)))
+        return torch.tensor(scores) - self._run.settings.repeat_penalty * torch.tensor(repeats)
 
     @torch.no_grad()
     def _sample(self, model: Model, grids: Tensor) -> Tensor:
