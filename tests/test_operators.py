@@ -1,5 +1,10 @@
 """Each fast operator against its plain form, in values and gradients."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -107,6 +112,28 @@ def test_the_blocked_loss_equals_log_softmax(shape):
     ):
         results.append([*pair, *torch.autograd.grad((torch.stack(pair) * upstream).sum(), logits)])
     assert_close(*results)
+
+
+GRADIENTS = """
+import torch
+from show_attend_tell import Settings
+from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.model.teacher_forcing import teacher_forced
+
+torch.manual_seed(0)
+model = Model(Settings(embed_size=8, hidden_size=64), list("abcdefg"), 64)
+forced = teacher_forced(model, torch.randn(2, 9, 64), torch.randint(4, 7, (3, 2, 2)))
+forced.log_p()[0].sum().backward()
+print([weight.grad.double().sum().item() for weight in model.parameters()])
+"""
+
+
+def test_kernels_give_the_same_bits_when_new_and_when_cached():
+    """Or the first run after an install would not equal its own resumption."""
+    line, env = [sys.executable, "-c", GRADIENTS], os.environ | {"NUMBA_CACHE_DIR": "compiled"}
+    first = subprocess.check_output(line, env=env)
+    assert list(Path("compiled").rglob("*cell_backward*"))
+    assert subprocess.check_output(line, env=env) == first
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])

@@ -23,10 +23,11 @@ _HALF, _ONE, _FOUR = np.float32(0.5), np.float32(1), np.float32(4)
 _LAUNCHING = threading.Lock()  # without OpenMP or TBB, two launches at once abort the process
 
 
-def _kernel(function: Callable[..., None]) -> Callable[..., None]:
+def _kernel(function: Callable[..., None], reorder: bool = True) -> Callable[..., None]:
     """Compile a function of arrays into one of contiguous tensors, on torch's threads."""
     # Sums may be reordered, but infinities must work: the product of exponentials may overflow.
-    options = {"parallel": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+    liberties = {"reassoc", "contract", "nsz"} if reorder else {"contract"}
+    options = {"parallel": True, "fastmath": liberties, "error_model": "numpy"}
     try:
         compiled = numba.njit(function, cache=True, nogil=True, **options)
     except RuntimeError:  # neither the package's folder nor the home folder can hold a cache
@@ -42,6 +43,11 @@ def _kernel(function: Callable[..., None]) -> Callable[..., None]:
             torch.set_num_threads(threads)
 
     return launch
+
+
+def _elementwise_kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """If its products may be reordered, it rounds differently when new and when read from cache."""
+    return _kernel(function, reorder=False)
 
 
 def _float(value: Any) -> Any:
@@ -175,7 +181,7 @@ def _sigmoid(x: Any) -> Any:
     return _HALF + _HALF * _tanh(_HALF * x)
 
 
-@_kernel
+@_elementwise_kernel
 def cell(gates: Array, c: Array, h: Array, next_c: Array) -> None:
     rows, n = c.shape
     for r in numba.prange(rows):
@@ -186,7 +192,7 @@ def cell(gates: Array, c: Array, h: Array, next_c: Array) -> None:
             h[r, k] = _sigmoid(o[k]) * _tanh(next_c[r, k])
 
 
-@_kernel
+@_elementwise_kernel
 def cell_backward(
     gates: Array, c: Array, to_h: Array, to_next_c: Array, to_gates: Array, to_c: Array
 ) -> None:
