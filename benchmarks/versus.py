@@ -34,7 +34,7 @@ works = {}
 for name in map(str.strip, sys.stdin):
     if name not in works:
         works[name] = parts[name]()
-        bench.warm_up(works[name])
+        bench.warm_up(works[name], 12)
     print(bench.rate(works[name]), flush=True)
 """
 

@@ -9,7 +9,13 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from show_attend_tell.evaluate.members import Runs, folders_of, load_members, open_members
+from show_attend_tell.evaluate.members import (
+    Runs,
+    default_run,
+    folders_of,
+    load_members,
+    open_members,
+)
 from show_attend_tell.evaluate.notebook import PhotoCaption, Preview
 from show_attend_tell.evaluate.photo_input import Photo, viewed
 from show_attend_tell.extract.encoder import encoder_of
@@ -20,14 +26,14 @@ from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.model.search.decoding import Caption, batch_size, decode
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.run import PRETRAINED
+from show_attend_tell.shared.run import SHIPPED_RUNS
 from show_attend_tell.shared.trust import Trusted
 
 _BATCH = 16
 
 
 class Captioner:
-    """A run's decoder with its encoder; by default, the pretrained one in the package.
+    """A run's decoder with its encoder; by default, the "general" one in the package.
 
     Several runs are an ensemble. `weights` is the encoder's file, if it has moved; `encoder` is
     the module, if the cache was made with your own. `decoding` are `sat-caption`'s other flags,
@@ -46,13 +52,13 @@ class Captioner:
     ) -> None:
         self._decoding, where = from_keywords(Captioning, decoding), choose_device(device)
         self._generator = torch.Generator(where).manual_seed(self._decoding.seed)
-        runs = open_members(folders_of(run) or [PRETRAINED])
+        runs = open_members(folders_of(run) or [default_run(weights)])
         self._models = load_members(runs, where, decoder)
         self._encoder = encoder_of(
             runs[0], encoder, optional_path(weights), where, self._decoding.precision
         )
         names = [
-            "the pretrained Flickr8k decoder" if r.folder == PRETRAINED else str(r.folder)
+            f"the {r.folder.name} decoder" if r.folder in SHIPPED_RUNS else str(r.folder)
             for r in runs
         ]
         note(f"Using {' + '.join(names)}, on {runs[0].encoding.encoder}, {self._decoding.name}.")

@@ -25,7 +25,7 @@ from show_attend_tell.shared.model.loading import TrainedModel
 from show_attend_tell.shared.model.search.decoding import Caption, cached_batches, decode
 from show_attend_tell.shared.newest import newest_run
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.run import PRETRAINED, Run, training_data
+from show_attend_tell.shared.run import SHIPPED_RUNS, Run, training_data
 from show_attend_tell.shared.settings import SPLITS
 from show_attend_tell.shared.trained_on import TrainedOn, trained_on
 from show_attend_tell.shared.trust import Trusted
@@ -162,7 +162,7 @@ def _signed(runs: list[Run], cache: Cache, split: str, decoding: Decoding) -> di
 
 
 def _keep(evaluation: Evaluation, run: Run, captions: list[dict[str, Any]]) -> None:
-    if run.folder == PRETRAINED:
+    if run.folder in SHIPPED_RUNS:
         return
     try:
         note(f"Captions and scores are in {evaluation.save(run.folder, captions)}.")

@@ -11,7 +11,7 @@ import torch
 from show_attend_tell.shared.files import StrPath
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.loading import TrainedModel, load_trained
-from show_attend_tell.shared.run import BEST, Run
+from show_attend_tell.shared.run import BEST, GENERAL, PRETRAINED, Run
 from show_attend_tell.shared.trust import Trusted
 
 Runs = StrPath | Sequence[StrPath]
@@ -19,6 +19,11 @@ Runs = StrPath | Sequence[StrPath]
 
 def folders_of(runs: Runs | None) -> list[Path]:
     return [Path(runs)] if isinstance(runs, str | os.PathLike) else [Path(r) for r in runs or ()]
+
+
+def default_run(weights: StrPath | None) -> Path:
+    """Encoder weights given without a run are those of `pretrained`."""
+    return GENERAL if weights is None else PRETRAINED
 
 
 def open_members(folders: list[Path]) -> list[Run]:

@@ -18,7 +18,9 @@ from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 2
-PRETRAINED = Path(__file__).with_name("pretrained")
+GENERAL, PRETRAINED = SHIPPED_RUNS = [
+    Path(__file__).with_name(n) for n in ("general", "pretrained")
+]
 DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
 METRICS = "metrics.jsonl"
 
@@ -43,9 +45,9 @@ class Run:
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
-        """The run in a folder, or the one in the package for the name "pretrained"."""
-        if folder == Path("pretrained") and not (folder / DESCRIPTION).exists():
-            folder = PRETRAINED
+        """The run in a folder, or the one in the package that has this name."""
+        if not (folder / DESCRIPTION).exists():
+            folder = {Path(each.name): each for each in SHIPPED_RUNS}.get(folder, folder)
         if not (folder / DESCRIPTION).is_file():
             raise SatError(f"{folder} is not a run: it has no {DESCRIPTION}. sat-train makes one.")
         try:

@@ -102,7 +102,8 @@ def test_the_command_with_the_pretrained_decoder():
         paint(scene(name)).save(name, "PNG")
     Path("a/bad.jpg").write_text("not a photo")
     Path("a/notes.txt").touch()
-    result = CliRunner().invoke(main, ["a", "absent.jpg", "--json", "--attention-maps", "maps"])
+    line = "a absent.jpg --run pretrained --json --attention-maps maps"
+    result = CliRunner().invoke(main, line.split())
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [Path(line["image"]).as_posix() for line in lines] == ["a/one.png", "a/deep/one.JPG"]
     assert all(len(line["caption"].split()) > 3 for line in lines)
@@ -127,7 +128,7 @@ def test_the_pretrained_decoder_is_small_and_gives_a_head_start():
 
 def test_the_pretrained_decoder_sees_dogs(real_data):
     photo = real_data / "flickr8k/Flicker8k_Dataset/1032122270_ea6f0beedb.jpg"
-    assert "dogs" in Captioner().caption(photo).words
+    assert "dogs" in Captioner("pretrained").caption(photo).words
 
 
 def test_sampling_varies_from_call_to_call_and_follows_the_seed(shapes_run):

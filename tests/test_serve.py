@@ -136,7 +136,7 @@ def test_a_busy_port_and_a_missing_run_are_clear_messages(url):
     assert (missing.exit_code, "nowhere is not a run" in missing.stderr) == (1, True)
 
 
-def test_with_no_run_it_serves_the_pretrained_one_until_interrupted(monkeypatch, capsys, page_runs):
+def test_it_serves_a_shipped_run_until_interrupted(monkeypatch, capsys, page_runs):
     photo, answers = page_runs.photo(1), []
 
     def use_then_interrupt(seconds):
@@ -144,7 +144,7 @@ def test_with_no_run_it_serves_the_pretrained_one_until_interrupted(monkeypatch,
         raise KeyboardInterrupt
 
     monkeypatch.setattr(server, "sleep", use_then_interrupt)
-    main(["--port", "0"], standalone_mode=False)
+    main(["--port", "0", "--run", "pretrained"], standalone_mode=False)
     ((status, answer),) = answers
     assert status == 200
     assert len(answer["caption"].split()) == len(answer["probabilities"]) > 3

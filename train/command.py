@@ -28,9 +28,7 @@ from show_attend_tell.train.recipe import SHIPPED
     cloup.option(
         "--resume", is_flag=True, help="Continue --out, or the newest run, as it was set."
     ),
-    cloup.option(
-        "--init-from", type=PATH, help='Start from the weights of a run, or "pretrained".'
-    ),
+    cloup.option("--init-from", type=PATH, help="Start from a run folder, general or pretrained."),
     cloup.option(
         "--jobs", type=click.IntRange(min=1), metavar="N", help="Runs of a sweep to train at once."
     ),

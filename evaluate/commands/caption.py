@@ -44,7 +44,7 @@ from show_attend_tell.shared.messages import SatError
     "--run",
     type=PATH,
     multiple=True,
-    help="A run folder; repeat it for an ensemble.  [default: the pretrained decoder]",
+    help="A run folder, or pretrained; repeat it for an ensemble.  [default: general]",
 )
 @click.option("--weights", type=PATH, help="The run's encoder weights, if they are a local file.")
 @decoder_option

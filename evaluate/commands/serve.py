@@ -18,7 +18,7 @@ from show_attend_tell.shared.decoding_settings import Decoding
     type=PATH,
     metavar="DIR",
     multiple=True,
-    help="A run folder; several stand side by side.  [default: the pretrained decoder]",
+    help="A run folder, or pretrained; several stand side by side.  [default: general]",
 )
 @click.option(
     "--host",

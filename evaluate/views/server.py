@@ -16,6 +16,7 @@ from waitress import wasyncore
 from waitress.server import create_server
 
 from show_attend_tell.evaluate.captioner import Captioner
+from show_attend_tell.evaluate.members import default_run
 from show_attend_tell.evaluate.views.limits import MOST_UPLOAD_BYTES
 from show_attend_tell.evaluate.views.listening import url_of
 from show_attend_tell.evaluate.views.routes import make_app
@@ -30,7 +31,7 @@ def serve(
 ) -> None:
     """Until interrupted. `loading` are `Captioner`'s other arguments."""
     captioners: Future[list[Captioner]] = Future()
-    names = [run.as_posix() for run in runs] or ["pretrained"]
+    names = [run.as_posix() for run in runs] or [default_run(loading.get("weights")).name]
     folders: Sequence[Path | None] = runs or [None]
     # More would widen the beam, and the page's caption would not be that of sat-caption.
     alternatives = min(_ALTERNATIVES, decoding.width) if decoding.width > 1 else 0
