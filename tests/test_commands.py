@@ -60,7 +60,7 @@ def test_the_default_vgg_pipeline_learns_shapes_exactly_as_typed(torch_home, wit
     ):
         done = run_command(*line.split(), env=environment)
         assert done.returncode == 0, done.stderr
-    assert done.stdout.split()[:7] == list(METRICS.values())
+    assert done.stdout.splitlines()[0].split() == " ".join(METRICS.values()).split()
     assert "encoder:vgg19" in done.stdout
     assert Cache(Path("feats.h5")).encoding.shape == (14, 14, 512)
 

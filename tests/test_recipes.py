@@ -1,3 +1,4 @@
+import functools
 import signal
 import subprocess
 import sys
@@ -77,7 +78,9 @@ def test_a_run_that_diverges_blocks_no_other(toy, jobs):
 def test_ctrl_c_stops_jobs_that_ran_together_and_leaves_them_resumable(toy):
     recipe = written("epochs = 9999\npatience = 9999\nhidden_size = 8\nseed = [0, 1, 2]")
     line = [Path(sys.executable).with_name("sat-train"), "--features", toy, "--config", recipe]
-    with subprocess.Popen([*line, "--jobs", "2"], stderr=subprocess.DEVNULL) as sweep:
+    # Tests that a shell started in the background would pass on that SIGINT is ignored.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*line, "--jobs=2"], stderr=subprocess.DEVNULL, preexec_fn=heed) as sweep:
         while len(list(Path("runs").rglob("metrics.jsonl"))) < 2 and sweep.poll() is None:
             time.sleep(0.05)
         sweep.send_signal(signal.SIGINT)
