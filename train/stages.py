@@ -10,10 +10,11 @@ from typing import Any
 
 from show_attend_tell.shared.files import StrPath, write_json
 from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.newest import runs_by_age
 from show_attend_tell.shared.options import check_values
 from show_attend_tell.shared.run import DESCRIPTION, Run
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.train.one_run import paths_of, run_to_resume, train_run
+from show_attend_tell.train.one_run import paths_of, train_run
 
 Stage = dict[str, Any]  # settings
 
@@ -48,8 +49,8 @@ def train_stages(stages: Sequence[Stage], out: StrPath | None, **common: Any) ->
 
 def unfinished_stages(out: Path | None) -> tuple[list[Stage], Path] | None:
     """The stages and their folder, if `--resume` means a training short of its last stage."""
-    if out is None and (newest := run_to_resume(None)):
-        out = newest.folder.parent
+    if out is None and (folders := runs_by_age()):
+        out = folders[0].parent
     if out is None or _holds_run(out) or not _holds_run(_folder(out, 1)):
         return None
     try:
