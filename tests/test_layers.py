@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import show_attend_tell as sat
 from show_attend_tell.shared.model import model as model_module
-from show_attend_tell.shared.model.fast import cross_entropy, kernels, linear, rows
+from show_attend_tell.shared.model.fast import kernels, linear, rows
 from show_attend_tell.shared.model.fast.recurrence import Recurrence
 from show_attend_tell.shared.model.search.stepper import Stepper
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
@@ -33,20 +33,11 @@ def calls(monkeypatch):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a: counts.update([name]) or original(*a))
 
-    for name in (
-        "scores",
-        "to_queries",
-        "to_keys_and_v",
-        "cell",
-        "cell_backward",
-        "context",
-        "to_alpha",
-    ):
+    for name in kernels.__all__:
         count(kernels, name)
     count(linear._Linear, "shared_gradients")
     count(linear, "_packed_product_with")
     count(model_module, "once_per_word")
-    count(cross_entropy, "_blocks")
     return counts
 
 
@@ -57,8 +48,11 @@ def test_training_and_search_take_the_fast_path(calls):
     each_step = dict.fromkeys(
         ["scores", "to_queries", "cell", "cell_backward", "context", "to_alpha"], len(TARGETS)
     )
-    once = {"to_keys_and_v": 1, "once_per_word": 1, "shared_gradients": 3, "_blocks": 2}
-    assert calls == Counter(each_step | once | {"_packed_product_with": 6 * packs})
+    once = {"to_keys_and_v": 1, "once_per_word": 1, "shared_gradients": 3}
+    once |= {"softmax_sums": 1, "to_logits": 1, "exp_of_double": 1 + len(TARGETS)}
+    assert calls == Counter(
+        each_step | once | {"_packed_product_with": 6 * packs, "transpose": 3 * packs}
+    )
     assert packs or not torch.cpu.get_capabilities().get("avx2")
 
     calls.clear()
@@ -152,3 +146,17 @@ def test_the_gru_cell_is_torchs():
     from_input = nn.functional.linear(x, theirs.weight_ih, theirs.bias_ih)
     from_h = nn.functional.linear(h, theirs.weight_hh, theirs.bias_hh)
     assert_close(sat.GRUCell()(from_input, from_h, h), theirs(x, h))
+
+
+def test_gates_in_bfloat16_give_float32s_results_and_its_gradient_rounded(calls):
+    torch.manual_seed(0)
+    gates, c = (3 * torch.randn(2, 3, 4 * 37)).bfloat16(), torch.randn(2, 3, 37)
+    gates[0, 0, 0] = torch.nan
+    results = []
+    for given in (gates.clone().requires_grad_(), gates.float().requires_grad_()):
+        with Recurrence(2, 3).step(None):
+            h, next_c = sat.LSTMCell()(given, c)
+        (h.sin() + next_c).sum().backward()
+        results.append([h, next_c, given.grad.bfloat16()])
+    assert_close(*results, rtol=0, atol=0, equal_nan=True)
+    assert calls["cell_backward"] == 2

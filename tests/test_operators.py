@@ -99,19 +99,27 @@ def test_the_context_of_grids_in_bfloat16_is_summed_in_float32(locations):
     assert_close(ours, plain)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("scale", [1, 5, 100])
 @pytest.mark.parametrize("shape", [(1, 5), (7, 11), (131, 2600)])
-def test_the_blocked_loss_equals_log_softmax(shape):
+def test_the_loss_equals_log_softmax(shape, scale, dtype):
     torch.manual_seed(0)
-    logits = (5 * torch.randn(shape, dtype=torch.float64)).requires_grad_()
+    logits = (scale * torch.randn(shape)).to(dtype).requires_grad_()
     targets, upstream = torch.randint(shape[1], shape[:1]), torch.randn(2, shape[0])
-    log_p = logits.log_softmax(1)
-    results = []
-    for pair in (
-        target_and_mean(logits, targets),
-        (log_p[range(shape[0]), targets], log_p.mean(1)),
-    ):
-        results.append([*pair, *torch.autograd.grad((torch.stack(pair) * upstream).sum(), logits)])
-    assert_close(*results)
+    log_p = logits.double().log_softmax(1)
+    ours = torch.stack(target_and_mean(logits, targets))
+    plain = torch.stack([log_p[range(shape[0]), targets], log_p.mean(1)])
+    assert_close(ours, plain.float(), rtol=2e-6, atol=2e-6)
+    gradients = (torch.autograd.grad((x * upstream).sum(), logits) for x in (ours, plain))
+    assert_close(*gradients, rtol=torch.finfo(dtype).eps, atol=1e-6 * scale)
+
+
+def test_the_loss_ignores_banned_words_and_keeps_nan():
+    logits = torch.tensor([[0, -torch.inf, 0], [0, torch.nan, 0]], requires_grad=True)
+    at_target, _ = target_and_mean(logits, torch.tensor([0, 0]))
+    at_target.sum().backward()
+    assert_close(at_target, torch.tensor([0.5, torch.nan]).log(), equal_nan=True)
+    assert_close(logits.grad, torch.tensor([[0.5, 0, -0.5], [torch.nan] * 3]), equal_nan=True)
 
 
 GRADIENTS = """
@@ -136,16 +144,20 @@ def test_kernels_give_the_same_bits_when_new_and_when_cached():
     assert subprocess.check_output(line, env=env) == first
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
-def test_dropout_keeps_the_mean(rate):
+def test_dropout_keeps_the_mean_and_draws_each_place_apart(rate, dtype):
     torch.manual_seed(0)
-    x = torch.ones(401, 499, requires_grad=True)
+    x = torch.ones(401, 499, dtype=dtype, requires_grad=True)
     dropped = dropout(x, rate)
     dropped.sum().backward()
-    for lane in range(4):  # each quarter of a random number
-        assert (dropped.flatten()[lane::4] == 0).float().mean() == pytest.approx(rate, abs=0.01)
-    assert dropped.mean().item() == pytest.approx(1, abs=0.03)
+    assert type(dropped.grad_fn).__name__ == "_DropoutBackward"
+    assert_close(dropped.unique(), torch.tensor([0, 1 / (1 - rate)], dtype=dtype))
     assert torch.equal(x.grad, dropped)
+    gone, again = (dropped == 0).float(), (dropout(x, rate) == 0).float()
+    assert gone.mean().item() == pytest.approx(rate, abs=0.005)
+    for pairs in (gone[1:] * gone[:-1], gone[:, 1:] * gone[:, :-1], gone * again):
+        assert pairs.mean().item() == pytest.approx(rate**2, abs=0.005)
 
 
 def test_draws_follow_the_weights_and_avoid_zeros():

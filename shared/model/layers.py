@@ -23,6 +23,17 @@ class RecurrentLinear(nn.Linear):
         return product if self.bias is None else product + self.bias.to(product.dtype)
 
 
+class ScalarLinear(nn.Linear):
+    """`nn.Linear` with one output, for which setting up a matrix product outlasts the sum."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__(inputs, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, -2).to(self.weight.dtype)
+        return torch.addmv(self.bias, rows, self.weight.view(-1)).view(*x.shape[:-1], 1)
+
+
 class AdditiveAttention(nn.Module):
     """e_i = v · tanh(W_a a_i + W_h h + b), where b is W_a's bias (Bahdanau et al., 2015)."""
 
@@ -59,10 +70,10 @@ class LSTMCell(nn.Module):
 
     def forward(self, i_f_o_g: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
         """The next h and c."""
-        i_f_o_g, c = _at_least_float32(i_f_o_g), _at_least_float32(c)
+        c = _at_least_float32(c)
         if current_recurrence() is not None and fuses(i_f_o_g, c):
             return lstm_cell(i_f_o_g, c)
-        i, f, o, g = i_f_o_g.chunk(4, -1)
+        i, f, o, g = _at_least_float32(i_f_o_g).chunk(4, -1)
         c = f.sigmoid() * c + i.sigmoid() * g.tanh()
         return o.sigmoid() * c.tanh(), c
 

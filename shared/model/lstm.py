@@ -15,6 +15,7 @@ from show_attend_tell.shared.model.layers import (
     Dropout,
     LSTMCell,
     RecurrentLinear,
+    ScalarLinear,
 )
 from show_attend_tell.shared.settings import Settings
 
@@ -40,7 +41,7 @@ class LSTMDecoder(nn.Module):
         self.f_init_c = _initial_mlp(channels, hidden)
         attends, size = settings.attention != "none", settings.attention_size
         self.f_att = AdditiveAttention(channels, hidden, size) if attends else None
-        self.f_beta = nn.Linear(hidden, 1) if settings.gate else None
+        self.f_beta = ScalarLinear(hidden) if settings.gate else None
         # The paper's T, in its parts for the word, the state and the context; rows are i, f, o, g.
         self.W = nn.Linear(embed, 4 * hidden)
         self.U = RecurrentLinear(hidden, 4 * hidden, bias=False)

@@ -9,7 +9,7 @@ from show_attend_tell.shared.model.attention import LocationPolicy, draw
 from show_attend_tell.shared.model.contract import Decoder, State, Step
 from show_attend_tell.shared.model.fast.cross_entropy import target_and_mean
 from show_attend_tell.shared.model.fast.recurrence import Recurrence
-from show_attend_tell.shared.model.fast.rows import Live, live_rows, put, rows_of_step, take
+from show_attend_tell.shared.model.fast.rows import ROUND, Live, live_rows, put, rows_of_step, take
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.search.stepper import Stepper
 from show_attend_tell.shared.text.vocabulary import PAD, START
@@ -58,7 +58,7 @@ def teacher_forced(
 ) -> TeacherForced:
     fed = words_fed(targets) if fed is None else fed
     memory, state = model.start(grids, targets.shape[2], policy)
-    words, live = model.embed(fed), live_rows(targets != PAD, rounded=True)
+    words, live = model.embed(fed), live_rows(targets != PAD, ROUND)
     if hasattr(type(model.decoder), "sequence"):
         whole = model.decoder.sequence(memory, state, words, live)
     else:

@@ -9,7 +9,8 @@ from torch.autograd.function import once_differentiable
 
 def fuses(gates: Tensor, c: Tensor) -> bool:
     fitting = gates.shape == (*c.shape[:-1], 4 * c.shape[-1])
-    return fitting and gates.is_cpu and gates.dtype == c.dtype == torch.float32
+    known = gates.dtype in (torch.float32, torch.bfloat16) and c.dtype == torch.float32
+    return fitting and known and gates.is_cpu
 
 
 def lstm_cell(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,10 +34,10 @@ class _Cell(torch.autograd.Function):
         from show_attend_tell.shared.model.fast import kernels
 
         gates, c = ctx.saved_tensors
-        to_gates, to_c = torch.empty(gates.shape), torch.empty(c.shape)
+        to_gates, to_c = gates.new_empty(gates.shape), torch.empty(c.shape)
         kernels.cell_backward(*_as_rows(gates, c, to_h, to_next_c, to_gates, to_c))
         return to_gates, to_c
 
 
 def _as_rows(*tensors: Tensor) -> list[Tensor]:
-    return [x.detach().contiguous().view(-1, x.shape[-1]) for x in tensors]
+    return [x.contiguous().view(-1, x.shape[-1]) for x in tensors]

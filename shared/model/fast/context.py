@@ -25,8 +25,8 @@ class _Context(torch.autograd.Function):
     def forward(ctx: Any, alpha: Tensor, grids: Tensor, mask: Tensor) -> Tensor:
         from show_attend_tell.shared.model.fast import kernels
 
-        context = torch.zeros(*mask.shape, grids.shape[2])
-        kernels.context(grids, alpha.detach().contiguous(), mask, context)
+        context = torch.empty(*mask.shape, grids.shape[2])
+        kernels.context(grids, alpha.contiguous(), mask, context)
         ctx.save_for_backward(grids, mask)
         return context
 
@@ -36,6 +36,6 @@ class _Context(torch.autograd.Function):
         from show_attend_tell.shared.model.fast import kernels
 
         grids, mask = ctx.saved_tensors
-        to_alpha = torch.zeros(*mask.shape, grids.shape[1])
+        to_alpha = torch.empty(*mask.shape, grids.shape[1])
         kernels.to_alpha(grids, upstream.contiguous(), mask, to_alpha)
         return to_alpha, None, None

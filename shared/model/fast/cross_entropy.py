@@ -1,44 +1,45 @@
-"""The two numbers that a loss takes from each word's log-softmax, without ever storing it."""
+"""The two numbers that a loss takes from each word's log-softmax. A CPU never stores it."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-_BLOCK = 2**17  # values that a CPU takes at once, so that they stay in its cache
-
 
 def target_and_mean(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """For each row of `logits.log_softmax(1)`: its value at the target, and its mean."""
-    at_target, mean = _TargetAndMean.apply(logits, targets.unsqueeze(1))
-    return at_target.squeeze(1), mean.squeeze(1)
+    if logits.is_cpu and logits.dtype in (torch.float32, torch.bfloat16):
+        at_target, mean = _TargetAndMean.apply(logits.contiguous(), targets.contiguous())
+        return at_target, mean
+    log_p = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
+    return _at(log_p, targets), log_p.mean(1)
 
 
 class _TargetAndMean(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(logits, targets)
-        at_target, mean = [], []
-        for block, target in _blocks(logits, targets):
-            log_p = block.log_softmax(1, dtype=torch.promote_types(block.dtype, torch.float32))
-            at_target.append(log_p.gather(1, target))
-            mean.append(log_p.mean(1, keepdim=True))
-        return torch.cat(at_target), torch.cat(mean)
+        from show_attend_tell.shared.model.fast import kernels
+
+        largest, (sums_of_exp, sums) = logits.amax(1).float(), torch.empty(2, len(logits))
+        kernels.softmax_sums(logits, largest, sums_of_exp, sums)
+        log_sums = sums_of_exp.log_()
+        ctx.save_for_backward(logits, largest + log_sums, targets)
+        return _at(logits, targets) - largest - log_sums, sums / logits.shape[1] - log_sums
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, at_target: Tensor, mean: Tensor) -> tuple[Tensor, None]:
-        logits, targets = ctx.saved_tensors
-        gradient = torch.empty_like(logits)
-        factors = -(at_target + mean), mean / logits.shape[1], at_target
-        for block, target, out, scale, shift, own in _blocks(logits, targets, gradient, *factors):
-            p = block.softmax(1, dtype=scale.dtype)
-            out.copy_(p.mul_(scale).add_(shift).scatter_add_(1, target, own))
+    def backward(ctx: Any, to_target: Tensor, to_mean: Tensor) -> tuple[Tensor, None]:
+        from show_attend_tell.shared.model.fast import kernels
+
+        logits, log_z, targets = ctx.saved_tensors
+        upstream, gradient = (
+            (to_target.contiguous(), to_mean.contiguous()),
+            torch.empty_like(logits),
+        )
+        kernels.to_logits(logits, log_z, targets, *upstream, gradient)
         return gradient, None
 
 
-def _blocks(logits: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    rows = max(2, _BLOCK // logits.shape[1]) if logits.is_cpu else len(logits)
-    return zip(*(x.split(rows) for x in (logits, *others)), strict=True)
+def _at(rows: Tensor, targets: Tensor) -> Tensor:
+    return rows.gather(1, targets.unsqueeze(1)).squeeze(1)

@@ -32,7 +32,7 @@ class _Linear:
 
     @functools.cached_property
     def _times_weight(self) -> Callable[[Tensor], Tensor]:
-        return _product_with(self._weight.T)
+        return _product_with(_transposed(self._weight))
 
     def forward(self, x: Tensor, live: Live) -> tuple[Tensor, tuple[Tensor]]:
         rows = self._rows(x, live)
@@ -50,6 +50,17 @@ class _Linear:
 
     def _rows(self, x: Tensor, live: Live) -> Tensor:
         return take(x.flatten(0, -2), live).to(self._weight.dtype)
+
+
+def _transposed(matrix: Tensor) -> Tensor:
+    """Packing needs it contiguous."""
+    if not (matrix.is_cpu and _packs(matrix.dtype)):
+        return matrix.T
+    from show_attend_tell.shared.model.fast import kernels
+
+    transposed = matrix.new_empty(matrix.T.shape)
+    kernels.transpose(matrix.contiguous(), transposed)
+    return transposed
 
 
 def _product_with(matrix: Tensor) -> Callable[[Tensor], Tensor]:

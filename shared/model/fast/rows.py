@@ -9,7 +9,7 @@ from torch import Tensor
 Live = Tensor | None
 
 # oneDNN compiles a kernel for each shape of product and keeps it, so counts of rows are rounded up.
-_ROUND = 32
+ROUND, _ROUND_IN_A_STEP = 32, 8
 _WORTH_SKIPPING = 0.15  # less padding than this costs less to multiply than to pick out
 
 
@@ -18,23 +18,24 @@ def skips_padding(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
-def live_rows(counts: Tensor, rounded: bool = False) -> Live:
+def live_rows(counts: Tensor, multiple: int = 1) -> Live:
     """The places where the mask `counts` is true, if it pays to skip the others.
 
-    If `rounded`, a few of the others come along to make a round number.
+    A few of the others come along, to make their number a multiple of `multiple`.
     """
     if not skips_padding(counts.device):
         return None
     counts = counts.flatten()
-    if rounded:
-        counts = counts | ((~counts).cumsum(0) <= -counts.sum() % _ROUND)
+    counts = counts | ((~counts).cumsum(0) <= -counts.sum() % multiple)
     return None if counts.all() else counts.nonzero().squeeze(1)
 
 
 def rows_of_step(counts: Tensor) -> Live:
     """`live_rows` for one step of a recurrence, where a little padding is better left in."""
-    live = live_rows(counts)
-    return None if live is None or len(live) > (1 - _WORTH_SKIPPING) * counts.numel() else live
+    most = (1 - _WORTH_SKIPPING) * counts.numel()
+    if not skips_padding(counts.device) or int(counts.sum()) > most:
+        return None
+    return live_rows(counts, _ROUND_IN_A_STEP)
 
 
 def as_mask(live: Live, x: Tensor) -> Tensor:
@@ -56,7 +57,7 @@ def put(rows: Tensor, live: Live, shape: torch.Size) -> Tensor:
 
 def joined(parts: list[Tensor]) -> Tensor:
     """The parts' rows, and then rows of zeros up to a round number."""
-    spare = -sum(map(len, parts)) % _ROUND
+    spare = -sum(map(len, parts)) % ROUND
     return torch.cat([*parts, parts[0].new_zeros(spare, *parts[0].shape[1:])])
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from show_attend_tell.shared.model.attention import LocationPolicy
 from show_attend_tell.shared.model.contract import State
 from show_attend_tell.shared.model.fast.recurrence import Recurrence
-from show_attend_tell.shared.model.fast.rows import live_rows, put, take
+from show_attend_tell.shared.model.fast.rows import ROUND, live_rows, put, take
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.text.vocabulary import END, PAD, START, UNKNOWN
 
@@ -42,7 +42,7 @@ class Stepper:
         self.looked: list[Looked] = []  # at each step so far
 
     def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
-        live = live_rows(words != PAD, rounded=True)
+        live = live_rows(words != PAD, ROUND)
         embedded = self._model.embed(words)
         with self._recurrence.step(live):
             step = self._decoder.step(self._memory, state, embedded, live)

@@ -1,0 +1,32 @@
+"""CPU kernels. numba compiles them once, and needs no C++ compiler.
+
+It is slow to import, so operators import this package when they first launch a kernel. Its cache
+notices a change in a kernel's own file only: after editing `scalars.py`, delete `__pycache__`.
+"""
+
+from show_attend_tell.shared.model.fast.kernels.attention import (
+    exp_of_double,
+    scores,
+    to_keys_and_v,
+    to_queries,
+)
+from show_attend_tell.shared.model.fast.kernels.lstm import cell, cell_backward
+from show_attend_tell.shared.model.fast.kernels.masks import drop
+from show_attend_tell.shared.model.fast.kernels.matrices import transpose
+from show_attend_tell.shared.model.fast.kernels.softmax import softmax_sums, to_logits
+from show_attend_tell.shared.model.fast.kernels.weighted_sum import context, to_alpha
+
+__all__ = [
+    "cell",
+    "cell_backward",
+    "context",
+    "drop",
+    "exp_of_double",
+    "scores",
+    "softmax_sums",
+    "to_alpha",
+    "to_keys_and_v",
+    "to_logits",
+    "to_queries",
+    "transpose",
+]
