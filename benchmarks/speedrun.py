@@ -52,7 +52,7 @@ def recipe(folder, features, checkout=None):
 
 def jobs(folder, features):
     sweep = folder / "sweep.toml"
-    sweep.write_text("epochs = 1\nlimit = 600\nval_limit = 100\nseed = [0, 1, 2, 3]")
+    sweep.write_text("epochs = 1\nlimit = 2000\nval_limit = 200\nseed = [0, 1, 2, 3]")
     command = (OURS / "sat-train", "--features", features, "--config", sweep)
     one, two = (timed(*command, f"--jobs={n}", f"--out={folder / str(n)}")[0] for n in (1, 2))
     print(f"one after another {one:.0f} s, --jobs 2 {two:.0f} s: {one / two:.2f}× as fast")

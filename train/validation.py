@@ -20,6 +20,7 @@ from show_attend_tell.train.inputs.corpus import Corpus
 from show_attend_tell.train.objectives.cider import CiderD
 
 _PHOTOS_AT_ONCE, _SAMPLES = 24, 5
+_DECODED_ON_A_CPU = 48  # photos at once; with more, validation sets the run's peak of memory
 
 
 class Validation:
@@ -52,7 +53,7 @@ class Validation:
     def _decoded(self, rows: list[int], cider: CiderD) -> list[list[float]]:
         """CIDEr-D, then BLEU's counts, for each image."""
         greedy = Decoding(beam=1, precision=self._run.settings.precision)
-        size = batch_size(greedy)
+        size = _DECODED_ON_A_CPU if self._trained.model.feature_mean.is_cpu else batch_size(greedy)
         grids = prefetch(self._caches.read, (rows[n : n + size] for n in range(0, len(rows), size)))
         captions = decode([self._trained], map(torch.from_numpy, grids), greedy)
         scores = []
