@@ -10,7 +10,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROUNDS = {"training": 9, "self_critical": 5, "search": 9, "extract": 3}
+# Untimed turns, then timed ones. Both versions take as many, so that a pair has the same batches.
+TURNS = {
+    "training": (20, 41),
+    "training_float32": (10, 21),
+    "self_critical": (10, 21),
+    "search": (3, 21),
+    "extract": (1, 3),
+}
 
 # Runs in both versions, so it uses only what both have. It times a part for each line it is sent.
 WORKER = """
@@ -22,10 +29,12 @@ bench.keep_freed_memory()
 folder = Path(sys.argv[1])
 features = workload.make_cache(folder / "f.h5", 832, 128)
 setup = functools.partial(contenders.Setup, features, bench.DEVICE)
+steps = bench.STEPS // 4
 parts = {
-    "training": lambda: contenders.training(setup(), bench.STEPS),
+    "training": lambda: contenders.training(setup(), steps),
+    "training_float32": lambda: contenders.training(setup(precision="float32"), steps),
     "self_critical": lambda: contenders.training(
-        setup(objective="self-critical", learning_rate=0), bench.STEPS // 2
+        setup(objective="self-critical", learning_rate=0), steps
     ),
     "search": lambda: contenders.search(setup()),
     "extract": lambda: extraction.contenders(folder, bench.DEVICE, 32)[1],
@@ -34,7 +43,6 @@ works = {}
 for name in map(str.strip, sys.stdin):
     if name not in works:
         works[name] = parts[name]()
-        bench.warm_up(works[name], 12)
     print(bench.rate(works[name]), flush=True)
 """
 
@@ -64,11 +72,14 @@ if __name__ == "__main__":
         worker(Path(__file__).resolve().parents[1], Path(scratch, "ours")) as ours,
         worker(Path(other).resolve(), Path(scratch, "theirs")) as theirs,
     ):
-        for part in parts or ROUNDS:
-            rates = [(rate(ours, part), rate(theirs, part)) for _ in range(ROUNDS[part])]
-            ratios = sorted(a / b for a, b in rates)
+        for part in parts or TURNS:
+            untimed, timed = TURNS[part]
+            rates = [(rate(ours, part), rate(theirs, part)) for _ in range(untimed + timed)][
+                untimed:
+            ]
+            low, median, high = statistics.quantiles((a / b for a, b in rates), method="inclusive")
             print(
-                f"{part:<14}{statistics.median(a for a, _ in rates):8,.1f}/s  "
-                f"{statistics.median(ratios):.2f}× ({ratios[0]:.2f} to {ratios[-1]:.2f})",
+                f"{part:<18}{statistics.median(a for a, _ in rates):8,.1f}/s  "
+                f"{median:.2f}× (quartiles {low:.2f} and {high:.2f})",
                 flush=True,
             )
