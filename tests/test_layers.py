@@ -121,7 +121,8 @@ def test_inside_a_pass_the_layers_equal_their_plain_forms(seed, scale, calls):
     for recurrence in (Recurrence(3, 6), None):
         keys, h, c, total = attention.keys(grids), torch.ones(3, 6, 19), torch.ones(3, 6, 19), 0
         for mask in masks:
-            with recurrence.step(rows.live_rows(mask)) if recurrence else torch.enable_grad():
+            live = rows.live_rows(mask, multiple=4)
+            with recurrence.step(live, mask) if recurrence else torch.enable_grad():
                 z = attention.context(grids, attention(keys, h).softmax(-1))
                 h, c = cell(scale * gates(torch.cat([h, z], -1)), c)
             total = total + ((h + c).sin() * mask[..., None]).sum()
@@ -135,7 +136,7 @@ def test_the_fused_cell_is_exact_to_float32_and_keeps_nan():
     gates = torch.linspace(-25, 25, 4000)[torch.randperm(4000)].view(1, 1, -1)
     gates[0, 0, :3] = torch.tensor([torch.nan, torch.inf, -torch.inf])
     c = torch.randn(1, 1, 1000)
-    with Recurrence(1, 1).step(None):
+    with Recurrence(1, 1).step():
         fused = sat.LSTMCell()(gates, c)
     plain = sat.LSTMCell()(gates.double(), c.double())
     assert_close(fused, plain, atol=2e-6, rtol=0, equal_nan=True, check_dtype=False)
@@ -154,7 +155,7 @@ def test_gates_in_bfloat16_give_float32s_results_and_its_gradient_rounded(calls)
     gates[0, 0, 0] = torch.nan
     results = []
     for given in (gates.clone().requires_grad_(), gates.float().requires_grad_()):
-        with Recurrence(2, 3).step(None):
+        with Recurrence(2, 3).step():
             h, next_c = sat.LSTMCell()(given, c)
         (h.sin() + next_c).sum().backward()
         results.append([h, next_c, given.grad.bfloat16()])

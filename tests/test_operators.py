@@ -35,7 +35,8 @@ def check(fast, plain, shared, inputs):
         steps = list(zip(leaves[len(shared) :], masks, strict=True))
         if dtype == torch.float32:
             bound = fast(*leaves[: len(shared)])
-            outputs = torch.stack([bound(x, live_rows(mask)) for x, mask in steps])
+            rows = live_rows if fast is recurrent_linear else lambda mask: mask
+            outputs = torch.stack([bound(x, rows(mask)) for x, mask in steps])
         else:
             bound = plain(*leaves[: len(shared)])
             outputs = torch.stack([bound(x) * mask[..., None] for x, mask in steps])

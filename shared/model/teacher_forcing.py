@@ -70,8 +70,8 @@ def teacher_forced(
 def step_by_step(decoder: Decoder, memory: Any, state: State, words: Tensor, real: Tensor) -> Step:
     """`ParallelDecoder.sequence` for any decoder."""
     steps, recurrence = [], Recurrence(*real.shape[1:])
-    for word, counts in zip(words, real, strict=True):
-        with recurrence.step(live := rows_of_step(counts)):
+    for word, going in zip(words, real.contiguous(), strict=True):
+        with recurrence.step(live := rows_of_step(going), going):
             steps.append(decoder.step(memory, state, word, live))
         state = steps[-1].state
 

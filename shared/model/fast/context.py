@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from show_attend_tell.shared.model.fast.rows import Live, as_mask
+from show_attend_tell.shared.model.fast.rows import mask_for
 
 
-def weighted_sum(alpha: Tensor, grids: Tensor, live: Live) -> Tensor:
+def weighted_sum(alpha: Tensor, grids: Tensor, going: Tensor | None) -> Tensor:
     """(images, captions, locations) weights of (images, locations, channels) grids."""
     fits = alpha.ndim == 3 and alpha.shape[::2] == grids.shape[:-1]
     fixed = grids.is_cpu and grids.is_contiguous() and not grids.requires_grad
     known = alpha.dtype == torch.float32 and grids.dtype in (torch.float32, torch.bfloat16)
     if not (fits and fixed and known):
         return alpha @ grids
-    context: Tensor = _Context.apply(alpha, grids, as_mask(live, alpha))
+    context: Tensor = _Context.apply(alpha, grids, mask_for(alpha, going))
     return context
 
 

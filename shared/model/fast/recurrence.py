@@ -25,11 +25,13 @@ class Recurrence:
     def __init__(self, images: int, captions: int) -> None:
         self._shape = (images, captions)
         self._live: Live = None
+        self._going: Tensor | None = None
         self._made: dict[tuple[int, ...], tuple[Any, object]] = {}
 
     @contextmanager
-    def step(self, live: Live) -> Iterator[None]:
-        self._live, token = live, _CURRENT.set(self)
+    def step(self, live: Live = None, going: Tensor | None = None) -> Iterator[None]:
+        """`going` marks the captions that have not ended. `live` may list a few more."""
+        self._live, self._going, token = live, going, _CURRENT.set(self)
         try:
             yield
         finally:
@@ -37,19 +39,19 @@ class Recurrence:
 
     def linear(self, layer: nn.Linear, x: Tensor) -> Tensor:
         product = self._once(lambda: recurrent_linear(layer.weight), layer)
-        return product(x, self._live_rows_of(x))
+        return product(x, self._live if self._fits(x) else None)
 
     def additive_scores(self, layer: Any, keys: Tensor, query: Tensor) -> Tensor:
         scores = self._once(lambda: additive_scores(keys, layer.v), layer, keys)
-        return scores(query, self._live_rows_of(query))
+        return scores(query, self._going if self._fits(query) else None)
 
     def context(self, grids: Tensor, alpha: Tensor) -> Tensor:
         # Autocast would convert the grids again at every step.
         converted = self._once(lambda: grids.to(compute_dtype(grids)), grids)
-        return weighted_sum(alpha, converted, self._live_rows_of(alpha))
+        return weighted_sum(alpha, converted, self._going if self._fits(alpha) else None)
 
-    def _live_rows_of(self, x: Tensor) -> Live:
-        return self._live if x.shape[:-1] == self._shape else None
+    def _fits(self, x: Tensor) -> bool:
+        return x.shape[:-1] == self._shape
 
     def _once(self, make: Callable[[], T], *owners: object) -> T:
         key = (torch.is_grad_enabled(), *map(id, owners))

@@ -38,10 +38,9 @@ def rows_of_step(counts: Tensor) -> Live:
     return live_rows(counts, _ROUND_IN_A_STEP)
 
 
-def as_mask(live: Live, x: Tensor) -> Tensor:
-    """Undo `live_rows`, for the images and captions of `x`."""
-    mask = torch.full(x.shape[:2], live is None, device=x.device)
-    return mask if live is None else mask.flatten().index_fill_(0, live, True).view_as(mask)
+def mask_for(x: Tensor, going: Tensor | None) -> Tensor:
+    """`going`, or for None a mask that keeps all the images and captions of `x`."""
+    return x.new_ones(x.shape[:2], dtype=torch.bool) if going is None else going
 
 
 def take(rows: Tensor, live: Live) -> Tensor:

@@ -5,7 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.model.fast.rows import Live, as_mask
+from show_attend_tell.shared.model.fast.rows import mask_for
 from show_attend_tell.shared.model.fast.tape import StepOperator, bind
 
 # exp(2x) is a normal float32 up to |x| = 43. Past this limit the plain form is used, not a clamp.
@@ -15,7 +15,8 @@ EXPONENT_LIMIT = 40.0
 def additive_scores(keys: Tensor, v: Tensor) -> StepOperator:
     """`tanh(keys + query) @ v` for (images, locations, size) keys.
 
-    It maps (images, captions, size) queries to (images, captions, locations) scores.
+    It maps (images, captions, size) queries to (images, captions, locations) scores, which are
+    zero outside a mask of the captions that are still going.
     """
     return bind(_Scores(keys.detach(), v.detach()), keys, v)
 
@@ -29,8 +30,8 @@ class _Scores:
         self._tape: list[tuple[Tensor, Tensor, Tensor]] = []
         self._plain_sums: tuple[Tensor, Tensor] | None = None  # of the steps that were not taped
 
-    def forward(self, x: Tensor, live: Live) -> tuple[Tensor, tuple[Tensor, ...]]:
-        mask = as_mask(live, x)
+    def forward(self, x: Tensor, going: Tensor | None) -> tuple[Tensor, tuple[Tensor, ...]]:
+        mask = mask_for(x, going)
         if not (self._factorises and _in_range(x)):
             return (self._tanh(x) * self._v).sum(-1) * mask.unsqueeze(-1), (x, mask)
         from show_attend_tell.shared.model.fast import kernels
@@ -39,7 +40,7 @@ class _Scores:
         kernels.scores(self._exp_keys, exp_queries, mask, self._v, scores)
         return scores, (x, mask, exp_queries)
 
-    def backward(self, kept: tuple[Tensor, ...], live: Live, gradient: Tensor) -> Tensor:
+    def backward(self, kept: tuple[Tensor, ...], _going: object, gradient: Tensor) -> Tensor:
         queries, mask, *factorised = kept
         if factorised:
             from show_attend_tell.shared.model.fast import kernels

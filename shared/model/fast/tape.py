@@ -12,19 +12,18 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from show_attend_tell.shared.model.fast.rows import Live
-
-# From one step's input and its live rows to that step's result.
-StepOperator = Callable[[Tensor, Live], Tensor]
+Rows = Tensor | None  # those that count, as indices or as a mask, as the operator prefers
+# From one step's input and its rows to that step's result.
+StepOperator = Callable[[Tensor, Rows], Tensor]
 
 
 class Operator(Protocol):
     """It must hold only detached tensors: an attached one makes a cycle that is never freed."""
 
-    def forward(self, x: Tensor, live: Live) -> tuple[Tensor, tuple[Tensor, ...]]:
+    def forward(self, x: Tensor, rows: Rows, /) -> tuple[Tensor, tuple[Tensor, ...]]:
         """The result, and what to keep for `backward`."""
 
-    def backward(self, kept: tuple[Tensor, ...], live: Live, gradient: Tensor) -> Tensor: ...
+    def backward(self, kept: tuple[Tensor, ...], rows: Rows, gradient: Tensor, /) -> Tensor: ...
 
     def shared_gradients(self) -> tuple[Tensor, ...]:
         """The gradients summed over the steps. Also clears the tape."""
@@ -32,9 +31,9 @@ class Operator(Protocol):
 
 def bind(operator: Operator, *shared: Tensor) -> StepOperator:
     if not torch.is_grad_enabled():
-        return lambda x, live: operator.forward(x, live)[0]
+        return lambda x, rows: operator.forward(x, rows)[0]
     link = _Binding.apply(operator, *shared)
-    return lambda x, live: _Use.apply(operator, link, x, live)
+    return lambda x, rows: _Use.apply(operator, link, x, rows)
 
 
 class _Binding(torch.autograd.Function):
@@ -51,13 +50,13 @@ class _Binding(torch.autograd.Function):
 
 class _Use(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, operator: Operator, _link: Tensor, x: Tensor, live: Live) -> Tensor:
-        ctx.operator, ctx.live = operator, live
-        result, kept = operator.forward(x.detach(), live)
+    def forward(ctx: Any, operator: Operator, _link: Tensor, x: Tensor, rows: Rows) -> Tensor:
+        ctx.operator, ctx.rows = operator, rows
+        result, kept = operator.forward(x.detach(), rows)
         ctx.save_for_backward(*kept)
         return result
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, ctx.operator.backward(ctx.saved_tensors, ctx.live, gradient), None
+        return None, None, ctx.operator.backward(ctx.saved_tensors, ctx.rows, gradient), None

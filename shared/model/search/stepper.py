@@ -42,9 +42,10 @@ class Stepper:
         self.looked: list[Looked] = []  # at each step so far
 
     def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
-        live = live_rows(words != PAD, ROUND)
+        going = (words != PAD).contiguous()
+        live = live_rows(going, ROUND)
         embedded = self._model.embed(words)
-        with self._recurrence.step(live):
+        with self._recurrence.step(live, going):
             step = self._decoder.step(self._memory, state, embedded, live)
         self.looked.append(Looked(step.alpha, step.gate, step.location))
         previous = take(words.flatten(), live)
