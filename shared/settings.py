@@ -14,7 +14,7 @@ SIZES = ("embed_size", "hidden_size", "attention_size", "layers", "heads")
 _TRANSFORMER_ONLY = ("layers", "heads", "residual_dropout")
 _LSTM_ONLY = (
     *("attention", "attention_size", "gate", "deep_output", "penalty"),
-    *("reinforce", "entropy", "expected_share", "reward_to_go"),
+    *("reinforce", "entropy", "straight_through", "expected_share", "reward_to_go"),
     *("start_temperature", "end_temperature"),
 )
 
@@ -53,6 +53,9 @@ class Settings:
     penalty: float = option(0.05, "Weight of the doubly stochastic penalty on soft attention.")
 
     reinforce: float = option(0.1, "Weight of the REINFORCE term.")
+    straight_through: bool = option(
+        False, "Read one location, but learn where to look as soft attention does."
+    )
     entropy: float = option(0.002, "Weight of the entropy bonus.")
     expected_share: float = option(0.5, "Share of photos that read the expected context.", most=1)
     reward_to_go: bool = option(True, "Reward a location only for the words from its step on.")

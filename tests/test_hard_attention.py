@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from show_attend_tell.shared.model.attention import LocationPolicy, draw
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.text.vocabulary import END
+from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.objectives.likelihood import Likelihood
 
 CAPTION = [4, 7, END]
@@ -74,3 +75,20 @@ def test_the_baseline_is_a_moving_average():
     objective.observe(torch.tensor([30.0, 10.0]))
     objective.observe(torch.tensor([10.0, 10.0]))
     assert objective.baseline.item() == pytest.approx(0.9 * -0.3 + 0.1 * -1)
+
+
+def test_straight_through_reads_one_location_and_gives_alpha_the_soft_gradient():
+    grid, alpha = torch.randn(4, 6), torch.rand(1, 1, 4, requires_grad=True)
+    z = LocationPolicy(straight_through=True).weights(torch.tensor([[2]]), alpha) @ grid
+    z.square().sum().backward()
+    assert torch.equal(z[0, 0], grid[2])
+    assert_close(alpha.grad[0, 0], grid @ (2 * grid[2]))
+
+
+@pytest.mark.parametrize("straight_through", [False, True])
+def test_without_reinforce_only_straight_through_teaches_where_to_look(straight_through):
+    alone = {"reinforce": 0, "expected_share": 0, "straight_through": straight_through}
+    model, settings = random_model(**PLAIN | alone)
+    batch = Batch(torch.randn(1, 5, 6), as_targets([[CAPTION]]), None, None)
+    loss = Likelihood(settings)(model, batch, torch.tensor(0.0)).total
+    assert gradients(loss, model)["decoder.f_att.v"].any() == straight_through

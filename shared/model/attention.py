@@ -25,10 +25,13 @@ class LocationPolicy(NamedTuple):
     choose: Callable[[Tensor], Tensor] = most_probable
     temperature: Tensor | float = 1.0
     expected: Tensor | None = None  # (images,): which read the expected context instead
+    straight_through: bool = False  # the gradient reaches alpha as if alpha had been read
 
     def weights(self, location: Tensor, alpha: Tensor) -> Tensor:
         """How much of each location is read: all of the chosen one, or `alpha` where expected."""
         one_hot = torch.zeros_like(alpha).scatter_(-1, location.unsqueeze(-1), 1)
+        if self.straight_through:
+            one_hot = one_hot + (alpha - alpha.detach())
         if self.expected is None:
             return one_hot
         return torch.where(self.expected[:, None, None], alpha, one_hot)

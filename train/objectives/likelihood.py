@@ -52,7 +52,8 @@ class Likelihood(Objective):
         if settings.attention == "hard":
             cooling = (settings.end_temperature / settings.start_temperature) ** progress
             expected = torch.rand(len(grids), device=grids.device) < settings.expected_share
-            policy = LocationPolicy(draw, settings.start_temperature * cooling, expected)
+            temperature = settings.start_temperature * cooling
+            policy = LocationPolicy(draw, temperature, expected, settings.straight_through)
         return self.of_pass(teacher_forced(model, grids, targets, fed, policy), policy)
 
     def of_pass(self, forced: TeacherForced, policy: LocationPolicy | None = None) -> Loss:
