@@ -1,5 +1,6 @@
 """The run folder: its format, and reading it. `docs/formats.md` describes the files."""
 
+import itertools
 import json
 import os
 from dataclasses import asdict, dataclass, field
@@ -23,6 +24,7 @@ GENERAL, PRETRAINED = SHIPPED_RUNS = [
 ]
 DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
 METRICS = "metrics.jsonl"
+STAGES = "stages.json"  # only in the last folder of a training in stages
 
 Metrics = dict[str, Any]
 
@@ -46,8 +48,13 @@ class Run:
     @classmethod
     def open(cls, folder: Path) -> "Run":
         """The run in a folder, or the one in the package that has this name."""
-        if not (folder / DESCRIPTION).exists():
+        if not (holds_run(folder) or earlier_stages(folder)):
             folder = {Path(each.name): each for each in SHIPPED_RUNS}.get(folder, folder)
+        if earlier_stages(folder) and not holds_run(folder):
+            raise SatError(
+                f"{folder} has not reached its last stage. Go on with sat-train --resume --out "
+                f"{folder}, or name {earlier_stages(folder)[-1]}."
+            )
         if not (folder / DESCRIPTION).is_file():
             raise SatError(f"{folder} is not a run: it has no {DESCRIPTION}. sat-train makes one.")
         try:
@@ -140,3 +147,17 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         return safetensors.torch.load(path.read_bytes())
     except SafetensorError as error:
         raise SatError(f"{path} is damaged ({error}). Restore it, or train again.") from None
+
+
+def holds_run(folder: Path) -> bool:
+    return (folder / DESCRIPTION).exists()
+
+
+def stage_folder(last: Path, number: int) -> Path:
+    return last / f"stage-{number}"
+
+
+def earlier_stages(last: Path) -> list[Path]:
+    """The runs, so far, that lead up to this folder's in a training in stages."""
+    folders = (stage_folder(last, number) for number in itertools.count(1))
+    return list(itertools.takewhile(holds_run, folders)) if (last / STAGES).exists() else []

@@ -161,3 +161,20 @@ def test_gates_in_bfloat16_give_float32s_results_and_its_gradient_rounded(calls)
         results.append([h, next_c, given.grad.bfloat16()])
     assert_close(*results, rtol=0, atol=0, equal_nan=True)
     assert calls["cell_backward"] == 2
+
+
+@pytest.mark.parametrize(("grids", "images"), [((1, 7), 3), ((3, 7), 1), ((3, 0), 3)])
+def test_grids_that_are_shared_or_empty_attend_as_in_the_plain_form(grids, images):
+    attention, grids = sat.AdditiveAttention(6, 4, 5), torch.randn(*grids, 6)
+    keys, h = attention.keys(grids), torch.randn(images, 2, 4)
+    plain = attention.context(grids, attention(keys, h).softmax(-1))
+    with Recurrence(images, 2).step():
+        assert_close(attention.context(grids, attention(keys, h).softmax(-1)), plain)
+
+
+def test_an_ended_captions_context_can_be_normalised(calls):
+    attention, alpha = sat.AdditiveAttention(6, 4, 5), torch.rand(1, 2, 7)
+    with Recurrence(1, 2).step(None, torch.tensor([[True, False]])):
+        z = attention.context(torch.randn(1, 7, 6), alpha)
+    assert calls["context"] == 1
+    assert (z / z.norm(dim=-1, keepdim=True)).isfinite().all()

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from support import QUICK
 
-from show_attend_tell import SatError, train_decoder, train_recipe
+from show_attend_tell import SatError, compare_runs, train_decoder, train_recipe
 from show_attend_tell.shared.run import BEST, Run
 from show_attend_tell.train import loop
 
@@ -97,3 +97,60 @@ def test_damaged_stages_are_named(monkeypatch, toy, recipe):
     (OUT / "stages.json").write_text("[1")
     with pytest.raises(SatError, match="stages.json cannot be read"):
         train_decoder(resume=True)
+
+
+def test_resuming_by_the_recipe_keeps_the_first_commands_flags_and_start(monkeypatch, toy, toy_run):
+    Path("two.toml").write_text("fine_tunes = true\nhidden_size = 99" + RECIPE)
+    interrupted(monkeypatch, 1, "two.toml", toy, init_from=toy_run, seed=7, dropout=0.125)
+    settings = Run.open(train_recipe("two.toml", resume=True)[0]).settings
+    assert (settings.objective, settings.seed, settings.dropout) == ("self-critical", 7, 0.125)
+
+
+def test_a_refusal_or_more_epochs_leave_finished_stages_alone(monkeypatch, toy):
+    three = "[[stages]]\nepochs = 1\n[[stages]]\nepochs = 2\ndropout = 0.1\n[[stages]]\nepochs = 1"
+    Path("two.toml").write_text(three)
+    interrupted(monkeypatch, 2, "two.toml", toy, **QUICK)
+    with pytest.raises(SatError, match="has not reached its last stage.*stage-2"):
+        Run.open(OUT)
+    Path("two.toml").write_text(three.replace("0.1", "0.2"))
+    with pytest.raises(SatError, match="its dropout is 0.1, not 0.2"):
+        train_recipe("two.toml", toy, **QUICK)
+    train_decoder(resume=True, epochs=3)
+    folders = (OUT / "stage-1", OUT / "stage-2", OUT)
+    assert [len(Run.open(folder).history()) for folder in folders] == [1, 3, 3]
+
+
+def test_a_run_that_is_only_named_like_a_stage_is_none(toy):
+    train_decoder(toy, out="runs/stage-1", epochs=1, **QUICK)
+    other = train_decoder(toy, out="runs/other", epochs=1, **QUICK)
+    assert train_decoder(resume=True) == other
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("hidden_size = 8", "Set hidden_size above"),
+        ('decoder = "mine:Decoder"', "Set decoder above"),
+        ("residual_dropout = 0.3", "does not apply to the built-in LSTM"),
+    ],
+)
+def test_an_impossible_stage_is_refused_before_any_is_trained(toy, last, message):
+    Path("two.toml").write_text(RECIPE + last)
+    with pytest.raises(SatError, match=message):
+        train_recipe("two.toml", toy, **QUICK)
+    assert not OUT.exists()
+
+
+def test_out_may_be_spelled_another_way(toy, recipe):
+    train_recipe(recipe, toy, epochs=1, **QUICK)
+    assert train_recipe(recipe, toy, out=OUT.resolve(), epochs=1, **QUICK) == [OUT.resolve()]
+
+
+def test_a_comparison_takes_last_stages_and_joins_their_seeds(toy):
+    stages = "[[stages]]\ndropout = {}\n[[stages]]"
+    for name, text in {"a": "seed = [0, 1]\n" + stages, "b": "seed = 2\n" + stages}.items():
+        Path(f"{name}.toml").write_text(text.format(0.1 if name == "a" else 0.2))
+        train_recipe(f"{name}.toml", toy, epochs=1, **QUICK)
+    rows = compare_runs(["runs/a", "runs/b"])["rows"]
+    assert [row["runs"] for row in rows] == [["runs/a/seed=0", "runs/a/seed=1"], ["runs/b"]]
+    assert list(rows[0]["settings"]) == ["init_from"]

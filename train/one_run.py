@@ -14,7 +14,7 @@ from show_attend_tell.shared.memory import keep_freed_memory
 from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.newest import RUNS, newest_run, runs_by_age
 from show_attend_tell.shared.ranks import join_ranks
-from show_attend_tell.shared.run import DESCRIPTION, Run
+from show_attend_tell.shared.run import Run, holds_run
 from show_attend_tell.train.folder.opening import resume_run, start_run
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.loop import fit
@@ -65,6 +65,6 @@ def paths_of(features: Features) -> list[Path]:
 def run_to_resume(folder: Path | None) -> Run | None:
     if folder is None and runs_by_age():
         folder = newest_run()
-    if folder is not None and (folder / DESCRIPTION).exists():
+    if folder is not None and holds_run(folder):
         return Run.open(folder)
     return None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.options import check_values
-from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.settings import SIZES, Settings
 from show_attend_tell.shared.text_file import read_text
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
@@ -63,8 +63,13 @@ def _named(written: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def _check_stage(stage: dict[str, Any], common: dict[str, Any]) -> None:
     for name, value in stage.items():
-        if name in ("features", _OPTIONS) or isinstance(value, list):
-            raise SatError(f"Set {name} above the first [[stages]]: this holds for all stages.")
+        if name in ("features", "architecture", "decoder", _OPTIONS, *SIZES):
+            raise SatError(f"Set {name} above the first [[stages]]: it is the same in all stages.")
+        if isinstance(value, list):
+            raise SatError(
+                f"A stage cannot sweep. Set {name} above the first [[stages]], for all of them, "
+                "or make this stage a recipe of its own and start it with --init-from."
+            )
         if isinstance(common.get(name), list):
             raise SatError(f"{name} is swept, so a stage cannot set it too.")
     check_values(Settings, stage)

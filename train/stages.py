@@ -9,16 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from show_attend_tell.shared.files import StrPath, write_json
-from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.newest import runs_by_age
 from show_attend_tell.shared.options import check_values
-from show_attend_tell.shared.run import DESCRIPTION, Run
+from show_attend_tell.shared.run import STAGES, Run, earlier_stages, holds_run, stage_folder
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.one_run import paths_of, train_run
 
 Stage = dict[str, Any]  # settings
-
-_STAGES = "stages.json"
 
 
 def train_stages(stages: Sequence[Stage], out: StrPath | None, **common: Any) -> Path:
@@ -27,51 +25,44 @@ def train_stages(stages: Sequence[Stage], out: StrPath | None, **common: Any) ->
         return train_run(**common, **stages[0], out=out)
     assert out is not None
     out = Path(out)
-    earlier = [_folder(out, number) for number in range(1, len(stages))]
+    folders = [*(stage_folder(out, number) for number in range(1, len(stages))), out]
+    begun = [folder for folder in folders if holds_run(folder)]  # before any rank writes
     source, resume = common.pop("init_from", None), common.pop("resume", False)
-    if resume and _holds_run(out):
-        return train_run(**common, **stages[-1], out=out, resume=True)
-    if _holds_run(out) and not all(map(_holds_run, earlier)):
+    resumed = begun[-1] if resume and begun else None
+    if resumed:
+        common["features"] = paths_of(common.get("features")) or Run.open(resumed).features_paths()
+    elif out in begun and begun != folders:
         raise SatError(f"{out} holds another run. Choose another --out.")
-    if resume and _holds_run(earlier[0]) and not paths_of(common.get("features")):
-        common["features"] = Run.open(earlier[0]).features_paths()
+    elif source is None:
+        for stage in stages:
+            Settings(**stage)  # refused now, not after the stages before it
 
-    if not _holds_run(earlier[0]):
-        _save(stages, out)
-    folders = [*earlier, out]
-    resumed = [resume and _holds_run(folder) for folder in folders]  # before any rank writes
-    for stage, folder, resumes in zip(stages, folders, resumed, strict=True):
+    for index in range(folders.index(resumed) if resumed else 0, len(stages)):
+        folder, resumes = folders[index], folders[index] == resumed
+        if folder not in begun:  # those before it have proved to be this training's
+            write_json(out / STAGES, list(stages))
+        note(f"Stage {index + 1} of {len(stages)}.")
         start = None if resumes else source
-        source = train_run(**common, **stage, out=folder, init_from=start, resume=resumes)
-        _save(stages, out)  # now that the folder has proved to be this training's
+        source = train_run(**common, **stages[index], out=folder, init_from=start, resume=resumes)
     return out
 
 
-def unfinished_stages(out: Path | None) -> tuple[list[Stage], Path] | None:
-    """The stages and their folder, if `--resume` means a training short of its last stage."""
+def unfinished_training(out: Path | None) -> Path | None:
+    """The folder of the training that `--resume` means, if that is short of its last stage."""
     if out is None and (folders := runs_by_age()):
-        out = folders[0].parent
-    if out is None or _holds_run(out) or not _holds_run(_folder(out, 1)):
-        return None
+        out = folders[0].parent if folders[0] in earlier_stages(folders[0].parent) else None
+    return out if out and earlier_stages(out) and not holds_run(out) else None
+
+
+def stored_stages(out: Path, given: Stage) -> list[Stage]:
+    """The stages as they were set, under the flags given now."""
     try:
-        stored = json.loads((out / _STAGES).read_bytes())
-        return [_without_code(check_values(Settings, stage)) for stage in stored], out
+        stored = json.loads((out / STAGES).read_bytes())
+        return [_without_code(check_values(Settings, stage)) | given for stage in stored]
     except (OSError, ValueError, TypeError, AttributeError):
-        raise SatError(f"{out / _STAGES} cannot be read. Name the recipe with --config.") from None
-
-
-def _save(stages: Sequence[Stage], out: Path) -> None:
-    write_json(out / _STAGES, list(stages))
+        raise SatError(f"{out / STAGES} cannot be read. Repeat the first command.") from None
 
 
 def _without_code(stage: Stage) -> Stage:
     """A file never names code to import: --decoder has to be given again."""
     return {name: value for name, value in stage.items() if name != "decoder"}
-
-
-def _folder(out: Path, number: int) -> Path:
-    return out / f"stage-{number}"
-
-
-def _holds_run(folder: Path) -> bool:
-    return (folder / DESCRIPTION).exists()

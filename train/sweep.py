@@ -13,7 +13,7 @@ from show_attend_tell.shared.settings import SIZES, Settings
 from show_attend_tell.train.jobs import side_by_side
 from show_attend_tell.train.one_run import Features, paths_of, run_to_resume
 from show_attend_tell.train.recipe import Recipe, combinations, overridden, read_recipe
-from show_attend_tell.train.stages import train_stages
+from show_attend_tell.train.stages import stored_stages, train_stages, unfinished_training
 
 Arguments = dict[str, Any]  # of `train_stages`
 
@@ -53,15 +53,19 @@ def train_recipe(
 
 
 def _runs(path: Path, out: Path | None, given: Arguments) -> list[Arguments]:
-    recipe, runs = read_recipe(path), []
+    recipe, resume, runs = read_recipe(path), given.get("resume"), []
     for name, arguments in combinations(overridden(recipe.settings, given)).items():
         folder = (out or RUNS / path.stem) / name if name or recipe.stages else out
-        resumed = run_to_resume(folder) if given.get("resume") else None
+        common = {key: value for key, value in arguments.items() if key in _COMMON}
+        settings = {key: value for key, value in arguments.items() if key not in _COMMON}
+        if resume and folder and unfinished_training(folder):
+            again = {key: value for key, value in settings.items() if key in {*given, "decoder"}}
+            runs.append(common | {"stages": stored_stages(folder, again), "out": folder})
+            continue
+        resumed = run_to_resume(folder) if resume else None
         if recipe.fine_tunes and not (given.get("init_from") or resumed):
             raise SatError(f"{path} fine-tunes a trained run. Name it with --init-from.")
         has_weights = bool(given.get("init_from") or (resumed and resumed.init_from))
-        common = {key: value for key, value in arguments.items() if key in _COMMON}
-        settings = {key: value for key, value in arguments.items() if key not in _COMMON}
         stages = [
             _applicable(settings | _unless_given(stage, given), recipe, given, has_weights)
             for stage in recipe.stages or [{}]

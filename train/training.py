@@ -7,7 +7,7 @@ from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.options import require_known
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.one_run import Features, train_run
-from show_attend_tell.train.stages import train_stages, unfinished_stages
+from show_attend_tell.train.stages import stored_stages, train_stages, unfinished_training
 
 
 def train_decoder(
@@ -28,7 +28,6 @@ def train_decoder(
     require_known(Settings, settings)
     common: dict[str, Any] = {"features": features, "resume": resume, "init_from": init_from}
     common |= {"device": device, "graphs": graphs, "tensorboard": tensorboard}
-    if resume and (unfinished := unfinished_stages(optional_path(out))):
-        stages, folder = unfinished
-        return train_stages([stage | settings for stage in stages], folder, **common)
+    if resume and (folder := unfinished_training(optional_path(out))):
+        return train_stages(stored_stages(folder, settings), folder, **common)
     return train_run(out=out, **common, **settings)

@@ -1,5 +1,6 @@
 """Runs side by side: what differs, how they score, and whether the gaps are more than chance."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note, without_repeated_notes
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.run import DESCRIPTION, Run
+from show_attend_tell.shared.run import DESCRIPTION, Run, earlier_stages
 from show_attend_tell.shared.trust import Trusted
 
 Comparison = dict[str, Any]  # what --format json prints
@@ -91,8 +92,10 @@ def compare_runs(
 
 
 def _runs_in(folder: Path) -> list[Path]:
-    """The folder, if it is a run, and the runs in it, such as a recipe's earlier stages."""
-    inner = sorted(path.parent for path in folder.glob(f"*/{DESCRIPTION}"))
+    """The folder, if it is a run, and the runs in it, but for its own earlier stages."""
+    inner = sorted(
+        {path.parent for path in folder.glob(f"*/{DESCRIPTION}")} - {*earlier_stages(folder)}
+    )
     own = [folder] if (folder / DESCRIPTION).is_file() else []
     return own + [run for each in inner for run in _runs_in(each)]
 
@@ -151,7 +154,7 @@ def _described(run: Run) -> dict[str, Any]:
     encoding = run.encoding
     settings = {name: value for name, value in asdict(run.settings).items() if name != "seed"}
     return settings | {
-        "init_from": run.init_from,
+        "init_from": _origin(run),
         "encoder": f"{encoding.encoder}@{encoding.weights[:8]}",
         "resize": encoding.resize,
         "pixels": encoding.pixels,
@@ -161,6 +164,17 @@ def _described(run: Run) -> dict[str, Any]:
         "restarted_at": run.schedule_start,
         "finished": run.is_finished(run.history()),
     }
+
+
+def _origin(run: Run) -> str | None:
+    """What it started from. Earlier stages count by how they were set, not by their folders."""
+    stages = [_described(Run.open(folder)) for folder in earlier_stages(run.folder)]
+    if not stages:
+        return run.init_from
+    for later in stages[1:]:
+        del later["init_from"]
+    digest = hashlib.sha256(json.dumps(stages, sort_keys=True).encode()).hexdigest()
+    return f"stage-{len(stages)}@{digest[:8]}"
 
 
 def _scores(groups: Sequence[Scored]) -> list[dict[str, dict[str, float | None]]]:

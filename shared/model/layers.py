@@ -2,7 +2,7 @@
 
 Called alone, each is the plain expression in its `forward`. Called from a decoder's `step` in
 training or search, it gives the same values and gradients faster. Its rows for captions that
-have ended may then be zero.
+have ended may then hold anything finite.
 """
 
 import torch
@@ -54,7 +54,8 @@ class AdditiveAttention(nn.Module):
     def forward(self, keys: Tensor, h: Tensor) -> Tensor:
         """The scores e, as (images, captions, locations)."""
         query = self.W_h(h)
-        if (recurrence := current_recurrence()) is None:
+        fits = keys.ndim == query.ndim == 3 and keys.shape[::2] == query.shape[::2]
+        if (recurrence := current_recurrence()) is None or not (fits and keys.numel()):
             return torch.tanh(keys[:, None] + query[:, :, None]) @ self.v
         return recurrence.additive_scores(self, keys, query)
 

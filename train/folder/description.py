@@ -82,10 +82,12 @@ def placed(run: Run, folder: Path, caches: Caches) -> Run:
 
 
 def difference(run: Run, wanted: Run) -> str | None:
-    ours, theirs = (vars(each.settings) | {"init_from": each.init_from} for each in (run, wanted))
+    ours, theirs = vars(run.settings), vars(wanted.settings)
     for name in ours:
         if ours[name] != theirs[name]:
             return f"its {name} is {ours[name]}, not {theirs[name]}"
+    if _source_folder(run) != _source_folder(wanted):
+        return f"its init_from is {run.init_from}, not {wanted.init_from}"
     if run.encoding != wanted.encoding:
         return f"its features differ: {run.encoding.difference(wanted.encoding)}"
     if run.all_training_data != wanted.all_training_data:
@@ -93,6 +95,10 @@ def difference(run: Run, wanted: Run) -> str | None:
     if run.decoder_code not in (None, wanted.decoder_code):
         return f"the code of {run.settings.decoder} has changed since it was trained"
     return None
+
+
+def _source_folder(run: Run) -> Path | None:
+    return None if run.init_from is None else Path(run.init_from).resolve()
 
 
 def _with_its_architecture(settings: Settings) -> Settings:

@@ -11,7 +11,15 @@ from show_attend_tell.shared.files import remove_scratch, sole_writer
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.own_decoder import code_digest
 from show_attend_tell.shared.newest import RUNS, runs_by_age
-from show_attend_tell.shared.run import BEST, DESCRIPTION, LAST, METRICS, Run, training_rows
+from show_attend_tell.shared.run import (
+    BEST,
+    DESCRIPTION,
+    LAST,
+    METRICS,
+    Run,
+    holds_run,
+    training_rows,
+)
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.trained_on import record_trained_on
 from show_attend_tell.shared.trust import require_trusted
@@ -35,7 +43,7 @@ def start_run(
             if not (difference(run, wanted) or run.is_finished(run.history())):
                 _lock(folder, held)
                 return run
-    if out is not None and (out / DESCRIPTION).exists():
+    if out is not None and holds_run(out):
         _lock(out, held)
         if problem := difference(run := Run.open(out), wanted):
             raise SatError(

@@ -11,7 +11,7 @@ from show_attend_tell.shared.model.fast.rows import mask_for
 
 def weighted_sum(alpha: Tensor, grids: Tensor, going: Tensor | None) -> Tensor:
     """(images, captions, locations) weights of (images, locations, channels) grids."""
-    fits = alpha.ndim == 3 and alpha.shape[::2] == grids.shape[:-1]
+    fits = alpha.ndim == 3 and alpha.shape[::2] == grids.shape[:-1] and grids.numel()
     fixed = grids.is_cpu and grids.is_contiguous() and not grids.requires_grad
     known = alpha.dtype == torch.float32 and grids.dtype in (torch.float32, torch.bfloat16)
     if not (fits and fixed and known):

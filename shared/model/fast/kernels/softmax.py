@@ -9,7 +9,10 @@ from show_attend_tell.shared.model.fast.kernels.scalars import ZERO, exp, narrow
 
 @kernel
 def softmax_sums(logits: Array, largest: Array, sums_of_exp: Array, sums: Array) -> None:
-    """For each row, less its largest value: the sum of its exponentials, and its own sum."""
+    """For each row, less its largest value: the sum of its exponentials, and its own sum.
+
+    The last may round differently when new and when cached. No gradient depends on its value.
+    """
     rows, words = logits.shape
     for r in numba.prange(rows):
         row, shift, sum_of_exp, total = logits[r], largest[r], ZERO, ZERO

@@ -1,19 +1,24 @@
-"""The context, alpha @ grids, for the captions that are `live`. The others get zeros."""
+"""The context, alpha @ grids, for the captions that are `live`."""
 
 import numba
 import numpy as np
 
 from show_attend_tell.shared.model.fast.kernels.launch import Array, kernel
-from show_attend_tell.shared.model.fast.kernels.scalars import widened
+from show_attend_tell.shared.model.fast.kernels.scalars import ZERO, widened
 
 
 @kernel
 def context(grids: Array, alpha: Array, live: Array, out: Array) -> None:
-    """Four locations at a time stay in the cache for all the captions."""
+    """Four locations at a time stay in the cache for all the captions.
+
+    An ended caption gets the first location: zeros would be NaN in a decoder that normalises them.
+    """
     images, locations, channels = grids.shape
     whole = locations - locations % 4
     for i in numba.prange(images):
-        out[i] = 0
+        for c in range(live.shape[1]):
+            for k in range(channels):
+                out[i, c, k] = ZERO if live[i, c] else widened(grids[i, 0, k])
         for p in range(0, whole, 4):
             a0, a1, a2, a3 = grids[i, p], grids[i, p + 1], grids[i, p + 2], grids[i, p + 3]
             for c in range(live.shape[1]):
