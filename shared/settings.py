@@ -15,7 +15,7 @@ _TRANSFORMER_ONLY = ("layers", "heads", "residual_dropout")
 _LSTM_ONLY = (
     *("attention", "attention_size", "gate", "deep_output", "penalty"),
     *("reinforce", "entropy", "straight_through", "expected_share", "reward_to_go"),
-    *("start_temperature", "end_temperature"),
+    *("location_gate", "start_temperature", "end_temperature"),
 )
 
 
@@ -58,6 +58,7 @@ class Settings:
     )
     entropy: float = option(0.002, "Weight of the entropy bonus.")
     expected_share: float = option(0.5, "Share of photos that read the expected context.", most=1)
+    location_gate: bool = option(False, "Give one location another gate than the expected context.")
     reward_to_go: bool = option(True, "Reward a location only for the words from its step on.")
     start_temperature: float = option(1.0, "Of sampled locations, at first.", least=0.01)
     end_temperature: float = option(1.0, "Of sampled locations, at the end.", least=0.01)

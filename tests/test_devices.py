@@ -28,6 +28,7 @@ def gradients_on_meta(model, settings):
     [
         {},
         {"attention": "hard", "end_temperature": 0.5},
+        {"attention": "hard", "straight_through": True, "location_gate": True},
         {"attention": "none"},
         {"teacher_forcing": 0.5, "location_share": 0.5, "word_dropout": 0.1},
         {"architecture": "transformer", "residual_dropout": 0.1, "location_share": 0.5},

@@ -92,3 +92,22 @@ def test_without_reinforce_only_straight_through_teaches_where_to_look(straight_
     batch = Batch(torch.randn(1, 5, 6), as_targets([[CAPTION]]), None, None)
     loss = Likelihood(settings)(model, batch, torch.tensor(0.0)).total
     assert gradients(loss, model)["decoder.f_att.v"].any() == straight_through
+
+
+def test_each_way_of_reading_has_its_own_gate():
+    two_gates, _ = random_model(attention="hard", location_gate=True)
+    one_gate, _ = random_model(attention="hard")
+    one_gate.load_state_dict(two_gates.state_dict(), strict=False)
+    grids, targets = torch.randn(2, 5, 6), as_targets([[CAPTION]] * 2)
+    mixed = LocationPolicy(expected=torch.tensor([True, False]))
+
+    def log_p(model, policy):
+        return teacher_forced(model, grids, targets, policy=policy).log_p()[0]
+
+    ours, by_first_gate = log_p(two_gates, mixed), log_p(one_gate, mixed)
+    one_gate.decoder.f_beta = two_gates.decoder.f_beta_s
+    by_second_gate = log_p(one_gate, None)
+    assert_close(ours[:, 0], by_first_gate[:, 0])
+    assert_close(ours[:, 1], by_second_gate[:, 1])
+    assert_close(log_p(two_gates, None), by_second_gate)
+    assert not torch.allclose(ours[:, 1], by_first_gate[:, 1])

@@ -28,7 +28,7 @@ FLAGS = {
         features out config resume init-from jobs tensorboard device no-graphs architecture
         embed-size hidden-size decoder decoder-option attention attention-size gate no-gate
         deep-output no-deep-output penalty reinforce entropy expected-share reward-to-go
-        straight-through no-straight-through
+        straight-through no-straight-through location-gate no-location-gate
         no-reward-to-go start-temperature end-temperature layers heads residual-dropout tokenizer
         min-count max-words restval no-restval limit captions-per-photo location-share objective
         dropout word-dropout label-smoothing teacher-forcing samples word-temperature critic

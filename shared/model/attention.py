@@ -32,6 +32,10 @@ class LocationPolicy(NamedTuple):
         one_hot = torch.zeros_like(alpha).scatter_(-1, location.unsqueeze(-1), 1)
         if self.straight_through:
             one_hot = one_hot + (alpha - alpha.detach())
+        return self.either(one_hot, alpha)
+
+    def either(self, for_location: Tensor, for_expected: Tensor) -> Tensor:
+        """Of two (images, captions, size) tensors, each image's, by what it reads."""
         if self.expected is None:
-            return one_hot
-        return torch.where(self.expected[:, None, None], alpha, one_hot)
+            return for_location
+        return torch.where(self.expected[:, None, None], for_expected, for_location)

@@ -42,6 +42,8 @@ class LSTMDecoder(nn.Module):
         attends, size = settings.attention != "none", settings.attention_size
         self.f_att = AdditiveAttention(channels, hidden, size) if attends else None
         self.f_beta = ScalarLinear(hidden) if settings.gate else None
+        two_gates = settings.attention == "hard" and settings.gate and settings.location_gate
+        self.f_beta_s = ScalarLinear(hidden) if two_gates else None
         # The paper's T, in its parts for the word, the state and the context; rows are i, f, o, g.
         self.W = nn.Linear(embed, 4 * hidden)
         self.U = RecurrentLinear(hidden, 4 * hidden, bias=False)
@@ -85,7 +87,10 @@ class LSTMDecoder(nn.Module):
             z = self.f_att.context(a, policy.weights(s, alpha))  # (9), hard: z = a_s
 
         if self.f_beta is not None:
-            beta = torch.sigmoid(self.f_beta(h)).squeeze(-1)  # section 4.2.1
+            gate = self.f_beta(h)
+            if policy is not None and self.f_beta_s is not None:
+                gate = policy.either(self.f_beta_s(h), gate)
+            beta = torch.sigmoid(gate).squeeze(-1)  # section 4.2.1
             z = beta.unsqueeze(-1) * z
 
         i_f_o_g = W_E_y + self.U(h) + self.Z(z)  # (1)

@@ -19,7 +19,7 @@ from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import training_captions
 
 # What --init-from takes from its run, unless told otherwise.
-_SHAPE = ("architecture", "attention", "gate", "deep_output", *SIZES)
+_SHAPE = ("architecture", "attention", "gate", "location_gate", "deep_output", *SIZES)
 _TEXT = ("min_count", "max_words", "keep_words", "restval")
 
 
