@@ -46,9 +46,9 @@ def test_training_and_search_take_the_fast_path(calls):
     calls.clear()
     loss_of(model).backward()
     each_step = dict.fromkeys(
-        ["scores", "to_queries", "cell", "cell_backward", "context", "to_alpha"], len(TARGETS)
+        ["scores", "scores_backward", "cell", "cell_backward", "context", "to_alpha"], len(TARGETS)
     )
-    once = {"to_keys_and_v": 1, "once_per_word": 1, "shared_gradients": 3}
+    once = {"once_per_word": 1, "shared_gradients": 3}
     once |= {"softmax_sums": 1, "to_logits": 1, "exp_of_double": 1 + len(TARGETS)}
     assert calls == Counter(
         each_step | once | {"_packed_product_with": 6 * packs, "transpose": 3 * packs}
@@ -92,6 +92,25 @@ def test_a_hook_sees_every_word_and_can_change_the_result():
     assert shapes == [TARGETS.shape]
 
 
+def test_an_images_captions_share_their_first_step_unless_a_layer_is_replaced(monkeypatch):
+    captions, step = [], sat.LSTMDecoder.step
+
+    def recorded(self, memory, state, word, live):
+        captions.append(word.shape[1])
+        return step(self, memory, state, word, live)
+
+    monkeypatch.setattr(sat.LSTMDecoder, "step", recorded)
+    stock, replaced = random_model()[0], random_model()[0]
+    replaced.decoder.U = nn.Sequential(replaced.decoder.U)
+    losses = [loss_of(stock), loss_of(replaced)]
+    assert (captions[:4], captions[4:]) == ([1, 2, 2, 2], [2, 2, 2, 2])
+    assert_close(*losses)
+    assert_close(
+        torch.autograd.grad(losses[0], list(stock.parameters())),
+        torch.autograd.grad(losses[1], list(replaced.parameters())),
+    )
+
+
 def test_a_parametrised_weight_gets_its_gradient():
     plain, normed = random_model()[0], random_model()[0]
     nn.utils.parametrizations.weight_norm(normed.decoder.U)
@@ -127,7 +146,7 @@ def test_inside_a_pass_the_layers_equal_their_plain_forms(seed, scale, calls):
                 h, c = cell(scale * gates(torch.cat([h, z], -1)), c)
             total = total + ((h + c).sin() * mask[..., None]).sum()
         results.append([total, *torch.autograd.grad(total, list(layers.parameters()))])
-        assert calls["cell_backward"] == calls["to_queries"] == calls["to_alpha"] == len(masks)
+        assert calls["cell_backward"] == calls["scores_backward"] == calls["to_alpha"] == len(masks)
     for fast, plain in zip(*results, strict=True):
         assert (fast - plain).norm() <= 1e-5 * scale**2 * plain.norm()
 

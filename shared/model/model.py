@@ -31,6 +31,7 @@ class Model(nn.Module):
         else:
             kind = _ARCHITECTURES[settings.architecture]
             self.decoder = kind(settings, len(vocabulary), channels)
+        self._layer_types = list(map(type, self.decoder.modules()))
 
     def start(
         self, grids: Tensor, captions: int, policy: LocationPolicy | None = None
@@ -44,18 +45,27 @@ class Model(nn.Module):
 
     def embed(self, words: Tensor) -> Tensor:
         """The decoder's `embed`, once for each distinct word where nothing could notice."""
-        decoder = self.decoder
-        if type(decoder) is LSTMDecoder:
-            stock = (type(decoder.E), type(decoder.W)) == (nn.Embedding, nn.Linear)
-            if stock and not _hooked(decoder.E, decoder.W):
-                return once_per_word(decoder.embed, words)
-        embedded: Tensor = decoder.embed(words)
+        if self._stock:
+            return once_per_word(self.decoder.embed, words)
+        embedded: Tensor = self.decoder.embed(words)
         return embedded
+
+    @property
+    def starts_alike(self) -> bool:
+        """Whether an image's captions are sure to take the same first step."""
+        return self._stock and self.decoder.settings.attention != "hard"
 
     @property
     def capturable(self) -> bool:
         """A graph's replay runs no Python: a class must opt in itself, and have no hooks."""
         return bool(vars(type(self.decoder)).get("capturable")) and not _hooked(*self.modules())
+
+    @property
+    def _stock(self) -> bool:
+        """The built-in LSTM, with no hooks and no layer replaced."""
+        layers = list(self.decoder.modules())
+        as_built = list(map(type, layers)) == self._layer_types
+        return type(self.decoder) is LSTMDecoder and as_built and not _hooked(*layers)
 
 
 def _hooked(*layers: nn.Module) -> bool:

@@ -9,7 +9,15 @@ from show_attend_tell.shared.model.attention import LocationPolicy, draw
 from show_attend_tell.shared.model.contract import Decoder, State, Step
 from show_attend_tell.shared.model.fast.cross_entropy import target_and_mean
 from show_attend_tell.shared.model.fast.recurrence import Recurrence
-from show_attend_tell.shared.model.fast.rows import ROUND, Live, live_rows, put, rows_of_step, take
+from show_attend_tell.shared.model.fast.rows import (
+    ROUND,
+    Live,
+    live_rows,
+    put,
+    rows_of_step,
+    skips_padding,
+    take,
+)
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.search.stepper import Stepper
 from show_attend_tell.shared.text.vocabulary import PAD, START
@@ -62,17 +70,26 @@ def teacher_forced(
     if hasattr(type(model.decoder), "sequence"):
         whole = model.decoder.sequence(memory, state, words, live)
     else:
-        whole = step_by_step(model.decoder, memory, state, words, targets != PAD)
+        started = skips_padding(fed.device) and bool((fed[0, :, 0] == START).all())
+        alike = started and model.starts_alike
+        whole = step_by_step(model.decoder, memory, state, words, targets != PAD, alike)
     logits = model.decoder.logits(take(whole.output.flatten(0, 2), live), take(fed.flatten(), live))
     return TeacherForced(targets, fed, live, logits, whole.alpha, whole.location)
 
 
-def step_by_step(decoder: Decoder, memory: Any, state: State, words: Tensor, real: Tensor) -> Step:
-    """`ParallelDecoder.sequence` for any decoder."""
-    steps, recurrence = [], Recurrence(*real.shape[1:])
+def step_by_step(
+    decoder: Decoder, memory: Any, state: State, words: Tensor, real: Tensor, alike: bool = False
+) -> Step:
+    """`ParallelDecoder.sequence` for any decoder. If `alike`, an image's captions start as one."""
+    steps: list[Step] = []
+    recurrence = Recurrence(*real.shape[1:])
     for word, going in zip(words, real.contiguous(), strict=True):
-        with recurrence.step(live := rows_of_step(going), going):
-            steps.append(decoder.step(memory, state, word, live))
+        if alike and not steps:
+            with recurrence.step():
+                steps.append(_step_once_per_image(decoder, memory, state, word))
+        else:
+            with recurrence.step(live := rows_of_step(going), going):
+                steps.append(decoder.step(memory, state, word, live))
         state = steps[-1].state
 
     def over_time(name: str) -> Any:
@@ -80,6 +97,16 @@ def step_by_step(decoder: Decoder, memory: Any, state: State, words: Tensor, rea
         return None if values[0] is None else torch.stack(values)
 
     return Step(state, over_time("output"), over_time("alpha"), location=over_time("location"))
+
+
+def _step_once_per_image(decoder: Decoder, memory: Any, state: State, word: Tensor) -> Step:
+    """The step of each image's first caption, handed to all its captions."""
+
+    def for_all(x: Any) -> Any:
+        return None if x is None else x.expand(*word.shape[:2], *x.shape[2:])
+
+    state, *others = decoder.step(memory, tuple(x[:, :1] for x in state), word[:, :1], None)
+    return Step(tuple(map(for_all, state)), *map(for_all, others))
 
 
 @torch.no_grad()

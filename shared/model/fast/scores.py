@@ -1,7 +1,5 @@
 """Additive attention scores that never store the captions × locations × attention tensor."""
 
-import functools
-
 import torch
 from torch import Tensor
 
@@ -27,8 +25,7 @@ class _Scores:
         self._factorises = keys.is_cpu and v.dtype == torch.float32 and _in_range(keys)
         # In bfloat16 the exponential is as exact as the keys were, and is half as much to read.
         self._exp_keys = _exp(keys, keys.dtype) if self._factorises else keys
-        self._tape: list[tuple[Tensor, Tensor, Tensor]] = []
-        self._plain_sums: tuple[Tensor, Tensor] | None = None  # of the steps that were not taped
+        self._sums: tuple[Tensor, Tensor] | None = None  # the keys' gradient, and v's per image
 
     def forward(self, x: Tensor, going: Tensor | None) -> tuple[Tensor, tuple[Tensor, ...]]:
         mask = mask_for(x, going)
@@ -41,37 +38,29 @@ class _Scores:
         return scores, (x, mask, exp_queries)
 
     def backward(self, kept: tuple[Tensor, ...], _going: object, gradient: Tensor) -> Tensor:
-        queries, mask, *factorised = kept
-        if factorised:
+        queries, mask, *exp_queries = kept
+        if self._sums is None:
+            self._sums = self._zeros()
+        to_keys, to_v = self._sums
+        if exp_queries:
             from show_attend_tell.shared.model.fast import kernels
 
-            self._tape.append((factorised[0], mask, gradient.contiguous()))
             to_queries = queries.new_empty(queries.shape)
-            kernels.to_queries(self._exp_keys, *self._tape[-1], self._v, to_queries)
+            inputs = (self._exp_keys, *exp_queries, mask, gradient.contiguous(), self._v)
+            kernels.scores_backward(*inputs, to_queries, to_keys, to_v)
             return to_queries
         tanh, gradient = self._tanh(queries), (gradient * mask.unsqueeze(-1)).unsqueeze(-1)
         inner = gradient * (1 - tanh * tanh)
-        if self._plain_sums is None:
-            self._plain_sums = self._v.new_zeros(self._keys.shape), torch.zeros_like(self._v)
-        self._plain_sums[0].addcmul_(inner.sum(1), self._v)
-        self._plain_sums[1].add_((gradient * tanh).sum((0, 1, 2)))
+        to_keys.addcmul_(inner.sum(1), self._v)
+        to_v.add_((gradient * tanh).sum((1, 2)))
         return inner.sum(2) * self._v
 
-    def shared_gradients(self) -> tuple[Tensor, ...]:
-        parts = [part for part in (self._taped_sums(), self._plain_sums) if part]
-        self._tape, self._plain_sums = [], None
-        return tuple(functools.reduce(torch.add, each) for each in zip(*parts, strict=True))
-
-    def _taped_sums(self) -> tuple[Tensor, Tensor] | None:
-        if not self._tape:
-            return None
-        from show_attend_tell.shared.model.fast import kernels
-
-        # All the steps together are just more captions of each image.
-        steps = (torch.cat(part, 1) for part in zip(*self._tape, strict=True))
-        to_keys, to_v = torch.empty_like(self._exp_keys), torch.empty(self._keys.shape[::2])
-        kernels.to_keys_and_v(self._exp_keys, *steps, self._v, to_keys, to_v)
+    def shared_gradients(self) -> tuple[Tensor, Tensor]:
+        (to_keys, to_v), self._sums = self._sums or self._zeros(), None
         return to_keys, to_v.sum(0)
+
+    def _zeros(self) -> tuple[Tensor, Tensor]:
+        return self._v.new_zeros(self._keys.shape), self._v.new_zeros(self._keys.shape[::2])
 
     def _tanh(self, queries: Tensor) -> Tensor:
         return (self._keys.unsqueeze(1) + queries.to(self._v.dtype).unsqueeze(2)).tanh_()

@@ -7,8 +7,7 @@ notices a change in a kernel's own file only: after editing `scalars.py`, delete
 from show_attend_tell.shared.model.fast.kernels.attention import (
     exp_of_double,
     scores,
-    to_keys_and_v,
-    to_queries,
+    scores_backward,
 )
 from show_attend_tell.shared.model.fast.kernels.lstm import cell, cell_backward
 from show_attend_tell.shared.model.fast.kernels.masks import drop
@@ -23,10 +22,9 @@ __all__ = [
     "drop",
     "exp_of_double",
     "scores",
+    "scores_backward",
     "softmax_sums",
     "to_alpha",
-    "to_keys_and_v",
     "to_logits",
-    "to_queries",
     "transpose",
 ]

@@ -47,50 +47,33 @@ def scores(exp_keys: Array, exp_queries: Array, live: Array, v: Array, out: Arra
 
 
 @elementwise_kernel
-def to_queries(
-    exp_keys: Array, exp_queries: Array, live: Array, upstream: Array, v: Array, out: Array
-) -> None:
-    images, locations, size = exp_keys.shape
-    for i in numba.prange(images):
-        slopes = np.zeros((live.shape[1], size), np.float32)
-        for place in range(locations):
-            key = exp_keys[i, place]
-            for c in range(live.shape[1]):
-                if live[i, c]:
-                    g, query, own = upstream[i, c, place], exp_queries[i, c], slopes[c]
-                    for a in range(size):
-                        r = ONE / (ONE + widened(key[a]) * query[a])
-                        own[a] += g * (r - r * r)
-        for c in range(live.shape[1]):
-            for a in range(size):
-                out[i, c, a] = narrowed(_FOUR * v[a] * slopes[c, a], out)
-
-
-@elementwise_kernel
-def to_keys_and_v(
+def scores_backward(
     exp_keys: Array,
     exp_queries: Array,
     live: Array,
     upstream: Array,
     v: Array,
+    to_queries: Array,
     to_keys: Array,
     to_v: Array,
 ) -> None:
-    """`to_v` takes each image's share."""
+    """Writes `to_queries`, and adds to `to_keys` and to each image's row of `to_v`."""
     images, locations, size = exp_keys.shape
     for i in numba.prange(images):
-        slopes, half_tanhs = np.empty(size, np.float32), np.zeros(size, np.float32)
+        slopes, half_tanhs = np.zeros((live.shape[1], size), np.float32), np.zeros(size, np.float32)
         for place in range(locations):
-            key = exp_keys[i, place]
-            slopes[:] = 0
+            key, to_key = exp_keys[i, place], to_keys[i, place]
             for c in range(live.shape[1]):
                 if live[i, c]:
-                    g, query = upstream[i, c, place], exp_queries[i, c]
+                    g, query, to_query = upstream[i, c, place], exp_queries[i, c], slopes[c]
                     for a in range(size):
                         r = ONE / (ONE + widened(key[a]) * query[a])
-                        slopes[a] += g * (r - r * r)
+                        slope = _FOUR * g * v[a] * (r - r * r)
+                        to_key[a] += slope
+                        to_query[a] += slope
                         half_tanhs[a] += g * (HALF - r)
-            for a in range(size):
-                to_keys[i, place, a] = narrowed(_FOUR * v[a] * slopes[a], to_keys)
         for a in range(size):
-            to_v[i, a] = half_tanhs[a] / HALF
+            to_v[i, a] += half_tanhs[a] / HALF
+        for c in range(live.shape[1]):
+            for a in range(size):
+                to_queries[i, c, a] = narrowed(slopes[c, a], to_queries)

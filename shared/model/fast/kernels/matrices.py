@@ -4,7 +4,7 @@ import numba
 
 from show_attend_tell.shared.model.fast.kernels.launch import Array, kernel
 
-_TILE = 32
+_TILE = 16  # more rows, a power of two apart, would evict each other from the cache
 
 
 @kernel
