@@ -21,9 +21,9 @@ import workload
 from contenders import Setup
 
 from show_attend_tell import train_decoder
-from show_attend_tell.shared.device import choose_device, product_dtype
-from show_attend_tell.shared.memory import keep_freed_memory
-from show_attend_tell.shared.run import Run
+from show_attend_tell.shared.runtime.device import choose_device, product_dtype
+from show_attend_tell.shared.runtime.memory import keep_freed_memory
+from show_attend_tell.shared.store.run import Run
 
 DEVICE = choose_device(None)
 STEPS = 8 if DEVICE.type == "cpu" else 192

@@ -6,16 +6,18 @@ import math
 import textbook
 import torch
 import workload
+from textbook import END, PAD
 
-from show_attend_tell.shared.decoding_settings import Decoding
-from show_attend_tell.shared.device import product_dtype
-from show_attend_tell.shared.model.loading import TrainedModel
-from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.model.model import Model, TrainedModel
 from show_attend_tell.shared.model.search.decoding import batch_size, decode
-from show_attend_tell.shared.ranks import Ranks
-from show_attend_tell.shared.run import Run
-from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.text.vocabulary import END, PAD, SPECIAL_TOKENS, Vocabulary
+from show_attend_tell.shared.runtime.device import product_dtype
+from show_attend_tell.shared.runtime.ranks import Ranks
+from show_attend_tell.shared.settings import Decoding, Settings
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.text.tokenizer import (
+    SPECIAL_TOKENS,
+    Vocabulary,
+)
 from show_attend_tell.train.inputs.batches import Batches
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
@@ -32,10 +34,10 @@ class Setup:
         self.settings = Settings(**workload.SIZES | settings)
         vocabulary = Vocabulary([*SPECIAL_TOKENS, *(f"w{i}" for i in range(words))])
         steps = workload.DECODED_STEPS
-        self.run = Run(features, self.settings, self.cache.encoding, vocabulary, steps, [], "")
+        self.run = Run(features, self.settings, self.cache.encoding, vocabulary, steps, [])
         torch.manual_seed(0)
-        self.model = Model(self.settings, vocabulary.words, workload.CHANNELS).to(device)
-        corpus = Corpus.of(self.run, self.cache, self.cache.training_rows(self.settings))
+        self.model = Model(self.settings, vocabulary, workload.CHANNELS).to(device)
+        corpus = Corpus.of(vocabulary, self.cache, self.cache.training_rows(self.settings))
         self._batches = Batches(self.cache, corpus, self.settings.batch_size, device, Ranks())
 
     def batches(self):
@@ -54,7 +56,11 @@ def captions_of(batch):
 def training(setup, steps):
     """What sat-train runs, reading included."""
     rewarded = setup.settings.objective == "self-critical"
-    objective = SelfCritical(setup.run, setup.cache) if rewarded else Likelihood(setup.settings)
+    objective = (
+        SelfCritical(setup.run, setup.run.vocabulary, setup.cache)
+        if rewarded
+        else Likelihood(setup.settings)
+    )
     update, batches = Update(setup.model, objective, setup.settings, Ranks()), setup.batches()
 
     def work():

@@ -7,15 +7,14 @@ from pathlib import Path
 
 import safetensors.torch
 
-from show_attend_tell.shared.run import BEST, METRICS, Run
-from show_attend_tell.shared.trained_on import TRAINED_ON
+from show_attend_tell.shared.store.run import BEST, METRICS, Run
+from show_attend_tell.shared.store.trained_on import TRAINED_ON
 
 run, folder = Run.open(Path(sys.argv[1])), Path(sys.argv[2])
 dataclasses.replace(
     run,
     folder=folder,
-    features=[],
-    more_caches=[cache | {"features": []} for cache in run.more_caches],
+    caches=[dataclasses.replace(cache, features=[]) for cache in run.caches],
     init_from=None,
 ).save()
 halves = {name: tensor.half() for name, tensor in run.best_weights().items()}

@@ -54,12 +54,14 @@ def write_captions(folder, photos):
 
 
 def read_and_count(path):
-    from show_attend_tell.data.captions import read_captions
-    from show_attend_tell.shared.text.tokenizer import tokenize
-    from show_attend_tell.shared.text.vocabulary import Vocabulary
+    from show_attend_tell.data.formats.captions import read_captions
+    from show_attend_tell.shared.text.tokenizer import (
+        commonest_words,
+    )
+    from show_attend_tell.shared.text.words import tokenize
 
     start = time.perf_counter()
-    Vocabulary.build(tokenize(text) for record in read_captions(path) for text in record.captions)
+    commonest_words(tokenize(text) for record in read_captions(path) for text in record.captions)
     return time.perf_counter() - start, memory()
 
 

@@ -4,17 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from show_attend_tell.data.captions import is_parquet
-from show_attend_tell.data.download import download_missing
-from show_attend_tell.data.layouts import DATASETS, Layout
+from show_attend_tell.data.formats.captions import is_parquet
 from show_attend_tell.data.own import read_own
-from show_attend_tell.data.published import is_published
 from show_attend_tell.data.records import Collection, Record
-from show_attend_tell.data.shapes import make_shapes
-from show_attend_tell.data.splits import apply_splits, read_splits, settle_splits, splits_kind
-from show_attend_tell.shared.cache import Source
+from show_attend_tell.data.sets.download import download_missing
+from show_attend_tell.data.sets.layouts import DATASETS, Layout
+from show_attend_tell.data.sets.shapes import make_shapes
+from show_attend_tell.data.splits import (
+    apply_splits,
+    is_published,
+    read_splits,
+    settle_splits,
+    splits_kind,
+)
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import SPLITS
+from show_attend_tell.shared.store.cache import Source
 
 
 def collect(

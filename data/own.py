@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from show_attend_tell.data.captions import is_parquet, read_captions
-from show_attend_tell.data.locate import PhotoFinder, files_under
+from show_attend_tell.data.formats.captions import is_parquet, read_captions
+from show_attend_tell.data.formats.sidecars import find_sidecars, sidecar_rows
+from show_attend_tell.data.names import PhotoFinder, files_under
 from show_attend_tell.data.photos import is_photo_name
 from show_attend_tell.data.records import (
     SPLIT_NAMES,
@@ -15,7 +16,6 @@ from show_attend_tell.data.records import (
     distinct_names,
     split_of_folders,
 )
-from show_attend_tell.data.sidecars import find_sidecars, sidecar_rows
 from show_attend_tell.shared.messages import SatError, note, some
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's names

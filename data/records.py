@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from show_attend_tell.data.rows import FLAGGED, Row, StoredPhoto, row_error
-from show_attend_tell.shared.cache import Source
 from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.store.cache import Source
 
 MAX_CAPTION_CHARACTERS = 2000
 SPLIT_NAMES = {

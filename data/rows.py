@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from show_attend_tell.data.columns import (
+from show_attend_tell.data.formats.columns import (
     FLAGS,
     Columns,
     Wanted,
@@ -13,7 +13,7 @@ from show_attend_tell.data.columns import (
     find_columns,
     with_column_names,
 )
-from show_attend_tell.data.lists import parse_list
+from show_attend_tell.data.formats.lists import parse_list
 from show_attend_tell.shared.messages import SatError, some
 
 FLAGGED = object()  # stands for a caption that its own data set disowns

@@ -3,15 +3,15 @@
 import hashlib
 import posixpath
 from collections import Counter
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
 
-from show_attend_tell.data.captions import read_captions
+from show_attend_tell.data.formats.captions import read_captions
 from show_attend_tell.data.records import SPLIT_NAMES, Record, RecordBook
 from show_attend_tell.data.rows import Row
+from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.settings import SPLITS
-from show_attend_tell.shared.text_file import read_text
 
 HELD_OUT = ("val", "test")
 _HELD_SHARE = 0.1  # of the photos for validation, and as many for the test
@@ -148,3 +148,29 @@ def require_every_split(splits: Iterable[str | None]) -> None:
             f"No photo is in the {' or '.join(empty)} split. "
             "Give train, val and test some photos each, or give no splits to have them drawn."
         )
+
+
+Fingerprint = tuple[int | str, ...]
+
+# Of train, val and test. Flickr8k's lists come with it, and the others' are Karpathy's.
+PUBLISHED: dict[str | None, Fingerprint] = {
+    "flickr8k": ("094ca22cb598e2d1", "0aa5bc372704e3bf", "f93e7d43e4c3a755"),
+    "flickr30k": ("51965a20abc6663d", "9e242be4174fa503", "d11a815c440b006a"),
+    "coco": (82_783, "4d5ef923a8eb8476", "ff371a514a33b19b"),
+}
+
+
+def is_published(dataset: str | None, records: Sequence[Record]) -> bool:
+    return dataset in PUBLISHED and fingerprint(dataset, records) == PUBLISHED[dataset]
+
+
+def fingerprint(dataset: str | None, records: Sequence[Record]) -> Fingerprint:
+    """A digest of each split's photos. COCO's go by id, and its training split by its size."""
+    names: dict[str | None, list[str]] = {split: [] for split in SPLITS}
+    for record in records:
+        name = str(record.coco_id) if dataset == "coco" else PurePosixPath(record.image).stem
+        names.setdefault(record.split, []).append(name)
+    train, val, test = (
+        hashlib.sha256(" ".join(sorted(names[split])).encode()).hexdigest()[:16] for split in SPLITS
+    )
+    return len(names["train"]) if dataset == "coco" else train, val, test

@@ -8,27 +8,22 @@ from show_attend_tell.evaluate.members import (
     folders_of,
     load_members,
     open_members,
-    weights_digest,
 )
-from show_attend_tell.evaluate.result import Evaluated
-from show_attend_tell.evaluate.saved import Evaluation
+from show_attend_tell.evaluate.saved import Evaluated, Evaluation
 from show_attend_tell.evaluate.scores.grounding import attention_scores
 from show_attend_tell.evaluate.scores.scoring import Scores, measure
 from show_attend_tell.evaluate.scores.wording import in_english_words, wording_figures
 from show_attend_tell.evaluate.views.limits import MOST_PHOTOS, check_report
-from show_attend_tell.shared.cache import Cache
-from show_attend_tell.shared.decoding_settings import Decoding
-from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.model.loading import TrainedModel
+from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.decoding import Caption, cached_batches, decode
-from show_attend_tell.shared.newest import newest_run
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.run import SHIPPED_RUNS, Run, training_data
-from show_attend_tell.shared.settings import SPLITS
-from show_attend_tell.shared.trained_on import TrainedOn, trained_on
-from show_attend_tell.shared.trust import Trusted
+from show_attend_tell.shared.runtime.device import choose_device
+from show_attend_tell.shared.settings import SPLITS, Decoding
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.run import SHIPPED_RUNS, Run, Trusted, newest_run
+from show_attend_tell.shared.store.trained_on import TrainedOn, trained_on
 
 _NOT_PUBLISHED = "(does not compare with published scores)"
 _FLATTERED = "(training photos flatter these scores)"
@@ -78,9 +73,9 @@ def evaluate(
         raise SatError(f"split must be one of {', '.join(SPLITS)}, not {split!r}.")
     cache = Cache(features or runs[0].features_path())
     runs[0].require_encoding(cache.encoding, cache.path)
-    if features is None and training_data(cache, runs[0].settings) != runs[0].training_data:
+    if features is None and runs[0].training_data(cache) != runs[0].caches[0].training_data:
         note(f"{cache.path} has changed since {runs[0].folder} was trained.")
-    rows, weights = cache.rows(split), [weights_digest(run) for run in runs]
+    rows, weights = cache.rows(split), [run.weights_digest() for run in runs]
     models = load_members(runs, choose_device(device), decoder)
     known = TrainedOn.union([trained_on(run, [cache]) for run in runs])
     # Before the slow part, as the boxes may be refused.

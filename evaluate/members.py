@@ -1,6 +1,5 @@
 """The run, or the ensemble of runs, that a command was given."""
 
-import hashlib
 import math
 import os
 from collections.abc import Sequence
@@ -10,20 +9,14 @@ import torch
 
 from show_attend_tell.shared.files import StrPath
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.model.loading import TrainedModel, load_trained
-from show_attend_tell.shared.run import BEST, GENERAL, PRETRAINED, Run
-from show_attend_tell.shared.trust import Trusted
+from show_attend_tell.shared.model.model import TrainedModel, load_trained
+from show_attend_tell.shared.store.run import BEST, Run, Trusted
 
 Runs = StrPath | Sequence[StrPath]
 
 
 def folders_of(runs: Runs | None) -> list[Path]:
     return [Path(runs)] if isinstance(runs, str | os.PathLike) else [Path(r) for r in runs or ()]
-
-
-def default_run(weights: StrPath | None) -> Path:
-    """Encoder weights given without a run are those of `pretrained`."""
-    return GENERAL if weights is None else PRETRAINED
 
 
 def open_members(folders: list[Path]) -> list[Run]:
@@ -54,9 +47,3 @@ def load_members(runs: list[Run], device: torch.device, decoder: Trusted) -> lis
                     "again with a lower --learning-rate."
                 )
     return members
-
-
-def weights_digest(run: Run) -> str:
-    run.require_trained()
-    with (run.folder / BEST).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,14 +4,18 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from show_attend_tell.evaluate.scores.scoring import Scores, Statistics
-from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.files import write_bytes, write_json
 from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.model.search.decoding import Caption
+from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.store import migrations
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.run import Run
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ def saved_evaluations(run: Path, split: str) -> list[Evaluation]:
 
 def _read(path: Path) -> Evaluation:
     try:
-        details = json.loads(path.read_bytes())
+        details = migrations.evaluation(json.loads(path.read_bytes()))
         arrays: dict[str, Any] = {
             name: np.array(value) if isinstance(value, list) else value
             for name, value in details.pop("statistics").items()
@@ -55,3 +59,11 @@ def _read(path: Path) -> Evaluation:
         return Evaluation(decoding=decoding, statistics=Statistics(**arrays), **details)
     except (ValueError, KeyError, TypeError) as error:
         raise SatError(f"{path} is damaged ({error}). Delete its folder.") from None
+
+
+class Evaluated(NamedTuple):
+    runs: list[Run]
+    cache: Cache
+    rows: list[int]
+    captions: list[Caption]
+    evaluation: Evaluation

@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from show_attend_tell.data.records import RecordBook
 from show_attend_tell.data.rows import Row
 from show_attend_tell.data.splits import settle_splits, splits_kind
-from show_attend_tell.extract import partial
+from show_attend_tell.extract import writer
 from show_attend_tell.extract.encoder import arrange
-from show_attend_tell.shared.cache import Contents, Entry, Source, partial_path
-from show_attend_tell.shared.encoding import Encoding
 from show_attend_tell.shared.files import StrPath, sole_writer
 from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.store.cache import Contents, Encoding, Entry, Source, partial_path
 
 _ROWS_AT_ONCE = 64
 
@@ -79,12 +78,12 @@ def write_cache(
     sides = arrange(shape[1]) if len(shape) == 3 else shape[1:3]
     encoding = Encoding(f"arrays:{encoder}", "", "whole", 0, (), (), (*sides, shape[-1]))
     with sole_writer(target):
-        caches = partial.reusable_caches(target, encoding, overwrite)
-        missing = partial.plan(target, Contents(encoding, source, entries), caches, overwrite)
+        caches = writer.reusable_caches(target, encoding, overwrite)
+        missing = writer.plan(target, Contents(encoding, source, entries), caches, overwrite)
         if missing is not None:
-            with closing(partial.RowWriter(partial_path(target))) as writer:
+            with closing(writer.RowWriter(partial_path(target))) as rows_out:
                 for start in range(0, len(missing), _ROWS_AT_ONCE):
                     rows = missing[start : start + _ROWS_AT_ONCE]
-                    writer.write(rows, np.stack([grid(row) for row in rows]))
-            partial.publish(target)
+                    rows_out.write(rows, np.stack([grid(row) for row in rows]))
+            writer.publish(target)
     return Path(out)

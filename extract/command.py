@@ -5,7 +5,7 @@ from typing import Any
 import click
 import cloup
 
-from show_attend_tell.data.layouts import DATASETS
+from show_attend_tell.data.sets.layouts import DATASETS
 from show_attend_tell.extract.choices import ENCODER_NAMES, RESIZES
 from show_attend_tell.shared.command import PATH, command, device_option
 from show_attend_tell.shared.messages import result
@@ -18,7 +18,11 @@ def _choice(*names: str) -> dict[str, Any]:
     return {"type": click.Choice(names), "default": names[0], "show_default": True}
 
 
-@command(example="sat-extract --dataset flickr8k --encoder dinov2-small --resize whole")
+@command(
+    example="sat-extract --dataset flickr8k --encoder dinov2-small --resize whole",
+    usual="dataset root download images captions splits limit skip-bad encoder resize "
+    "device out overwrite",
+)
 @cloup.option_group(
     "The photos",
     cloup.option("--dataset", type=click.Choice(DATASETS), help="A known data set."),

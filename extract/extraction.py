@@ -13,15 +13,15 @@ from show_attend_tell.data.collect import collect
 from show_attend_tell.data.photo_files import PhotoFiles
 from show_attend_tell.data.photos import BadPhotoError, PhotoFile, load_photo
 from show_attend_tell.data.records import Collection, Record
-from show_attend_tell.extract import partial
+from show_attend_tell.extract import writer
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.inventory import SKIP_HINT, take_inventory
-from show_attend_tell.shared.cache import Contents, partial_path
-from show_attend_tell.shared.device import choose_device
 from show_attend_tell.shared.files import StrPath, optional_path, sole_writer
 from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.prefetch import prefetch
-from show_attend_tell.shared.ranks import Ranks, join_ranks
+from show_attend_tell.shared.runtime.device import choose_device
+from show_attend_tell.shared.runtime.prefetch import prefetch
+from show_attend_tell.shared.runtime.ranks import Ranks, join_ranks
+from show_attend_tell.shared.store.cache import Contents, partial_path
 
 Batch = list[tuple[int, Record]]  # rows, and their photos
 
@@ -72,7 +72,7 @@ def extract_features(
             note(f"{out} is up to date.")
         else:
             ranks.on_each(lambda: _fill(target, photos.photo_root, missing, network, where, ranks))
-            ranks.on_first(lambda: partial.publish(target))
+            ranks.on_first(lambda: writer.publish(target))
     return Path(out)
 
 
@@ -83,13 +83,13 @@ def _paths(given: StrPath | Sequence[StrPath] | None) -> list[Path]:
 def _plan(
     out: Path, photos: Collection, encoder: Encoder, skip_bad: bool, overwrite: bool
 ) -> Batch | None:
-    caches = partial.reusable_caches(out, encoder.encoding, overwrite)
-    entries = take_inventory(photos, partial.filled_rows(caches), skip_bad)
+    caches = writer.reusable_caches(out, encoder.encoding, overwrite)
+    entries = take_inventory(photos, writer.filled_rows(caches), skip_bad)
     source, held_out = photos.source, ("val", "test")
     found, listed = (sum(e.split in held_out for e in each) for each in (entries, photos.records))
     if source.splits == "published" and found < listed:
         source = replace(source, splits="given")
-    rows = partial.plan(out, Contents(encoder.encoding, source, entries), caches, overwrite)
+    rows = writer.plan(out, Contents(encoder.encoding, source, entries), caches, overwrite)
     if rows is None:
         return None
     shape = "×".join(map(str, encoder.encoding.shape))
@@ -116,9 +116,9 @@ def _fill(
             raise SatError(f"{error} {SKIP_HINT} The work so far is kept.") from None
 
     with (
-        closing(partial.RowWriter(partial_path(out))) as writer,
+        closing(writer.RowWriter(partial_path(out))) as rows_out,
         progress("Encoding", sum(map(len, batches)), "photos") as bar,
     ):
         for batch, squares in zip(batches, prefetch(decode, fetched, threads), strict=True):
-            writer.write([row for row, _ in batch], encoder.encode(squares).numpy())
+            rows_out.write([row for row, _ in batch], encoder.encode(squares).numpy())
             bar.update(len(batch))

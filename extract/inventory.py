@@ -6,9 +6,9 @@ from show_attend_tell.data.photo_files import PhotoFiles
 from show_attend_tell.data.photos import BadPhotoError, inspect_photo, load_photo
 from show_attend_tell.data.records import Collection, Record
 from show_attend_tell.data.splits import draw_splits, require_every_split
-from show_attend_tell.shared.cache import Entry
 from show_attend_tell.shared.messages import SatError, note, progress, some
 from show_attend_tell.shared.settings import SPLITS
+from show_attend_tell.shared.store.cache import Entry
 
 SKIP_HINT = "Mend or remove it, or add --skip-bad to leave such photos out."
 

@@ -12,9 +12,10 @@ from typing import Any
 import click
 import cloup
 
-from show_attend_tell.shared.memory import keep_freed_memory
+from show_attend_tell import __version__
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.options import default_of
+from show_attend_tell.shared.runtime.memory import keep_freed_memory
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -26,6 +27,16 @@ device_option = cloup.option(
 
 
 class _Command(cloup.Command):
+    usual: list[str]  # the flags that --help shows
+
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for flag in self.params:
+            if isinstance(flag, click.Option):
+                flag.hidden = not (ctx.meta.get("help_all") or {*flag.opts} & {*self.usual})
+        for group in self.option_groups:
+            group.hidden = all(flag.hidden for flag in group.options)
+        super().format_help(ctx, formatter)
+
     def invoke(self, ctx: click.Context) -> Any:
         keep_freed_memory()
         if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write files in its code page
@@ -45,18 +56,30 @@ class _Command(cloup.Command):
             raise click.ClickException(message) from None
 
 
-def command(example: str) -> Callable[[Callable[..., None]], click.Command]:
-    """A click command with an example and `--version`, where a user's mistake is one message."""
+def command(example: str, usual: str) -> Callable[[Callable[..., None]], click.Command]:
+    """A command where a user's mistake is one message. `--help` shows only the `usual` flags."""
 
     def decorate(function: Callable[..., None]) -> click.Command:
-        versioned = click.version_option(package_name="show-attend-tell")(function)
-        return cloup.command(
+        function = click.version_option(__version__)(function)
+        function = click.help_option("--help-all", callback=_help_all, help="Show every flag.")(
+            function
+        )
+        made = cloup.command(
             cls=_Command,
             epilog=f"\b\nExample:\n  {example}",
             context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-        )(versioned)
+        )(function)
+        made.usual = [f"--{name}" for name in (*usual.split(), "help-all", "help")]
+        return made
 
     return decorate
+
+
+def _help_all(ctx: click.Context, _flag: object, wanted: bool) -> None:
+    if wanted:
+        ctx.meta["help_all"] = True
+        click.echo(ctx.get_help())
+        ctx.exit()
 
 
 def flags_of(options: Any) -> Decorator:

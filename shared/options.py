@@ -4,23 +4,16 @@ import copy
 import dataclasses
 import difflib
 import functools
-import math
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from show_attend_tell.shared.messages import SatError
 
 T = TypeVar("T")
 
 PRECISIONS = ("auto", "float32", "bfloat16")
-
-_KINDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "text",
-    dict: "a table",
-}
 
 
 def option(
@@ -29,7 +22,7 @@ def option(
     *,
     choices: tuple[str, ...] = (),
     least: float = 0,
-    most: float = math.inf,
+    most: float | None = None,
 ) -> T:
     """A dataclass field that carries its help and its valid values."""
     metadata = {"help": help, "choices": choices, "least": least, "most": most}
@@ -75,16 +68,20 @@ def check_values(options: Any, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _checked(field: "dataclasses.Field[Any]", value: Any) -> Any:
-    kind = type(default_of(field))
+    plain = value.item() if getattr(value, "ndim", None) == 0 else value  # numpy's numbers
+    try:
+        return _validator(field).validate_python(plain, strict=True)
+    except ValidationError as error:
+        wanted = error.errors()[0]["msg"].removeprefix("Input ")
+        raise SatError(f"{field.name} {wanted}, not {value!r}.") from None
+
+
+@functools.cache
+def _validator(field: "dataclasses.Field[Any]") -> TypeAdapter[Any]:
     choices, least, most = (field.metadata[key] for key in ("choices", "least", "most"))
-    if kind is float and type(value) is int:
-        value = float(value)
-    if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
-        wanted = _KINDS[kind]
-    elif choices and value not in choices:
-        wanted = "one of " + ", ".join(choices)
-    elif kind in (int, float) and not (least <= value <= most and value != math.inf):
-        wanted = f"{least} or more" if most == math.inf else f"from {least} to {most}"
-    else:
-        return value
-    raise SatError(f"{field.name} must be {wanted}, not {value!r}.")
+    kind: Any = Literal[choices] if choices else field.type
+    if kind is int:
+        kind = Annotated[int, Field(ge=least, le=most)]
+    elif kind is float:
+        kind = Annotated[float, Field(ge=least, le=most, allow_inf_nan=False)]
+    return TypeAdapter(kind)

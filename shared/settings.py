@@ -1,5 +1,6 @@
-"""Every setting of training, with its default and its help."""
+"""Every setting of training and of decoding, with its default and its help."""
 
+import hashlib
 import json
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
@@ -97,11 +98,6 @@ class Settings:
     samples: int = option(5, "Captions sampled for each photo.", least=2, most=100)
     word_temperature: float = option(0.5, "Temperature of the sampled words.", least=0.01)
     repeat_penalty: float = option(0.0, "Taken from the reward of a caption that repeats 3 words.")
-    critic: str = option(
-        "samples",
-        "The baseline: the other samples' reward, or the greedy caption's.",
-        choices=("samples", "greedy"),
-    )
 
     epochs: int = option(8, "Passes over the training split, at most.", least=1)
     patience: int = option(5, "Stop after this many epochs without a better validation.", least=1)
@@ -155,3 +151,71 @@ class Settings:
         for field in fields(self):
             if field.name in names and getattr(self, field.name) != default_of(field):
                 raise SatError(f"{field.name} does not apply to {decoder}. Leave it out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding:
+    """How captions are searched for."""
+
+    GROUPS: ClassVar = {"beam": "Decoding"}
+
+    beam: int = option(3, "Beam width; 1 is greedy.", least=1, most=1000)
+    length_penalty: float = option(
+        0.7, "Beams are ranked by log-probability over length to this power.", most=10
+    )
+    no_repeat: int = option(0, "No N words in a row come twice; 0 allows any.")
+    hard_read: str = option(
+        "location",
+        "What a hard model reads: one location, or the mean under its attention.",
+        choices=("location", "expected"),
+    )
+    sample: bool = option(False, "Sample words, and a hard model's locations, instead.")
+    temperature: float = option(1.0, "Temperature of sampled words.", least=0.01)
+    seed: int = option(0, "Seed of sampling.", most=2**32 - 1)
+    precision: str = precision_option()
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+    @property
+    def width(self) -> int:
+        """How many hypotheses each photo has."""
+        return 1 if self.sample else self.beam
+
+    @property
+    def name(self) -> str:
+        """The settings that matter, in a form fit for a signature or a file name."""
+        if self.sample:
+            name = f"sample-t{self.temperature:g}-seed{self.seed}"
+        else:
+            name = "greedy" if self.width == 1 else f"beam{self.width}-lp{self.length_penalty:g}"
+        if self.no_repeat:
+            name += f"-norepeat{self.no_repeat}"
+        if self.hard_read == "expected":
+            name += "-expected"
+        return name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Captioning(Decoding):
+    """Decoding, and what one may ask of a caption that is to be read rather than scored."""
+
+    GROUPS: ClassVar = Decoding.GROUPS | {"prefix": "The caption"}
+
+    prefix: str = option("", "Start the caption with these words.")
+    alternatives: int = option(0, "Give the N best captions; widens the beam to N.", most=1000)
+    sentence: bool = option(False, "Write it with a capital and a full stop.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sample and self.alternatives > 1:
+            raise SatError("Alternatives come from beam search. Drop --sample or --alternatives.")
+
+    @property
+    def width(self) -> int:
+        return max(super().width, self.alternatives)
+
+    @property
+    def name(self) -> str:
+        digest = hashlib.sha256(ascii(self.prefix).encode()).hexdigest()
+        return super().name + (f"-prefix-{digest[:8]}" if self.prefix else "")

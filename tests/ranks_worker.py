@@ -7,7 +7,7 @@ import torch
 from support import QUICK, Patches, corpus_of, random_model
 
 from show_attend_tell import SatError, extract_features, train_decoder
-from show_attend_tell.shared.ranks import join_ranks
+from show_attend_tell.shared.runtime.ranks import join_ranks
 from show_attend_tell.train.inputs.batches import Batches
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.objectives.likelihood import Likelihood

@@ -12,8 +12,12 @@ from PIL import Image
 
 from show_attend_tell import Settings, write_cache
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.run import LAST, read_tensors
-from show_attend_tell.shared.text.vocabulary import Vocabulary
+from show_attend_tell.shared.store.run import LAST, read_tensors
+from show_attend_tell.shared.text.tokenizer import (
+    SPECIAL_TOKENS,
+    Vocabulary,
+    commonest_words,
+)
 from show_attend_tell.train.inputs.corpus import Corpus, training_captions
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -76,12 +80,22 @@ def toy_cache(path, photos=60, seed=0, animals=ANIMALS, encoder="toy", **argumen
     return write_cache(grids, ids, captions, **arguments)
 
 
+def vocabulary_of(size, unit="words"):
+    return Vocabulary(
+        [*SPECIAL_TOKENS, *"abcdefghijklmnopqrstuvwxyz", *map(str, range(size))][:size], unit
+    )
+
+
+def words_of(vocabulary, ids):
+    return [vocabulary.words[index] for index in vocabulary.said(ids)]
+
+
 def random_model(seed=0, words=11, channels=6, **settings):
     """With no weight left at a value, such as zero, that could hide a fault."""
     torch.manual_seed(seed)
     sizes = TINY_TRANSFORMER if settings.get("architecture") == "transformer" else TINY
     settings = Settings(**{**sizes, "dropout": 0, **settings})
-    model = Model(settings, [f"w{n}" for n in range(words)], channels)
+    model = Model(settings, vocabulary_of(words, settings.tokenizer), channels)
     for parameter in model.parameters():
         parameter.data += 0.3 * torch.randn_like(parameter)
     model.feature_mean.normal_()
@@ -130,6 +144,6 @@ def run_command(name, *arguments, **options):
 def corpus_of(caches, settings=None):
     """The training captions as ids, and their vocabulary."""
     settings = settings or Settings()
-    vocabulary = Vocabulary.build(training_captions(caches, settings))
+    vocabulary = Vocabulary(commonest_words(training_captions(caches, settings)))
     captions = {row: caches.entries[row].captions for row in caches.training_rows(settings)}
     return Corpus(captions, vocabulary), vocabulary

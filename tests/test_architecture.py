@@ -3,11 +3,12 @@
 import ast
 import configparser
 import graphlib
+from collections import Counter
 
 import pytest
 from support import ROOT, run_command
 
-ENCODING = ("extract.choices", "extract.encoder", "extract.preprocess")
+ENCODING = ("extract.choices", "extract.encoder")
 MAY_IMPORT = {
     "shared": (),
     "data": ("shared",),
@@ -18,7 +19,11 @@ MAY_IMPORT = {
 
 
 def sources(folder):
-    return sorted((ROOT / folder).glob("*.py" if folder == "data" else "**/*.py"))
+    return [
+        path
+        for package in sorted((ROOT / folder).glob("**/__init__.py"))
+        for path in sorted(package.parent.glob("*.py"))
+    ]
 
 
 def own_imports(path):
@@ -27,7 +32,7 @@ def own_imports(path):
             assert not getattr(node, "level", 0), f"{path} has a relative import"
             parent = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for name in (parent + alias.name for alias in node.names):
-                if name.startswith("show_attend_tell"):
+                if name.startswith("show_attend_tell") and not name.endswith("__version__"):
                     yield name.removeprefix("show_attend_tell.")
 
 
@@ -48,7 +53,12 @@ def test_no_imports_run_in_a_circle():
         for module, path in modules.items()
     }
     order = list(graphlib.TopologicalSorter(graph).static_order())  # raises on a circle
-    assert order.index("shared.run") < order.index("evaluate.evaluation")
+    assert order.index("shared.store.run") < order.index("evaluate.evaluation")
+
+
+def test_no_folder_holds_more_than_14_modules():
+    sizes = Counter(path.parent for folder in MAY_IMPORT for path in sources(folder))
+    assert max(sizes.values()) <= 14, sizes.most_common(1)
 
 
 def test_training_loads_no_image_library(toy):

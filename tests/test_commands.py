@@ -4,15 +4,16 @@ import configparser
 import importlib
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from support import ROOT, run_command
 
-from show_attend_tell.data.shapes import make_shapes
+from show_attend_tell.data.sets.shapes import make_shapes
 from show_attend_tell.evaluate.scores.scoring import METRICS, measure
-from show_attend_tell.shared.cache import Cache
+from show_attend_tell.shared.store.cache import Cache
 
 SETUP = configparser.ConfigParser()
 SETUP.read(ROOT / "setup.cfg")
@@ -34,6 +35,18 @@ def test_help_has_an_example_and_imports_no_torch(name):
     assert "click" in imported
     assert "torch" not in imported
     assert SETUP["metadata"]["version"] in invoke(f"{name} --version").stdout
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_help_is_short_and_help_all_has_every_flag(name):
+    short, whole = (
+        set(re.findall(r"^  (?:-h, )?(--[\w-]+)", invoke(f"{name} {flag}").stdout, re.MULTILINE))
+        for flag in ("--help", "--help-all")
+    )
+    main = importlib.import_module(MODULES[name]).main
+    assert short == {*main.usual, "--help"}
+    assert len(short) <= 25
+    assert whole == {each.opts[0] for each in main.params if each.opts[0][0] == "-"} | {"--help"}
 
 
 def test_the_default_vgg_pipeline_learns_shapes_exactly_as_typed(torch_home, without_java):
@@ -109,7 +122,7 @@ def test_only_the_first_rank_prints_the_result(toy, monkeypatch):
         ("sat-train --config nothing", "no recipe nothing"),
         ("sat-train --config hard-finetune", "--init-from"),
         ("sat-evaluate", "no run under runs/"),
-        ("sat-evaluate --beam 0", "beam must be from 1 to 1000"),
+        ("sat-evaluate --beam 0", "beam should be greater than or equal to 1"),
         ("sat-evaluate --run pretrained", "--features"),
         ("sat-score a.json b.json", "no file at b.json"),
         ("sat-caption .", "no photos in"),

@@ -10,8 +10,8 @@ import pytest
 from support import QUICK, Patches, datasets_of, make_photos, outcome_of
 
 from show_attend_tell import SatError, extract_features, train_decoder
-from show_attend_tell.shared.cache import Cache
-from show_attend_tell.shared.run import Run
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.run import Run
 
 KILLS = 12
 

@@ -12,7 +12,12 @@ from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.recipe import SHIPPED
 
 
-@command(example="sat-train --features feats.h5 --config quick")
+@command(
+    example="sat-train --features feats.h5 --config quick",
+    usual="features out config resume init-from jobs device tensorboard architecture "
+    "attention decoder decoder-option tokenizer objective epochs batch-size "
+    "learning-rate seed limit precision",
+)
 @cloup.option_group(
     "The run",
     cloup.option(

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.files import StrPath
+from show_attend_tell.shared.store.cache import Cache
 
 
 class Item(NamedTuple):

@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from show_attend_tell.shared.memory import release_freed_memory
 from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.model.loading import load_weights
-from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.ranks import Ranks
-from show_attend_tell.shared.run import DESCRIPTION, Metrics, Run
+from show_attend_tell.shared.model.model import Model, load_weights
+from show_attend_tell.shared.runtime.memory import release_freed_memory
+from show_attend_tell.shared.runtime.ranks import Ranks
+from show_attend_tell.shared.store.run import DESCRIPTION, Metrics, Run
 from show_attend_tell.train.folder.checkpoint import Checkpoint
 from show_attend_tell.train.inputs.batches import Batches
 from show_attend_tell.train.inputs.caches import Caches
@@ -40,19 +39,19 @@ def fit(
             return
         note(f"Continuing {run.folder} after epoch {len(history)}.")
 
-    model = Model(settings, run.vocabulary.words, run.encoding.shape[-1])
+    model = Model(settings, run.vocabulary, run.encoding.shape[-1])
     load_weights(model, checkpoint.weights, run.folder)
-    objective = _OBJECTIVES[settings.objective].of(run, caches)
+    objective = _OBJECTIVES[settings.objective].of(run, model.tokenizer, caches)
     update = Update(model.to(device), objective, settings, ranks, graphs)
     if checkpoint.state:
         update.restore(checkpoint.state)
     checkpoint.weights.clear()  # the model has its own copy
-    corpus, captions = objective.corpus(run, caches)
+    corpus, captions = objective.corpus(model.tokenizer, caches)
     batches = Batches(caches, corpus, settings.batch_size, device, ranks)
     validate = Validation(run, model, caches, ranks)
     select = objective.select if settings.select == "auto" else settings.select
     note(
-        f"Training {run.folder} on {device}: {captions:,} captions, {len(run.vocabulary):,} words."
+        f"Training {run.folder} on {device}: {captions:,} captions, {len(model.tokenizer):,} words."
     )
 
     def save() -> None:

@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 
-from show_attend_tell.shared.device import choose_device, memory_blamed_on
 from show_attend_tell.shared.files import StrPath, optional_path
-from show_attend_tell.shared.memory import keep_freed_memory
 from show_attend_tell.shared.messages import note
-from show_attend_tell.shared.newest import RUNS, newest_run, runs_by_age
-from show_attend_tell.shared.ranks import join_ranks
-from show_attend_tell.shared.run import Run, holds_run
+from show_attend_tell.shared.runtime.device import choose_device, memory_blamed_on
+from show_attend_tell.shared.runtime.memory import keep_freed_memory
+from show_attend_tell.shared.runtime.ranks import join_ranks
+from show_attend_tell.shared.store.run import RUNS, Run, holds_run, newest_run, runs_by_age
 from show_attend_tell.train.folder.opening import resume_run, start_run
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.loop import fit

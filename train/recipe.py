@@ -6,10 +6,10 @@ import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.options import check_values
 from show_attend_tell.shared.settings import SIZES, Settings
-from show_attend_tell.shared.text_file import read_text
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
 MAX_RUNS = 1000

@@ -10,10 +10,16 @@ from typing import Any
 
 from show_attend_tell.shared.files import StrPath, write_json
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.newest import runs_by_age
 from show_attend_tell.shared.options import check_values
-from show_attend_tell.shared.run import STAGES, Run, earlier_stages, holds_run, stage_folder
 from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.store.run import (
+    STAGES,
+    Run,
+    earlier_stages,
+    holds_run,
+    runs_by_age,
+    stage_folder,
+)
 from show_attend_tell.train.one_run import paths_of, train_run
 
 Stage = dict[str, Any]  # settings

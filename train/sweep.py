@@ -6,10 +6,10 @@ from typing import Any
 
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.newest import RUNS
 from show_attend_tell.shared.options import require_known
-from show_attend_tell.shared.ranks import rank_count
+from show_attend_tell.shared.runtime.ranks import rank_count
 from show_attend_tell.shared.settings import SIZES, Settings
+from show_attend_tell.shared.store.run import RUNS
 from show_attend_tell.train.jobs import side_by_side
 from show_attend_tell.train.one_run import Features, paths_of, run_to_resume
 from show_attend_tell.train.recipe import Recipe, combinations, overridden, read_recipe

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from show_attend_tell.shared.run import Metrics
+from show_attend_tell.shared.store.run import Metrics
 
 
 def log_epoch(folder: Path, record: Metrics, samples: dict[str, str]) -> None:

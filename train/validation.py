@@ -3,21 +3,19 @@
 import numpy as np
 import torch
 
-from show_attend_tell.shared.decoding_settings import Decoding
-from show_attend_tell.shared.device import autocast, product_dtype
 from show_attend_tell.shared.messages import note
-from show_attend_tell.shared.model.loading import TrainedModel
-from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.model.model import Model, TrainedModel
 from show_attend_tell.shared.model.search.decoding import batch_size, decode
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
-from show_attend_tell.shared.prefetch import prefetch
-from show_attend_tell.shared.ranks import Ranks
-from show_attend_tell.shared.run import Metrics, Run
-from show_attend_tell.shared.text.bleu import bleu, bleu_counts
-from show_attend_tell.shared.text.tokenizer import scored_tokens
+from show_attend_tell.shared.runtime.device import autocast, product_dtype
+from show_attend_tell.shared.runtime.prefetch import prefetch
+from show_attend_tell.shared.runtime.ranks import Ranks
+from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.store.run import Metrics, Run
+from show_attend_tell.shared.text.ngrams import CiderD, bleu, bleu_counts
+from show_attend_tell.shared.text.words import scored_tokens
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
-from show_attend_tell.train.objectives.cider import CiderD
 
 _PHOTOS_AT_ONCE, _SAMPLES = 24, 5
 _DECODED_ON_A_CPU = 48  # photos at once; with more, validation sets the run's peak of memory
@@ -69,7 +67,8 @@ class Validation:
         """-log p of the true captions, and their number of words."""
         if not rows:
             return 0.0, 0
-        model, corpus = self._trained.model.eval(), Corpus.of(self._run, self._caches, rows)
+        model = self._trained.model.eval()
+        corpus = Corpus.of(model.tokenizer, self._caches, rows)
         device, by_length = model.feature_mean.device, corpus.longest.argsort(kind="stable")
         loss = 0.0
         for groups in np.array_split(by_length, -(-len(by_length) // _PHOTOS_AT_ONCE)):
@@ -83,4 +82,4 @@ class Validation:
         return list(map(self._tokens, self._caches.entries[row].captions))
 
     def _tokens(self, text: str) -> list[str]:
-        return scored_tokens(text, self._run.settings.tokenizer, self._run.tokenizer_version)
+        return scored_tokens(text, self._run.settings.tokenizer)

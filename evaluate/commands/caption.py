@@ -8,11 +8,14 @@ import cloup
 
 from show_attend_tell.evaluate.commands.flags import decoder_option
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
-from show_attend_tell.shared.decoding_settings import Captioning
 from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.settings import Captioning
 
 
-@command(example="sat-caption photo.jpg --attention-maps maps")
+@command(
+    example="sat-caption photo.jpg --attention-maps maps",
+    usual="run format json attention-maps beam prefix alternatives sentence given decoder device",
+)
 @click.argument("photos", metavar="PHOTO_OR_FOLDER...", type=PATH, nargs=-1, required=True)
 @cloup.option_group(
     "Output",
@@ -70,9 +73,13 @@ def main(
         if wording is not None and flags[name]:
             raise click.UsageError(f"With --given there is no search, so drop --{name}.")
 
-    from show_attend_tell.evaluate.caption_output import without_sidecar, writer
-    from show_attend_tell.evaluate.captioner import Captioner
-    from show_attend_tell.evaluate.photo_batch import PictureFolder, caption_photos, find_photos
+    from show_attend_tell.evaluate.captioning.captioner import Captioner
+    from show_attend_tell.evaluate.captioning.output import without_sidecar, writer
+    from show_attend_tell.evaluate.captioning.photo_batch import (
+        PictureFolder,
+        caption_photos,
+        find_photos,
+    )
 
     paths, done = find_photos(photos), 0
     if form == "sidecar" and not (paths := without_sidecar(paths, overwrite)):

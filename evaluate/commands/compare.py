@@ -10,10 +10,13 @@ from show_attend_tell.evaluate.commands.flags import (
     split_option,
 )
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
-from show_attend_tell.shared.decoding_settings import Decoding
+from show_attend_tell.shared.settings import Decoding
 
 
-@command(example="sat-compare runs/soft runs/hard --format latex")
+@command(
+    example="sat-compare runs/soft runs/hard --format latex",
+    usual="split features format report beam decoder",
+)
 @click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
 @split_option
 @click.option("--features", type=PATH, help="Evaluate all on this cache.  [default: each run's]")

@@ -12,10 +12,13 @@ from show_attend_tell.evaluate.commands.flags import (
     split_option,
 )
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
-from show_attend_tell.shared.decoding_settings import Decoding
+from show_attend_tell.shared.settings import Decoding
 
 
-@command(example="sat-evaluate --split test --beam 3 --report report.html")
+@command(
+    example="sat-evaluate --split test --beam 3 --report report.html",
+    usual="split run features report json beam decoder device",
+)
 @split_option
 @click.option(
     "--run",

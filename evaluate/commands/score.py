@@ -10,7 +10,7 @@ from show_attend_tell.shared.command import PATH, command
 from show_attend_tell.shared.settings import TOKENIZERS
 
 
-@command(example="sat-score predictions.json captions_val2014.json")
+@command(example="sat-score predictions.json captions_val2014.json", usual="tokenizer json")
 @click.argument("predictions", type=PATH)
 @click.argument("references", type=PATH)
 @click.option(

@@ -8,10 +8,10 @@ import click
 
 from show_attend_tell.evaluate.commands.flags import decoder_option
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
-from show_attend_tell.shared.decoding_settings import Decoding
+from show_attend_tell.shared.settings import Decoding
 
 
-@command(example="sat-serve --run runs/soft --run runs/hard")
+@command(example="sat-serve --run runs/soft --run runs/hard", usual="run host port decoder device")
 @click.option(
     "--run",
     "runs",
@@ -45,12 +45,12 @@ def main(runs: tuple[Path, ...], host: str, port: int, **flags: Any) -> None:
     Programs can POST a photo to /api/caption, in the multipart field image, and get what
     sat-caption --json prints.
     """
-    from show_attend_tell.evaluate.views.listening import listen
+    from show_attend_tell.evaluate.captioning.listening import listen
 
     loading = {name: flags.pop(name) for name in ("weights", "decoder", "device")}
     decoding = Decoding(**given(flags))
     # Before torch is imported, so that a busy port is known at once.
     with listen(host, port) as listener, suppress(KeyboardInterrupt):
-        from show_attend_tell.evaluate.views.server import serve
+        from show_attend_tell.evaluate.captioning.server import serve
 
         serve(listener, host, runs, decoding, **loading)

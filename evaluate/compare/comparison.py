@@ -13,8 +13,7 @@ import numpy as np
 from show_attend_tell.evaluate.compare.kept import of_own_data, of_own_weights, usual_decoding
 from show_attend_tell.evaluate.evaluation import evaluate
 from show_attend_tell.evaluate.members import Runs, folders_of, open_members
-from show_attend_tell.evaluate.result import Evaluated
-from show_attend_tell.evaluate.saved import Evaluation
+from show_attend_tell.evaluate.saved import Evaluated, Evaluation
 from show_attend_tell.evaluate.scores.bootstrap import (
     RESAMPLES,
     as_row,
@@ -24,12 +23,11 @@ from show_attend_tell.evaluate.scores.bootstrap import (
 )
 from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS
 from show_attend_tell.evaluate.views.limits import MOST_PHOTOS, check_report
-from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note, without_repeated_notes
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.run import DESCRIPTION, Run, earlier_stages
-from show_attend_tell.shared.trust import Trusted
+from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.store.run import DESCRIPTION, Run, Trusted, earlier_stages
 
 Comparison = dict[str, Any]  # what --format json prints
 Scored = list[tuple[Run, Evaluation]]

@@ -1,17 +1,16 @@
 """Which of the evaluations that run folders keep may stand for a new one."""
 
-from show_attend_tell.evaluate.members import weights_digest
 from show_attend_tell.evaluate.saved import Evaluation, saved_evaluations
-from show_attend_tell.shared.cache import Cache
-from show_attend_tell.shared.decoding_settings import Decoding
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.run import Run
-from show_attend_tell.shared.text.tokenizer import TOKENIZER_VERSION
+from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.text.words import TOKENIZER_VERSION
 
 
 def of_own_weights(run: Run, split: str) -> list[Evaluation]:
     """Those of the run alone, as it is now. The newest first."""
-    alone = [weights_digest(run)]
+    alone = [run.weights_digest()]
     return [each for each in saved_evaluations(run.folder, split) if each.weights == alone]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from show_attend_tell.evaluate.compare.cells import label_cells, legend, score_cell, signatures
-from show_attend_tell.evaluate.result import Evaluated
+from show_attend_tell.evaluate.saved import Evaluated
 from show_attend_tell.evaluate.scores.scoring import METRICS
 from show_attend_tell.evaluate.views.curves import curves_of
 from show_attend_tell.evaluate.views.gallery import gallery_of

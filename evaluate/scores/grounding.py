@@ -10,18 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from show_attend_tell.data.boxes import BoxedCaption, Phrase, read_boxes
-from show_attend_tell.extract.preprocess import seen_box
-from show_attend_tell.shared.cache import Cache, Entry
-from show_attend_tell.shared.decoding_settings import Decoding
-from show_attend_tell.shared.device import autocast, product_dtype
-from show_attend_tell.shared.encoding import Encoding
+from show_attend_tell.data.sets.boxes import BoxedCaption, Phrase, read_boxes
+from show_attend_tell.extract.encoder import seen_box
 from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.model.loading import TrainedModel
+from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.decoding import reading_policy
-from show_attend_tell.shared.model.search.wording import words_of
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
-from show_attend_tell.shared.text.vocabulary import PAD
+from show_attend_tell.shared.runtime.device import autocast, product_dtype
+from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.store.cache import Cache, Encoding, Entry
 
 Array = NDArray[np.floating]
 
@@ -73,14 +70,15 @@ def _attention(
     decoding: Decoding,
 ) -> Array:
     """Where the model looks before it says each word: (photos, captions, words, rows, columns)."""
+    tokenizer, pad = trained.model.tokenizer, trained.model.special.pad
     most = max(map(len, captions))
     ids = [
-        trained.vocabulary.encode(words_of(trained, own[i].text)) if i < len(own) else [PAD]
+        tokenizer.target(own[i].text) if i < len(own) else [pad]
         for own in captions
         for i in range(most)
     ]
     device = trained.model.feature_mean.device
-    targets = pad_sequence([torch.tensor(each) for each in ids], padding_value=PAD)
+    targets = pad_sequence([torch.tensor(each) for each in ids], padding_value=pad)
     targets, grids = targets.view(-1, len(captions), most).to(device), grids.to(device)
     policy = reading_policy(trained, grids, Decoding(hard_read=decoding.hard_read))
     with torch.no_grad(), autocast(device, product_dtype(device, decoding.precision)):
@@ -113,8 +111,10 @@ def _of_photo(
 
 
 def _positions(trained: TrainedModel, text: str, phrase: Phrase) -> list[int]:
-    before, through = (words_of(trained, text[:end]) for end in (phrase.start, phrase.end))
-    return [i for i in range(len(before), len(through)) if through[i] != " "]
+    tokenizer = trained.model.tokenizer
+    before, through = (tokenizer.encode(text[:end].rstrip()) for end in (phrase.start, phrase.end))
+    words = tokenizer.words_in(through)
+    return [w.tokens.start for w in words if w.tokens.start >= len(before) and w.text != " "]
 
 
 def _of_phrase(maps: Array, corners: Array, cover: Array) -> Grounding:

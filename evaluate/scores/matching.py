@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from show_attend_tell.data.locate import loose, tails
+from show_attend_tell.data.names import loose, tails
 from show_attend_tell.data.records import Record, photo_name
 from show_attend_tell.data.rows import coco_id
 

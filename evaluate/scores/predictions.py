@@ -4,8 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
-from show_attend_tell.data.captions import read_rows
-from show_attend_tell.data.columns import Wanted
+from show_attend_tell.data.formats.captions import read_rows
+from show_attend_tell.data.formats.columns import Wanted
 from show_attend_tell.data.records import RecordBook, checked_text
 from show_attend_tell.data.rows import Row, row_error
 from show_attend_tell.evaluate.scores.matching import References
@@ -13,7 +13,7 @@ from show_attend_tell.evaluate.scores.scoring import Scores, measure
 from show_attend_tell.shared.files import StrPath
 from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.settings import TOKENIZERS
-from show_attend_tell.shared.text.tokenizer import choose_tokenizer
+from show_attend_tell.shared.text.words import choose_tokenizer
 
 
 def score_captions(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from itertools import islice
 from typing import Any
 
@@ -11,11 +10,12 @@ from numpy.typing import NDArray
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
+from show_attend_tell import __version__
 from show_attend_tell.evaluate.scores import meteor
 from show_attend_tell.evaluate.scores.java import GET_JAVA, JavaError, meteor_counts, ptb_tokenize
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.text.bleu import bleu, bleu_counts
-from show_attend_tell.shared.text.tokenizer import MARKER, TOKENIZER_VERSION, scored_tokens
+from show_attend_tell.shared.text.ngrams import bleu, bleu_counts
+from show_attend_tell.shared.text.words import MARKER, TOKENIZER_VERSION, scored_tokens
 from show_attend_tell.shared.text.writing import (
     as_seen,
     is_english,
@@ -47,7 +47,7 @@ class Statistics:
     rouge_l: NDArray[np.float64]  # (images,)
     cider: NDArray[np.float64]  # (images,)
     meteor: NDArray[np.float64] | None  # (images, 23)
-    tokenizer_version: int = 1
+    tokenizer_version: int = TOKENIZER_VERSION
 
     def metrics(self, times: NDArray[Any] | None = None) -> dict[str, float | None]:
         """The scores, ×100, with each image counted so many `times`."""
@@ -61,7 +61,7 @@ class Statistics:
 
     def scores(self, settings: dict[str, object]) -> Scores:
         """With a signature of `settings` and of how they were scored."""
-        signed = settings | {"tokenizer": self.tokenizer, "version": version("show-attend-tell")}
+        signed = settings | {"tokenizer": self.tokenizer, "version": __version__}
         return {
             **self.metrics(),
             "bleu_without_brevity_penalty": bleu(self.bleu.sum(0), brevity_penalty=False).tolist(),

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from show_attend_tell.shared.text.bleu import repeats_itself
-from show_attend_tell.shared.text.tokenizer import scored_tokens
+from show_attend_tell.shared.text.ngrams import repeats_itself
+from show_attend_tell.shared.text.words import scored_tokens
 
 Words = Sequence[str]
 

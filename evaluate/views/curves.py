@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from show_attend_tell.shared.run import Metrics, Run
+from show_attend_tell.shared.store.run import Metrics, Run
 
 _TITLES = {
     "loss": "Training loss",

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from show_attend_tell.evaluate.views.pictures import light
-from show_attend_tell.extract.preprocess import Box
+from show_attend_tell.extract.encoder import Box
 from show_attend_tell.shared.model.search.decoding import Caption
 
 _QUALITY = 60

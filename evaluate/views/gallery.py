@@ -5,18 +5,18 @@ from typing import Any
 
 from PIL import Image
 
-from show_attend_tell.data.cached_photos import load_cached_photo
-from show_attend_tell.evaluate.result import Evaluated
+from show_attend_tell.data.photo_files import load_cached_photo
+from show_attend_tell.evaluate.saved import Evaluated
 from show_attend_tell.evaluate.scores.wording import (
     FUNCTION_WORDS,
     ends_on_function_word,
 )
 from show_attend_tell.evaluate.views.drawable import drawable_caption, thumbnail
 from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
-from show_attend_tell.extract.preprocess import seen_box
+from show_attend_tell.extract.encoder import seen_box
 from show_attend_tell.shared.messages import note, progress
-from show_attend_tell.shared.text.bleu import repeats_itself
-from show_attend_tell.shared.text.tokenizer import scored_tokens, tokenize
+from show_attend_tell.shared.text.ngrams import repeats_itself
+from show_attend_tell.shared.text.words import scored_tokens, tokenize
 
 _BYTES_PER_PHOTO = 19_500  # with its captions and attention: 1,000 and the page stay under 20 MB
 _LEAST_THUMBNAIL_BYTES = 4000

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageFilter
 
 from show_attend_tell.evaluate.views.fonts import families_for
-from show_attend_tell.extract.preprocess import Box
+from show_attend_tell.extract.encoder import Box
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.search.decoding import Caption
 

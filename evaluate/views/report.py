@@ -4,13 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
-from show_attend_tell.evaluate.result import Evaluated
-from show_attend_tell.evaluate.scores.paper import PAPER
+from show_attend_tell.evaluate.saved import Evaluated
 from show_attend_tell.evaluate.scores.scoring import METRICS
 from show_attend_tell.evaluate.views.curves import curves_of
 from show_attend_tell.evaluate.views.gallery import gallery_of
 from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
 from show_attend_tell.evaluate.views.page import write_page
+
+PAPER = {
+    "flickr8k": {"soft": (67.0, 44.8, 29.9, 19.5, 18.93), "hard": (67.0, 45.7, 31.4, 21.3, 20.30)},
+    "flickr30k": {"soft": (66.7, 43.4, 28.8, 19.1, 18.49), "hard": (66.9, 43.9, 29.6, 19.9, 18.46)},
+    "coco": {"soft": (70.7, 49.2, 34.4, 24.3, 23.90), "hard": (71.8, 50.4, 35.7, 25.0, 23.04)},
+}
 
 
 def write_report(path: Path, result: Evaluated, most_photos: int = MOST_PHOTOS) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from show_attend_tell.extract.choices import Preprocessing
-from show_attend_tell.extract.networks.network import Network
-from show_attend_tell.extract.networks.weights import download, read_weights
+from show_attend_tell.extract.networks.weights import Network, download, read_weights
 from show_attend_tell.shared.messages import SatError
 
 

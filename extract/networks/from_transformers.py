@@ -12,8 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from show_attend_tell.extract.choices import Preprocessing
-from show_attend_tell.extract.networks.network import Network
-from show_attend_tell.extract.networks.weights import announce, download
+from show_attend_tell.extract.networks.weights import Network, announce, download
 from show_attend_tell.shared.messages import SatError
 
 _MOST_EXTRA_TOKENS = 16  # a class token and registers; more would be a detector's queries

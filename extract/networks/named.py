@@ -8,8 +8,8 @@ from torch import nn
 from show_attend_tell.extract.choices import ENCODER_NAMES, ENCODERS, Published
 from show_attend_tell.extract.networks.from_timm import timm_network
 from show_attend_tell.extract.networks.from_transformers import hub_network, vision_model
-from show_attend_tell.extract.networks.network import Network
 from show_attend_tell.extract.networks.weights import (
+    Network,
     Weights,
     download,
     read_weights,

@@ -3,12 +3,23 @@
 import hashlib
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from show_attend_tell.extract.choices import Preprocessing
 from show_attend_tell.shared.messages import SatError, note
+
+
+class Network(NamedTuple):
+    name: str  # as the cache records it
+    module: nn.Module  # to (photos, channels, rows, columns) or (photos, locations, channels)
+    preprocessing: Preprocessing
+    revision: str | None = None  # the hub's commit, if the weights came from there
+    local: Path | None = None  # the user's file or folder, if they came from there
+
 
 Weights = dict[str, Tensor]
 

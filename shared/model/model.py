@@ -1,18 +1,21 @@
-"""A decoder, built in or the user's, with the standardisation of its features."""
+"""A decoder, built in or the user's, with its tokenizer and its features' standardisation."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from show_attend_tell.shared.model.attention import LocationPolicy
+from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.contract import State
 from show_attend_tell.shared.model.fast.rows import once_per_word
-from show_attend_tell.shared.model.lstm import LSTMDecoder
-from show_attend_tell.shared.model.own_decoder import build_own_decoder
+from show_attend_tell.shared.model.lstm import LocationPolicy, LSTMDecoder
+from show_attend_tell.shared.model.own_decoder import build_own_decoder, own_tokenizer
 from show_attend_tell.shared.model.transformer import TransformerDecoder
 from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.store.run import Run, Trusted, require_trusted
+from show_attend_tell.shared.text.tokenizer import Special, Vocabulary
 
 _ARCHITECTURES = {"lstm": LSTMDecoder, "transformer": TransformerDecoder}
 
@@ -22,12 +25,14 @@ class Model(nn.Module):
     feature_deviation: Tensor
     decoder: Any  # a module, and a `contract.Decoder`
 
-    def __init__(self, settings: Settings, vocabulary: Sequence[str], channels: int) -> None:
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, channels: int) -> None:
         super().__init__()
+        self.tokenizer = own_tokenizer(settings) or vocabulary
+        self.special = Special(*self.tokenizer.special)
         self.register_buffer("feature_mean", torch.zeros(channels))
         self.register_buffer("feature_deviation", torch.ones(channels))
         if settings.decoder:
-            self.decoder = build_own_decoder(settings, vocabulary, channels)
+            self.decoder = build_own_decoder(settings, self.tokenizer, channels)
         else:
             kind = _ARCHITECTURES[settings.architecture]
             self.decoder = kind(settings, len(vocabulary), channels)
@@ -76,3 +81,34 @@ def _hooked(*layers: nn.Module) -> bool:
         or any(getattr(layer, f"_{kind}", True) for layer in layers)
         for kind in kinds
     )
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """A model with what it needs to put grids into words."""
+
+    model: Model
+    settings: Settings
+    max_steps: int
+    columns: int  # of the grid
+
+    @classmethod
+    def of(cls, run: Run, model: Model) -> "TrainedModel":
+        return cls(model, run.settings, run.max_steps, run.encoding.shape[1])
+
+
+def load_trained(run: Run, device: torch.device, decoder: Trusted = None) -> TrainedModel:
+    """The best weights, ready to decode."""
+    require_trusted(run, decoder)
+    with torch.random.fork_rng([]):  # loading must not disturb the caller's random numbers
+        model = Model(run.settings, run.vocabulary, run.encoding.shape[-1])
+    load_weights(model, run.best_weights(), run.folder)
+    return TrainedModel.of(run, model.to(device))
+
+
+def load_weights(model: Model, weights: dict[str, Tensor], origin: Path) -> None:
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()
+        raise SatError(f"The weights in {origin} do not fit the decoder. {cause}") from None

@@ -4,33 +4,48 @@ import hashlib
 import importlib
 import inspect
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from torch import nn
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.text.tokenizer import Special, Tokenizer
 
 _METHODS = ("start", "embed", "step", "logits")
 
 
-def build_own_decoder(settings: Settings, vocabulary: Sequence[str], channels: int) -> nn.Module:
+def build_own_decoder(settings: Settings, tokenizer: Tokenizer, channels: int) -> nn.Module:
     kind = import_decoder(settings.decoder)
     signature, options = inspect.signature(kind), dict(settings.decoder_options)
     parameters = enumerate(signature.parameters.values())
     asked = [each.name for place, each in parameters if place > 2 or each.kind is each.KEYWORD_ONLY]
     if "vocabulary" in asked:
-        options["vocabulary"] = list(vocabulary)
+        options["vocabulary"] = tokenizer.spellings()
     try:
-        signature.bind(settings, len(vocabulary), channels, **options)
+        signature.bind(settings, len(tokenizer), channels, **options)
     except TypeError as error:
         known = ", ".join(name for name in asked if name != "vocabulary") or "none"
         raise SatError(
             f"{settings.decoder} cannot be built as Class(settings, words, channels, **options): "
             f"{error}. Its options, for --decoder-option, are: {known}."
         ) from None
-    return kind(settings, len(vocabulary), channels, **options)
+    return kind(settings, len(tokenizer), channels, **options)
+
+
+def own_tokenizer(settings: Settings) -> Tokenizer | None:
+    """The one that the user's decoder brings, if it does."""
+    if not settings.decoder:
+        return None
+    tokenizer = getattr(import_decoder(settings.decoder), "tokenizer", None)
+    if not isinstance(tokenizer, Tokenizer):
+        return None
+    if len(set(tokenizer.special)) != len(Special._fields):
+        raise SatError(
+            f"{settings.decoder}.tokenizer.special must be four different ids: pad, start, end "
+            "and unknown. Take tokens that no caption holds."
+        )
+    return tokenizer
 
 
 def code_digest(name: str) -> str:

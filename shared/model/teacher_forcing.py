@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.model.attention import LocationPolicy, draw
 from show_attend_tell.shared.model.contract import Decoder, State, Step
 from show_attend_tell.shared.model.fast.cross_entropy import target_and_mean
 from show_attend_tell.shared.model.fast.recurrence import Recurrence
@@ -18,24 +17,33 @@ from show_attend_tell.shared.model.fast.rows import (
     skips_padding,
     take,
 )
+from show_attend_tell.shared.model.lstm import LocationPolicy, draw
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.search.stepper import Stepper
-from show_attend_tell.shared.text.vocabulary import PAD, START
+from show_attend_tell.shared.text.tokenizer import (
+    FIRST_FOUR,
+    Special,
+)
 
 
 class TeacherForced(NamedTuple):
     """Tensors start with (steps, images, captions), but for `logits`: one row per live word."""
 
     targets: Tensor
+    real: Tensor  # false at padding
     fed: Tensor
     live: Live
     logits: Tensor
-    alpha: Tensor | None
-    location: Tensor | None
+    memory: Any
+    whole: Step  # the steps, stacked
 
     @property
-    def real(self) -> Tensor:
-        return self.targets != PAD
+    def alpha(self) -> Tensor | None:
+        return self.whole.alpha
+
+    @property
+    def location(self) -> Tensor | None:
+        return self.whole.location
 
     def rows(self, values: Tensor) -> Tensor:
         """(steps, images, captions) into one value for each row of `logits`."""
@@ -51,10 +59,10 @@ class TeacherForced(NamedTuple):
         return self.per_word(at_target), self.per_word(mean)
 
 
-def words_fed(targets: Tensor) -> Tensor:
+def words_fed(targets: Tensor, special: Special = FIRST_FOUR) -> Tensor:
     """y_{t-1} for each target y_t."""
-    shifted = torch.cat([torch.full_like(targets[:1], START), targets[:-1]])
-    return shifted.masked_fill(targets == PAD, PAD)
+    shifted = torch.cat([torch.full_like(targets[:1], special.start), targets[:-1]])
+    return shifted.masked_fill(targets == special.pad, special.pad)
 
 
 def teacher_forced(
@@ -64,17 +72,18 @@ def teacher_forced(
     fed: Tensor | None = None,
     policy: LocationPolicy | None = None,
 ) -> TeacherForced:
-    fed = words_fed(targets) if fed is None else fed
+    fed = words_fed(targets, model.special) if fed is None else fed
+    real = targets != model.special.pad
     memory, state = model.start(grids, targets.shape[2], policy)
-    words, live = model.embed(fed), live_rows(targets != PAD, ROUND)
+    words, live = model.embed(fed), live_rows(real, ROUND)
     if hasattr(type(model.decoder), "sequence"):
         whole = model.decoder.sequence(memory, state, words, live)
     else:
-        started = skips_padding(fed.device) and bool((fed[0, :, 0] == START).all())
+        started = skips_padding(fed.device) and bool((fed[0, :, 0] == model.special.start).all())
         alike = started and model.starts_alike
-        whole = step_by_step(model.decoder, memory, state, words, targets != PAD, alike)
+        whole = step_by_step(model.decoder, memory, state, words, real, alike)
     logits = model.decoder.logits(take(whole.output.flatten(0, 2), live), take(fed.flatten(), live))
-    return TeacherForced(targets, fed, live, logits, whole.alpha, whole.location)
+    return TeacherForced(targets, real, fed, live, logits, memory, whole)
 
 
 def step_by_step(
@@ -96,7 +105,7 @@ def step_by_step(
         values = [getattr(step, name) for step in steps]
         return None if values[0] is None else torch.stack(values)
 
-    return Step(state, over_time("output"), over_time("alpha"), location=over_time("location"))
+    return Step(state, *map(over_time, Step._fields[1:]))
 
 
 def _step_once_per_image(decoder: Decoder, memory: Any, state: State, word: Tensor) -> Step:
@@ -112,11 +121,12 @@ def _step_once_per_image(decoder: Decoder, memory: Any, state: State, word: Tens
 @torch.no_grad()
 def scheduled_words(model: Model, grids: Tensor, targets: Tensor, true_share: Tensor) -> Tensor:
     """Scheduled sampling (Bengio et al., 2015): words to feed, some of them the model's own."""
-    fed = words_fed(targets)
+    fed = words_fed(targets, model.special)
     step = Stepper(model, grids, targets.shape[2], None)
     state = step.start
     for t in range(1, len(fed)):
         log_p, state = step(state, fed[t - 1])
-        own = (torch.rand(fed[t].shape, device=fed.device) >= true_share) & (fed[t] != PAD)
+        chosen = torch.rand(fed[t].shape, device=fed.device) >= true_share
+        own = chosen & (fed[t] != model.special.pad)
         fed[t] = torch.where(own, draw(log_p.exp()), fed[t])
     return fed

@@ -1,1 +1,1 @@
-"""Tokeniser, vocabulary and BLEU."""
+"""Text: its words, their ids, and the n-grams that scores count."""

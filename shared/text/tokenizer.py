@@ -1,117 +1,117 @@
-"""The Python tokeniser: lower case and without punctuation, close to the COCO toolkit's."""
+"""Text to ids and back: the one place that knows what a model's word is."""
 
-import functools
-import re
-import sys
-import unicodedata
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-import regex
-from nltk.tokenize import NLTKWordTokenizer
+from show_attend_tell.shared.text.words import detokenize, tokenize
 
-from show_attend_tell.shared.messages import note
-from show_attend_tell.shared.text.writing import (
-    JOINERS,
-    UNSPACED_LETTER,
-    as_seen,
-    lacks_spaces,
-    lower,
-)
-
-# A run records its version, since its vocabulary fits no other. The two agree on plain English.
-TOKENIZER_VERSION = 2
-
-_NLTK = NLTKWordTokenizer()
-_SPOKEN_MARKS = "#%&@"
-_CLITIC = re.compile(r" (?=(?:'s|'re|'ve|'ll|'d|'m|n't)(?: |$))")
-# Other tools' special tokens. Left in, they always match, and lift BLEU-4 by several points.
-MARKER = re.compile(r"<(?:start|end|bos|eos|sos|pad|/?s)>|\b(?:start|end)seq\b", re.IGNORECASE)
-
-_TYPESET = str.maketrans("’\u2010\u2011＃％＆＠", "'--#%&@")
-_SPACED = rf"[\p{{L}}\p{{N}}--{UNSPACED_LETTER}]"
-_WITHIN_WORDS = r"[\-'\p{WB=MidLetter}\p{WB=ALetter}--\p{Terminal_Punctuation}]"
-_PARTING_PUNCTUATION = regex.compile(
-    rf"""
-    (?!(?<={_SPACED}\p{{M}}*){_WITHIN_WORDS}{_SPACED})  # but not that of кто-то or col·legi,
-    (?!(?<=\d)[.,:/\u066b\u066c]\d)                     # nor that of 2.5
-    [\p{{P}}`--[\{_SPOKEN_MARKS}]]
-    """,
-    regex.V1 | regex.VERBOSE,
-)
-# At a word's edge a joiner shapes nothing, except after a virama, as in Malayalam.
-_LOOSE_JOINERS = regex.compile(rf"^[{JOINERS}]+|(?!(?<=\p{{ccc=Virama}})\u200d)[{JOINERS}]+$")
-_CHARACTER = regex.compile(rf" |.[\p{{M}}{JOINERS}]*")
+# Text is split at angle brackets, so no caption can hold these.
+SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unk>")
 
 
-def tokenize(caption: str, tokenizer: str = "words", version: int = TOKENIZER_VERSION) -> list[str]:
-    """A caption's words or, for "chars", its characters with a space between words.
+class Special(NamedTuple):
+    """Four different ids that no text is encoded as, but for a word that is unknown."""
 
-    A character keeps its combining marks.
-    """
-    if version == 1:
-        return _first_version(caption, tokenizer)
-    chunks = lower(MARKER.sub(" ", as_seen(caption))).split()
-    words = [word for chunk in chunks for word in _words_of(chunk)]
-    return words if tokenizer == "words" else _CHARACTER.findall(detokenize(words))
+    pad: int
+    start: int
+    end: int
+    unknown: int
 
 
-def scored_tokens(
-    caption: str, tokenizer: str = "words", version: int = TOKENIZER_VERSION
+FIRST_FOUR = Special(0, 1, 2, 3)
+
+
+class Word(NamedTuple):
+    text: str
+    tokens: slice  # where it lies among the caption's ids
+
+
+class Tokenizer(ABC):
+    """A decoder that has one as its class attribute `tokenizer` is trained with it."""
+
+    special: tuple[int, int, int, int] = FIRST_FOUR  # pad, start, end, unknown
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of ids, the special ones included."""
+
+    @abstractmethod
+    def encode(self, text: str) -> list[int]:
+        """A caption's ids, without the start and the end."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str:
+        """Undo `encode`."""
+
+    def words_in(self, ids: Sequence[int]) -> list[Word]:
+        """Which tokens make each word. A token that adds no word to the text goes on the last."""
+        words = self.decode(ids).split()
+        counts = [len(self.decode(ids[:end]).split()) for end in range(1, len(ids) + 1)]
+        starts = [sum(count <= place for count in counts) for place in range(len(words))]
+        ends = [*starts[1:], len(ids)]
+        return [Word(w, slice(a, b)) for w, a, b in zip(words, starts, ends, strict=False)]
+
+    def split(self, text: str) -> list[str]:
+        """A caption's words, as the model would say them."""
+        return self.decode(self.encode(text)).split()
+
+    def spellings(self) -> list[str]:
+        """Each id's text."""
+        return [self.decode([index]) for index in range(len(self))]
+
+    def target(self, text: str) -> list[int]:
+        """What the decoder should say: the caption's ids, then the end token."""
+        return [*self.encode(text), Special(*self.special).end]
+
+    def said(self, ids: Iterable[int]) -> list[int]:
+        """What the decoder said, without the end token and the padding."""
+        pad, start, end, _ = self.special
+        return [index for index in ids if index not in (pad, start, end)]
+
+
+class Vocabulary(Tokenizer):
+    """The built-in tokenizer: an id for each of the training captions' words, or characters."""
+
+    def __init__(
+        self,
+        words: Sequence[str],
+        unit: str = "words",
+        split: Callable[[str, str], list[str]] = tokenize,
+    ) -> None:
+        """`words` are in the order of their ids, the special tokens first."""
+        self.words, self.unit, self._split = list(words), unit, split
+        self.ids = {word: index for index, word in enumerate(words)}
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def encode(self, text: str) -> list[int]:
+        return [self.ids.get(word, FIRST_FOUR.unknown) for word in self.split(text)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return detokenize((self.words[index] for index in ids), self.unit)
+
+    def words_in(self, ids: Sequence[int]) -> list[Word]:
+        return [Word(self.words[index], slice(at, at + 1)) for at, index in enumerate(ids)]
+
+    def split(self, text: str) -> list[str]:
+        return self._split(text, self.unit)
+
+    def spellings(self) -> list[str]:
+        return list(self.words)
+
+
+def commonest_words(
+    captions: Iterable[Sequence[str]], min_count: int = 0, max_words: int = 10_000
 ) -> list[str]:
-    """The tokens that a score counts, of which a space is not one."""
-    if version > 1:  # so that STRASSE is straße, which a vocabulary must still spell properly
-        caption = lower(as_seen(caption)).casefold()
-    return [token for token in tokenize(caption, tokenizer, version) if token != " "]
-
-
-def detokenize(tokens: Iterable[str], tokenizer: str = "words") -> str:
-    return _CLITIC.sub("", " ".join(tokens)) if tokenizer == "words" else "".join(tokens).strip()
-
-
-def choose_tokenizer(captions: Iterable[str]) -> str:
-    """The tokeniser for a user who named none: "chars" for text without spaces, else "words"."""
-    if not lacks_spaces(list(captions)):
-        return "words"
-    note(
-        "The captions have no spaces between words, so they are read as characters "
-        "(--tokenizer chars). --tokenizer words overrides this."
-    )
-    return "chars"
-
-
-@functools.lru_cache(maxsize=1 << 17)
-def _words_of(chunk: str) -> tuple[str, ...]:
-    """The words between two spaces.
-
-    nltk splits off a full stop only at the end of its input, so chunk by chunk it also handles
-    captions of several sentences. Chunks repeat, so that is far quicker too.
-    """
-    plain = _LOOSE_JOINERS.sub("", chunk.translate(_TYPESET))
-    if not plain.isascii():  # nltk knows only English's punctuation
-        plain = _PARTING_PUNCTUATION.sub(" ", plain)
-    words = _english_words(plain)
-    if words == (chunk,):
-        return words
-    # A piece may split again now that it stands alone, as "dog." does out of "dog.—cat".
-    return tuple(word for piece in words for word in _words_of(piece))
-
-
-def _english_words(text: str) -> tuple[str, ...]:
-    return tuple(sys.intern(word) for word in _NLTK.tokenize(text) if not all(map(_is_mark, word)))
-
-
-def _is_mark(character: str) -> bool:
-    punctuation = unicodedata.category(character).startswith("P") or character == "`"
-    return punctuation and character not in _SPOKEN_MARKS
-
-
-def _first_version(caption: str, tokenizer: str) -> list[str]:
-    chunks = unicodedata.normalize("NFC", MARKER.sub(" ", caption)).lower().split()
-    words = [word for chunk in chunks for word in _first_words_of(chunk)]
-    return words if tokenizer == "words" else list(detokenize(words))
-
-
-@functools.lru_cache(maxsize=1 << 17)
-def _first_words_of(chunk: str) -> tuple[str, ...]:
-    plain = (c if c.isascii() or not _is_mark(c) else " " for c in chunk.replace("’", "'"))
-    return _english_words("".join(plain))
+    """A vocabulary's words. A `min_count` of 0 means 1 per 1,000 captions, from 1 to 5."""
+    counts: Counter[str] = Counter()
+    total = 0
+    for caption in captions:
+        counts.update(caption)
+        total += 1
+    min_count = min_count or max(1, min(5, total // 1000))
+    kept = sorted((w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w))
+    return [*SPECIAL_TOKENS, *kept][:max_words]

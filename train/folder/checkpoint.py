@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from show_attend_tell.shared.files import write_bytes
-from show_attend_tell.shared.run import BEST, LAST, METRICS, Metrics, read_tensors
+from show_attend_tell.shared.store.run import BEST, LAST, METRICS, Metrics, read_tensors
 
 _RESUME = "resume/"
 _HISTORY = _RESUME + "history"

@@ -10,8 +10,7 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.contract import Step
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.teacher_forcing import step_by_step
-from show_attend_tell.shared.run import Run
-from show_attend_tell.shared.text.vocabulary import START
+from show_attend_tell.shared.store.run import Run
 
 _STEPS, _IMAGES, _CAPTIONS = 4, 2, 3  # all different, so that swapped axes show
 
@@ -19,7 +18,8 @@ _STEPS, _IMAGES, _CAPTIONS = 4, 2, 3  # all different, so that swapped axes show
 @torch.no_grad()
 def check_contract(run: Run) -> None:
     rows, columns, channels = run.encoding.shape
-    decoder = Model(run.settings, run.vocabulary.words, channels).decoder.eval()
+    model = Model(run.settings, run.vocabulary, channels).eval()
+    decoder, known = model.decoder, len(model.tokenizer)
     trial = _Trial(run.settings.decoder, decoder, rows * columns)
 
     started = trial.call("start", torch.randn(_IMAGES, rows * columns, channels))
@@ -29,7 +29,7 @@ def check_contract(run: Run) -> None:
     trial.require_state("start", state, images=_IMAGES)
     first = tuple(x.unsqueeze(1).expand(-1, _CAPTIONS, *x.shape[1:]) for x in state)
 
-    ids = torch.randint(START, len(run.vocabulary), (_STEPS, _IMAGES, _CAPTIONS))
+    ids = torch.randint(known, (_STEPS, _IMAGES, _CAPTIONS))
     words, batch = trial.call("embed", ids), {"images": _IMAGES, "captions": _CAPTIONS}
     trial.require_shape("embed", "its result", words, steps=_STEPS, **batch, more=True)
 
@@ -38,13 +38,13 @@ def check_contract(run: Run) -> None:
         step = trial.require_step("step", trial.call("step", memory, state, word, None), **batch)
         trial.require_state("step", state := step.state, **batch)
     logits = trial.call("logits", step.output.flatten(0, 1), ids[-1].flatten())
-    wanted = {"rows": _IMAGES * _CAPTIONS, "words": len(run.vocabulary)}
+    wanted = {"rows": _IMAGES * _CAPTIONS, "words": known}
     trial.require_shape("logits", "its result", logits, **wanted, more=False)
 
     if hasattr(type(decoder), "sequence"):
         whole = trial.call("sequence", memory, first, words, None)
         trial.require_step("sequence", whole, steps=_STEPS, **batch)
-        stepped = step_by_step(decoder, memory, first, words, ids >= START).output
+        stepped = step_by_step(decoder, memory, first, words, torch.ones_like(ids).bool()).output
         if whole.output.shape != stepped.shape or not whole.output.allclose(stepped, 1e-2, 1e-3):
             trial.fail("sequence", "must give what step gives. Does it see the words to come?")
 

@@ -5,16 +5,18 @@ import os
 from pathlib import Path
 from typing import Any
 
-from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.own_decoder import code_digest, import_decoder
 from show_attend_tell.shared.model.transformer import TransformerDecoder
-from show_attend_tell.shared.newest import RUNS
-from show_attend_tell.shared.run import Run, training_data
 from show_attend_tell.shared.settings import SIZES, Settings
-from show_attend_tell.shared.text.tokenizer import TOKENIZER_VERSION, choose_tokenizer
-from show_attend_tell.shared.text.vocabulary import SPECIAL_TOKENS, Vocabulary
-from show_attend_tell.shared.trust import require_trusted
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.run import RUNS, CacheUsed, Run, require_trusted
+from show_attend_tell.shared.text.tokenizer import (
+    SPECIAL_TOKENS,
+    Vocabulary,
+    commonest_words,
+)
+from show_attend_tell.shared.text.words import choose_tokenizer
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import training_captions
 
@@ -41,44 +43,40 @@ def describe(
         rows = caches.training_rows(settings)
         tokenizer = choose_tokenizer(text for row in rows for text in caches.entries[row].captions)
         settings = dataclasses.replace(settings, tokenizer=tokenizer)
-    vocabulary = Vocabulary.build(
+    words = commonest_words(
         training_captions(caches, settings), settings.min_count, settings.max_words
     )
-    if len(vocabulary) == len(SPECIAL_TOKENS):
+    if len(words) == len(SPECIAL_TOKENS):
         raise SatError(
             "No word occurs often enough in the training captions. Lower --min-count or, "
             "for a script without spaces, use --tokenizer chars."
         )
     max_steps = max(map(len, training_captions(caches, settings))) + 1
     if source is not None and settings.keep_words:
-        vocabulary = Vocabulary(list(dict.fromkeys(source.vocabulary.words + vocabulary.words)))
+        words = list(dict.fromkeys(source.vocabulary.words + words))
         max_steps = max(max_steps, source.max_steps)
     run = Run(
         folder=RUNS,
         settings=settings,
         encoding=caches.encoding,
-        vocabulary=vocabulary,
+        vocabulary=Vocabulary(words, settings.tokenizer),
         max_steps=max_steps,
-        features=[],
-        training_data="",
+        caches=[],
         init_from=None if init_from is None else init_from.as_posix(),
-        tokenizer_version=TOKENIZER_VERSION,
         decoder_code=code_digest(settings.decoder) if settings.decoder else None,
     )
     return with_data(run, caches)
 
 
 def with_data(run: Run, caches: Caches) -> Run:
-    first, *others = (training_data(cache, run.settings) for cache in caches.each)
-    more = [{"features": [], "training_data": each} for each in others]
-    return dataclasses.replace(run, encoding=caches.encoding, training_data=first, more_caches=more)
+    used = [CacheUsed([], run.training_data(cache)) for cache in caches.each]
+    return dataclasses.replace(run, encoding=caches.encoding, caches=used)
 
 
 def placed(run: Run, folder: Path, caches: Caches) -> Run:
-    first, *others = (_places(cache, folder) for cache in caches.each)
-    pairs = zip(run.more_caches, others, strict=True)
-    more = [stored | {"features": places} for stored, places in pairs]
-    return dataclasses.replace(run, folder=folder, features=first, more_caches=more)
+    pairs = zip(caches.each, run.all_training_data, strict=True)
+    used = [CacheUsed(_places(cache, folder), fingerprint) for cache, fingerprint in pairs]
+    return dataclasses.replace(run, folder=folder, caches=used)
 
 
 def difference(run: Run, wanted: Run) -> str | None:

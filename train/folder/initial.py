@@ -6,7 +6,8 @@ from torch import Tensor
 
 from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.run import Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.text.tokenizer import Vocabulary
 from show_attend_tell.train.inputs.caches import Caches
 
 _PHOTOS_MEASURED = 512
@@ -14,7 +15,7 @@ _PHOTOS_MEASURED = 512
 
 def initial_weights(run: Run, caches: Caches, source: Run | None) -> dict[str, Tensor]:
     torch.manual_seed(run.settings.seed)
-    weights = Model(run.settings, run.vocabulary.words, run.encoding.shape[-1]).state_dict()
+    weights = Model(run.settings, run.vocabulary, run.encoding.shape[-1]).state_dict()
     if source is not None:
         return _transferred(weights, run, source)
     mean, deviation = feature_statistics(caches, caches.training_rows(run.settings))
@@ -41,7 +42,7 @@ def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, T
     ours = torch.tensor([run.vocabulary.ids[word] for word in known])
     theirs = torch.tensor([source.vocabulary.ids[word] for word in known])
     # The tensors that have a row per word, in any decoder, are those that grow with one word more.
-    longer = [*run.vocabulary.words, "<another>"]
+    longer = Vocabulary([*run.vocabulary.words, "<another>"])
     grown = Model(run.settings, longer, run.encoding.shape[-1]).state_dict()
     learned = source.best_weights()
     own = [name for name in fresh if name.startswith("decoder.")]

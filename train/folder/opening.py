@@ -10,19 +10,20 @@ from typing import Any
 from show_attend_tell.shared.files import remove_scratch, sole_writer
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.own_decoder import code_digest
-from show_attend_tell.shared.newest import RUNS, runs_by_age
-from show_attend_tell.shared.run import (
+from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.store.run import (
     BEST,
     DESCRIPTION,
     LAST,
     METRICS,
+    RUNS,
     Run,
     holds_run,
+    require_trusted,
+    runs_by_age,
     training_rows,
 )
-from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.trained_on import record_trained_on
-from show_attend_tell.shared.trust import require_trusted
+from show_attend_tell.shared.store.trained_on import record_trained_on
 from show_attend_tell.train.folder.checkpoint import Checkpoint
 from show_attend_tell.train.folder.contract_check import check_contract
 from show_attend_tell.train.folder.description import describe, difference, placed, with_data

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from show_attend_tell.shared.prefetch import prefetch
-from show_attend_tell.shared.ranks import Ranks
+from show_attend_tell.shared.runtime.prefetch import prefetch
+from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from show_attend_tell.shared.cache import Cache
 from show_attend_tell.shared.messages import SatError, some
-from show_attend_tell.shared.run import training_rows
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.trained_on import TrainedOn
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.run import training_rows
+from show_attend_tell.shared.store.trained_on import TrainedOn
 
 
 class Caches:

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.text.tokenizer import TOKENIZER_VERSION, tokenize
-from show_attend_tell.shared.text.vocabulary import END, PAD, Vocabulary
+from show_attend_tell.shared.text.tokenizer import (
+    Special,
+    Tokenizer,
+)
+from show_attend_tell.shared.text.words import tokenize
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.consensus import consensus
 
@@ -31,12 +33,11 @@ class Corpus:
     def __init__(
         self,
         captions_by_row: Mapping[int, Sequence[str]],
-        vocabulary: Vocabulary,
-        tokenizer: str = "words",
-        version: int = TOKENIZER_VERSION,
+        tokenizer: Tokenizer,
     ) -> None:
         texts = (text for own in captions_by_row.values() for text in own)
-        captions = [vocabulary.encode(tokenize(text, tokenizer, version)) for text in texts]
+        captions = [tokenizer.target(text) for text in texts]
+        self._special = Special(*tokenizer.special)
         self._words = np.fromiter((word for caption in captions for word in caption), np.int32)
         self._lengths = np.array([len(caption) for caption in captions])
         self._word_starts = np.cumsum(self._lengths) - self._lengths
@@ -55,20 +56,22 @@ class Corpus:
 
     def _hold(self, members: NDArray[np.int64]) -> None:
         """`members` are each group's captions, and then -1."""
-        self._members, lengths = members, self._lengths[members] * (members >= 0)
+        self._members, lengths = members, np.where(members >= 0, self._lengths[members], 0)
         self.sizes = np.count_nonzero(lengths, 1)
         self.longest, self.word_counts = lengths.max(1), lengths.sum(1)
 
     @classmethod
-    def of(cls, run: Run, caches: Caches, rows: Sequence[int], most: int | None = None) -> "Corpus":
-        """These rows' captions, at most so many for each, in the run's words."""
+    def of(
+        cls, tokenizer: Tokenizer, caches: Caches, rows: Sequence[int], most: int | None = None
+    ) -> "Corpus":
+        """These rows' captions, at most so many for each."""
         captions = {row: caches.entries[row].captions[:most] for row in rows}
-        return cls(captions, run.vocabulary, run.settings.tokenizer, run.tokenizer_version)
+        return cls(captions, tokenizer)
 
     def draw_by_consensus(self, count: int) -> None:
         """From now on an epoch takes `count` of a group's captions, mostly those that agree."""
         captions = np.repeat(np.arange(len(self._lengths)), self._lengths)
-        said, groups = self._words != END, np.nonzero(self._all >= 0)[0]
+        said, groups = self._words != self._special.end, np.nonzero(self._all >= 0)[0]
         scores = consensus(self._words[said].astype(np.int64), captions[said], groups)
         chances = _SHARPNESS * np.log(scores + _FLOOR)
         self._log_chances = np.where(self._all >= 0, chances[self._all], -np.inf)
@@ -87,7 +90,9 @@ class Corpus:
     def targets(self, groups: NDArray[np.int64], multiple: int = 1) -> NDArray[np.int64]:
         """What the decoder should say: (steps, images, captions), padded to a multiple of steps."""
         steps = -(-self.longest[groups].max(initial=1) // multiple) * multiple
-        targets = np.full((steps, len(groups), self.sizes[groups].max(initial=1)), PAD, np.int64)
+        targets = np.full(
+            (steps, len(groups), self.sizes[groups].max(initial=1)), self._special.pad, np.int64
+        )
         for image, group in enumerate(groups):
             for column, caption in enumerate(self._members[group, : self.sizes[group]]):
                 start, length = self._word_starts[caption], self._lengths[caption]

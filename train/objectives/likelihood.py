@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.model.attention import LocationPolicy, draw
+from show_attend_tell.shared.model.lstm import LocationPolicy, draw
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.teacher_forcing import (
     TeacherForced,
@@ -11,9 +11,12 @@ from show_attend_tell.shared.model.teacher_forcing import (
     teacher_forced,
     words_fed,
 )
-from show_attend_tell.shared.run import Run
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.text.vocabulary import UNKNOWN
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.text.tokenizer import (
+    Special,
+    Tokenizer,
+)
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
@@ -32,23 +35,23 @@ class Likelihood(Objective):
         self.register_buffer("baseline", torch.zeros(()))
 
     @classmethod
-    def of(cls, run: Run, caches: Caches) -> "Likelihood":
+    def of(cls, run: Run, tokenizer: Tokenizer, caches: Caches) -> "Likelihood":
         return cls(run.settings)
 
-    def corpus(self, run: Run, caches: Caches) -> tuple[Corpus, int]:
-        corpus = Corpus.of(run, caches, caches.training_rows(run.settings))
-        if run.settings.captions_per_photo:
-            corpus.draw_by_consensus(run.settings.captions_per_photo)
+    def corpus(self, tokenizer: Tokenizer, caches: Caches) -> tuple[Corpus, int]:
+        corpus = Corpus.of(tokenizer, caches, caches.training_rows(self.settings))
+        if self.settings.captions_per_photo:
+            corpus.draw_by_consensus(self.settings.captions_per_photo)
         return corpus, int(corpus.sizes.sum())
 
     def forward(self, model: Model, batch: Batch, progress: Tensor) -> Loss:
         settings, grids, targets = self.settings, batch.grids, batch.targets
-        fed, policy = words_fed(targets), None
+        fed, policy = words_fed(targets, model.special), None
         if settings.teacher_forcing < 1:
             true_share = 1 - progress * (1 - settings.teacher_forcing)
             fed = scheduled_words(model, grids, targets, true_share)
         if settings.word_dropout:
-            fed = with_words_dropped(fed, settings.word_dropout)
+            fed = with_words_dropped(fed, settings.word_dropout, model.special)
         if settings.attention == "hard":
             cooling = (settings.end_temperature / settings.start_temperature) ** progress
             expected = torch.rand(len(grids), device=grids.device) < settings.expected_share
@@ -83,10 +86,11 @@ class Likelihood(Objective):
         return (self.settings.reinforce * reward * log_p_s + self.settings.entropy * entropy).sum()
 
 
-def with_words_dropped(fed: Tensor, rate: float) -> Tensor:
+def with_words_dropped(fed: Tensor, rate: float, special: Special) -> Tensor:
     """Without the word before, the decoder has to rely on the photo (Bowman et al., 2016)."""
-    dropped = (torch.rand(fed.shape, device=fed.device) < rate) & (fed > UNKNOWN)
-    return fed.masked_fill(dropped, UNKNOWN)
+    words = (fed != special.pad) & (fed != special.start)
+    dropped = words & (torch.rand(fed.shape, device=fed.device) < rate)
+    return fed.masked_fill(dropped, special.unknown)
 
 
 def doubly_stochastic(alpha: Tensor, real: Tensor) -> Tensor:

@@ -6,7 +6,8 @@ from typing import ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.run import Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.text.tokenizer import Tokenizer
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
@@ -25,10 +26,10 @@ class Objective(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def of(cls, run: Run, caches: Caches) -> "Objective": ...
+    def of(cls, run: Run, tokenizer: Tokenizer, caches: Caches) -> "Objective": ...
 
     @abstractmethod
-    def corpus(self, run: Run, caches: Caches) -> tuple[Corpus, int]:
+    def corpus(self, tokenizer: Tokenizer, caches: Caches) -> tuple[Corpus, int]:
         """What an epoch goes through, and how many captions it learns from on the way."""
 
     @abstractmethod

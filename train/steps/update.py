@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from show_attend_tell.shared.device import autocast, product_dtype
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.ranks import Ranks
+from show_attend_tell.shared.runtime.device import autocast, product_dtype
+from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.objectives.objective import Objective

@@ -21,7 +21,7 @@ def lstm_cell(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
 class _Cell(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        from show_attend_tell.shared.model.fast import kernels
+        from show_attend_tell.shared.model.fast import cpu as kernels
 
         h, next_c = torch.empty(c.shape), torch.empty(c.shape)
         kernels.cell(*_as_rows(gates, c, h, next_c))
@@ -31,7 +31,7 @@ class _Cell(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, to_h: Tensor, to_next_c: Tensor) -> tuple[Tensor, Tensor]:
-        from show_attend_tell.shared.model.fast import kernels
+        from show_attend_tell.shared.model.fast import cpu as kernels
 
         gates, c = ctx.saved_tensors
         to_gates, to_c = gates.new_empty(gates.shape), torch.empty(c.shape)

@@ -23,7 +23,7 @@ def weighted_sum(alpha: Tensor, grids: Tensor, going: Tensor | None) -> Tensor:
 class _Context(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, alpha: Tensor, grids: Tensor, mask: Tensor) -> Tensor:
-        from show_attend_tell.shared.model.fast import kernels
+        from show_attend_tell.shared.model.fast import cpu as kernels
 
         context = torch.empty(*mask.shape, grids.shape[2])
         kernels.context(grids, alpha.contiguous(), mask, context)
@@ -33,7 +33,7 @@ class _Context(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        from show_attend_tell.shared.model.fast import kernels
+        from show_attend_tell.shared.model.fast import cpu as kernels
 
         grids, mask = ctx.saved_tensors
         to_alpha = torch.empty(*mask.shape, grids.shape[1])

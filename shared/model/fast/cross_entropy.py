@@ -19,7 +19,7 @@ def target_and_mean(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
 class _TargetAndMean(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        from show_attend_tell.shared.model.fast import kernels
+        from show_attend_tell.shared.model.fast import cpu as kernels
 
         largest, (sums_of_exp, sums) = logits.amax(1).float(), torch.empty(2, len(logits))
         kernels.softmax_sums(logits, largest, sums_of_exp, sums)
@@ -30,7 +30,7 @@ class _TargetAndMean(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, to_target: Tensor, to_mean: Tensor) -> tuple[Tensor, None]:
-        from show_attend_tell.shared.model.fast import kernels
+        from show_attend_tell.shared.model.fast import cpu as kernels
 
         logits, log_z, targets = ctx.saved_tensors
         upstream, gradient = (

@@ -18,7 +18,7 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 class _Dropout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, seeds: Tensor, rate: float) -> Tensor:
-        from show_attend_tell.shared.model.fast import kernels
+        from show_attend_tell.shared.model.fast import cpu as kernels
 
         ctx.seeds, ctx.rate, dropped = seeds, rate, x.new_empty(x.shape)
         kernels.drop(x.contiguous().view(len(seeds), -1), seeds, rate, dropped.view(len(seeds), -1))

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.device import cpu_has
 from show_attend_tell.shared.model.fast.rows import Live, joined, put, take
 from show_attend_tell.shared.model.fast.tape import StepOperator, bind
+from show_attend_tell.shared.runtime.device import cpu_has
 
 
 def recurrent_linear(weight: Tensor) -> StepOperator:
@@ -56,7 +56,7 @@ def _transposed(matrix: Tensor) -> Tensor:
     """Packing needs it contiguous."""
     if not (matrix.is_cpu and _packs(matrix.dtype)):
         return matrix.T
-    from show_attend_tell.shared.model.fast import kernels
+    from show_attend_tell.shared.model.fast import cpu as kernels
 
     transposed = matrix.new_empty(matrix.T.shape)
     kernels.transpose(matrix.contiguous(), transposed)

@@ -31,7 +31,7 @@ class _Scores:
         mask = mask_for(x, going)
         if not (self._factorises and _in_range(x)):
             return (self._tanh(x) * self._v).sum(-1) * mask.unsqueeze(-1), (x, mask)
-        from show_attend_tell.shared.model.fast import kernels
+        from show_attend_tell.shared.model.fast import cpu as kernels
 
         exp_queries, scores = _exp(x, torch.float32), torch.empty(*mask.shape, self._keys.shape[1])
         kernels.scores(self._exp_keys, exp_queries, mask, self._v, scores)
@@ -43,7 +43,7 @@ class _Scores:
             self._sums = self._zeros()
         to_keys, to_v = self._sums
         if exp_queries:
-            from show_attend_tell.shared.model.fast import kernels
+            from show_attend_tell.shared.model.fast import cpu as kernels
 
             to_queries = queries.new_empty(queries.shape)
             inputs = (self._exp_keys, *exp_queries, mask, gradient.contiguous(), self._v)
@@ -74,7 +74,7 @@ def _in_range(x: Tensor) -> bool:
 
 
 def _exp(x: Tensor, dtype: torch.dtype) -> Tensor:
-    from show_attend_tell.shared.model.fast import kernels
+    from show_attend_tell.shared.model.fast import cpu as kernels
 
     kernels.exp_of_double(x.contiguous(), result := torch.empty(x.shape, dtype=dtype))
     return result

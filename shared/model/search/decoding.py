@@ -12,23 +12,25 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from show_attend_tell.shared.cache import Cache
-from show_attend_tell.shared.decoding_settings import Captioning, Decoding
-from show_attend_tell.shared.device import autocast, memory_blamed_on, product_dtype
-from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.model.attention import LocationPolicy, draw
-from show_attend_tell.shared.model.loading import TrainedModel
+from show_attend_tell.shared.messages import SatError, some
+from show_attend_tell.shared.model.lstm import LocationPolicy, draw
+from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.beam import (
     BestCaptions,
     StepFunction,
     beam_search,
+    constrained,
     roll_out,
 )
-from show_attend_tell.shared.model.search.constraints import constrained
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
-from show_attend_tell.shared.model.search.wording import text_of, typed_ids
-from show_attend_tell.shared.prefetch import prefetch
-from show_attend_tell.shared.text.vocabulary import END
+from show_attend_tell.shared.runtime.device import autocast, memory_blamed_on, product_dtype
+from show_attend_tell.shared.runtime.prefetch import prefetch
+from show_attend_tell.shared.settings import Captioning, Decoding
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.text.tokenizer import (
+    Tokenizer,
+)
+from show_attend_tell.shared.text.words import as_sentence
 
 _MOST_IMAGES, _MOST_HYPOTHESES = 192, 576  # in a batch
 
@@ -49,8 +51,8 @@ class Caption:
     attention: NDArray[np.float32] | None = field(repr=False)  # (words, rows, columns)
     gates: list[float] | None  # beta, for each word
     cells: list[tuple[int, int]] | None  # the (row, column) that hard attention read for each word
-    probabilities: list[float] = field(default_factory=list)  # of each word, after those before it
-    alternatives: list[Alternative] = field(default_factory=list)  # if asked for; this one first
+    probabilities: list[float]  # of each word, after those before it
+    alternatives: list[Alternative]  # if asked for; this one first
 
     def as_json(self, image: str) -> dict[str, Any]:
         """The object that `sat-caption --json` prints for the photo named `image`."""
@@ -84,11 +86,11 @@ def decode(
     """
     wanted = Captioning(**vars(decoding))
     if given is None:
-        forced = typed_ids(models[0], wanted.prefix, "prefix")
+        forced = _typed_ids(models[0], wanted.prefix, "prefix")
     else:
-        forced = [*typed_ids(models[0], given, "given caption"), END]
-        if forced == [END]:
+        if not (forced := _typed_ids(models[0], given, "given caption")):
             raise SatError("The given caption holds no words.")
+        forced.append(models[0].model.special.end)
         wanted = replace(wanted, beam=1, sample=False, alternatives=min(wanted.alternatives, 1))
     device = models[0].model.feature_mean.device
     dtype = product_dtype(device, wanted.precision)
@@ -99,6 +101,24 @@ def decode(
         with torch.no_grad(), autocast(device, dtype), _memory_of_beams(wanted):
             found, stepper = _search(models, grids.to(device), wanted, forced, generator)
         yield from _captions(models[0], found, stepper, wanted)
+
+
+def _typed_ids(trained: TrainedModel, text: str, role: str) -> list[int]:
+    """The ids of text that the model is made to say. `role` names the text in a refusal."""
+    tokenizer, unknown = trained.model.tokenizer, trained.model.special.unknown
+    if len(ids := tokenizer.encode(text)) > trained.max_steps:
+        unit = "words" if trained.settings.tokenizer == "words" else "characters"
+        raise SatError(
+            f"The {role} has {len(ids):,} {unit}, and this model's captions stop at "
+            f"{trained.max_steps}. Shorten it."
+        )
+    if unknown in ids:
+        pairs = zip(tokenizer.split(text), ids, strict=False)
+        lacking = dict.fromkeys(repr(word) for word, index in pairs if index == unknown)
+        raise SatError(
+            f"The model's vocabulary lacks {some(lacking, 10)}. Reword the {role} without that."
+        )
+    return ids
 
 
 def _memory_of_beams(wanted: Captioning) -> AbstractContextManager[None]:
@@ -132,20 +152,20 @@ def _search(
         Stepper(each.model, grids, wanted.width, reading_policy(each, grids, wanted, generator))
         for each in models
     ]
-    start = Ensemble(members).start
+    start, special = Ensemble(members).start, models[0].model.special
     step: StepFunction = members[0] if len(members) == 1 else Ensemble(members)
     if forced or wanted.no_repeat:
-        step, start = constrained(step, start, forced, wanted.no_repeat)
+        step, start = constrained(step, start, forced, wanted.no_repeat, special)
     max_steps, penalty = models[0].max_steps, wanted.length_penalty
     if not wanted.sample:
         count = wanted.width if wanted.alternatives else 1
-        return beam_search(step, start, max_steps, penalty, count), members[0]
+        return beam_search(step, start, max_steps, penalty, count, special), members[0]
 
     def sample(log_p: Tensor) -> Tensor:
         return draw((log_p / wanted.temperature).softmax(-1), generator)
 
-    words, log_p = roll_out(step, start, max_steps, sample)
-    score = log_p.sum(0) / words.count_nonzero(0) ** penalty
+    words, log_p = roll_out(step, start, max_steps, sample, special)
+    score = log_p.sum(0) / (words != special.pad).sum(0) ** penalty
     return BestCaptions(words, torch.zeros_like(words), log_p, score), members[0]
 
 
@@ -163,33 +183,40 @@ def _captions(
 
     alpha, gate = along_best_path("alpha"), along_best_path("gate")
     location = along_best_path("location") if wanted.hard_read == "location" else None
+    tokenizer = trained.model.tokenizer
     probabilities = found.log_p[..., 0].T.exp().tolist()
     for i, (ids, scores) in enumerate(
         zip(found.words.permute(1, 2, 0).tolist(), found.score.tolist(), strict=True)
     ):
-        words = trained.vocabulary.decode(ids[0])
-        own = (i, slice(len(words)))
+        words = tokenizer.words_in(tokenizer.said(ids[0]))
+        own = (i, [word.tokens.start for word in words])  # where it looked as it began each
         maps = None if alpha is None else alpha[own].unflatten(1, (-1, trained.columns))
         places = None if location is None else location[own].tolist()
         yield Caption(
-            text=text_of(trained, words, wanted.sentence),
-            words=words,
+            text=_text(tokenizer, ids[0], wanted),
+            words=[word.text for word in words],
             score=scores[0],
-            finished=END in ids[0],
+            finished=trained.model.special.end in ids[0],
             attention=None if maps is None else maps.float().numpy().copy(),
             gates=None if gate is None else gate[own].tolist(),
             cells=None if places is None else [divmod(place, trained.columns) for place in places],
-            probabilities=probabilities[i][: len(words)],
-            alternatives=_alternatives(trained, ids, scores, wanted) if wanted.alternatives else [],
+            probabilities=[math.prod(probabilities[i][word.tokens]) for word in words],
+            alternatives=_alternatives(tokenizer, ids, scores, wanted)
+            if wanted.alternatives
+            else [],
         )
 
 
+def _text(tokenizer: Tokenizer, ids: list[int], wanted: Captioning) -> str:
+    text = tokenizer.decode(tokenizer.said(ids))
+    return as_sentence(text) if wanted.sentence else text
+
+
 def _alternatives(
-    trained: TrainedModel, captions: list[list[int]], scores: list[float], wanted: Captioning
+    tokenizer: Tokenizer, captions: list[list[int]], scores: list[float], wanted: Captioning
 ) -> list[Alternative]:
     distinct: dict[str, float] = {}  # characters that differ only by an outer space read the same
     for ids, score in zip(captions, scores, strict=True):
         if score > -math.inf:
-            text = text_of(trained, trained.vocabulary.decode(ids), wanted.sentence)
-            distinct.setdefault(text, score)
+            distinct.setdefault(_text(tokenizer, ids, wanted), score)
     return [Alternative(*each) for each in distinct.items()][: wanted.alternatives]

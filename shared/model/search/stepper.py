@@ -7,18 +7,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.model.attention import LocationPolicy
 from show_attend_tell.shared.model.contract import State
 from show_attend_tell.shared.model.fast.recurrence import Recurrence
 from show_attend_tell.shared.model.fast.rows import ROUND, live_rows, put, take
+from show_attend_tell.shared.model.lstm import LocationPolicy
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.text.vocabulary import END, PAD, START, UNKNOWN
+from show_attend_tell.shared.text.tokenizer import (
+    Special,
+)
 
 
-def ban_special_tokens(logits: Tensor, previous: Tensor) -> Tensor:
+def ban_special_tokens(logits: Tensor, previous: Tensor, special: Special) -> Tensor:
     """Rule out, in place, what no caption holds: the special tokens, and an end before a word."""
-    logits[..., PAD] = logits[..., START] = logits[..., UNKNOWN] = -math.inf
-    logits[..., END].masked_fill_(previous == START, -math.inf)
+    logits[..., special.pad] = logits[..., special.start] = logits[..., special.unknown] = -math.inf
+    logits[..., special.end].masked_fill_(previous == special.start, -math.inf)
     return logits
 
 
@@ -42,7 +44,7 @@ class Stepper:
         self.looked: list[Looked] = []  # at each step so far
 
     def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
-        going = (words != PAD).contiguous()
+        going = (words != self._model.special.pad).contiguous()
         live = live_rows(going, ROUND)
         embedded = self._model.embed(words)
         with self._recurrence.step(live, going):
@@ -50,7 +52,7 @@ class Stepper:
         self.looked.append(Looked(step.alpha, step.gate, step.location))
         previous = take(words.flatten(), live)
         logits = self._decoder.logits(take(step.output.flatten(0, 1), live), previous).float()
-        log_p = ban_special_tokens(logits, previous).log_softmax(-1)
+        log_p = ban_special_tokens(logits, previous, self._model.special).log_softmax(-1)
         return put(log_p, live, words.shape), tuple(step.state)
 
 

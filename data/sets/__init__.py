@@ -1,0 +1,1 @@
+"""The known data sets: their layouts, their download and their boxes."""

@@ -1,0 +1,107 @@
+"""Finding a known data set's files under one folder, in any of its usual layouts."""
+
+import posixpath
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from show_attend_tell.data.formats.captions import read_captions
+from show_attend_tell.data.names import files_under
+from show_attend_tell.data.records import Record
+from show_attend_tell.data.splits import split_lists
+from show_attend_tell.shared.messages import SatError
+
+DATASETS = ("flickr8k", "flickr30k", "coco", "shapes")
+
+# The preferred first. Those under _WITH_SPLITS hold captions too.
+_CAPTIONS = {
+    "flickr8k": ("Flickr8k.token.txt", "captions.txt"),
+    "flickr30k": ("results_20130124.token", "results.csv", "captions.txt"),
+    "coco": (),
+}
+_WITH_SPLITS = {
+    "flickr8k": ("dataset_flickr8k.json",),
+    "flickr30k": ("dataset_flickr30k.json", "flickr_annotations_30k.csv"),
+    "coco": ("dataset_coco.json",),
+}
+COCO_PARTS = {year: (f"train{year}", f"val{year}") for year in ("2014", "2017")}
+_FLICKR8K_STRAY = "2258277193_586949ec62.jpg.1"  # captioned, but there never was such a photo
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What there is of a data set."""
+
+    dataset: str
+    root: Path
+    photo_folders: list[str]  # relative to the root
+    captions: list[Path]
+    splits: Path | None
+
+    @classmethod
+    def find(cls, dataset: str, root: Path) -> "Layout":
+        nearest: dict[str, Path] = {}
+        photos: Counter[str] = Counter()
+        for file in files_under(root):
+            name = posixpath.basename(file).lower()
+            if name.endswith(".jpg"):
+                photos[posixpath.dirname(file)] += 1
+            else:
+                nearest.setdefault(name, root / file)
+
+        def present(*names: str) -> list[Path]:
+            return [nearest[name.lower()] for name in names if name.lower() in nearest]
+
+        with_splits = present(*_WITH_SPLITS[dataset])
+        if dataset == "coco":
+            parts = _coco_folders(photos)
+            folders = list(parts.values())
+            captions = present(*(f"captions_{part}.json" for part in parts))
+            captions = with_splits if with_splits and len(captions) < 2 else captions
+            return cls(dataset, root, folders, captions, next(iter(with_splits), None))
+        lists = [path.parent for path in present("Flickr_8k.trainImages.txt", "train.txt")]
+        lists = [folder for folder in lists if len(split_lists(folder)) >= 3]
+        splits = lists + with_splits if dataset == "flickr8k" else with_splits + lists
+        folders = [folder for folder, _ in photos.most_common(1)]
+        captions = (present(*_CAPTIONS[dataset]) + with_splits)[:1]
+        return cls(dataset, root, folders, captions, next(iter(splits), None))
+
+    def read(self) -> tuple[Path, list[Record]]:
+        """The folder that holds all the photos, and their records."""
+        if not (self.photo_folders and self.captions):
+            raise SatError(self._what_is_absent())
+        records = [record for path in self.captions for record in read_captions(path)]
+        if self.dataset != "coco":
+            records = [record for record in records if record.image != _FLICKR8K_STRAY]
+            return self.root / self.photo_folders[0], records
+        common = posixpath.commonpath(self.photo_folders)
+        paths = [posixpath.relpath(folder, common or ".") for folder in self.photo_folders]
+        # By id, since the 2017 release renamed the photos that Karpathy's file lists.
+        by_id = {
+            name.removesuffix(".jpg")[-12:].lstrip("0"): posixpath.normpath(f"{path}/{name}")
+            for path in paths
+            for name in files_under(self.root / common / path)
+        }
+        for record in records:
+            record.image = by_id.get(str(record.coco_id), record.image)
+        return self.root / common, records
+
+    def _what_is_absent(self) -> str:
+        coco = self.dataset == "coco"
+        names = ["captions_{train,val}{2014,2017}.json"] * coco + list(_CAPTIONS[self.dataset])
+        photos = "train2014/ and val2014/, or 2017's" if coco else "a folder of .jpg files"
+        absent = [f"photos ({photos})"] * (not self.photo_folders)
+        if not self.captions:
+            absent.append(f"captions ({' or '.join([*names, *_WITH_SPLITS[self.dataset]])})")
+        return (
+            f"Found no {self.dataset} {' and no '.join(absent)} in or below {self.root.resolve()}. "
+            "Add --download to fetch them, or name their folder with --root. "
+            "To try the tool without any, use --dataset shapes."
+        )
+
+
+def _coco_folders(photos: Counter[str]) -> dict[str, str]:
+    """The parts of the more complete release, each with its folder."""
+    named = {posixpath.basename(folder).lower(): folder for folder in reversed(photos)}
+    releases = ({p: named[p] for p in parts if p in named} for parts in COCO_PARTS.values())
+    return max(releases, key=len)

@@ -1,0 +1,1 @@
+"""Captioning photos: from Python, from the command line and over HTTP."""

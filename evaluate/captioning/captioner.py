@@ -1,0 +1,144 @@
+"""Captioning photos directly, with the encoder and preprocessing that a run recorded."""
+
+import io
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from show_attend_tell.evaluate.captioning.photo_input import Photo, viewed
+from show_attend_tell.evaluate.members import (
+    Runs,
+    folders_of,
+    load_members,
+    open_members,
+)
+from show_attend_tell.extract.encoder import Box, encoder_of, seen_box
+from show_attend_tell.shared.files import StrPath, optional_path
+from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.model.search.decoding import Caption, batch_size, decode
+from show_attend_tell.shared.options import from_keywords
+from show_attend_tell.shared.runtime.device import choose_device
+from show_attend_tell.shared.settings import Captioning
+from show_attend_tell.shared.store.run import GENERAL, SHIPPED_RUNS, Trusted
+
+_PIXELS = 256
+
+
+class Preview(NamedTuple):
+    """A photo in about the memory of its attention maps, so that captions can be kept in bulk."""
+
+    jpeg: bytes
+    box: Box  # the part that the grid covers
+
+    @classmethod
+    def of(cls, photo: Image.Image, box: Box) -> "Preview":
+        scale = _PIXELS / max(photo.size)
+        size = (max(1, round(photo.width * scale)), max(1, round(photo.height * scale)))
+        photo.resize(size, reducing_gap=1).save(jpeg := io.BytesIO(), "JPEG")
+        left, top, right, bottom = (edge * scale for edge in box)
+        return cls(jpeg.getvalue(), (left, top, right, bottom))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PhotoCaption(Caption):
+    """A `Caption` that was made from a photo, and not from a cached grid."""
+
+    _preview: Preview = field(repr=False)
+
+    def _repr_png_(self) -> bytes | None:
+        from show_attend_tell.evaluate.views.pictures import attention_picture
+
+        if self.attention is None:
+            return None
+        photo = Image.open(io.BytesIO(self._preview.jpeg))
+        attention_picture(photo, self, self._preview.box).save(png := io.BytesIO(), "PNG")
+        return png.getvalue()
+
+
+_BATCH = 16
+
+
+class Captioner:
+    """A run's decoder with its encoder; by default, the "general" one in the package.
+
+    Several runs are an ensemble. `weights` is the encoder's file, if it has moved; `encoder` is
+    the module, if the cache was made with your own. `decoding` are `sat-caption`'s other flags,
+    and each call may change them.
+    """
+
+    def __init__(
+        self,
+        run: Runs | None = None,
+        *,
+        weights: StrPath | None = None,
+        encoder: nn.Module | None = None,
+        decoder: Trusted = None,
+        device: str | None = None,
+        **decoding: Any,
+    ) -> None:
+        self._decoding, where = from_keywords(Captioning, decoding), choose_device(device)
+        self._generator = torch.Generator(where).manual_seed(self._decoding.seed)
+        runs = open_members(folders_of(run) or [GENERAL])
+        self._models = load_members(runs, where, decoder)
+        self._encoder = encoder_of(
+            runs[0], encoder, optional_path(weights), where, self._decoding.precision
+        )
+        names = [
+            f"the {r.folder.name} decoder" if r.folder in SHIPPED_RUNS else str(r.folder)
+            for r in runs
+        ]
+        note(f"Using {' + '.join(names)}, on {runs[0].encoding.encoder}, {self._decoding.name}.")
+
+    def caption(self, photo: Photo, *, given: str | None = None, **decoding: Any) -> Caption:
+        """The words, their probabilities and their attention for one photo.
+
+        That is a path, a file's bytes, a binary file, a PIL image, an array or a tensor. With a
+        `given` caption there is no search: the result is what the model makes of those words.
+        """
+        return next(self.caption_all([photo], given=given, **decoding))
+
+    def caption_all(
+        self, photos: Iterable[Photo], *, given: str | None = None, **decoding: Any
+    ) -> Iterator[Caption]:
+        """`caption` for each photo in turn, computed in batches."""
+        wanted = from_keywords(Captioning, vars(self._decoding) | decoding)
+        generator = self._generator
+        if "seed" in decoding:
+            generator = torch.Generator(generator.device).manual_seed(wanted.seed)
+        previews: deque[Preview] = deque()
+        batches = self._grids(iter(photos), min(_BATCH, batch_size(wanted)), previews)
+        for caption in decode(self._models, batches, wanted, generator, given):
+            yield PhotoCaption(**vars(caption), _preview=previews.popleft())
+
+    def seen_box(self, photo: Photo) -> Box:
+        """The part of the upright photo that attention's grid covers: left, top, right, bottom."""
+        return self._box(viewed(photo))
+
+    def draw(self, photo: Photo, caption: Caption) -> Image.Image:
+        """The paper's picture for a photo and its caption: one panel for each word."""
+        from show_attend_tell.evaluate.views.pictures import attention_picture
+
+        upright = viewed(photo)
+        return attention_picture(upright, caption, self._box(upright))
+
+    def _box(self, photo: Image.Image) -> Box:
+        encoding = self._encoder.encoding
+        return seen_box(photo.size, encoding.resize, encoding.pixels)
+
+    def _grids(
+        self, photos: Iterator[Photo], size: int, previews: deque[Preview]
+    ) -> Iterator[Tensor]:
+        """Batches of grids. Each photo leaves its preview in `previews`."""
+
+        def prepare(photo: Image.Image) -> Tensor:
+            previews.append(Preview.of(photo, self._box(photo)))
+            return self._encoder.prepare(photo)
+
+        while squares := [prepare(viewed(photo)) for photo in islice(photos, size)]:
+            yield self._encoder.encode(torch.stack(squares)).flatten(1, 2)

@@ -1,0 +1,1 @@
+"""Where work runs: the device, its memory, and the other processes."""

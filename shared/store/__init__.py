@@ -1,0 +1,1 @@
+"""The two stored formats: the cache and the run folder."""

@@ -1,0 +1,250 @@
+"""The feature cache: its format, and reading it. `docs/formats.md` describes the file."""
+
+import hashlib
+import json
+import math
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.store import migrations
+
+
+@dataclass(frozen=True)
+class Encoding:
+    encoder: str
+    weights: str  # SHA-256 of the tensors in use, whatever file they came from
+    resize: str  # "crop" or "whole"
+    pixels: int  # the side of the square that the encoder sees
+    mean: tuple[float, ...]  # of red, green and blue, on a scale of 0 to 1
+    deviation: tuple[float, ...]
+    shape: tuple[int, ...]  # rows, columns, channels
+    weights_file: str | None = field(default=None, compare=False)
+    interpolation: str = "bilinear"
+    revision: str | None = field(default=None, compare=False)  # the hub's commit
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Encoding":
+        values: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()
+        }
+        return cls(**values)
+
+    def difference(self, other: "Encoding") -> str:
+        """The first way in which `other` differs, in words."""
+        for name in (each.name for each in fields(self) if each.compare):
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if ours != theirs:
+                if name == "weights":
+                    ours, theirs = ours[:12], theirs[:12]
+                return f"{name} {ours} against {theirs}"
+        return "none"
+
+
+FORMAT = "show-attend-tell cache"
+FORMAT_VERSION = 2
+
+
+class Entry(NamedTuple):
+    """One photo of a cache."""
+
+    image_id: str
+    split: str
+    captions: tuple[str, ...]
+    coco_id: int | None
+    sha256: str
+    file_size: int
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a cache's photos came from."""
+
+    dataset: str
+    photo_root: str | None
+    splits: str  # "published", "given" (by the user) or "seeded"
+    limit: int | None = None
+    photo_tables: list[str] = field(default_factory=list, hash=False)  # Parquet files with photos
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a cache holds beside the features."""
+
+    encoding: Encoding
+    source: Source
+    entries: list[Entry]
+
+    @property
+    def row_bytes(self) -> int:
+        return 2 * math.prod(self.encoding.shape)
+
+
+def create_cache(path: Path, contents: Contents) -> None:
+    """Write a cache with no row filled.
+
+    `/features` and `/filled` get their place in the file now. From here on they are written as
+    plain bytes, so no kill can catch HDF5 with its own records half updated.
+    """
+    ids, splits, captions, coco_ids, hashes, file_sizes, widths, heights = zip(
+        *contents.entries, strict=True
+    )
+    text = h5py.string_dtype()
+    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
+        file.attrs["format"] = FORMAT
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["encoding"] = json.dumps(asdict(contents.encoding))
+        file.attrs["source"] = json.dumps(asdict(contents.source))
+        file.create_dataset("image_ids", data=ids, dtype=text)
+        file.create_dataset("splits", data=splits, dtype=text)
+        file.create_dataset("captions", data=[c for each in captions for c in each], dtype=text)
+        file["caption_counts"] = np.array([len(each) for each in captions], np.int32)
+        file["coco_ids"] = np.array([-1 if i is None else i for i in coco_ids], np.int64)
+        file["sha256"] = np.array(hashes, "S64")
+        file["file_sizes"] = np.array(file_sizes, np.int64)
+        file["photo_sizes"] = np.array([widths, heights], np.int32).T
+        file["filled"] = np.zeros(len(ids), np.uint8)
+        layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+        shape = (len(ids), *contents.encoding.shape)
+        file.create_dataset("features", shape, "<f2", dcpl=layout, fill_time="never")
+
+
+def _read_contents(file: h5py.File) -> Contents:
+    flat = file["captions"].asstr()[:].tolist()
+    ends = np.cumsum(file["caption_counts"][:]).tolist()
+    columns = (
+        file["image_ids"].asstr()[:].tolist(),
+        file["splits"].asstr()[:].tolist(),
+        [tuple(flat[start:end]) for start, end in zip([0, *ends], ends, strict=False)],
+        [None if i < 0 else i for i in file["coco_ids"][:].tolist()],
+        file["sha256"].asstr()[:].tolist(),
+        file["file_sizes"][:].tolist(),
+        *file["photo_sizes"][:].T.tolist(),
+    )
+    version = file.attrs["format_version"]
+    return Contents(
+        Encoding.from_json(migrations.encoding(json.loads(file.attrs["encoding"]), version)),
+        Source(**migrations.source(json.loads(file.attrs["source"]), version)),
+        [Entry(*values) for values in zip(*columns, strict=True)],
+    )
+
+
+class Cache:
+    """An open cache. It takes no lock, holds no HDF5 handle, and can be sent to other processes.
+
+    Rows are read as plain bytes when asked for, so memory does not grow with the file.
+    """
+
+    def __init__(self, path: Path, *, unfinished: bool = False) -> None:
+        self.path = path.resolve()
+        if not path.is_file():
+            if partial_path(path).exists():
+                raise SatError(f"{path} is not finished. Run the same sat-extract command again.")
+            raise SatError(f"There is no cache at {path}. Make one with sat-extract.")
+        self._identity: tuple[int, int] | None = None
+        self._open()
+        try:
+            with h5py.File(self._file, "r") as file:
+                if file.attrs["format"] != FORMAT:
+                    raise KeyError("format")
+                if file.attrs["format_version"] > FORMAT_VERSION:
+                    raise SatError(f"A newer show-attend-tell wrote {path}. Upgrade to read it.")
+                self.contents = _read_contents(file)
+                self.filled: NDArray[np.bool_] = file["filled"][:] == 1
+                self.filled_offset: int = file["filled"].id.get_offset()
+                self.features_offset: int | None = file["features"].id.get_offset()
+        except TypeError:  # a key that this release does not know
+            raise SatError(f"A newer show-attend-tell wrote {path}. Upgrade to read it.") from None
+        except (OSError, KeyError, ValueError):
+            raise SatError(
+                f"{path} is not a feature cache, or is damaged. Make one with sat-extract."
+            ) from None
+        if self.features_offset is None:
+            raise SatError(f"{path} was compressed or chunked. Undo it: h5repack -l CONTI IN OUT")
+        if not (unfinished or self.filled.all()):
+            raise SatError(f"{path} is not finished. Run the same sat-extract command again.")
+        self.encoding, self.entries = self.contents.encoding, self.contents.entries
+
+    def rows(self, *splits: str) -> list[int]:
+        """The rows of these splits; there must be some."""
+        rows = [row for row, entry in enumerate(self.entries) if entry.split in splits]
+        if not rows:
+            raise SatError(
+                f"{self.path} has no photo in the {splits[0]} split. "
+                "Give that split some photos and run sat-extract again."
+            )
+        return rows
+
+    def read(self, rows: Sequence[int]) -> NDArray[np.float16]:
+        """The grids of any rows, in the order given: (rows, locations, channels)."""
+        assert self.features_offset is not None
+        height, width, channels = self.encoding.shape
+        grids = np.empty((len(rows), height * width, channels), np.float16)
+        if self._process != os.getpid():
+            self._open()
+        with self._reading:
+            for grid, row in zip(grids, rows, strict=True):
+                if not 0 <= row < len(self.entries):
+                    raise IndexError(f"{self.path} has no row {row}")
+                self._file.seek(self.features_offset + int(row) * grid.nbytes)
+                if self._file.readinto(grid.data) != grid.nbytes:
+                    raise SatError(f"{self.path} is cut short. Make it again with sat-extract.")
+        return grids
+
+    def read_finite(self, rows: Sequence[int]) -> NDArray[np.float16]:
+        grids = self.read(rows)
+        for grid, row in zip(grids, rows, strict=True):
+            # By the bits, as numpy is slow in float16: NaN and infinity have the top exponent.
+            if (grid.view(np.uint16) & 0x7FFF).max() >= 0x7C00:
+                raise SatError(
+                    f"{self.path} is damaged: the grid of {self.entries[row].image_id} holds NaN "
+                    "or infinity. Delete the file, and make it again with sat-extract."
+                )
+        return grids
+
+    def fingerprint(self, rows: Sequence[int]) -> str:
+        """A hash of these rows' photos, splits and captions."""
+        digest = hashlib.sha256()
+        for entry in (self.entries[row] for row in rows):
+            digest.update(json.dumps([entry.sha256, entry.split, entry.captions]).encode())
+        return digest.hexdigest()
+
+    def require_unchanged(self) -> None:
+        """A file that replaces the path leaves ours whole. One that is copied over it does not."""
+        status = os.fstat(self._file.fileno())
+        if self._identity != (status.st_size, status.st_mtime_ns):
+            raise SatError(f"{self.path} was written to while in use. Run the command again.")
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _open(self) -> None:
+        # The handle stays open, so a reader keeps its file when sat-extract replaces the path.
+        self._file = self.path.open("rb")
+        weakref.finalize(self, self._file.close)
+        status = os.fstat(self._file.fileno())
+        identity = (status.st_size, status.st_mtime_ns)
+        if self._identity not in (None, identity):
+            raise SatError(f"{self.path} was replaced while in use. Open it again.")
+        self._identity, self._reading = identity, threading.Lock()
+        self._process: int | None = os.getpid()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_file": None, "_reading": None, "_process": None}
+
+
+def partial_path(path: Path) -> Path:
+    """Where the cache for `path` lies until all its rows are filled."""
+    return path.with_name(path.name + ".partial")

@@ -1,0 +1,135 @@
+"""Old formats, brought up to the newest as they are read. No other module knows of them.
+
+The defaults of their time are written out here, so that no stored file depends on today's.
+"""
+
+import functools
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+from show_attend_tell.shared.text.words import MARKER, detokenize, english_words, is_mark, tokenize
+
+Stored = dict[str, Any]
+
+# What a setting meant where formats 1 and 2 left it out.
+_SETTINGS: Stored = {
+    "architecture": "lstm",
+    "embed_size": 256,
+    "hidden_size": 512,
+    "decoder": "",
+    "decoder_options": {},
+    "attention": "soft",
+    "attention_size": 128,
+    "gate": True,
+    "deep_output": True,
+    "penalty": 0.05,
+    "reinforce": 0.1,
+    "straight_through": False,
+    "entropy": 0.002,
+    "expected_share": 0.5,
+    "location_gate": False,
+    "reward_to_go": True,
+    "start_temperature": 1.0,
+    "end_temperature": 1.0,
+    "layers": 3,
+    "heads": 4,
+    "residual_dropout": 0.1,
+    "tokenizer": "words",
+    "min_count": 0,
+    "max_words": 10_000,
+    "keep_words": False,
+    "restval": True,
+    "limit": 0,
+    "captions_per_photo": 0,
+    "location_share": 1.0,
+    "objective": "likelihood",
+    "dropout": 0.5,
+    "word_dropout": 0.0,
+    "label_smoothing": 0.1,
+    "teacher_forcing": 1.0,
+    "samples": 5,
+    "word_temperature": 0.5,
+    "repeat_penalty": 0.0,
+    "epochs": 8,
+    "patience": 5,
+    "select": "auto",
+    "val_limit": 0,
+    "batch_size": 64,
+    "optimizer": "adam",
+    "learning_rate": 2e-3,
+    "embedding_boost": 1.0,
+    "schedule": "one-cycle",
+    "weight_decay": 0.05,
+    "clip": 5.0,
+    "seed": 0,
+    "precision": "auto",
+}
+# What a stage of format 2 took from the one before.
+_INHERITED = (
+    *("architecture", "embed_size", "hidden_size", "attention_size", "layers", "heads"),
+    *("attention", "gate", "location_gate", "deep_output"),
+    *("tokenizer", "min_count", "max_words", "keep_words", "restval"),
+)
+
+
+def run(stored: Stored, version: int) -> Stored:
+    """A run's description, from `run.json`."""
+    if version < 2:
+        stored = {"tokenizer_version": 1, "more_caches": [], "decoder_code": None} | stored
+        stored["encoding"] = encoding(stored["encoding"], version)
+    if version < 3:
+        first = {name: stored.pop(name) for name in ("features", "training_data")}
+        stored["caches"] = [first, *stored.pop("more_caches")]
+        stored["settings"] = _settings(stored["settings"])
+        stored["source_weights"] = None
+    return stored
+
+
+def stages(stored: Any, first_stage: Stored) -> Stored:
+    """A training in stages, from `stages.json` and the settings that its first stage ran with."""
+    if not isinstance(stored, list):
+        return dict(stored)
+    whole = [first_stage]  # format 2 listed only what the recipe and the flags had set
+    for stage in stored[1:]:
+        whole.append(_settings({name: whole[-1][name] for name in _INHERITED} | stage))
+    return {"format_version": 2, "stages": whole, "features": [], "init_from": None}
+
+
+def encoding(stored: Stored, version: int) -> Stored:
+    """How a cache, or a run's cache, was encoded."""
+    return {"interpolation": "bilinear", "revision": None} | stored if version < 2 else stored
+
+
+def source(stored: Stored, version: int) -> Stored:
+    """Where a cache's photos came from."""
+    return {"photo_tables": []} | stored if version < 2 else stored
+
+
+def evaluation(stored: Stored) -> Stored:
+    """An evaluation that a run keeps, from `details.json`."""
+    stored["decoding"] = {"no_repeat": 0, "hard_read": "location"} | stored["decoding"]
+    stored["statistics"] = {"tokenizer_version": 1} | stored["statistics"]
+    return stored
+
+
+def word_splitter(tokenizer_version: int) -> Callable[[str, str], list[str]]:
+    """How a run's captions were split, since its vocabulary fits no other way."""
+    return {1: _first_words}.get(tokenizer_version, tokenize)
+
+
+def _settings(stored: Stored) -> Stored:
+    # A run that had the greedy caption as its critic goes on with the other samples.
+    return {name: value for name, value in (_SETTINGS | stored).items() if name != "critic"}
+
+
+def _first_words(caption: str, unit: str) -> list[str]:
+    chunks = unicodedata.normalize("NFC", MARKER.sub(" ", caption)).lower().split()
+    words = [word for chunk in chunks for word in _first_words_of(chunk)]
+    return words if unit == "words" else list(detokenize(words))
+
+
+@functools.lru_cache(maxsize=1 << 17)
+def _first_words_of(chunk: str) -> tuple[str, ...]:
+    plain = (c if c.isascii() or not is_mark(c) else " " for c in chunk.replace("’", "'"))
+    return english_words("".join(plain))

@@ -1,0 +1,216 @@
+"""The run folder: its format, and reading it. `docs/formats.md` describes the files."""
+
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from show_attend_tell.shared.files import write_json
+from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.store import migrations
+from show_attend_tell.shared.store.cache import Cache, Encoding
+from show_attend_tell.shared.text.tokenizer import (
+    Vocabulary,
+)
+from show_attend_tell.shared.text.words import TOKENIZER_VERSION
+
+FORMAT_VERSION = 3
+GENERAL, PRETRAINED = SHIPPED_RUNS = [
+    Path(__file__).parents[1] / name for name in ("general", "pretrained")
+]
+DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
+METRICS = "metrics.jsonl"
+STAGES = "stages.json"  # only in the last folder of a training in stages
+
+RUNS = Path("runs")
+
+Metrics = dict[str, Any]
+Trusted = str | Sequence[str] | None  # decoders, as module:Class, that the user allows
+
+
+@dataclass(frozen=True)
+class CacheUsed:
+    features: list[str]  # where it was: from the run folder, and from the root
+    training_data: str  # the fingerprint of the rows trained and validated on
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: Settings
+    encoding: Encoding
+    vocabulary: Vocabulary
+    max_steps: int  # of decoding, the end token included
+    caches: list[CacheUsed]
+    init_from: str | None = None
+    source_weights: str | None = None  # the `weights_digest` of that run, if it was recorded
+    schedule_start: int = 0  # epochs finished before the current schedule began
+    tokenizer_version: int = TOKENIZER_VERSION
+    decoder_code: str | None = None  # a hash of the source of the user's own decoder
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        """The run in a folder, or the one in the package that has this name."""
+        if not (holds_run(folder) or earlier_stages(folder)):
+            folder = {Path(each.name): each for each in SHIPPED_RUNS}.get(folder, folder)
+        if earlier_stages(folder) and not holds_run(folder):
+            raise SatError(
+                f"{folder} has not reached its last stage. Go on with sat-train --resume --out "
+                f"{folder}, or name {earlier_stages(folder)[-1]}."
+            )
+        if not (folder / DESCRIPTION).is_file():
+            raise SatError(f"{folder} is not a run: it has no {DESCRIPTION}. sat-train makes one.")
+        try:
+            stored = json.loads((folder / DESCRIPTION).read_bytes())
+            if (version := stored.pop("format_version")) > FORMAT_VERSION:
+                raise SatError(f"A newer show-attend-tell wrote {folder}. Upgrade to read it.")
+            stored = migrations.run(stored, version)
+            settings = Settings(**stored.pop("settings"))
+            split = migrations.word_splitter(stored["tokenizer_version"])
+            return cls(
+                folder=folder,
+                settings=settings,
+                encoding=Encoding.from_json(stored.pop("encoding")),
+                vocabulary=Vocabulary(stored.pop("vocabulary"), settings.tokenizer, split),
+                caches=[CacheUsed(**each) for each in stored.pop("caches")],
+                **stored,
+            )
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise SatError(
+                f"{folder / DESCRIPTION} is damaged, or from a newer show-attend-tell ({error}). "
+                "Restore it, or upgrade."
+            ) from None
+
+    def save(self) -> None:
+        stored = {"format_version": FORMAT_VERSION, **vars(self)}
+        stored |= {"settings": asdict(self.settings), "encoding": asdict(self.encoding)}
+        stored["caches"] = [asdict(each) for each in self.caches]
+        del stored["folder"], stored["vocabulary"]
+        write_json(self.folder / DESCRIPTION, {**stored, "vocabulary": self.vocabulary.words})
+
+    def history(self) -> list[Metrics]:
+        """One record for each finished epoch."""
+        path = self.folder / METRICS
+        try:
+            lines = path.read_bytes().splitlines() if path.exists() else []
+            return [json.loads(line) for line in lines if line.strip()]
+        except ValueError as error:
+            raise SatError(
+                f"{path} is damaged ({error}). sat-train --resume restores it."
+            ) from None
+
+    def is_finished(self, history: list[Metrics]) -> bool:
+        """Whether training ran out of epochs, or of patience."""
+        best = max((record["epoch"] for record in history if record["best"]), default=0)
+        stale = len(history) - max(best, self.schedule_start)
+        return len(history) >= self.settings.epochs or stale >= self.settings.patience
+
+    def features_path(self) -> Path:
+        """The run's first cache, whether or not it was moved along with the run."""
+        return self._find(self.caches[0].features)
+
+    def features_paths(self) -> list[Path]:
+        return [self._find(each.features) for each in self.caches]
+
+    @property
+    def all_training_data(self) -> list[str]:
+        return [each.training_data for each in self.caches]
+
+    def training_rows(self, cache: Cache) -> list[int]:
+        """The rows that it would train on in this cache."""
+        return training_rows(cache, self.settings)
+
+    def training_data(self, cache: Cache) -> str:
+        """Their fingerprint, with the validation rows'."""
+        return cache.fingerprint(self.training_rows(cache) + cache.rows("val"))
+
+    def _find(self, places: list[str]) -> Path:
+        for place in places:
+            if (path := Path(os.path.normpath(self.folder.resolve() / place))).exists():
+                return path
+        where = f"no longer at {places[-1]}" if places else "not known"
+        raise SatError(f"The cache of {self.folder} is {where}. Name it with --features.")
+
+    def require_encoding(self, encoding: Encoding, owner: object) -> None:
+        if encoding != self.encoding:
+            raise SatError(
+                f"{self.folder} and {owner} come from different features: "
+                f"{self.encoding.difference(encoding)}. Extract with the run's flags, such as "
+                f"--encoder {self.encoding.encoder} --resize {self.encoding.resize}."
+            )
+
+    def require_trained(self) -> None:
+        if not (self.folder / BEST).exists():
+            raise SatError(f"{self.folder} has not finished an epoch. Run sat-train --resume.")
+
+    def weights_digest(self) -> str:
+        self.require_trained()
+        with (self.folder / BEST).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def best_weights(self) -> dict[str, Tensor]:
+        self.require_trained()
+        return read_tensors(self.folder / BEST)
+
+
+def training_rows(cache: Cache, settings: Settings) -> list[int]:
+    rows = cache.rows("train", "restval") if settings.restval else cache.rows("train")
+    return rows[: settings.limit or None]
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(path.read_bytes())
+    except SafetensorError as error:
+        raise SatError(f"{path} is damaged ({error}). Restore it, or train again.") from None
+
+
+def holds_run(folder: Path) -> bool:
+    return (folder / DESCRIPTION).exists()
+
+
+def stage_folder(last: Path, number: int) -> Path:
+    return last / f"stage-{number}"
+
+
+def earlier_stages(last: Path) -> list[Path]:
+    """The runs, so far, that lead up to this folder's in a training in stages."""
+    folders = (stage_folder(last, number) for number in itertools.count(1))
+    return list(itertools.takewhile(holds_run, folders)) if (last / STAGES).exists() else []
+
+
+def runs_by_age() -> list[Path]:
+    """The run folders under runs/, the most recently trained first."""
+
+    def trained(folder: Path) -> int:
+        files = (folder / DESCRIPTION, folder / METRICS)
+        return max(file.stat().st_mtime_ns for file in files if file.exists())
+
+    return sorted((path.parent for path in RUNS.rglob(DESCRIPTION)), key=trained, reverse=True)
+
+
+def newest_run() -> Path:
+    folders = runs_by_age()
+    if not folders:
+        raise SatError(f"There is no run under {RUNS}/. Train one with sat-train, or name one.")
+    note(f"Using the newest run, {folders[0]}.")
+    return folders[0]
+
+
+def require_trusted(run: Run, decoder: Trusted) -> None:
+    """A run folder may come from anyone, so the code that it names is imported only if asked."""
+    trusted = [decoder] if isinstance(decoder, str) else decoder or []
+    if run.settings.decoder not in ("", *trusted):
+        raise SatError(
+            f"{run.folder} was trained with a decoder of its own. "
+            f"If you trust that code, add --decoder {run.settings.decoder}"
+        )

@@ -1,0 +1,147 @@
+"""What a run was trained on, as short digests of photos and captions that it keeps in its folder.
+
+They let an evaluation say that it is scoring the run's own training photos, on any cache.
+"""
+
+import hashlib
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from show_attend_tell.shared.files import write_bytes
+from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.store.cache import Cache, Entry
+from show_attend_tell.shared.store.run import Run, read_tensors
+from show_attend_tell.shared.text.words import letters_of
+
+TRAINED_ON = "trained_on.safetensors"
+
+
+@dataclass(frozen=True)
+class TrainedOn:
+    digests: NDArray[np.int64]
+    complete: bool = True  # False if the run learned from more than is known
+
+    @classmethod
+    def of_rows(cls, cache: Cache, rows: Sequence[int]) -> "TrainedOn":
+        photos = [digest for own in _photo_digests(cache, rows) for digest in own]
+        captions = [_caption_digest(text) for row in rows for text in cache.entries[row].captions]
+        return cls(np.array(photos + captions, np.int64))
+
+    @classmethod
+    def union(cls, parts: Sequence["TrainedOn"]) -> "TrainedOn":
+        digests = np.unique(np.concatenate([part.digests for part in parts]))
+        return cls(digests, all(part.complete for part in parts))
+
+    def known_rows(self, cache: Cache, rows: Sequence[int]) -> list[int]:
+        """The rows whose photos are known to be among them."""
+        each = zip(rows, _photo_digests(cache, rows), strict=True)
+        pairs = [(row, digest) for row, own in each for digest in own]
+        owners, digests = np.array(pairs, np.int64).reshape(-1, 2).T
+        return sorted(set(owners[np.isin(digests, self.digests)].tolist()))
+
+    def count_photos(self, cache: Cache, rows: Sequence[int]) -> int | None:
+        """How many of these photos are known to be among them. None rather than an unsure 0."""
+        count = len(self.known_rows(cache, rows))
+        return count if count or self.complete else None
+
+    def share_of_captions(self, captions: Sequence[str]) -> float | None:
+        """The share of these captions that are among them, if that can be known."""
+        known = np.isin([_caption_digest(caption) for caption in captions], self.digests)
+        return float(known.mean()) if self.complete else None
+
+
+_UNKNOWN = TrainedOn(np.empty(0, np.int64), complete=False)
+
+
+def record_trained_on(
+    folder: Path, data: Sequence[tuple[Cache, Sequence[int]]], source: Run | None
+) -> None:
+    """For a new run: its caches with their training rows, and the run that it starts from."""
+    parts = [TrainedOn.of_rows(cache, rows) for cache, rows in data]
+    if source is not None:
+        parts.append(trained_on(source, [cache for cache, _ in data]))
+    whole = TrainedOn.union(parts)
+    arrays = {"digests": whole.digests, "complete": np.array([whole.complete])}
+    write_bytes(folder / TRAINED_ON, safetensors.numpy.save(arrays))
+
+
+def trained_on(run: Run, at_hand: Sequence[Cache]) -> TrainedOn:
+    """The run's record or, for a run without one, what its caches and its sources still tell.
+
+    Its caches may be among those `at_hand`.
+    """
+    parts, visited = [], set()
+    while not (run.folder / TRAINED_ON).exists():
+        visited.add(run.folder.resolve())
+        parts += [_from_its_cache(run, each, at_hand) for each in run.all_training_data]
+        if run.init_from is None:
+            return TrainedOn.union(parts)
+        source = _source_of(run.folder, Path(run.init_from))
+        if source is None or source.folder.resolve() in visited:
+            return TrainedOn.union([*parts, _UNKNOWN])
+        run = source
+    stored = read_tensors(run.folder / TRAINED_ON)
+    return TrainedOn.union([*parts, TrainedOn(stored["digests"].numpy(), bool(stored["complete"]))])
+
+
+def _from_its_cache(run: Run, fingerprint: str, at_hand: Sequence[Cache]) -> TrainedOn:
+    def candidates() -> Iterator[Cache]:
+        yield from at_hand
+        with suppress(SatError):
+            yield from map(Cache, run.features_paths())
+
+    for cache in candidates():
+        with suppress(SatError):  # a cache without these splits is not the run's
+            if run.training_data(cache) == fingerprint:
+                return TrainedOn.of_rows(cache, run.training_rows(cache))
+    return _UNKNOWN
+
+
+def _source_of(folder: Path, written: Path) -> Run | None:
+    """The path was written from the folder where training ran: this one, or one above the run."""
+    for base in (Path(), *folder.resolve().parents):
+        with suppress(SatError):
+            return Run.open(base / written)
+    return None
+
+
+def _photo_digests(cache: Cache, rows: Sequence[int]) -> Iterator[list[int]]:
+    """For each photo, all that it is known by: its content, and its name within its data set."""
+    source = cache.contents.source
+    times_said = Counter(entry.captions for entry in cache.entries)
+    for entry in (cache.entries[row] for row in rows):
+        digests = [_digest("content", entry.sha256)]
+        if source.dataset != "own":
+            digests.append(_digest("name", *_published_name(source.dataset, entry)))
+        elif source.photo_root is not None and not source.photo_tables:
+            digests.append(_digest("name", source.photo_root, entry.image_id))
+        # Anyone may have a 1.jpg, and many have "a cat". But a name with captions that no other
+        # photo has is one photo, wherever a copy of the data set is kept.
+        if times_said[entry.captions] == 1:
+            name = posixpath.splitext(entry.image_id)[0].casefold()
+            digests.append(_digest("described", name, *sorted(map(letters_of, entry.captions))))
+        yield digests
+
+
+def _published_name(dataset: str, entry: Entry) -> tuple[str, str]:
+    stem = PurePosixPath(entry.image_id).stem
+    if dataset in ("flickr8k", "flickr30k"):  # 123_abc.jpg in one is 123.jpg in the other
+        return "flickr", stem.split("_")[0]
+    return dataset, stem.split("_")[-1]  # COCO_val2014_000123.jpg became 000123.jpg in 2017
+
+
+def _caption_digest(caption: str) -> int:
+    return _digest("caption", letters_of(caption))
+
+
+def _digest(*parts: str) -> int:
+    digest = hashlib.sha256("\0".join(parts).encode(errors="replace")).digest()
+    return int.from_bytes(digest[:8], "little", signed=True)

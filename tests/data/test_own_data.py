@@ -1,0 +1,113 @@
+"""Matching one's own captions to photos, and splitting them."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from show_attend_tell import SatError
+from show_attend_tell.data import names as locate
+from show_attend_tell.data.collect import collect
+from show_attend_tell.data.records import Record
+from show_attend_tell.data.splits import draw_splits
+
+FILES = ["a.jpg", "trips/B.JPG", "trips/cafe\u0301.jpg", "x/same.jpg", "y/same.jpg"]
+
+
+def own(*rows, header="image,caption", **arguments):
+    for name in FILES:
+        Path("photos", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("photos", name).touch()
+    Path("captions.csv").write_text("\n".join([header, *rows]), encoding="utf-8")
+    return collect(images=Path("photos"), captions=Path("captions.csv"), **arguments)
+
+
+def drawn(count):
+    records = [Record(f"{number}.jpg") for number in range(count)]
+    draw_splits(records)
+    return [record.split for record in records]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "trips/B.JPG",
+        "trips\\b.jpg",
+        "B.jpg",
+        "b",
+        "photos/trips/B.JPG",
+        "C:\\me\\photos\\trips\\B.JPG",
+    ],
+)
+def test_a_photo_is_found_however_its_path_is_written(written):
+    found = own("a.jpg,A", "café.jpg,C", "trips/B.JPG,one", f"{written},two")
+    assert {r.image: r.captions for r in found.records} == {
+        FILES[0]: ["A"],
+        FILES[1]: ["one", "two"],
+        FILES[2]: ["C"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (["same.jpg,A,"], "same.jpg could be x/same.jpg, y/same.jpg"),
+        (["../captions.csv,A,"], "is not a photo in"),
+        (["a.jpg,A,", "b.jpg,B,"], "2 photos are too few"),
+        (["a.jpg,A,train", "A.JPG,B,test"], "a.jpg is in two splits"),
+        (["a.jpg,A,train", "b.jpg,B,test"], "No photo is in the val split"),
+        (["a.jpg,A,train", "b.jpg,B,"], "Some photos have a split, but not trips/B.JPG"),
+    ],
+)
+def test_refusals(rows, message):
+    with pytest.raises(SatError, match=message):
+        own(*rows, header="image,caption,split")
+
+
+def test_a_file_of_splits_overrides_and_limit_counts_each_split(capsys):
+    Path("splits.tsv").write_text(
+        "Split\tImage\nTraining\ta.jpg\ndev\tB.JPG\ntest\tx/same.jpg\ntest\ty/same.jpg"
+    )
+    rows = [f"{name},A,train" for name in FILES]
+    found = own(*rows, header="image,caption,split", splits=Path("splits.tsv"), limit=1)
+    assert {r.image: r.split for r in found.records} == {
+        FILES[0]: "train",
+        FILES[1]: "val",
+        FILES[3]: "test",
+    }
+    assert "Left out 1 photos" in capsys.readouterr().err
+
+
+def test_a_photo_in_two_lists_is_refused():
+    Path("lists").mkdir()
+    for split in ("train", "val", "test"):
+        Path("lists", f"{split}.txt").write_text("a.jpg")
+    with pytest.raises(SatError, match=r"train\.txt line 1: a\.jpg is in two splits"):
+        own("a.jpg,A", splits=Path("lists"))
+
+
+@pytest.mark.parametrize(("given", "lacking"), [("test", "val"), ("val", "test")])
+def test_a_split_that_is_not_given_is_drawn_from_train(given, lacking, capsys):
+    rows = [f"{FILES[0]},A,{given}", *(f"{name},A,train" for name in FILES[1:])]
+    found = own(*rows, header="image,caption,split")
+    assert (found.records[0].split, found.source.splits) == (given, "given")
+    assert Counter(r.split for r in found.records) == {"train": 3, given: 1, lacking: 1}
+    assert "1 of the training photos are drawn" in capsys.readouterr().err
+
+
+def test_thousands_of_photos_of_one_name_are_each_found_in_one_step(monkeypatch):
+    finder = locate.PhotoFinder(Path("photos"), [f"all/{n}/1.jpg" for n in range(3000)])
+    steps, loose = [], locate.loose
+    monkeypatch.setattr(locate, "loose", lambda name: steps.append(name) or loose(name))
+    assert all(finder.find(f"{n}/1.JPG") == f"all/{n}/1.jpg" for n in range(3000))
+    assert len(steps) <= 2 * 3000
+
+
+def test_every_seeded_set_has_all_three_splits():
+    assert all(set(drawn(count)) == {"train", "val", "test"} for count in range(3, 130))
+
+
+def test_from_100_photos_up_adding_more_moves_none():
+    many = drawn(3000)
+    assert all(drawn(count) == many[:count] for count in (100, 101, 150, 999))
+    assert Counter(many)["train"] == pytest.approx(2400, abs=80)

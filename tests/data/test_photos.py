@@ -1,0 +1,137 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+from support import ROOT
+from torchvision import transforms
+
+from show_attend_tell.data import photos
+from show_attend_tell.data.photos import BadPhotoError, inspect_photo, load_photo
+from show_attend_tell.extract.encoder import square
+
+
+def half_dark():
+    pixels = np.full((20, 40), 200, np.uint8)
+    pixels[:, :20] = 60
+    return Image.fromarray(pixels)
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "name"),
+    [
+        ("L", "JPEG", "a.JPG"),
+        ("P", "GIF", "a.gif"),
+        ("RGBA", "PNG", "a.jpg"),
+        ("CMYK", "JPEG", "a.jpg"),
+        ("I;16", "PNG", "a.png"),
+        ("RGB", "WEBP", "a.webp"),
+    ],
+)
+def test_each_kind_is_read_as_a_viewer_shows_it(mode, kind, name):
+    deep = Image.fromarray(np.asarray(half_dark()).astype(np.uint16) * 257)
+    (deep if mode == "I;16" else half_dark().convert(mode)).save(name, kind)
+    photo = load_photo(Path(name))
+    assert photo.getpixel((5, 5)) == pytest.approx((60,) * 3, abs=4)
+    assert photo.getpixel((35, 5)) == pytest.approx((200,) * 3, abs=4)
+
+
+def test_transparency_lies_over_white():
+    Image.new("RGBA", (4, 4), (255, 0, 0, 0)).save("clear.png")
+    Image.new("P", (4, 4)).save("clear.gif", transparency=0)
+    assert {load_photo(Path(n)).getpixel((0, 0)) for n in ("clear.png", "clear.gif")} == {
+        (255,) * 3
+    }
+
+
+def test_exif_rotation_is_applied():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    half_dark().save("turned.jpg", exif=exif)
+    photo = load_photo(Path("turned.jpg"))
+    assert photo.size == inspect_photo(Path("turned.jpg"))[2:] == (20, 40)
+    assert photo.getpixel((15, 5))[0] < 100 < photo.getpixel((15, 35))[0]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_tiff_is_turned_as_other_photos_are(orientation, mode):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8))
+    for name in ("a.tif", "a.png"):
+        noise.convert(mode).save(name, exif=exif)
+    wanted = load_photo(Path("a.png"))
+    assert np.array_equal(load_photo(Path("a.tif")), wanted)
+    assert inspect_photo(Path("a.tif"))[2:] == wanted.size
+
+
+def test_a_tiff_of_fractions_is_read_and_one_of_unknown_scale_is_refused():
+    levels = np.asarray(half_dark())
+    Image.fromarray(np.float32(levels / 255)).save("a.tif")
+    assert np.array_equal(load_photo(Path("a.tif")), half_dark().convert("RGB"))
+    for pixels in np.float32(levels), np.float32(levels * np.nan), np.int32(levels):
+        Image.fromarray(pixels).save("a.tif")
+        with pytest.raises(BadPhotoError, match=r"a\.tif cannot be read: .*Save it with 8 bits"):
+            load_photo(Path("a.tif"))
+
+
+def test_heic_is_read_upright():
+    path = ROOT / "tests/fixtures/turned.heic"
+    photo = load_photo(path)
+    assert photo.size == inspect_photo(path)[2:] == (64, 128)
+    assert photo.getpixel((50, 5))[0] < 100 < photo.getpixel((50, 120))[0]
+    with pytest.raises(BadPhotoError, match=r"cut\.heic"):
+        load_photo(path.read_bytes()[:-30], "cut.heic")
+
+
+def test_bytes_and_open_files_are_read_as_paths_are(monkeypatch):
+    half_dark().save(path := Path("a.jfif"), "JPEG")
+    content = path.read_bytes()
+    assert inspect_photo(content) == inspect_photo(path)
+    assert load_photo(content) == load_photo(io.BytesIO(content)) == load_photo(path)
+    monkeypatch.setattr(photos, "MAX_PHOTO_BYTES", len(content) - 1)
+    with pytest.raises(BadPhotoError, match="The photo is over"):
+        load_photo(io.BytesIO(content))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("side", [11_000, 30_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    Path("huge.ppm").write_bytes(b"P5 %d %d 255 " % (side, side))
+    with pytest.raises(BadPhotoError, match=r"huge\.ppm has more than 120,000,000 pixels"):
+        inspect_photo(Path("huge.ppm"))
+
+
+def test_too_many_bytes_are_refused():
+    with Path("huge.jpg").open("wb") as file:
+        file.truncate(photos.MAX_PHOTO_BYTES + 1)
+    with pytest.raises(BadPhotoError, match=r"huge\.jpg is over 500 MB"):
+        load_photo(Path("huge.jpg"))
+
+
+def check_against_torchvision(photo):
+    for resize, steps in {
+        "crop": [transforms.Resize(256), transforms.CenterCrop(224)],
+        "whole": [transforms.Resize((224, 224))],
+    }.items():
+        gaps = np.abs(
+            square(photo, resize, 224).numpy() - np.int16(transforms.Compose(steps)(photo))
+        )
+        assert gaps.max() <= 1
+
+
+@pytest.mark.parametrize("size", [(640, 427), (333, 500), (224, 224), (31, 17), (1001, 258)])
+def test_preprocessing_equals_torchvisions(size):
+    pixels = np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8)
+    check_against_torchvision(Image.fromarray(pixels))
+
+
+def test_preprocessing_equals_torchvisions_on_real_photos(real_data):
+    for path in sorted((real_data / "coco-sample/images").iterdir()):
+        check_against_torchvision(load_photo(path))
+
+
+def test_a_sliver_is_not_scaled_up_whole():
+    assert square(Image.new("RGB", (1, 60_000), "red"), "crop", 224)[0, 0].tolist() == [255, 0, 0]

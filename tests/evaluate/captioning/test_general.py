@@ -1,0 +1,48 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from huggingface_hub import try_to_load_from_cache
+
+from show_attend_tell import Captioner, train_decoder, write_cache
+from show_attend_tell.evaluate.captioning import captioner
+from show_attend_tell.extract.choices import ENCODERS
+from show_attend_tell.shared.store.run import GENERAL, PRETRAINED, Run
+
+
+@pytest.mark.parametrize(("weights", "wanted"), [(None, GENERAL), ("dino.safetensors", PRETRAINED)])
+def test_it_is_the_default_unless_weights_are_given(monkeypatch, weights, wanted):
+    runs = []
+    monkeypatch.setattr(captioner, "encoder_of", lambda run, *_: runs.append(run.folder))
+    Captioner(weights=weights)
+    assert runs == [wanted]
+
+
+def test_it_is_small_and_names_no_place_on_a_disk():
+    assert sum(path.stat().st_size for path in GENERAL.iterdir()) < 16e6
+    run = Run.open(Path("general"))
+    assert [cache.features for cache in run.caches] == [[], []]
+    assert run.encoding.weights_file is None
+
+
+def test_a_few_photos_add_to_its_words():
+    general = Run.open(GENERAL)
+    grids = np.random.default_rng(0).normal(size=(4, 196, 768))
+    splits = ["train", "train", "val", "test"]
+    cache = write_cache(grids, list("abcd"), [["a quokka"]] * 4, splits=splits, encoder="x")
+    with h5py.File(cache, "r+") as file:
+        file.attrs["encoding"] = json.dumps(asdict(general.encoding))
+    run = Run.open(train_decoder(cache, init_from="general", epochs=1))
+    assert run.vocabulary.words == [*general.vocabulary.words, "quokka"]
+    assert run.max_steps == general.max_steps
+
+
+def test_it_sees_dogs(real_data):
+    siglip = ENCODERS["siglip"]
+    if not try_to_load_from_cache(siglip.repository, "model.safetensors", revision=siglip.revision):
+        pytest.skip("needs SigLIP, which is too large to download for a test")
+    photo = real_data / "flickr8k/Flicker8k_Dataset/1032122270_ea6f0beedb.jpg"
+    assert "dogs" in Captioner().caption(photo).words

@@ -1,0 +1,202 @@
+import dataclasses
+import errno
+import json
+import math
+import re
+import shutil
+from pathlib import Path
+
+import h5py
+import pytest
+import safetensors.torch
+from click.testing import CliRunner
+from support import QUICK, TINY_TRANSFORMER, Patches, make_photos, toy_cache
+from textbook import END
+
+from show_attend_tell import (
+    Captioner,
+    SatError,
+    evaluate_run,
+    extract_features,
+    score_captions,
+    train_decoder,
+)
+from show_attend_tell.evaluate.commands.evaluate import main
+from show_attend_tell.evaluate.saved import Evaluation
+from show_attend_tell.evaluate.scores.scoring import METRICS
+from show_attend_tell.evaluate.scores.wording import in_english_words, wording_figures
+from show_attend_tell.shared.store.run import Run
+
+pytestmark = pytest.mark.usefixtures("without_java")
+
+
+def test_each_different_evaluation_is_kept(toy_run, capsys):
+    scores = evaluate_run(split="test")
+    assert "Using the newest run, runs/toy" in capsys.readouterr().err
+    for part in ("split:test", "encoder:arrays:toy", "decoding:beam3-lp0.7", "does not compare"):
+        assert part in scores["signature"]
+    (folder,) = (toy_run / "evaluations").iterdir()
+    assert json.loads((folder / "scores.json").read_text()) == scores
+    captions = json.loads((folder / "captions.json").read_text())
+    assert [each["image_id"] for each in captions] == [f"{row}.jpg" for row in range(51, 60)]
+    assert not any("<" in each["caption"] for each in captions)
+
+    evaluate_run(split="test")
+    evaluate_run(split="test", beam=1)
+    evaluate_run(split="test", features=toy_cache(Path("other.h5"), seed=1))
+    assert len(list((toy_run / "evaluations").iterdir())) == 3
+
+
+def test_kept_captions_score_the_same_from_coco_references_with_the_photos_gone():
+    make_photos(Path("photos"), 20)
+    images = [{"id": 500 + n, "file_name": f"{n:03}.png"} for n in range(20)]
+    notes = [
+        {"image_id": 500 + n, "caption": f"It's a photo of number {n % 3}."} for n in range(20)
+    ]
+    Path("coco.json").write_text(json.dumps({"images": images, "annotations": notes}))
+    extract_features(images="photos", captions="coco.json", encoder=Patches())
+    Path("photos").rename("gone")
+    run = train_decoder(epochs=8, **QUICK)
+    scores = evaluate_run(run, split="train")
+    (kept,) = run.glob("evaluations/*/captions.json")
+    assert json.loads(kept.read_text())[0]["image_id"] >= 500
+    again = score_captions(kept, "coco.json")
+    assert [again[name] for name in METRICS] == [scores[name] for name in METRICS]
+    assert "splits:seeded (does not compare with published scores)" in scores["signature"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"encoder": Patches(1)}, r"weights \w{12} against"),
+        ({"resize": "whole"}, "resize crop against whole"),
+    ],
+)
+def test_features_of_the_same_shape_but_another_kind_are_refused(shapes_run, change, message):
+    other = extract_features("shapes", limit=1, **{"encoder": Patches(), **change})
+    with pytest.raises(SatError, match=message):
+        evaluate_run(shapes_run, features=other)
+
+
+def test_unfinished_captions_are_counted(toy_run, capsys):
+    weights = Run.open(toy_run).best_weights()
+    weights["decoder.L_o.bias"][END] = -math.inf
+    safetensors.torch.save_file(weights, toy_run / "best.safetensors")
+    assert evaluate_run(toy_run)["unfinished"] == 9
+    limit = Run.open(toy_run).max_steps
+    assert f"Captions cut off at the limit of {limit} words: 9." in capsys.readouterr().err
+
+
+def test_an_ensemble(toy, toy_run):
+    hard = train_decoder(toy, init_from=toy_run, attention="hard", epochs=1)
+    scores = evaluate_run([toy_run, hard])
+    assert "model:soft+hard" in scores["signature"]
+    assert scores["bleu2"] > 70
+    with pytest.raises(SatError, match="different vocabularies"):
+        evaluate_run([toy_run, train_decoder(toy, max_words=8, epochs=1, **QUICK)])
+
+
+def test_a_signature_names_the_transformer(toy):
+    run = train_decoder(toy, epochs=1, **TINY_TRANSFORMER)
+    assert "|model:transformer|" in evaluate_run(run)["signature"]
+
+
+def test_a_read_only_run_still_gets_its_scores(toy_run, monkeypatch, capsys):
+    def refuse(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(Evaluation, "save", refuse)
+    assert evaluate_run(toy_run)["images"] == 9
+    assert "could not be kept" in capsys.readouterr().err
+
+
+def test_damaged_runs_are_explained(toy_run):
+    with pytest.raises(SatError, match="is not a run"):
+        evaluate_run("runs")
+    run = Run.open(toy_run)
+    dataclasses.replace(run, settings=dataclasses.replace(run.settings, gate=False)).save()
+    with pytest.raises(SatError, match="do not fit the decoder.*f_beta"):
+        evaluate_run(toy_run)
+    for name in ("best.safetensors", "metrics.jsonl", "run.json"):
+        (toy_run / name).write_bytes((toy_run / name).read_bytes()[:30])
+        with pytest.raises(SatError, match=f"{name} is damaged"):
+            evaluate_run(toy_run)
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_weights_that_are_no_numbers_are_named(shapes_run, value):
+    run = Run.open(Path(shutil.copytree(shapes_run, "run")))
+    weights = run.best_weights()
+    weights["decoder.E.weight"][-1, 0] = value
+    safetensors.torch.save_file(weights, "run/best.safetensors")
+    with pytest.raises(SatError, match="run.best.safetensors holds NaN or infinity in decoder.E"):
+        evaluate_run([shapes_run, "run"])
+    with pytest.raises(SatError, match="run.best.safetensors holds NaN"):
+        Captioner("run", encoder=Patches())
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+def test_a_grid_that_holds_no_number_is_named(toy, toy_run, value):
+    with h5py.File(shutil.copy(toy, "spoilt.h5"), "r+") as file:
+        file["features"][45, 1, 2, 3] = value
+    with pytest.raises(SatError, match="spoilt.h5 is damaged: the grid of 45.jpg holds NaN"):
+        evaluate_run(toy_run, features="spoilt.h5")
+
+
+def test_wording_figures_worked_out_by_hand():
+    captions = ["A dog and a dog and a", "a man looks on.", "a dog's ball", "on and on and on"]
+    assert wording_figures(captions, "words", english=True, copied=0.25) == {
+        "mean_length": (7 + 4 + 4 + 5) / 4,
+        "distinct_words": len(["a", "dog", "and", "man", "looks", "on", "'s", "ball"]),
+        "copied": 0.25,
+        "repeating": 2 / 4,
+        "dangling": 1 / 4,
+    }
+    assert wording_figures(["一只狗一只狗", "一只猫"], "chars", english=False, copied=None) == {
+        "mean_length": 4.5,
+        "distinct_words": 4,
+        "copied": None,
+        "repeating": 0.5,
+        "dangling": None,
+    }
+
+
+def test_function_words_are_only_englishs():
+    assert in_english_words(["A dog runs on the grass.", "Two men in red."])
+    assert not in_english_words(
+        ["Un perro mira a un niño.", "Ein Hund in Rot an der Leine", "一只狗"]
+    )
+
+
+def test_the_command_prints_the_wording_and_caps_the_report(toy_run):
+    scores = json.loads(CliRunner().invoke(main, ["--json", "--no-repeat", "2"]).stdout)
+    assert "decoding:beam3-lp0.7-norepeat2|" in scores["signature"]
+    flags = ["--no-repeat", "2", "--report", "page.html", "--report-photos", "4"]
+    result = CliRunner().invoke(main, flags)
+    assert "--report-photos 9 puts all in" in result.stderr
+    wording, printed = scores["wording"], result.stdout
+    assert f"mean length {wording['mean_length']:.1f}, {wording['distinct_words']} dis" in printed
+    assert f"{wording['copied']:.1%} are copied from training, 0.0% repeat themselves" in printed
+    assert wording["copied"] > 0.5
+
+
+def test_a_cache_that_changed_since_training_is_noticed(capsys):
+    run = train_decoder(toy_cache(Path("own.h5")), epochs=1, **QUICK)
+    evaluate_run(run)
+    assert "has changed since" not in capsys.readouterr().err
+    toy_cache(Path("own.h5"), seed=1)
+    evaluate_run(run)
+    assert "has changed since" in capsys.readouterr().err
+
+
+def test_start_and_end_tokens_are_neither_learned_nor_scored():
+    photos, scores = make_photos(Path("photos"), 20), []
+    plain = photos["captions"].read_text()
+    marked = re.sub(r"photo number \d+", r"<start> startseq \g<0> endseq <END>", plain)
+    for text in (plain, marked):
+        photos["captions"].write_text(text)
+        run = train_decoder(extract_features(**photos, encoder=Patches()), epochs=8, **QUICK)
+        scores.append(evaluate_run(run))
+    assert marked != plain
+    assert scores[0] == scores[1]
+    assert scores[0]["bleu1"] > 0

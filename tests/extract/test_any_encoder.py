@@ -1,0 +1,179 @@
+"""Encoders of timm and transformers by name, with small seeded models in local folders."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers as hf
+from PIL import Image
+from support import QUICK, make_photos
+
+from show_attend_tell import Captioner, SatError, extract_features, train_decoder
+from show_attend_tell.extract.choices import ENCODERS
+from show_attend_tell.extract.encoder import Encoder
+from show_attend_tell.extract.networks import from_timm, weights
+from show_attend_tell.shared.store.run import PRETRAINED, Run
+
+CPU = torch.device("cpu")
+PHOTO = Image.fromarray(np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8))
+PHOTO = PHOTO.resize((120, 90), Image.Resampling.BOX)
+SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+VISION = SMALL | {"image_size": 48, "patch_size": 16}
+SIZE = {"size": {"height": 48, "width": 48}}
+TOWERS = {"vision_config": VISION, "text_config": SMALL}
+STAGES = {"embedding_size": 4, "hidden_sizes": [4, 8, 8], "depths": [1, 1, 1]}
+
+# The model, its processor, and how many tokens come before the patches.
+KINDS = {
+    "vit": lambda: (hf.ViTForImageClassification(hf.ViTConfig(**VISION)), hf.ViTImageProcessor, 1),
+    "siglip": lambda: (hf.SiglipModel(hf.SiglipConfig(**TOWERS)), hf.SiglipImageProcessor, 0),
+    "clip": lambda: (hf.CLIPModel(hf.CLIPConfig(**TOWERS)), hf.ViTImageProcessor, 1),
+    "registers": lambda: (
+        hf.Dinov2WithRegistersModel(hf.Dinov2WithRegistersConfig(**VISION)),
+        hf.ViTImageProcessor,
+        5,
+    ),
+    "resnet": lambda: (hf.ResNetModel(hf.ResNetConfig(**STAGES)), hf.ViTImageProcessor, None),
+}
+
+
+def saved(kind, folder="model"):
+    torch.manual_seed(0)
+    model, processor, extra = KINDS[kind]()
+    processor = processor(**SIZE, image_mean=[0.3, 0.5, 0.7])
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return getattr(model, "vision_model", model.base_model).eval(), processor, extra
+
+
+def normalised(encoder, photo):
+    mean, deviation = map(torch.tensor, (encoder.encoding.mean, encoder.encoding.deviation))
+    return ((encoder.prepare(photo) / 255 - mean) / deviation).permute(2, 0, 1)[None]
+
+
+def assert_encodes_as(encoder, wanted):
+    found = encoder.encode(encoder.prepare(PHOTO)[None]).flatten(1, 2)
+    assert found.shape == wanted.shape
+    assert (found - wanted).norm() < 1e-3 * wanted.norm()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@torch.no_grad()
+def test_a_folder_equals_its_own_model_and_processor(kind):
+    model, processor, extra = saved(kind)
+    encoder = Encoder("hf:model", CPU, resize="whole", precision="float32")
+    pixels, theirs = normalised(encoder, PHOTO), processor(PHOTO, return_tensors="pt")
+    torch.testing.assert_close(pixels, theirs["pixel_values"], atol=2.1 / 255 / 0.5, rtol=0)
+    output = model(pixels).last_hidden_state
+    assert_encodes_as(encoder, output.flatten(2).mT if extra is None else output[:, extra:])
+    assert encoder.encoding == Encoder("hf:./model", CPU, resize="whole").encoding
+
+
+@pytest.mark.parametrize("name", ["siglip", "siglip2"])
+def test_siglip_gets_the_pixels_of_its_published_processor(name):
+    row = ENCODERS[name]
+    own = hf.AutoImageProcessor.from_pretrained(row.repository, revision=row.revision)
+    interpolation = Image.Resampling(own.resample).name.lower()
+    theirs = (own.size["height"], interpolation, tuple(own.image_mean), tuple(own.image_std))
+    assert row.preprocessing == theirs
+
+
+@pytest.mark.parametrize(
+    ("name", "as_tokens"),
+    [
+        ("test_vit.r160_in1k", lambda x: x[:, 1:]),
+        ("test_nfnet.r160_in1k", lambda x: x.flatten(2).mT),
+        ("test_mambaout", lambda x: x.flatten(1, 2)),
+    ],
+)
+@torch.no_grad()
+def test_a_timm_model_equals_its_own(name, as_tokens):
+    torch.manual_seed(0)
+    model = timm.create_model(name).eval()
+    torch.save(model.state_dict(), "own.pth")
+    encoder = Encoder(f"timm:{name}", CPU, weights=Path("own.pth"), precision="float32")
+    own, encoding = timm.data.resolve_model_data_config(model), encoder.encoding
+    assert (encoding.pixels, encoding.interpolation) == (own["input_size"][1], own["interpolation"])
+    assert (encoding.mean, encoding.deviation) == (own["mean"], own["std"])
+    assert_encodes_as(encoder, as_tokens(model.forward_features(normalised(encoder, PHOTO))))
+
+
+def run_on(encoder):
+    cache = extract_features(**make_photos(Path("photos"), 3), encoder=encoder)
+    return train_decoder(cache, epochs=1, **QUICK)
+
+
+def test_a_run_asks_the_hub_for_the_revision_that_it_was_trained_on(monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        from_timm, "download", lambda *a: asked.append(a[2]) or weights.download(*a)
+    )
+    run = run_on("timm:resnet18")
+    encoding = Run.open(run).encoding
+    assert (encoding.encoder, encoding.shape) == ("timm:resnet18.a1_in1k", (7, 7, 512))
+    assert Captioner(run).caption(PHOTO).attention.shape[1:] == (7, 7)
+    assert asked == [None, encoding.revision]
+    assert len(encoding.revision) == 40
+
+
+def test_a_run_finds_its_folder_or_is_told_where_it_went():
+    saved("vit")
+    run = run_on("hf:model")
+    text = Captioner(run).caption(PHOTO).text
+    shutil.move("model", "elsewhere")
+    with pytest.raises(SatError, match="no folder model.*--weights"):
+        Captioner(run)
+    assert Captioner(run, weights="elsewhere").caption(PHOTO).text == text
+
+
+def test_the_released_encoding_has_not_changed():
+    assert Encoder("dinov2-small", CPU, resize="whole").encoding == Run.open(PRETRAINED).encoding
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"model_type": "bert"}, "not an image encoder: it is a bert model"),
+        ({"model_type": "x", "auto_map": {"AutoModel": "x.X"}}, "wants to run code of its own"),
+        ({"model_type": "vit_mae"}, "output is not a grid"),
+        ({"architecture": "resnet18"}, "Is it timm:NAME"),
+        ({"model_type": "vit", **VISION, "num_hidden_layers": 2}, "The weights of hf:model lack"),
+    ],
+)
+def test_a_folder_that_is_no_encoder_gets_one_message(config, message):
+    saved("vit")
+    Path("model/config.json").write_text(json.dumps(config))
+    Path("model/x.py").write_text("open('ran', 'w')")
+    with pytest.raises(SatError, match=message):
+        Encoder("hf:model", CPU)
+    assert not Path("ran").exists()
+
+
+def test_a_processor_that_does_more_than_scale_is_refused():
+    saved("vit")
+    hf.ViTImageProcessor(**SIZE, do_rescale=False).save_pretrained("model")
+    with pytest.raises(SatError, match="prepares photos in a way of its own"):
+        Encoder("hf:model", CPU)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("vgg", "no encoder 'vgg'. Choose from vgg19, .* or hf:FOLDER"),
+        ("timm:resnet18.a1_in1q", "Did you mean timm:resnet18.a1_in1k"),
+        ("timm:nothing", "timm has no weights called 'nothing'"),
+        ("hf:./nowhere", "no folder ./nowhere"),
+    ],
+)
+def test_a_name_that_does_not_exist_gets_one_message(name, message):
+    with pytest.raises(SatError, match=message):
+        Encoder(name, CPU)
+
+
+def test_a_timm_model_that_ends_in_its_class_token_is_refused():
+    with torch.device("meta"), pytest.raises(SatError, match="no single grid"):
+        from_timm._Features(timm.create_model("pit_ti_224"))(torch.zeros(1, 3, 224, 224))

@@ -1,0 +1,176 @@
+import urllib.error
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torchvision
+from support import Patches, make_photos
+from torchvision import transforms
+
+from show_attend_tell import SatError, extract_features
+from show_attend_tell.data.photos import load_photo
+from show_attend_tell.data.sets.shapes import paint, scene
+from show_attend_tell.extract.encoder import Encoder
+from show_attend_tell.extract.networks import weights
+from show_attend_tell.extract.networks.winograd import Winograd, use_winograd
+
+CPU = torch.device("cpu")
+NORMALISED = transforms.Compose(
+    [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
+)
+
+
+def relative_error(found, wanted):
+    return np.linalg.norm(np.float32(found) - wanted) / np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize(("name", "last_relu"), [("vgg19", 35), ("vgg16", 29)])
+def test_vgg_features_equal_torchvisions_last_convolution(name, last_relu):
+    torch.manual_seed(0)
+    with torch.device("meta"):
+        network = torchvision.models.get_model(name)
+    layers = network.features.to_empty(device="cpu")
+    for parameter in layers.parameters():
+        deviation = (2 / parameter[0].numel()) ** 0.5 if parameter.ndim > 1 else 0.1
+        torch.nn.init.normal_(parameter, std=deviation)
+    torch.save(
+        layers.state_dict(prefix="features.") | {"classifier.0.bias": torch.ones(9)}, "vgg.pth"
+    )
+    photos = make_photos(Path("photos"), 3)
+    crop = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224), NORMALISED])
+    with torch.no_grad():
+        batch = torch.stack([crop(load_photo(path)) for path in sorted(Path("photos").iterdir())])
+        wanted = layers[: last_relu + 1](batch).permute(0, 2, 3, 1).numpy()
+
+    for precision, tolerance in ("float32", 1e-3), ("auto", 0.03):
+        cache = extract_features(
+            **photos, encoder=name, weights="vgg.pth", precision=precision, out=f"{precision}.h5"
+        )
+        with h5py.File(cache) as file:
+            assert (file["features"].shape, file["features"].dtype) == (
+                (3, 14, 14, 512),
+                np.float16,
+            )
+            assert relative_error(file["features"][:], wanted) < tolerance
+    fast = Encoder(name, CPU, weights=Path("vgg.pth"), precision="float32")._network
+    assert any(isinstance(layer, Winograd) for layer in fast.modules())
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 7, 10), (20, 14, 14)])
+@torch.no_grad()
+def test_winograd_equals_the_direct_convolution(shape):
+    torch.manual_seed(0)
+    layer, maps = torch.nn.Conv2d(5, 6, 3, padding=1), torch.randn(shape[0], 5, *shape[1:])
+    torch.testing.assert_close(Winograd(layer)(maps), layer(maps), atol=1e-4, rtol=0)
+
+
+def published(name, pixels):
+    if name == "dinov2-small":
+        from transformers import AutoModel
+
+        tokens = AutoModel.from_pretrained("facebook/dinov2-small")(pixels).last_hidden_state
+        return tokens[:, 1:].unflatten(1, (14, 14))
+    import timm
+
+    stage = {"output_stride": 16, "out_indices": [4 if name == "resnet18" else 3]}
+    network = timm.create_model(f"{name}.a1_in1k", pretrained=True, features_only=True, **stage)
+    return network.eval()(pixels)[0].permute(0, 2, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "channels"), [("resnet18", 512), ("resnet50", 1024), ("dinov2-small", 384)]
+)
+@torch.no_grad()
+def test_the_other_encoders_equal_their_libraries_own(name, channels):
+    encoder, photo = Encoder(name, CPU, resize="whole", precision="float32"), paint(scene("a"))
+    pixels = NORMALISED(transforms.Resize(encoder.encoding.pixels)(photo))[None]
+    found = encoder.encode(encoder.prepare(photo)[None])
+    assert found.shape[1:] == encoder.encoding.shape == (14, 14, channels)
+    assert relative_error(found.numpy(), published(name, pixels).numpy()) < 1e-3
+
+
+def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
+    def offline(*_, **__):
+        raise urllib.error.URLError("no network")
+
+    monkeypatch.setenv("TORCH_HOME", "empty")
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", offline)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    for name in ("vgg19", "hf:some/model", "timm:resnet10t"):
+        with pytest.raises(SatError, match="could not be downloaded .*no network.*--weights"):
+            Encoder(name, CPU)
+
+
+def test_the_same_tensors_give_the_same_encoding_from_any_source(torch_home, monkeypatch):
+    file, snapshot = next(torch_home.rglob("*.pth")), Path("c0ffee/model.safetensors")
+    snapshot.parent.mkdir()
+    safetensors.torch.save_file(torch.load(file) | {"head.fc.bias": torch.ones(3)}, snapshot)
+    monkeypatch.setattr(weights, "announce", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: snapshot)
+    monkeypatch.setenv("TORCH_HOME", "empty")
+    from_hub, given = Encoder("vgg19", CPU).encoding, Encoder("vgg19", CPU, weights=file).encoding
+    monkeypatch.setenv("TORCH_HOME", str(torch_home))
+    snapshot.unlink()
+    assert from_hub == given == Encoder("vgg19", CPU).encoding
+    assert (from_hub.revision, given.revision) == ("c0ffee", None)
+
+
+def test_winograd_takes_only_plain_convolutions():
+    class Standardised(torch.nn.Conv2d):
+        pass
+
+    kinds = [torch.nn.Conv2d, Standardised, partial(torch.nn.Conv2d, padding_mode="reflect")]
+    network = torch.nn.Sequential(*(kind(128, 2, 3, padding=1) for kind in kinds))
+    use_winograd(network)
+    assert [type(layer) for layer in network] == [Winograd, Standardised, torch.nn.Conv2d]
+
+
+def test_a_module_is_told_of_its_class_token_and_takes_no_weights():
+    class WithClassToken(Patches):
+        def forward(self, photos):
+            return torch.nn.functional.pad(super().forward(photos).flatten(2), (1, 0)).mT
+
+    with pytest.raises(SatError, match=r"197 tokens: 14×14 patches.*class token.*tokens\[:, 1:\]"):
+        Encoder(WithClassToken(), CPU)
+    with pytest.raises(SatError, match="weights= is for an encoder given by name"):
+        Encoder(Patches(), CPU, weights=Path("w.pth"))
+
+
+@pytest.mark.parametrize("name", ["vgg16", "resnet18", "dinov2-small"])
+def test_another_networks_weights_are_refused(name, torch_home):
+    with pytest.raises(SatError, match=f"does not hold {name} weights"):
+        Encoder(name, CPU, weights=next(torch_home.rglob("*.pth")))
+
+
+def test_a_pickled_object_is_not_loaded():
+    torch.save(Patches(), "module.pth")
+    with pytest.raises(SatError, match="not a state dict"):
+        Encoder("vgg19", CPU, weights=Path("module.pth"))
+
+
+def test_grid_pools_and_tokens_are_arranged():
+    class Tokens(Patches):
+        def forward(self, photos):
+            return super().forward(photos).flatten(2).mT
+
+    squares = Encoder(Patches(), CPU).prepare(paint(scene("a")))[None]
+    full = Encoder(Patches(), CPU).encode(squares)
+    assert torch.equal(Encoder(Tokens(), CPU).encode(squares), full)
+    pooled = full.float().view(1, 7, 2, 7, 2, 8).mean((2, 4))
+    torch.testing.assert_close(
+        Encoder(Patches(), CPU, grid=7).encode(squares).float(), pooled, atol=2e-3, rtol=0
+    )
+    with pytest.raises(SatError, match="--grid must be from 1 to 14"):
+        Encoder(Patches(), CPU, grid=15)
+
+
+def test_a_link_to_the_weights_keeps_its_suffix(torch_home):
+    """As in Hugging Face's cache, where the file itself is named by its hash."""
+    Path("vgg.pth").symlink_to(next(torch_home.rglob("*.pth")))
+    assert (
+        Path(Encoder("vgg19", CPU, weights=Path("vgg.pth")).encoding.weights_file).name == "vgg.pth"
+    )

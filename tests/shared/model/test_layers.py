@@ -1,0 +1,200 @@
+"""The public layers: plain when called alone, and the same but faster inside a pass."""
+
+from collections import Counter
+
+import pytest
+import torch
+from support import as_targets, random_model
+from textbook import END, START
+from torch import nn
+from torch.testing import assert_close
+
+import show_attend_tell as sat
+from show_attend_tell.shared.model import model as model_module
+from show_attend_tell.shared.model.fast import cpu as kernels
+from show_attend_tell.shared.model.fast import linear, rows
+from show_attend_tell.shared.model.fast.recurrence import Recurrence
+from show_attend_tell.shared.model.search.stepper import Stepper
+from show_attend_tell.shared.model.teacher_forcing import teacher_forced
+
+TARGETS = as_targets([[[4, 5, 6, END], [7, END]], [[8, 9, END]]])
+
+
+def loss_of(model):
+    grids = torch.randn(2, 7, 6, generator=torch.Generator().manual_seed(0))
+    return -teacher_forced(model, grids, TARGETS).log_p()[0].sum()
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """How often each piece of fast code runs."""
+    counts = Counter()
+
+    def count(owner, name):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a: counts.update([name]) or original(*a))
+
+    for name in kernels.__all__:
+        count(kernels, name)
+    count(linear._Linear, "shared_gradients")
+    count(linear, "_packed_product_with")
+    count(model_module, "once_per_word")
+    return counts
+
+
+def test_training_and_search_take_the_fast_path(calls):
+    model, packs = random_model()[0], linear._packs(torch.float32)
+    calls.clear()
+    loss_of(model).backward()
+    each_step = dict.fromkeys(
+        ["scores", "scores_backward", "cell", "cell_backward", "context", "to_alpha"], len(TARGETS)
+    )
+    once = {"once_per_word": 1, "shared_gradients": 3}
+    once |= {"softmax_sums": 1, "to_logits": 1, "exp_of_double": 1 + len(TARGETS)}
+    assert calls == Counter(
+        each_step | once | {"_packed_product_with": 6 * packs, "transpose": 3 * packs}
+    )
+    assert packs or not torch.cpu.get_capabilities().get("avx2")
+
+    calls.clear()
+    with torch.no_grad():
+        step = Stepper(model, torch.randn(2, 7, 6), 3, None)
+        for _ in range(2):
+            step(step.start, torch.full((2, 3), START))
+    assert (calls["scores"], calls["cell"], calls["_packed_product_with"]) == (2, 2, 3 * packs)
+
+
+def test_a_torch_without_the_private_calls_multiplies_plainly(monkeypatch):
+    wanted = loss_of(random_model()[0])
+    monkeypatch.setattr(linear, "_packed_product_with", lambda matrix: torch.ops.mkldnn.gone)
+    monkeypatch.setattr(linear, "_packs", linear._packs.__wrapped__)
+    assert_close(loss_of(random_model()[0]), wanted)
+
+
+@pytest.mark.parametrize("architecture", ["lstm", "transformer"])
+def test_a_hook_on_any_layer_fires_and_turns_graphs_off(architecture):
+    model, fired = random_model(architecture=architecture)[0], set()
+    wanted = loss_of(model)
+    assert model.capturable
+    layers = [x for x in model.decoder.modules() if not isinstance(x, nn.ModuleList)][1:]
+    for layer in layers:
+        layer.register_forward_hook(lambda layer, *_: fired.add(layer))
+    assert_close(loss_of(model), wanted)
+    assert fired == set(layers)
+    assert not model.capturable
+
+
+def test_a_hook_sees_every_word_and_can_change_the_result():
+    model, shapes = random_model()[0], []
+    before = loss_of(model)
+    model.decoder.W.register_forward_hook(lambda _, __, out: shapes.append(out.shape[:-1]))
+    model.decoder.U.register_forward_hook(lambda _, __, out: 0 * out)
+    assert loss_of(model) != before
+    assert shapes == [TARGETS.shape]
+
+
+def test_an_images_captions_share_their_first_step_unless_a_layer_is_replaced(monkeypatch):
+    captions, step = [], sat.LSTMDecoder.step
+
+    def recorded(self, memory, state, word, live):
+        captions.append(word.shape[1])
+        return step(self, memory, state, word, live)
+
+    monkeypatch.setattr(sat.LSTMDecoder, "step", recorded)
+    stock, replaced = random_model()[0], random_model()[0]
+    replaced.decoder.U = nn.Sequential(replaced.decoder.U)
+    losses = [loss_of(stock), loss_of(replaced)]
+    assert (captions[:4], captions[4:]) == ([1, 2, 2, 2], [2, 2, 2, 2])
+    assert_close(*losses)
+    assert_close(
+        torch.autograd.grad(losses[0], list(stock.parameters())),
+        torch.autograd.grad(losses[1], list(replaced.parameters())),
+    )
+
+
+def test_a_parametrised_weight_gets_its_gradient():
+    plain, normed = random_model()[0], random_model()[0]
+    nn.utils.parametrizations.weight_norm(normed.decoder.U)
+    for model in (plain, normed):
+        loss_of(model).backward()
+    weight = plain.decoder.U.weight
+    along = (weight.grad * weight).sum(1, keepdim=True) / weight.norm(dim=1, keepdim=True)
+    assert_close(normed.decoder.U.parametrizations.weight.original0.grad, along)
+
+
+def test_a_subclass_must_opt_in_to_graphs_itself():
+    model = random_model()[0]
+    model.decoder.__class__ = type("Mine", (sat.LSTMDecoder,), {})
+    assert not model.capturable
+    assert isinstance(model.decoder, sat.Decoder)
+    assert not isinstance(model.decoder, sat.ParallelDecoder)
+
+
+@pytest.mark.parametrize("scale", [1, 30])
+@pytest.mark.parametrize("seed", range(3))
+def test_inside_a_pass_the_layers_equal_their_plain_forms(seed, scale, calls):
+    torch.manual_seed(seed)
+    attention, cell = sat.AdditiveAttention(6, 19, 5), sat.LSTMCell()
+    layers = nn.ModuleList([attention, gates := sat.RecurrentLinear(25, 4 * 19)])
+    grids, masks = torch.randn(3, 7, 6), torch.rand(4, 3, 6).cummin(0).values > 0.15
+    results = []
+    for recurrence in (Recurrence(3, 6), None):
+        keys, h, c, total = attention.keys(grids), torch.ones(3, 6, 19), torch.ones(3, 6, 19), 0
+        for mask in masks:
+            live = rows.live_rows(mask, multiple=4)
+            with recurrence.step(live, mask) if recurrence else torch.enable_grad():
+                z = attention.context(grids, attention(keys, h).softmax(-1))
+                h, c = cell(scale * gates(torch.cat([h, z], -1)), c)
+            total = total + ((h + c).sin() * mask[..., None]).sum()
+        results.append([total, *torch.autograd.grad(total, list(layers.parameters()))])
+        assert calls["cell_backward"] == calls["scores_backward"] == calls["to_alpha"] == len(masks)
+    for fast, plain in zip(*results, strict=True):
+        assert (fast - plain).norm() <= 1e-5 * scale**2 * plain.norm()
+
+
+def test_the_fused_cell_is_exact_to_float32_and_keeps_nan():
+    gates = torch.linspace(-25, 25, 4000)[torch.randperm(4000)].view(1, 1, -1)
+    gates[0, 0, :3] = torch.tensor([torch.nan, torch.inf, -torch.inf])
+    c = torch.randn(1, 1, 1000)
+    with Recurrence(1, 1).step():
+        fused = sat.LSTMCell()(gates, c)
+    plain = sat.LSTMCell()(gates.double(), c.double())
+    assert_close(fused, plain, atol=2e-6, rtol=0, equal_nan=True, check_dtype=False)
+
+
+def test_the_gru_cell_is_torchs():
+    theirs, x, h = nn.GRUCell(4, 5), torch.randn(3, 4), torch.randn(3, 5)
+    from_input = nn.functional.linear(x, theirs.weight_ih, theirs.bias_ih)
+    from_h = nn.functional.linear(h, theirs.weight_hh, theirs.bias_hh)
+    assert_close(sat.GRUCell()(from_input, from_h, h), theirs(x, h))
+
+
+def test_gates_in_bfloat16_give_float32s_results_and_its_gradient_rounded(calls):
+    torch.manual_seed(0)
+    gates, c = (3 * torch.randn(2, 3, 4 * 37)).bfloat16(), torch.randn(2, 3, 37)
+    gates[0, 0, 0] = torch.nan
+    results = []
+    for given in (gates.clone().requires_grad_(), gates.float().requires_grad_()):
+        with Recurrence(2, 3).step():
+            h, next_c = sat.LSTMCell()(given, c)
+        (h.sin() + next_c).sum().backward()
+        results.append([h, next_c, given.grad.bfloat16()])
+    assert_close(*results, rtol=0, atol=0, equal_nan=True)
+    assert calls["cell_backward"] == 2
+
+
+@pytest.mark.parametrize(("grids", "images"), [((1, 7), 3), ((3, 7), 1), ((3, 0), 3)])
+def test_grids_that_are_shared_or_empty_attend_as_in_the_plain_form(grids, images):
+    attention, grids = sat.AdditiveAttention(6, 4, 5), torch.randn(*grids, 6)
+    keys, h = attention.keys(grids), torch.randn(images, 2, 4)
+    plain = attention.context(grids, attention(keys, h).softmax(-1))
+    with Recurrence(images, 2).step():
+        assert_close(attention.context(grids, attention(keys, h).softmax(-1)), plain)
+
+
+def test_an_ended_captions_context_can_be_normalised(calls):
+    attention, alpha = sat.AdditiveAttention(6, 4, 5), torch.rand(1, 2, 7)
+    with Recurrence(1, 2).step(None, torch.tensor([[True, False]])):
+        z = attention.context(torch.randn(1, 7, 6), alpha)
+    assert calls["context"] == 1
+    assert (z / z.norm(dim=-1, keepdim=True)).isfinite().all()

@@ -1,0 +1,93 @@
+import pytest
+import torch
+from support import QUICK, QUICK_TRANSFORMER, corpus_of
+
+from show_attend_tell import SatError, train_decoder
+from show_attend_tell.shared.model.model import load_trained
+from show_attend_tell.shared.runtime.ranks import Ranks
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.train.inputs import batches
+from show_attend_tell.train.inputs.batches import Batch
+from show_attend_tell.train.inputs.caches import Caches
+from show_attend_tell.train.objectives.likelihood import Likelihood
+from show_attend_tell.train.steps import update
+from show_attend_tell.train.steps.graphs import GraphedStep
+
+
+def batch(number, steps):
+    return Batch(torch.tensor(number), torch.zeros(steps, 1, 1), torch.zeros(1), torch.ones(()))
+
+
+def test_each_batch_is_run_once_whether_eagerly_or_replayed():
+    ran, captured = [], []
+    replayed = GraphedStep()
+
+    def capture(step, fixed):
+        captured.append(len(fixed.targets))
+        return lambda: ran.append(int(fixed.grids))
+
+    replayed._capture = capture
+    for number, steps in enumerate([4, 8, 4, 4, 12, 8, 4]):
+        replayed(lambda batch: ran.append(int(batch.grids)), batch(number, steps))
+    assert (ran, captured) == (list(range(7)), [4, 8])
+
+
+def test_a_failed_capture_falls_back_with_one_note(capsys):
+    ran = []
+    replayed = GraphedStep()
+
+    def capture(step, fixed):
+        raise RuntimeError("not permitted")
+
+    replayed._capture = capture
+    for number in range(4):
+        replayed(lambda batch: ran.append(int(batch.grids)), batch(number, 4))
+    assert ran == [0, 1, 2, 3]
+    assert capsys.readouterr().err.count("goes on eagerly") == 1
+
+
+def test_a_capture_that_breaks_the_device_names_the_way_out():
+    def broken(*_):
+        raise RuntimeError("offset increment outside graph capture")
+
+    graphed = GraphedStep()
+    graphed._capture = broken
+    graphed(lambda batch: None, batch(0, 4))
+    with pytest.raises(SatError, match="again with --no-graphs"):
+        graphed(broken, batch(1, 4))
+
+
+def test_float16_survives_an_empty_first_batch_and_half_a_step(toy, toy_run, monkeypatch):
+    """As on a rank that has no share, and after a failed capture."""
+    monkeypatch.setattr(update, "product_dtype", lambda device, precision: torch.float16)
+    run, cache, cpu = Run.open(toy_run), Caches(toy), torch.device("cpu")
+    model, corpus = load_trained(run, cpu, None).model, corpus_of(cache)[0]
+    step = update.Update(model, Likelihood(run.settings), run.settings, Ranks())
+    full = next(batches.Batches(cache, corpus, 20, cpu, Ranks()).epoch(0))
+    step(full._replace(rows=full.rows[:0]), 0.5)
+    with monkeypatch.context() as patch:
+        patch.setattr(update, "_clip", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            step(full, 0.5)
+    before = model.decoder.L_o.bias.clone()
+    step(full, 0.5)
+    assert 0 < (model.decoder.L_o.bias - before).abs().max() < 0.1
+
+
+def losses(toy, **settings):
+    run = Run.open(train_decoder(toy, **{"epochs": 3, "dropout": 0} | settings))
+    return [record[name] for record in run.history() for name in ("loss", "val_loss")]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("resident", [True, False])
+@pytest.mark.parametrize("settings", [QUICK, QUICK_TRANSFORMER], ids=["lstm", "transformer"])
+def test_graphs_follow_eager_training_which_follows_the_cpus(toy, monkeypatch, settings, resident):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(g) or replay(g))
+    monkeypatch.setattr(batches, "_fits", lambda caches, device: resident)
+    eager = losses(toy, **settings | {"device": "cuda", "graphs": False})
+    assert not replays
+    assert eager == pytest.approx(losses(toy, **settings), rel=0.02)
+    assert losses(toy, **settings | {"device": "cuda"}) == pytest.approx(eager, rel=0.005)
+    assert replays

@@ -1,0 +1,124 @@
+import functools
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support import QUICK, TINY
+
+from show_attend_tell import SatError, train_decoder, train_recipe
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.train.recipe import SHIPPED, read_recipe
+
+
+def written(content):
+    path = Path("mine.toml")
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_shipped_recipes_train_and_flags_override_them(toy, toy_run, name):
+    flags = {"epochs": 1, "embed_size": 16, "hidden_size": 24}
+    start = toy_run if "fine" in name or "critical" in name else None
+    (folder,) = train_recipe(name, toy, init_from=start, **flags)
+    recipe = read_recipe(Path(name))
+    wanted = recipe.settings | (recipe.stages or [{}])[-1] | flags
+    assert wanted.items() <= vars(Run.open(folder).settings).items()
+
+
+def test_lists_run_each_combination_and_skip_the_finished(toy):
+    first = train_recipe(written("epochs = 1\ngate = [true, false]\nseed = [0]"), toy, **QUICK)
+    stamps = [(folder / "last.safetensors").stat().st_mtime_ns for folder in first]
+    every = train_recipe(written("epochs = 1\ngate = [true, false]\nseed = [0, 1]"), toy, **QUICK)
+    assert every[0] == Path("runs/mine/gate=True,seed=0")
+    settings = [Run.open(folder).settings for folder in every]
+    assert [(s.gate, s.seed) for s in settings] == [(True, 0), (True, 1), (False, 0), (False, 1)]
+    assert [(folder / "last.safetensors").stat().st_mtime_ns for folder in first] == stamps
+
+
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("name", ["hard-finetune", "hard-finetune.toml", "mine.toml"])
+def test_a_fine_tuning_recipe_never_starts_from_scratch(toy, name, resume):
+    written(SHIPPED["hard-finetune"].read_bytes())
+    with pytest.raises(SatError, match=f"{name} fine-tunes a trained run"):
+        train_recipe(name, toy, resume=resume, **QUICK)
+    assert not Path("runs").exists()
+
+
+def test_a_fine_tuning_recipe_resumes_without_its_start(toy, toy_run):
+    (folder,) = train_recipe("hard-finetune", toy, init_from=toy_run, epochs=1, **QUICK)
+    assert train_recipe("hard-finetune", toy, resume=True, epochs=2, **QUICK) == [folder]
+    assert len(Run.open(folder).history()) == 2
+
+
+def test_the_run_that_gives_the_weights_gives_the_sizes(toy, toy_run):
+    (folder,) = train_recipe("small", toy, init_from=toy_run, epochs=1)
+    settings = Run.open(folder).settings
+    assert (settings.hidden_size, settings.dropout) == (TINY["hidden_size"], 0.1)
+    assert train_recipe("small", resume=True, epochs=2) == [folder]
+    with pytest.raises(SatError, match="has other sizes"):
+        train_recipe("small", toy, init_from=toy_run, hidden_size=5)
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_run_that_diverges_blocks_no_other(toy, jobs):
+    settings = {name: value for name, value in QUICK.items() if name != "learning_rate"}
+    recipe = written("epochs = 2\nlearning_rate = [1e30, 0.02]")
+    with pytest.raises(SatError, match=r"1 of 2 runs failed.\n.*learning_rate=1e\+30: .*NaN"):
+        train_recipe(recipe, toy, jobs=jobs, **settings)
+    found = Run.open(Path("runs/mine/learning_rate=0.02")).history()
+    wanted = Run.open(train_decoder(toy, epochs=2, **QUICK)).history()
+    assert [r["loss"] for r in found] == pytest.approx([r["loss"] for r in wanted], rel=1e-4)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_ctrl_c_stops_jobs_that_ran_together_and_leaves_them_resumable(toy):
+    recipe = written("epochs = 9999\npatience = 9999\nhidden_size = 8\nseed = [0, 1, 2]")
+    line = [Path(sys.executable).with_name("sat-train"), "--features", toy, "--config", recipe]
+    # Tests that a shell started in the background would pass on that SIGINT is ignored.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*line, "--jobs=2"], stderr=subprocess.DEVNULL, preexec_fn=heed) as sweep:
+        while len(list(Path("runs").rglob("metrics.jsonl"))) < 2 and sweep.poll() is None:
+            time.sleep(0.05)
+        sweep.send_signal(signal.SIGINT)
+    folders = sorted(Path("runs/mine").iterdir())
+    assert (sweep.returncode, [folder.name for folder in folders]) == (1, ["seed=0", "seed=1"])
+    for folder in folders:  # a job that still ran would hold its lock
+        epochs = len(Run.open(folder).history()) + 2
+        assert (
+            len(Run.open(train_decoder(out=folder, resume=True, epochs=epochs)).history()) == epochs
+        )
+
+
+def test_a_recipe_as_windows_saves_it():
+    content = b"\xef\xbb\xbf# mine\r\nHidden-Size = 8\r\ndropout = 0\r\n"
+    assert read_recipe(written(content)).settings == {"hidden_size": 8, "dropout": 0}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("epoch = 3", "mine.toml: There is no setting 'epoch'. Did you mean epochs"),
+        ('epochs = "3"', "epochs should be a valid integer"),
+        ("epochs = [1, 0]", "epochs should be greater than or equal to 1"),
+        ('fine_tunes = "no"', "fine_tunes must be true or false"),
+        ("features = 3", "features must be a cache's path"),
+        ('features = ["a/b", "a-b"]', "would share the folder features=a-b"),
+        ("decoder_options = 3", "must be a table"),
+        ("stages = 2", "each stage as a table"),
+        ("[[stages]]\nseed = [0, 1]", "Set seed above the first"),
+        ("seed = [0, 1]\n[[stages]]\nseed = 2", "seed is swept"),
+        ("[[stages]]\nepoch = 1", "no setting 'epoch'"),
+        ("seed = []", "from 1 to 1,000 runs"),
+        ("seed = 1\nSeed = [2]", "sets seed twice"),
+        ("epochs = 1\ndropout = 0,5", "line 2"),
+        ("[train]\nepochs = 1", "no setting 'train'"),
+        ("epochs = 1".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_mistakes_are_named(content, message):
+    with pytest.raises(SatError, match=message):
+        read_recipe(written(content))
