@@ -35,13 +35,13 @@ ENCODERS = {
     ),
     "resnet18": Published(
         "timm",
-        {"name": "resnet18", "stages": 4},
+        {"name": "resnet18", "stage": 4},
         "timm/resnet18.a1_in1k",
         "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     ),
     "resnet50": Published(
         "timm",
-        {"name": "resnet50", "stages": 3},
+        {"name": "resnet50", "stage": 3},
         "timm/resnet50.a1_in1k",
         "767268603ca0cb0bfe326fa87277f19c419566ef",
     ),

@@ -11,7 +11,23 @@ from show_attend_tell.extract.networks.weights import Network, download, read_we
 from show_attend_tell.shared.messages import SatError
 
 
+class Stage(nn.Module):
+    """A ResNet up to one of its stages. The fourth is dilated, to keep the third's grid."""
+
+    def __init__(self, name: str, stage: int) -> None:
+        import timm
+
+        super().__init__()
+        self.model: Any = timm.create_model(name, output_stride=16)
+        self._taken = self.model.prune_intermediate_layers([stage])
+
+    def forward(self, photos: Tensor) -> Any:
+        return self.model.forward_intermediates(photos, self._taken, intermediates_only=True)[0]
+
+
 class _Features(nn.Module):
+    """Not the last intermediate, which in many models comes before their last convolution."""
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model

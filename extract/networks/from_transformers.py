@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from show_attend_tell.extract.choices import Preprocessing
-from show_attend_tell.extract.networks.weights import Network, announce, download
+from show_attend_tell.extract.networks.weights import Network, download
 from show_attend_tell.shared.messages import SatError
 
 _MOST_EXTRA_TOKENS = 16  # a class token and registers; more would be a detector's queries
@@ -58,8 +58,6 @@ def hub_network(place: str, local: Path | None, revision: str | None) -> Network
     source = str(local or place)
     try:
         preprocessing = _preprocessing(name, source, revision)
-        if local is None:
-            announce(place, "model.safetensors", revision)
         module, missing = vision_model(name, config, source, revision=revision)
     except SatError:
         raise

@@ -6,15 +6,9 @@ from pathlib import Path
 from torch import nn
 
 from show_attend_tell.extract.choices import ENCODER_NAMES, ENCODERS, Published
-from show_attend_tell.extract.networks.from_timm import timm_network
+from show_attend_tell.extract.networks.from_timm import Stage, timm_network
 from show_attend_tell.extract.networks.from_transformers import hub_network, vision_model
-from show_attend_tell.extract.networks.weights import (
-    Network,
-    Weights,
-    download,
-    read_weights,
-    torchvision_file,
-)
+from show_attend_tell.extract.networks.weights import Network, Weights, download, read_weights
 from show_attend_tell.shared.messages import SatError
 
 
@@ -32,7 +26,7 @@ def named_network(name: str, weights: Path | None, revision: str | None) -> Netw
 
 def _published(name: str, local: Path | None, revision: str | None) -> Network:
     row = ENCODERS[name]
-    file = local or (torchvision_file(name) if row.library == "torchvision" else None)
+    file = local
     if file is None:
         file, revision = download(row.repository, "model.safetensors", revision or row.revision)
     build = {"torchvision": _vgg, "timm": _resnet, "transformers": _transformer}[row.library]
@@ -54,13 +48,8 @@ def _vgg(row: Published, weights: Weights) -> tuple[nn.Module, list[str]]:
 
 
 def _resnet(row: Published, weights: Weights) -> tuple[nn.Module, list[str]]:
-    """Its first stages. The fourth is dilated, so that it keeps the third's grid."""
-    import timm
-
-    whole = timm.create_model(row.architecture["name"], output_stride=16)
-    stages = [f"layer{stage + 1}" for stage in range(row.architecture["stages"])]
-    layers = {name: getattr(whole, name) for name in ["conv1", "bn1", "act1", "maxpool", *stages]}
-    return _loaded(nn.Sequential(OrderedDict(layers)), weights)
+    stage = Stage(**row.architecture)
+    return stage, _loaded(stage.model, weights)[1]
 
 
 def _transformer(row: Published, weights: Weights) -> tuple[nn.Module, list[str]]:

@@ -1,7 +1,6 @@
 """Finding, reading and hashing an encoder's weights."""
 
 import hashlib
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from show_attend_tell.extract.choices import Preprocessing
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.messages import SatError
 
 
 class Network(NamedTuple):
@@ -29,7 +28,6 @@ def download(repository: str, file: str, revision: str | None) -> tuple[Path, st
     from huggingface_hub import hf_hub_download
 
     try:
-        announce(repository, file, revision)
         path = Path(hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # each client has its own family of network errors
         cause = next(iter(str(error).splitlines()), type(error).__name__)
@@ -38,27 +36,6 @@ def download(repository: str, file: str, revision: str | None) -> tuple[Path, st
             "network, give a local copy with --weights, or choose another --encoder."
         ) from None
     return path, path.parent.name
-
-
-def announce(repository: str, file: str, revision: str | None) -> None:
-    """Say how large a file is, if it is large and still to be downloaded."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
-    from huggingface_hub.errors import EntryNotFoundError
-
-    if try_to_load_from_cache(repository, file, revision=revision) is None:
-        with suppress(EntryNotFoundError):
-            size = get_hf_file_metadata(hf_hub_url(repository, file, revision=revision)).size
-            if size and size > 1e7:
-                note(f"Downloading {repository}, once: {size / 1e6:,.0f} MB.")
-
-
-def torchvision_file(name: str) -> Path | None:
-    """torchvision's own copy of a network's weights, if it has downloaded one."""
-    from torchvision.models import get_weight
-
-    url = get_weight(f"{name.upper()}_Weights.IMAGENET1K_V1").url
-    path = Path(torch.hub.get_dir(), "checkpoints", url.rsplit("/", 1)[1])
-    return path if path.exists() else None
 
 
 def read_weights(path: Path) -> Weights:

@@ -15,13 +15,20 @@ from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.photos import load_photo
 from show_attend_tell.data.sets.shapes import paint, scene
 from show_attend_tell.extract.encoder import Encoder
-from show_attend_tell.extract.networks import weights
 from show_attend_tell.extract.networks.winograd import Winograd, use_winograd
 
 CPU = torch.device("cpu")
 NORMALISED = transforms.Compose(
     [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
 )
+
+
+@pytest.fixture(scope="module")
+def vgg19_file(tmp_path_factory):
+    file = tmp_path_factory.mktemp("weights") / "vgg19.pth"
+    layers = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["E"])
+    torch.save(layers.state_dict(prefix="features."), file)
+    return file
 
 
 def relative_error(found, wanted):
@@ -97,25 +104,20 @@ def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
     def offline(*_, **__):
         raise urllib.error.URLError("no network")
 
-    monkeypatch.setenv("TORCH_HOME", "empty")
-    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", offline)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     for name in ("vgg19", "hf:some/model", "timm:resnet10t"):
         with pytest.raises(SatError, match="could not be downloaded .*no network.*--weights"):
             Encoder(name, CPU)
 
 
-def test_the_same_tensors_give_the_same_encoding_from_any_source(torch_home, monkeypatch):
-    file, snapshot = next(torch_home.rglob("*.pth")), Path("c0ffee/model.safetensors")
+def test_the_same_tensors_give_the_same_encoding_from_any_source(vgg19_file, monkeypatch):
+    snapshot = Path("c0ffee/model.safetensors")
     snapshot.parent.mkdir()
-    safetensors.torch.save_file(torch.load(file) | {"head.fc.bias": torch.ones(3)}, snapshot)
-    monkeypatch.setattr(weights, "announce", lambda *_: None)
+    safetensors.torch.save_file(torch.load(vgg19_file) | {"head.fc.bias": torch.ones(3)}, snapshot)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: snapshot)
-    monkeypatch.setenv("TORCH_HOME", "empty")
-    from_hub, given = Encoder("vgg19", CPU).encoding, Encoder("vgg19", CPU, weights=file).encoding
-    monkeypatch.setenv("TORCH_HOME", str(torch_home))
-    snapshot.unlink()
-    assert from_hub == given == Encoder("vgg19", CPU).encoding
+    from_hub = Encoder("vgg19", CPU).encoding
+    given = Encoder("vgg19", CPU, weights=vgg19_file).encoding
+    assert from_hub == given
     assert (from_hub.revision, given.revision) == ("c0ffee", None)
 
 
@@ -141,9 +143,9 @@ def test_a_module_is_told_of_its_class_token_and_takes_no_weights():
 
 
 @pytest.mark.parametrize("name", ["vgg16", "resnet18", "dinov2-small"])
-def test_another_networks_weights_are_refused(name, torch_home):
+def test_another_networks_weights_are_refused(name, vgg19_file):
     with pytest.raises(SatError, match=f"does not hold {name} weights"):
-        Encoder(name, CPU, weights=next(torch_home.rglob("*.pth")))
+        Encoder(name, CPU, weights=vgg19_file)
 
 
 def test_a_pickled_object_is_not_loaded():
@@ -168,9 +170,9 @@ def test_grid_pools_and_tokens_are_arranged():
         Encoder(Patches(), CPU, grid=15)
 
 
-def test_a_link_to_the_weights_keeps_its_suffix(torch_home):
+def test_a_link_to_the_weights_keeps_its_suffix(vgg19_file):
     """As in Hugging Face's cache, where the file itself is named by its hash."""
-    Path("vgg.pth").symlink_to(next(torch_home.rglob("*.pth")))
+    Path("vgg.pth").symlink_to(vgg19_file)
     assert (
         Path(Encoder("vgg19", CPU, weights=Path("vgg.pth")).encoding.weights_file).name == "vgg.pth"
     )
