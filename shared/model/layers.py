@@ -1,6 +1,6 @@
 """Layers for any recurrent decoder, on (images, captions, size) tensors.
 
-Called alone, each is the plain expression in its `forward`. Called from a decoder's `step` in
+Called alone, each is a plain expression in torch. Called from a decoder's `step` in
 training or search, it gives the same values and gradients faster. Its rows for captions that
 have ended may then hold anything finite.
 """
@@ -8,8 +8,8 @@ have ended may then hold anything finite.
 import torch
 from torch import Tensor, nn
 
-from show_attend_tell.shared.model.fast.cell import fuses, lstm_cell
-from show_attend_tell.shared.model.fast.dropout import dropout
+from show_attend_tell.shared.model.fast import attention, operators
+from show_attend_tell.shared.model.fast.linear import compute_dtype, recurrent_linear
 from show_attend_tell.shared.model.fast.recurrence import current_recurrence
 
 
@@ -19,7 +19,9 @@ class RecurrentLinear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         if (recurrence := current_recurrence()) is None:
             return super().forward(x)
-        product = recurrence.linear(self, x)
+        product = recurrence.once(lambda: recurrent_linear(self.weight), self)(
+            x, recurrence.live_in(x)
+        )
         return product if self.bias is None else product + self.bias.to(product.dtype)
 
 
@@ -30,6 +32,8 @@ class ScalarLinear(nn.Linear):
         super().__init__(inputs, 1)
 
     def forward(self, x: Tensor) -> Tensor:
+        if current_recurrence() is None:
+            return super().forward(x)
         rows = x.flatten(0, -2).to(self.weight.dtype)
         return torch.addmv(self.bias, rows, self.weight.view(-1)).view(*x.shape[:-1], 1)
 
@@ -54,16 +58,18 @@ class AdditiveAttention(nn.Module):
     def forward(self, keys: Tensor, h: Tensor) -> Tensor:
         """The scores e, as (images, captions, locations)."""
         query = self.W_h(h)
-        fits = keys.ndim == query.ndim == 3 and keys.shape[::2] == query.shape[::2]
-        if (recurrence := current_recurrence()) is None or not (fits and keys.numel()):
-            return torch.tanh(keys[:, None] + query[:, :, None]) @ self.v
-        return recurrence.additive_scores(self, keys, query)
+        if (recurrence := current_recurrence()) is None:
+            return attention.plain_scores(keys, self.v, query)
+        scores = recurrence.once(lambda: attention.Scores(keys, self.v), self, keys)
+        return scores(query, recurrence.going_in(query))
 
     def context(self, grids: Tensor, alpha: Tensor) -> Tensor:
         """sum_i alpha_i a_i, as (images, captions, channels)."""
         if (recurrence := current_recurrence()) is None:
             return alpha @ grids
-        return recurrence.context(grids, alpha)
+        # Autocast would convert the grids again at every step.
+        converted = recurrence.once(lambda: grids.to(compute_dtype(grids)), grids)
+        return attention.context(converted, alpha, recurrence.going_in(alpha))
 
 
 class LSTMCell(nn.Module):
@@ -71,12 +77,9 @@ class LSTMCell(nn.Module):
 
     def forward(self, i_f_o_g: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
         """The next h and c."""
-        c = _at_least_float32(c)
-        if current_recurrence() is not None and fuses(i_f_o_g, c):
-            return lstm_cell(i_f_o_g, c)
-        i, f, o, g = _at_least_float32(i_f_o_g).chunk(4, -1)
-        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-        return o.sigmoid() * c.tanh(), c
+        if current_recurrence() is None:
+            return operators.plain_lstm(i_f_o_g, c)
+        return operators.lstm(i_f_o_g, c)
 
 
 class GRUCell(nn.Module):
@@ -84,17 +87,9 @@ class GRUCell(nn.Module):
 
     def forward(self, from_input: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
         """The next h."""
-        x_r, x_z, x_n = _at_least_float32(from_input).chunk(3, -1)
-        h_r, h_z, h_n = _at_least_float32(from_h).chunk(3, -1)
-        reset, update = (x_r + h_r).sigmoid(), (x_z + h_z).sigmoid()
-        return (x_n + reset * h_n).tanh().lerp(_at_least_float32(h), update)
+        return operators.plain_gru(from_input, from_h, h)
 
 
 class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
-        return dropout(x, self.p) if self.training else x
-
-
-def _at_least_float32(x: Tensor) -> Tensor:
-    """A state in 16 bits would gather rounding errors over the steps."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+        return operators.dropout(x, self.p) if self.training else x

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from show_attend_tell.shared.model.contract import Decoder, State, Step
-from show_attend_tell.shared.model.fast.cross_entropy import target_and_mean
+from show_attend_tell.shared.model.fast.operators import target_and_mean
 from show_attend_tell.shared.model.fast.recurrence import Recurrence
 from show_attend_tell.shared.model.fast.rows import (
     ROUND,
@@ -20,10 +20,7 @@ from show_attend_tell.shared.model.fast.rows import (
 from show_attend_tell.shared.model.lstm import LocationPolicy, draw
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.search.stepper import Stepper
-from show_attend_tell.shared.text.tokenizer import (
-    FIRST_FOUR,
-    Special,
-)
+from show_attend_tell.shared.text.tokenizer import FIRST_FOUR, Special
 
 
 class TeacherForced(NamedTuple):

@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     live: Live
 
     def gather(self, words: Tensor) -> Tensor:
-        return take(words.reshape(self.shape.numel(), -1), self.live)
+        return take(words.reshape(math.prod(self.shape), -1), self.live)
 
     def scatter(self, rows: Tensor) -> Tensor:
         return put(rows, self.live, self.shape)
@@ -148,7 +148,7 @@ class TransformerDecoder(nn.Module):
 
 def _positions(first: int, words: Tensor) -> Tensor:
     """Sinusoids, which set no limit to a caption's length: (steps, width)."""
-    steps, width = len(words), words.shape[-1]
+    steps, width = words.shape[0], words.shape[-1]
     position = torch.arange(first, first + steps, device=words.device, dtype=words.dtype)
     channel = torch.arange(width, device=words.device, dtype=words.dtype)
     angle = position[:, None] * 10_000 ** (-(channel - channel % 2) / width)

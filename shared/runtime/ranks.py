@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -46,16 +46,16 @@ class Ranks:
 
     def on_first(self, work: Callable[[], T]) -> T:
         """Work that only the first rank does, and whose result all receive."""
-        return self.on_each(lambda: [work()] if self.rank == 0 else [])[0][0]
+        first, *_ = self.on_each(work if self.rank == 0 else lambda: None)
+        return cast(T, first)
 
     def add_up(self, tensors: list[torch.Tensor]) -> None:
         """Replace each tensor by its sum over the ranks, in one message."""
         if self.count > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
             dist.all_reduce(flat)
-            for tensor, total in zip(
-                tensors, flat.split([t.numel() for t in tensors]), strict=True
-            ):
+            totals = flat.split([tensor.numel() for tensor in tensors])
+            for tensor, total in zip(tensors, totals, strict=True):
                 tensor.copy_(total.view_as(tensor))
 
 

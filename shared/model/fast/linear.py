@@ -6,8 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from show_attend_tell.shared.model.fast.kernels import kernels_for
+from show_attend_tell.shared.model.fast.recurrence import StepOperator, bind
 from show_attend_tell.shared.model.fast.rows import Live, joined, put, take
-from show_attend_tell.shared.model.fast.tape import StepOperator, bind
 from show_attend_tell.shared.runtime.device import cpu_has
 
 
@@ -54,10 +55,8 @@ class _Linear:
 
 def _transposed(matrix: Tensor) -> Tensor:
     """Packing needs it contiguous."""
-    if not (matrix.is_cpu and _packs(matrix.dtype)):
+    if (kernels := kernels_for(matrix)) is None or not _packs(matrix.dtype):
         return matrix.T
-    from show_attend_tell.shared.model.fast import cpu as kernels
-
     transposed = matrix.new_empty(matrix.T.shape)
     kernels.transpose(matrix.contiguous(), transposed)
     return transposed
@@ -69,7 +68,7 @@ def _product_with(matrix: Tensor) -> Callable[[Tensor], Tensor]:
     A CPU library repacks the matrix at each call, which takes as long as multiplying some dozens of
     rows. oneDNN can pack it once, through the calls that torch.compile itself uses.
     """
-    if matrix.is_cpu and _packs(matrix.dtype):
+    if kernels_for(matrix) and _packs(matrix.dtype):
         return _packed_product_with(matrix)
     return lambda x: x @ matrix.T
 

@@ -26,8 +26,10 @@ def live_rows(counts: Tensor, multiple: int = 1) -> Live:
     if not skips_padding(counts.device):
         return None
     counts = counts.flatten()
-    counts = counts | ((~counts).cumsum(0) <= -counts.sum() % multiple)
-    return None if counts.all() else counts.nonzero().squeeze(1)
+    missing = -int(counts.sum()) % multiple
+    others_so_far = (~counts).cumsum(0)
+    kept = counts | (others_so_far <= missing)
+    return None if kept.all() else kept.nonzero().squeeze(1)
 
 
 def rows_of_step(counts: Tensor) -> Live:
@@ -36,11 +38,6 @@ def rows_of_step(counts: Tensor) -> Live:
     if not skips_padding(counts.device) or int(counts.sum()) > most:
         return None
     return live_rows(counts, _ROUND_IN_A_STEP)
-
-
-def mask_for(x: Tensor, going: Tensor | None) -> Tensor:
-    """`going`, or for None a mask that keeps all the images and captions of `x`."""
-    return x.new_ones(x.shape[:2], dtype=torch.bool) if going is None else going
 
 
 def take(rows: Tensor, live: Live) -> Tensor:

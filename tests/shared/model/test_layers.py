@@ -50,7 +50,7 @@ def test_training_and_search_take_the_fast_path(calls):
         ["scores", "scores_backward", "cell", "cell_backward", "context", "to_alpha"], len(TARGETS)
     )
     once = {"once_per_word": 1, "shared_gradients": 3}
-    once |= {"softmax_sums": 1, "to_logits": 1, "exp_of_double": 1 + len(TARGETS)}
+    once |= {"log_p": 1, "to_logits": 1, "exp_of_double": 1 + len(TARGETS)}
     assert calls == Counter(
         each_step | once | {"_packed_product_with": 6 * packs, "transpose": 3 * packs}
     )

@@ -9,13 +9,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from show_attend_tell.shared.model.fast.context import weighted_sum
-from show_attend_tell.shared.model.fast.cross_entropy import target_and_mean
-from show_attend_tell.shared.model.fast.dropout import dropout
+from show_attend_tell.shared.model.fast.attention import EXPONENT_LIMIT, Scores, context
 from show_attend_tell.shared.model.fast.linear import recurrent_linear
+from show_attend_tell.shared.model.fast.operators import dropout, target_and_mean
 from show_attend_tell.shared.model.fast.rows import live_rows
-from show_attend_tell.shared.model.fast.scores import EXPONENT_LIMIT, additive_scores
 from show_attend_tell.shared.model.lstm import draw
+
+ALL = torch.ones(2, 3, dtype=torch.bool)
 
 
 def plain_scores(keys, v):
@@ -36,7 +36,7 @@ def check(fast, plain, shared, inputs):
         if dtype == torch.float32:
             bound = fast(*leaves[: len(shared)])
             rows = live_rows if fast is recurrent_linear else lambda mask: mask
-            outputs = torch.stack([bound(x, rows(mask)) for x, mask in steps])
+            outputs = torch.stack([bound(x, rows(mask)) * mask[..., None] for x, mask in steps])
         else:
             bound = plain(*leaves[: len(shared)])
             outputs = torch.stack([bound(x) * mask[..., None] for x, mask in steps])
@@ -51,7 +51,7 @@ def test_operators_equal_their_plain_forms(seed):
     images, captions, locations, size = torch.randint(1, 40, (4,)).tolist()
     queries = list(torch.randn(3, images % 5 + 1, captions % 6 + 1, size))
     keys, v = torch.randn(images % 5 + 1, locations, size), torch.randn(size)
-    check(additive_scores, plain_scores, [keys, v], queries)
+    check(Scores, plain_scores, [keys, v], queries)
     check(recurrent_linear, plain_linear, [torch.randn(locations, size)], queries)
 
 
@@ -62,14 +62,14 @@ def test_the_guard_on_exponents_changes_no_result(key, sign):
     torch.manual_seed(0)
     keys = sign * key + torch.rand(2, 5, 8)
     queries = [offset + torch.rand(2, 3, 8) for offset in (-sign * key, sign * key, 0)]
-    check(additive_scores, plain_scores, [keys, torch.randn(8)], queries)
+    check(Scores, plain_scores, [keys, torch.randn(8)], queries)
 
 
 def test_one_step_past_the_guard_adds_up_with_the_others():
     torch.manual_seed(0)
     queries = list(torch.randn(3, 2, 3, 8))
     queries[1][0, 0, 0] = 100
-    check(additive_scores, plain_scores, [torch.randn(2, 5, 8), torch.randn(8)], queries)
+    check(Scores, plain_scores, [torch.randn(2, 5, 8), torch.randn(8)], queries)
 
 
 def test_keys_in_bfloat16_lose_no_more_than_their_own_rounding():
@@ -79,7 +79,7 @@ def test_keys_in_bfloat16_lose_no_more_than_their_own_rounding():
     for fast in (True, False):
         keys, v, queries = leaves = [x.clone().requires_grad_() for x in exact]
         if fast:
-            scores = additive_scores(keys.bfloat16(), v)(queries, None)
+            scores = Scores(keys.bfloat16(), v)(queries, ALL)
         else:
             scores = plain_scores(keys, v)(queries)
         results.append([scores, *torch.autograd.grad(scores.sin().sum(), leaves)])
@@ -95,7 +95,7 @@ def test_the_context_of_grids_in_bfloat16_is_summed_in_float32(locations):
     alpha = torch.rand(2, 3, locations, requires_grad=True)
     ours, plain = (
         [z, *torch.autograd.grad(z.sin().sum(), alpha)]
-        for z in (weighted_sum(alpha, grids, None), alpha @ grids.float())
+        for z in (context(grids, alpha, ALL), alpha @ grids.float())
     )
     assert_close(ours, plain)
 

@@ -1,0 +1,113 @@
+"""The cells, the loss and dropout: each as its plain form, and as one kernel each way."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from show_attend_tell.shared.model.fast.kernels import kernels_for
+
+
+def plain_lstm(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    i, f, o, g = _widened(gates).chunk(4, -1)
+    c = f.sigmoid() * _widened(c) + i.sigmoid() * g.tanh()
+    return o.sigmoid() * c.tanh(), c
+
+
+def lstm(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    c = _widened(c)
+    fits = gates.shape == (*c.shape[:-1], 4 * c.shape[-1]) and c.dtype == torch.float32
+    if not (fits and (kernels := kernels_for(gates))):
+        return plain_lstm(gates, c)
+    h, c = _Lstm.apply(kernels, gates, c)
+    return h, c
+
+
+class _Lstm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernels: Any, gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+        h, next_c = c.new_empty(c.shape), c.new_empty(c.shape)
+        kernels.cell(*_as_rows(gates, c, h, next_c))
+        ctx.kernels = kernels
+        ctx.save_for_backward(gates, c)
+        return h, next_c
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, to_h: Tensor, to_next_c: Tensor) -> tuple[None, Tensor, Tensor]:
+        gates, c = ctx.saved_tensors
+        to_gates, to_c = gates.new_empty(gates.shape), c.new_empty(c.shape)
+        ctx.kernels.cell_backward(*_as_rows(gates, c, to_h, to_next_c, to_gates, to_c))
+        return None, to_gates, to_c
+
+
+def plain_gru(from_input: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
+    x_r, x_z, x_n = _widened(from_input).chunk(3, -1)
+    h_r, h_z, h_n = _widened(from_h).chunk(3, -1)
+    reset, update = (x_r + h_r).sigmoid(), (x_z + h_z).sigmoid()
+    return (x_n + reset * h_n).tanh().lerp(_widened(h), update)
+
+
+def plain_target_and_mean(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    log_p = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
+    return log_p.gather(1, targets[:, None]).squeeze(1), log_p.mean(1)
+
+
+def target_and_mean(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row of `logits.log_softmax(1)`: its value at the target, and its mean."""
+    if (kernels := kernels_for(logits)) is None:
+        return plain_target_and_mean(logits, targets)
+    at_target, mean = _TargetAndMean.apply(kernels, logits.contiguous(), targets.contiguous())
+    return at_target, mean
+
+
+class _TargetAndMean(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernels: Any, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        log_z, at_target, mean = (torch.empty_like(targets, dtype=torch.float32) for _ in range(3))
+        kernels.log_p(logits, targets, log_z, at_target, mean)
+        ctx.kernels = kernels
+        ctx.save_for_backward(logits, log_z, targets)
+        return at_target, mean
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, to_target: Tensor, to_mean: Tensor) -> tuple[None, Tensor, None]:
+        logits, log_z, targets = ctx.saved_tensors
+        to_target, to_mean = to_target.contiguous(), to_mean.contiguous()
+        gradient = torch.empty_like(logits)
+        ctx.kernels.to_logits(logits, log_z, targets, to_target, to_mean, gradient)
+        return None, gradient, None
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    """On a CPU, drawing is the slow part, so its kernel draws one number for each row."""
+    if not (x.ndim and 0 < rate < 1 and (kernels := kernels_for(x))):
+        return F.dropout(x, rate)
+    seeds = torch.randint(2**32, (x.shape[:-1].numel(),))
+    dropped: Tensor = _Dropout.apply(kernels, x, seeds, rate)
+    return dropped
+
+
+class _Dropout(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernels: Any, x: Tensor, seeds: Tensor, rate: float) -> Tensor:
+        ctx.kernels, ctx.seeds, ctx.rate = kernels, seeds, rate
+        rows, dropped = _as_rows(x)[0], x.new_empty(x.shape)
+        kernels.drop(rows, seeds, rate, dropped.view_as(rows))
+        return dropped
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, None, None]:
+        return None, _Dropout.apply(ctx.kernels, upstream, ctx.seeds, ctx.rate), None, None
+
+
+def _widened(x: Tensor) -> Tensor:
+    """To float32 at least: a state in 16 bits would gather rounding errors over the steps."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _as_rows(*tensors: Tensor) -> list[Tensor]:
+    return [x.contiguous().view(-1, x.shape[-1]) for x in tensors]
