@@ -1,14 +1,19 @@
-"""Matching the names in a caption file to the photos on disk."""
+"""The one index by which captions, splits, text files and predictions find a photo."""
 
 import os
 import posixpath
+import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePosixPath
 
 from show_attend_tell.data.photos import is_photo_name
-from show_attend_tell.data.records import split_of_folders
+from show_attend_tell.data.records import Record, coco_id, photo_name, split_of_folders
 from show_attend_tell.shared.messages import SatError, some
+
+Way = Callable[[Record], Iterable[object]]  # of naming a photo: the keys that it has that way
+
+_COCO_NAME = re.compile(r"coco_[a-z]+\d{4}_(\d{12})")
 
 
 def files_under(root: Path) -> Iterator[str]:
@@ -34,43 +39,110 @@ def tails(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-class PhotoFinder:
-    """Finds the file that a written name means, in a time that does not grow with the folder.
+class PhotoIndex:
+    """Finds the photos that a written name may mean, in a time that does not grow with their count.
 
-    A name may differ from the path in letter case or Unicode form, as between systems, lack its
-    suffix, or start higher or lower in the tree, if it fits one photo only.
+    A name may be an id. It may differ from the path in letter case or Unicode form, as between
+    systems, lack its suffix, or start higher or lower in the tree. Given a `root`, a path that
+    starts higher must pass through that folder.
     """
 
-    def __init__(self, root: Path, files: Iterable[str]) -> None:
-        self.root, self.files = root, set(files)
-        self._by_path: dict[str, list[str]] = {}
-        self._by_tail: dict[str, list[str]] = {}
-        for file in sorted(self.files):
-            path = loose(file)
-            for name in [path, posixpath.splitext(path)[0]] if is_photo_name(path) else [path]:
-                self._by_path.setdefault(name, []).append(file)
-                for tail in tails(name)[1:]:
-                    self._by_tail.setdefault(tail, []).append(file)
+    def __init__(self, photos: Iterable[Record], root: Path | None = None) -> None:
+        self.root, self._photos = root, list(photos)
+        self._tables: dict[Way, dict[object, list[Record]]] = {}
+
+    def matches(self, written: str) -> list[Record]:
+        """The photos that fit by the most exact way that any does."""
+        name = photo_name(written)
+        if exact := self._get(_id, written) or self._get(_exact, name):
+            return exact
+        path, number = loose(name).lstrip("/"), coco_id(name.removesuffix(".0"))
+        higher = [photo for tail in self._from_the_root(path) for photo in self._get(_path, tail)]
+        if number is not None and self.root is None:
+            # A number that is nobody's id must not find 7.jpg, whose id is another.
+            return self._get(_number, number)
+        return (
+            self._get(_path, path)
+            or higher + self._get(_tails, path)
+            or self._get(_number, _number_in_coco_name(path) if number is None else number)
+            or (self.named(path) if self.root is None else [])
+        )
+
+    def named(self, stem: str) -> list[Record]:
+        """The photos of this name in any folder and format, whatever their ids."""
+        return self._get(_stem, loose(stem))
+
+    def numbered(self, number: int | None) -> list[Record]:
+        return self._get(_number, number)
 
     def find(self, written: str, beside: str = "", split: str | None = None) -> str:
-        """The path under the root, or `written` if no file fits.
+        """The path under the root, or `written` if no photo fits.
 
         `beside` is the folder of the file that gave the name, and `split` the photo's split.
         """
         for exact in written, posixpath.normpath(posixpath.join(beside, written)):
-            if exact in self.files:
+            if self._get(_exact, exact):
                 return exact
-        name, folder = loose(written).lstrip("/"), loose(self.root.name) + "/"
-        paths = [name, *(t.removeprefix(folder) for t in tails(name) if t.startswith(folder))]
-        matches = [file for path in paths for file in self._by_path.get(path, [])]
-        matches = matches or self._by_tail.get(name, [])
-        if len(matches) > 1 and split is not None:
-            matches = [file for file in matches if split_of_folders(file) == split] or matches
-        if len(matches) > 1:
-            raise SatError(f"{written} could be {some(matches)} in {self.root}. Give its path.")
-        if not matches and (written.startswith(("/", "../")) or written[1:3] == ":/"):
+        paths = sorted(photo.image for photo in self.matches(written))
+        if len(paths) > 1 and split is not None:
+            paths = [path for path in paths if split_of_folders(path) == split] or paths
+        if len(paths) > 1:
+            raise SatError(f"{written} could be {some(paths)} in {self.root}. Give its path.")
+        if not paths and (written.startswith(("/", "../")) or written[1:3] == ":/"):
             raise SatError(f"{written} is not a photo in {self.root}. Give paths from that folder.")
-        return matches[0] if matches else written
+        return paths[0] if paths else written
+
+    def described_by(self, text_file: str) -> list[Record]:
+        """The photos in its own folder that a.txt or a.jpg.txt is named for."""
+        name = posixpath.splitext(text_file)[0]
+        photos = self._get(_exact, name) or self._get(_path, loose(name))
+        return [photo for photo in photos if photo.image.startswith(name)] or photos
+
+    def _from_the_root(self, path: str) -> list[str]:
+        if self.root is None:
+            return tails(path)[1:]
+        folder = loose(self.root.name) + "/"
+        return [tail.removeprefix(folder) for tail in tails(path) if tail.startswith(folder)]
+
+    def _get(self, way: Way, key: object) -> list[Record]:
+        if way not in self._tables:  # made when first asked for, as most names are exact
+            table = self._tables[way] = {}
+            for photo in self._photos:
+                for each in way(photo):
+                    table.setdefault(each, []).append(photo)
+        return [] if key is None else self._tables[way].get(key, [])
+
+
+def _id(photo: Record) -> list[str | None]:
+    return [photo.image_id]
+
+
+def _exact(photo: Record) -> list[str]:
+    return [photo.image]
+
+
+def _path(photo: Record) -> list[str]:
+    path = loose(photo.image)
+    return [path, posixpath.splitext(path)[0]] if is_photo_name(path) else [path]
+
+
+def _tails(photo: Record) -> list[str]:
+    return [tail for path in _path(photo) for tail in tails(path)[1:]]
+
+
+def _stem(photo: Record) -> list[str]:
+    return [PurePosixPath(loose(photo.image)).stem]
+
+
+def _number(photo: Record) -> list[int]:
+    """Its id or, where the file gives none, the number that it is named by."""
+    path = loose(photo.image)
+    named = (_number_in_coco_name(path), coco_id(PurePosixPath(path).stem))
+    return [n for n in (photo.coco_id, coco_id(photo.image_id), *named) if n is not None][:1]
+
+
+def _number_in_coco_name(path: str) -> int | None:
+    return int(match[1]) if (match := _COCO_NAME.fullmatch(PurePosixPath(path).stem)) else None
 
 
 def loose(name: str) -> str:

@@ -1,14 +1,13 @@
 """Giving each photo a split: from lists, from a file, or by a seeded draw."""
 
 import hashlib
-import posixpath
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from show_attend_tell.data.formats.captions import read_captions
-from show_attend_tell.data.records import SPLIT_NAMES, Record, RecordBook
-from show_attend_tell.data.rows import Row
+from show_attend_tell.data.names import PhotoIndex
+from show_attend_tell.data.records import SPLIT_NAMES, Record, RecordBook, Row
 from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.settings import SPLITS
@@ -51,14 +50,11 @@ def read_splits(source: Path) -> list[Record]:
 
 def apply_splits(records: list[Record], listed: list[Record], source: Path) -> list[Record]:
     """The records that `listed` names, by path, COCO id, file name or bare name, in its splits."""
-    index: dict[tuple[int, object], list[Record]] = {}
+    index, unknown = PhotoIndex(records), []
     for record in records:
         record.split = None
-        for key in _keys(record):
-            index.setdefault(key, []).append(record)
-    unknown = []
     for entry in listed:
-        matches = next((index[key] for key in _keys(entry) if key in index), [])
+        matches = _listed_as(entry, index)
         if len(matches) > 1:
             names = some(match.image for match in matches)
             raise SatError(f"{source} lists {entry.image}, which could be {names}. Give its path.")
@@ -78,12 +74,17 @@ def apply_splits(records: list[Record], listed: list[Record], source: Path) -> l
     return kept
 
 
-def _keys(record: Record) -> list[tuple[int, object]]:
-    """The ways to name a photo, the most exact first."""
-    folder, name = posixpath.split(record.image)
-    bare = posixpath.splitext(name)[0]
-    keys = [posixpath.join(folder, name), record.coco_id, name.lower(), bare.lower()]
-    return [(kind, key) for kind, key in enumerate(keys) if key is not None]
+def _listed_as(entry: Record, index: PhotoIndex) -> list[Record]:
+    """A list may have been made for other folders, or before the photos were converted."""
+    path = PurePosixPath(entry.image)
+    if entry.coco_id is None and entry.image.isdecimal() and (named := index.named(entry.image)):
+        return named
+    return (
+        index.matches(entry.image)
+        or [photo for photo in index.numbered(entry.coco_id) if photo.coco_id is not None]
+        or index.matches(path.name)
+        or index.named(path.stem)
+    )
 
 
 def settle_splits(records: list[Record]) -> tuple[str, ...]:

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from show_attend_tell.data.records import RecordBook
-from show_attend_tell.data.rows import Row
+from show_attend_tell.data.records import RecordBook, Row
 from show_attend_tell.data.splits import settle_splits, splits_kind
 from show_attend_tell.extract import writer
 from show_attend_tell.extract.encoder import arrange

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from show_attend_tell.data.collect import collect
-from show_attend_tell.data.photo_files import PhotoFiles
-from show_attend_tell.data.photos import BadPhotoError, PhotoFile, load_photo
+from show_attend_tell.data.photos import BadPhotoError, PhotoFile, PhotoFiles, load_photo
 from show_attend_tell.data.records import Collection, Record
 from show_attend_tell.extract import writer
 from show_attend_tell.extract.encoder import Encoder

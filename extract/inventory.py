@@ -2,8 +2,7 @@
 
 from collections.abc import Container
 
-from show_attend_tell.data.photo_files import PhotoFiles
-from show_attend_tell.data.photos import BadPhotoError, inspect_photo, load_photo
+from show_attend_tell.data.photos import BadPhotoError, PhotoFiles, inspect_photo, load_photo
 from show_attend_tell.data.records import Collection, Record
 from show_attend_tell.data.splits import draw_splits, require_every_split
 from show_attend_tell.shared.messages import SatError, note, progress, some

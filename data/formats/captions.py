@@ -6,9 +6,9 @@ from pathlib import Path
 
 from show_attend_tell.data.formats.columns import Wanted
 from show_attend_tell.data.formats.json_rows import json_rows
+from show_attend_tell.data.formats.parquet import parquet_rows
 from show_attend_tell.data.formats.tables import table_rows
-from show_attend_tell.data.records import Record, RecordBook
-from show_attend_tell.data.rows import Row, row_error
+from show_attend_tell.data.records import Record, RecordBook, Row, row_error
 from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError
 
@@ -25,10 +25,6 @@ def read_rows(path: Path, wanted: Wanted) -> Iterable[Row]:
     if not path.is_file():
         raise SatError(f"There is no file at {path}.")
     if is_parquet(path.name):
-        from show_attend_tell.data.formats.parquet_rows import (
-            parquet_rows,
-        )  # --help does not wait for pyarrow
-
         return parquet_rows(path, wanted)
     text = read_text(path)
     first = text[:100_000].lstrip().partition("\n")[0]

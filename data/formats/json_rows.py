@@ -15,9 +15,9 @@ from show_attend_tell.data.formats.columns import (
     with_column_names,
 )
 from show_attend_tell.data.photos import is_photo_name
-from show_attend_tell.data.records import SPLIT_NAMES
-from show_attend_tell.data.rows import (
+from show_attend_tell.data.records import (
     FLAGGED,
+    SPLIT_NAMES,
     Row,
     coco_id,
     id_text,

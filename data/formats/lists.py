@@ -34,7 +34,7 @@ def parse_list(cell: str) -> object:
 
 def _parse_python(text: str) -> object:
     # numpy writes no commas, and Python would join 'a' 'b' into one string.
-    text = _ITEM.sub(lambda item: item[1] + "," * bool(item[2]), text)
+    text = _ITEM.sub(lambda item: f"{item[1]}," if item[2] else item[1], text)
     with warnings.catch_warnings(action="ignore"):
         return _value(ast.parse(text, mode="eval").body)
 

@@ -1,16 +1,30 @@
 """Parquet files, read a few rows at a time, so that the photos in them never fill the memory."""
 
 import bisect
+import hashlib
 import itertools
+import posixpath
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
+from show_attend_tell.data.formats.columns import (
+    FLAGS,
+    Wanted,
+    column_name,
+    is_column,
+    names_a_file,
+)
+from show_attend_tell.data.records import (
+    Row,
+    StoredPhoto,
+    distinct_names,
+    id_text,
+    photo_name,
+    row_of_object,
+)
 from show_attend_tell.shared.messages import SatError, some
 
 _ROWS_AT_ONCE = 32
@@ -50,6 +64,9 @@ class Table:
 
     @contextmanager
     def _opened(self, metadata: Any = None) -> Iterator[Any]:
+        import pyarrow as pa  # here, so that --help does not wait for it
+        import pyarrow.parquet as pq
+
         try:
             # Unbuffered, a whole group of rows is read at once, and a file may be one group.
             options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
@@ -99,6 +116,46 @@ def identity(path: Path) -> tuple[Path, int, int]:
 
 
 def _holds_bytes(kind: Any) -> bool:
-    if pa.types.is_struct(kind):
+    if str(kind).startswith("struct"):
         return bool(kind.get_field_index("bytes") >= 0)
-    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+    return str(kind) in ("binary", "large_binary", "binary_view")
+
+
+def parquet_rows(path: Path, wanted: Wanted) -> list[Row]:
+    table = Table(path)
+    # The others may be large, as embeddings are.
+    columns = [
+        name
+        for name in table.columns
+        if name == table.photo_column or is_column(column_name(name)) or column_name(name) in FLAGS
+    ]
+    if len(columns) < 2:
+        raise SatError(
+            f"{path} has the columns {some(table.columns, 6)}. Name them {wanted.value}."
+        )
+    rows = []
+    for index, cells in enumerate(table.rows(columns)):
+        where, stored = f"row {index + 1}", None
+        if table.photo_column is not None:
+            photo, name = unpack_photo(cells.pop(table.photo_column))
+            if photo is not None:
+                stored = StoredPhoto(path.resolve(), index, hashlib.sha256(photo).hexdigest())
+            if not any(names_a_file(column_name(column)) for column in cells):
+                cells["image"] = _name(name, stored, cells) or f"{path.name} {where}"
+        rows.append(row_of_object(path, where, cells, wanted)._replace(stored=stored))
+
+    inside = {n: (r.image, r.stored, r.split) for n, r in enumerate(rows) if r.stored and r.image}
+    photos = [
+        (str(name), stored.sha256, str(split or "")) for name, stored, split in inside.values()
+    ]
+    for index, name in zip(inside, distinct_names(photos), strict=True):
+        rows[index] = rows[index]._replace(image=name)
+    return rows
+
+
+def _name(written: str | None, stored: StoredPhoto | None, cells: dict[str, Any]) -> str | None:
+    if stored is None:
+        return written
+    if written:  # perhaps a path on the machine that made the file
+        return posixpath.basename(photo_name(str(written)))
+    return id_text(cells.get("image_id")) or stored.sha256[:16]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from show_attend_tell.data.formats.columns import Columns, Wanted, column_name, find_columns
 from show_attend_tell.data.photos import PHOTO_SUFFIXES
-from show_attend_tell.data.rows import Row, row_error, row_of_cells
+from show_attend_tell.data.records import Row, row_error, row_of_cells
 from show_attend_tell.shared.messages import SatError
 
 _SEPARATORS = ",\t;|"

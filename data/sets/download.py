@@ -1,6 +1,5 @@
 """Fetching what is missing of a known data set."""
 
-import hashlib
 import posixpath
 import shutil
 import zipfile
@@ -8,21 +7,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from show_attend_tell.data.sets.layouts import COCO_PARTS, Layout
-from show_attend_tell.data.sets.transfer import TransferError, transfer
 from show_attend_tell.shared.files import sole_writer
 from show_attend_tell.shared.messages import SatError, note, progress
 
 
 class Remote(NamedTuple):
-    address: str  # a URL or, without an MD5, a file of the hub's Flickr30k
-    md5: str | None = None
+    address: str
+    md5: str | None = None  # a file of the hub's has none
     only: str = ""  # the one member wanted from the archive
 
 
 _FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k/"
 _KARPATHY = "https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip"
 _COCO = "http://images.cocodataset.org/zips/"
-_HUB_REPOSITORY = "nlphuji/flickr30k"
+_HUB_SET = "nlphuji/flickr30k"
+_HUB = f"https://huggingface.co/datasets/{_HUB_SET}/resolve/main/"
+_RETRIES = 3
+TIMEOUT = 60  # seconds of silence
 
 # Each set's "text" holds both its captions and its splits.
 REMOTES = {
@@ -30,8 +31,8 @@ REMOTES = {
         _FLICKR8K + "Flickr8k_Dataset.zip", "f18a1e2920de5bd84dae7cf08ec78978"
     ),
     "flickr8k text": Remote(_FLICKR8K + "Flickr8k_text.zip", "bf6c1abcb8e4a833b7f922104de18627"),
-    "flickr30k photos": Remote("flickr30k-images.zip"),
-    "flickr30k text": Remote("flickr_annotations_30k.csv"),
+    "flickr30k photos": Remote(_HUB + "flickr30k-images.zip"),
+    "flickr30k text": Remote(_HUB + "flickr_annotations_30k.csv"),
     "coco train2014": Remote(_COCO + "train2014.zip", "0da8c0bd3d6becc4dcb32757491aca88"),
     "coco val2014": Remote(_COCO + "val2014.zip", "a3d79f5ed8d289b7a7554ce06a5782b3"),
     "coco text": Remote(_KARPATHY, "4fa8c08369d22fe16e41dc124bd1adc2", only="dataset_coco.json"),
@@ -44,7 +45,6 @@ def download_missing(dataset: str, root: Path, need_splits: bool) -> None:
     with sole_writer(staging):
         for part in _missing_parts(Layout.find(dataset, root), need_splits):
             remote = REMOTES[f"{dataset} {part}"]
-            note(f"Downloading {remote.address}")
             staging.mkdir(exist_ok=True)
             file = _fetch(remote, staging, root)
             ready = _unpack(file, remote.only) if file.suffix == ".zip" else [file]
@@ -56,45 +56,29 @@ def download_missing(dataset: str, root: Path, need_splits: bool) -> None:
 def _missing_parts(layout: Layout, need_splits: bool) -> list[str]:
     text = ["text"] if not layout.captions or (need_splits and not layout.splits) else []
     if layout.dataset != "coco":
-        return text + ["photos"] * (not layout.photo_folders)
+        return text if layout.photo_folders else [*text, "photos"]
     present = [posixpath.basename(folder).lower() for folder in layout.photo_folders]
     return text + [part for part in COCO_PARTS["2014"] if len(present) < 2 and part not in present]
 
 
 def _fetch(remote: Remote, staging: Path, root: Path) -> Path:
-    path = staging / posixpath.basename(remote.address)
+    import pooch
+    from huggingface_hub import hf_hub_download
+
+    name = posixpath.basename(remote.address)
     try:
-        url, checksum = (remote.address, remote.md5) if remote.md5 else _on_the_hub(path.name)
-        transfer(url, path)
-        if not _has_checksum(path, checksum):
-            path.unlink()
-            raise TransferError("its checksum is wrong")
-    except TransferError as error:
+        if remote.md5 is None:
+            note(f"Downloading {remote.address}")
+            return Path(hf_hub_download(_HUB_SET, name, repo_type="dataset", local_dir=staging))
+        checksums, urls = {name: f"md5:{remote.md5}"}, {name: remote.address}
+        fetcher = pooch.Pooch(staging, "", checksums, urls, retry_if_failed=_RETRIES)
+        downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, timeout=TIMEOUT)
+        return Path(fetcher.fetch(name, downloader=downloader))
+    except Exception as error:  # each library has its own family of network errors
         raise SatError(
-            f"{remote.address} could not be downloaded: {error}. "
-            f"Try again, or fetch it yourself and unpack it in {root}."
+            f"{name} could not be downloaded from {remote.address}: {error}\n"
+            f"Try again, or fetch it yourself and put it in {root}, unpacked."
         ) from None
-    return path
-
-
-def _on_the_hub(name: str) -> tuple[str, str]:
-    """A file's address and checksum."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
-    url = hf_hub_url(_HUB_REPOSITORY, name, repo_type="dataset")
-    try:
-        return url, get_hf_file_metadata(url).etag or ""
-    except Exception as error:  # the hub's client has its own family of network errors
-        raise TransferError(str(error)) from None
-
-
-def _has_checksum(path: Path, checksum: str) -> bool:
-    # The hub's tag is a large file's SHA-256, and a small one's hash as a git object.
-    git_object = hashlib.sha1(b"blob %d\0" % path.stat().st_size)
-    by_length = {32: hashlib.md5(usedforsecurity=False), 40: git_object}
-    start = by_length.get(len(checksum), hashlib.sha256())
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: start).hexdigest() == checksum
 
 
 def _unpack(archive: Path, only: str) -> list[Path]:

@@ -88,9 +88,9 @@ class Layout:
 
     def _what_is_absent(self) -> str:
         coco = self.dataset == "coco"
-        names = ["captions_{train,val}{2014,2017}.json"] * coco + list(_CAPTIONS[self.dataset])
+        names = ["captions_{train,val}{2014,2017}.json"] if coco else _CAPTIONS[self.dataset]
         photos = "train2014/ and val2014/, or 2017's" if coco else "a folder of .jpg files"
-        absent = [f"photos ({photos})"] * (not self.photo_folders)
+        absent = [] if self.photo_folders else [f"photos ({photos})"]
         if not self.captions:
             absent.append(f"captions ({' or '.join([*names, *_WITH_SPLITS[self.dataset]])})")
         return (

@@ -6,8 +6,9 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,6 +53,7 @@ class Encoding:
 
 FORMAT = "show-attend-tell cache"
 FORMAT_VERSION = 2
+_TEXT = h5py.string_dtype()
 
 
 class Entry(NamedTuple):
@@ -91,54 +93,83 @@ class Contents:
         return 2 * math.prod(self.encoding.shape)
 
 
-def create_cache(path: Path, contents: Contents) -> None:
-    """Write a cache with no row filled.
+@dataclass(frozen=True)
+class Column:
+    """How one or more fields of `Entry` lie in a dataset that has a value for each photo."""
 
-    `/features` and `/filled` get their place in the file now. From here on they are written as
-    plain bytes, so no kill can catch HDF5 with its own records half updated.
-    """
-    ids, splits, captions, coco_ids, hashes, file_sizes, widths, heights = zip(
-        *contents.entries, strict=True
+    dataset: str
+    fields: tuple[str, ...]
+    dtype: Any
+    store: Callable[[Any], Any] = lambda value: value
+    load: Callable[[Any], Any] = lambda stored: stored
+    counts: str | None = None  # for a field of several values: the dataset that says how many
+
+    def write(self, file: h5py.File, entries: Sequence[Entry]) -> None:
+        values = [self.store(value) for value in map(attrgetter(*self.fields), entries)]
+        if self.counts:
+            file[self.counts] = np.array([len(own) for own in values], np.int32)
+            values = [value for own in values for value in own]
+        file[self.dataset] = np.array(values, self.dtype)
+
+    def read(self, file: h5py.File) -> dict[str, Sequence[Any]]:
+        dataset = file[self.dataset]
+        stored = (dataset.asstr() if h5py.check_string_dtype(dataset.dtype) else dataset)[:]
+        if len(self.fields) > 1:
+            return dict(zip(self.fields, stored.T.tolist(), strict=True))
+        values = np.split(stored, np.cumsum(file[self.counts])[:-1]) if self.counts else stored
+        return {self.fields[0]: [self.load(value) for value in values]}
+
+
+class CacheSchema:
+    """What a cache's file holds, said once. A new column is a field of `Entry` and a line here."""
+
+    COLUMNS = (
+        Column("image_ids", ("image_id",), _TEXT),
+        Column("splits", ("split",), _TEXT),
+        Column("captions", ("captions",), _TEXT, load=tuple, counts="caption_counts"),
+        Column(
+            "coco_ids",
+            ("coco_id",),
+            np.int64,
+            store=lambda number: -1 if number is None else number,
+            load=lambda number: None if number < 0 else int(number),
+        ),
+        Column("sha256", ("sha256",), "S64"),
+        Column("file_sizes", ("file_size",), np.int64, load=int),
+        Column("photo_sizes", ("width", "height"), np.int32),
     )
-    text = h5py.string_dtype()
-    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
+
+    @classmethod
+    def write(cls, file: h5py.File, contents: Contents) -> None:
+        """The grids and their marks get their place now. From here on they are written as plain
+        bytes, so no kill can catch HDF5 with its own records half updated."""
         file.attrs["format"] = FORMAT
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["encoding"] = json.dumps(asdict(contents.encoding))
         file.attrs["source"] = json.dumps(asdict(contents.source))
-        file.create_dataset("image_ids", data=ids, dtype=text)
-        file.create_dataset("splits", data=splits, dtype=text)
-        file.create_dataset("captions", data=[c for each in captions for c in each], dtype=text)
-        file["caption_counts"] = np.array([len(each) for each in captions], np.int32)
-        file["coco_ids"] = np.array([-1 if i is None else i for i in coco_ids], np.int64)
-        file["sha256"] = np.array(hashes, "S64")
-        file["file_sizes"] = np.array(file_sizes, np.int64)
-        file["photo_sizes"] = np.array([widths, heights], np.int32).T
-        file["filled"] = np.zeros(len(ids), np.uint8)
+        for column in cls.COLUMNS:
+            column.write(file, contents.entries)
         layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        shape = (len(ids), *contents.encoding.shape)
+        file["filled"] = np.zeros(len(contents.entries), np.uint8)
+        shape = (len(contents.entries), *contents.encoding.shape)
         file.create_dataset("features", shape, "<f2", dcpl=layout, fill_time="never")
 
+    @classmethod
+    def read(cls, file: h5py.File) -> Contents:
+        found = {name: own for column in cls.COLUMNS for name, own in column.read(file).items()}
+        version = file.attrs["format_version"]
+        return Contents(
+            Encoding.from_json(migrations.encoding(json.loads(file.attrs["encoding"]), version)),
+            Source(**migrations.source(json.loads(file.attrs["source"]), version)),
+            list(map(Entry, *(found[name] for name in Entry._fields))),
+        )
 
-def _read_contents(file: h5py.File) -> Contents:
-    flat = file["captions"].asstr()[:].tolist()
-    ends = np.cumsum(file["caption_counts"][:]).tolist()
-    columns = (
-        file["image_ids"].asstr()[:].tolist(),
-        file["splits"].asstr()[:].tolist(),
-        [tuple(flat[start:end]) for start, end in zip([0, *ends], ends, strict=False)],
-        [None if i < 0 else i for i in file["coco_ids"][:].tolist()],
-        file["sha256"].asstr()[:].tolist(),
-        file["file_sizes"][:].tolist(),
-        *file["photo_sizes"][:].T.tolist(),
-    )
-    version = file.attrs["format_version"]
-    return Contents(
-        Encoding.from_json(migrations.encoding(json.loads(file.attrs["encoding"]), version)),
-        Source(**migrations.source(json.loads(file.attrs["source"]), version)),
-        [Entry(*values) for values in zip(*columns, strict=True)],
-    )
+
+def create_cache(path: Path, contents: Contents) -> None:
+    """Write a cache with no row filled."""
+    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
+        CacheSchema.write(file, contents)
 
 
 class Cache:
@@ -161,7 +192,7 @@ class Cache:
                     raise KeyError("format")
                 if file.attrs["format_version"] > FORMAT_VERSION:
                     raise SatError(f"A newer show-attend-tell wrote {path}. Upgrade to read it.")
-                self.contents = _read_contents(file)
+                self.contents = CacheSchema.read(file)
                 self.filled: NDArray[np.bool_] = file["filled"][:] == 1
                 self.filled_offset: int = file["filled"].id.get_offset()
                 self.features_offset: int | None = file["features"].id.get_offset()

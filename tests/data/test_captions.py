@@ -11,6 +11,7 @@ import pytest
 
 from show_attend_tell import SatError
 from show_attend_tell.data.formats.captions import read_captions
+from show_attend_tell.shared import files
 
 CLEAN = {"a.jpg": ["A dog, running.", 'The "big" dog'], "sub/b.jpg": ["Café #1"]}
 CSV = 'image,caption\na.jpg,"A dog, running."\na.jpg,"The ""big"" dog"\nsub/b.jpg,Café #1\n'
@@ -141,18 +142,19 @@ def test_any_caption_comes_back_whole(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_damaged_file_is_read_or_refused_without_a_traceback(seed):
-    draw, refused = random.Random(seed), 0
+    draw, refusals, results = random.Random(seed), [], []
     for text in VARIANTS.values():
-        place = draw.randrange(len(text))
+        place, put = draw.randrange(len(text)), draw.choice([*'",{}[]:\n\0', "null"])
         try:
-            read(
-                text[:place]
-                + draw.choice([*'",{}[]:\n\0', "null"])
-                + text[place + draw.randint(0, 9) :]
-            )
-        except SatError:
-            refused += 1
-    assert refused > 0
+            results.append(read(text[:place] + put + text[place + draw.randint(0, 9) :]))
+        except SatError as error:
+            refusals.append(str(error))
+    assert refusals
+    assert all(message.startswith("captions.txt") for message in refusals)
+    assert results
+    # Damage in one place leaves the captions elsewhere as they were.
+    whole = {row["caption"] for row in ROWS}
+    assert all(whole & {text for own in found.values() for text in own} for found in results)
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -266,6 +268,6 @@ def test_ambiguous_files_name_the_cause(content, message):
 
 def test_a_file_past_the_limit_is_refused_unread():
     with Path("huge.csv").open("wb") as file:
-        file.truncate(text_file.MAX_TEXT_BYTES + 1)
+        file.truncate(files.MAX_TEXT_BYTES + 1)
     with pytest.raises(SatError, match=r"huge\.csv is over the limit of 500 MB"):
         read_captions(Path("huge.csv"))

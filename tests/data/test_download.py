@@ -5,8 +5,10 @@ import io
 import os
 import threading
 import zipfile
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import test_layouts as layouts
@@ -14,7 +16,7 @@ from support import run_command
 
 from show_attend_tell import SatError
 from show_attend_tell.data.collect import collect
-from show_attend_tell.data.sets import download, transfer
+from show_attend_tell.data.sets import download
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -22,12 +24,12 @@ class Handler(BaseHTTPRequestHandler):
         name = self.path.rsplit("/", 1)[1]
         content = self.server.files.get(name, b"")
         status = 200 if content else 404
-        if self.server.ranges and (wanted := self.headers["Range"]):
-            content = content[int(wanted.removeprefix("bytes=").removesuffix("-")) :]
-            status = 206 if content else 416
+        if self.server.busy:
+            self.server.busy -= 1
+            content, status = b"", 503
         self.send_response(status)
         self.send_header("Content-Length", str(len(content)))
-        self.send_header("ETag", self.server.tags.get(name, ""))
+        self.send_header("ETag", hashlib.sha256(content).hexdigest())
         self.send_header("X-Repo-Commit", "0" * 40)
         self.end_headers()
         return content
@@ -50,13 +52,14 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     """Every remote points at it, so no test can reach a real address."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.files, server.tags, server.fetched = {}, {}, []
-    server.ranges, server.cuts, server.sent = True, [], 0
+    server.files, server.fetched = {}, []
+    server.busy, server.cuts, server.sent = 0, [], 0
     server.may_close = threading.Event()
     server.may_close.set()
     server.address = f"http://127.0.0.1:{server.server_port}"
     remotes = {}
     monkeypatch.setattr(download, "REMOTES", remotes)
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     def offer(part, files, only=""):
@@ -113,22 +116,21 @@ def test_coco_takes_its_own_file_from_karpathys_archive(server):
     assert not (root / "other.json").exists()
 
 
-@pytest.mark.parametrize(("served", "message"), [(b"PK other", "checksum is wrong"), (b"", "404")])
+@pytest.mark.parametrize(("served", "message"), [(b"PK other", "MD5 hash"), (b"", "404")])
 def test_a_bad_download_is_refused_and_can_be_repeated(server, served, message):
     good, server.files["flickr8k-photos.zip"] = server.files["flickr8k-photos.zip"], served
-    with pytest.raises(SatError, match=message):
+    with pytest.raises(
+        SatError, match=f"(?s)photos.zip could not .* from http://127.*{message}.*put it in data"
+    ):
         collect("flickr8k", download=True)
     server.files["flickr8k-photos.zip"] = good
     assert len(collect("flickr8k", download=True).records) == 4
 
 
-@pytest.mark.parametrize("ranges", [True, False])
-def test_a_dropped_connection_is_named_and_continued(server, ranges):
-    server.ranges, server.cuts = ranges, [100, 100, 0] if ranges else [200, 200]
-    with pytest.raises(SatError, match="the connection dropped; the 200 bytes so far are kept"):
-        collect("flickr8k", download=True)
+def test_a_busy_server_and_a_dropped_connection_are_tried_again(server):
+    server.busy, server.cuts = 2, [100]
     assert len(collect("flickr8k", download=True).records) == 4
-    assert server.sent == len(server.files["flickr8k-photos.zip"]) + (0 if ranges else 400)
+    assert Counter(server.fetched) == {"flickr8k-text.zip": 3, "flickr8k-photos.zip": 2}
 
 
 def test_a_whole_archive_that_was_not_unpacked_is_not_fetched_again(server):
@@ -140,10 +142,10 @@ def test_a_whole_archive_that_was_not_unpacked_is_not_fetched_again(server):
 
 def test_a_silent_server_times_out(server, monkeypatch):
     layouts.lay_out(layouts.flickr8k_text(""), Path("data/flickr8k"))
-    monkeypatch.setattr(transfer, "TIMEOUT_SECONDS", 0.2)
-    server.cuts = [0]
+    monkeypatch.setattr(download, "TIMEOUT", 0.1)
+    server.cuts = [0] * 4
     server.may_close.clear()
-    with pytest.raises(SatError, match=r"silent for 0\.2 seconds"):
+    with pytest.raises(SatError, match="timed out"):
         collect("flickr8k", download=True)
 
 
@@ -154,23 +156,13 @@ def test_nothing_is_unpacked_outside_the_target(server):
     assert not list(Path().rglob("escaped.txt"))
 
 
-def test_flickr30k_comes_from_the_hub_and_is_checked(server):
+def test_flickr30k_comes_from_the_hub_though_it_is_busy(server):
     text, photos = layouts.HUB.encode(), zipped(layouts.photos("flickr30k-images"))
     server.files |= {"flickr_annotations_30k.csv": text, "flickr30k-images.zip": photos}
-    server.tags["flickr_annotations_30k.csv"] = hashlib.sha1(
-        b"blob %d\0" % len(text) + text
-    ).hexdigest()
+    server.busy = 1
     script = (
         "from show_attend_tell.data.collect import collect;"
         "print(len(collect('flickr30k', download=True).records))"
     )
-    environment = {
-        **os.environ,
-        "HF_ENDPOINT": server.address,
-        "HF_HOME": "hub",
-        "HF_HUB_OFFLINE": "0",
-    }
-    server.tags["flickr30k-images.zip"] = "0" * 64
-    assert "checksum is wrong" in run_command("python", "-c", script, env=environment).stderr
-    server.tags["flickr30k-images.zip"] = hashlib.sha256(photos).hexdigest()
-    assert run_command("python", "-c", script, env=environment).stdout == "4\n"
+    hub = {"HF_ENDPOINT": server.address, "HF_HOME": "hub", "HF_HUB_OFFLINE": "0"}
+    assert run_command("python", "-c", script, env=os.environ | hub).stdout == "4\n"

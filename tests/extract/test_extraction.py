@@ -129,6 +129,8 @@ def test_skipping_a_photo_leaves_no_drawn_split_empty(lost):
 
 
 def test_copies_in_different_splits_are_named(extract, capsys):
+    extract(out="distinct.h5")
+    assert "Identical" not in capsys.readouterr().err
     for number in range(1, 40):
         shutil.copy("photos/000.png", f"photos/{number:03}.png")
     extract()
