@@ -5,16 +5,13 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from flask import Flask, Response, request
+from flask import Flask, Response, abort, request
 from PIL import Image
-from werkzeug.exceptions import HTTPException
 
 from show_attend_tell.data.photos import load_photo
 from show_attend_tell.evaluate.captioning.captioner import Captioner
-from show_attend_tell.evaluate.captioning.listening import refuse_strangers
-from show_attend_tell.evaluate.views.drawable import drawable_caption, thumbnail
 from show_attend_tell.evaluate.views.limits import MOST_UPLOAD_BYTES
-from show_attend_tell.evaluate.views.page import render_page
+from show_attend_tell.evaluate.views.page import drawable_caption, render_page, thumbnail
 from show_attend_tell.evaluate.views.pictures import save_attention_picture
 from show_attend_tell.extract.encoder import Box
 from show_attend_tell.shared.messages import SatError
@@ -26,11 +23,12 @@ _SIDE = 900  # of the photo on the page
 
 
 def make_app(
-    names: Sequence[str], captioners: Future[list[Captioner]], host: str, alternatives: int
+    names: Sequence[str], captioners: Future[list[Captioner]], hosts: list[str], alternatives: int
 ) -> Flask:
     """Requests for a caption wait for the `captioners`. The page asks for `alternatives`."""
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MOST_UPLOAD_BYTES + 100_000  # and the other fields
+    app.config["TRUSTED_HOSTS"] = hosts
     data = {"runs": names, "alternatives": alternatives, "most_bytes": MOST_UPLOAD_BYTES}
     page = render_page("serve.html", data)
     # Neither a Captioner nor Matplotlib's settings may be used by two threads at once.
@@ -71,11 +69,20 @@ def make_app(
         worker.submit(save_attention_picture, drawn, photo, *captioned(photo), form).result()
         return Response(drawn.getvalue(), mimetype=_PICTURE_TYPES[form])
 
-    app.before_request(lambda: refuse_strangers(request, host))
+    app.before_request(_refuse_strangers)
     app.after_request(_guarded)
     app.register_error_handler(SatError, lambda error: ({"error": str(error)}, 400))
-    app.register_error_handler(HTTPException, _refusal)
+    for status_code in (400, 403, 404, 405, 413, 500):
+        app.register_error_handler(status_code, _refusal)
     return app
+
+
+def _refuse_strangers() -> None:
+    """Another site's page can send here in two ways: by pointing its name here, or as itself."""
+    if getattr(request.routing_exception, "code", None) == 400:  # not in TRUSTED_HOSTS
+        abort(403, "sat-serve does not answer to that name. Use the address that it printed.")
+    if request.origin is not None and request.origin.partition("://")[2] != request.host:
+        abort(403, "sat-serve does not answer other sites' pages.")
 
 
 def _upload() -> tuple[str, Image.Image]:
@@ -106,9 +113,9 @@ def _number(field: str, most: int) -> int:
     return int(text)
 
 
-def _refusal(error: HTTPException) -> tuple[dict[str, Any], int]:
+def _refusal(error: Any) -> tuple[dict[str, Any], int]:
     too_large = f"The request is too large: a photo may have {MOST_UPLOAD_BYTES // 10**6} MB."
-    return {"error": too_large if error.code == 413 else error.description}, error.code or 500
+    return {"error": too_large if error.code == 413 else error.description}, error.code
 
 
 def _guarded(response: Response) -> Response:

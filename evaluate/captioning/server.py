@@ -1,5 +1,7 @@
 """Running `sat-serve`: the page answers at once, and says so while the models load."""
 
+import errno
+import ipaddress
 import logging
 import socket
 import threading
@@ -15,27 +17,62 @@ from PIL import Image
 from waitress import wasyncore
 from waitress.server import create_server
 
-from show_attend_tell.evaluate.captioning.captioner import Captioner
-from show_attend_tell.evaluate.captioning.listening import url_of
-from show_attend_tell.evaluate.captioning.routes import make_app
 from show_attend_tell.evaluate.views.limits import MOST_UPLOAD_BYTES
-from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store.run import GENERAL
 
 _ALTERNATIVES = 3
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SatError(
+                f"Port {port} is in use, perhaps by another sat-serve. Stop that, or choose "
+                "another --port; 0 takes any free one."
+            ) from None
+        raise SatError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Check --host and --port."
+        ) from None
+    if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        note("Whoever can reach this machine can use the page: it has no password.")
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    address = ipaddress.ip_address(host)
+    here = address.is_loopback or address.is_unspecified
+    if address.version == 6:  # Flask's TRUSTED_HOSTS cannot hold such an address
+        host = "localhost" if here else socket.gethostname().lower()
+    elif address.is_unspecified:
+        host = "127.0.0.1"
+    return f"http://{host}:{port}/"
+
+
+def trusted_hosts(host: str) -> list[str]:
+    """This machine's names, and any IPv4 address: another site can only point a name here."""
+    any_address = [f".{last}" for last in range(256)]
+    return ["localhost", host.lower(), socket.gethostname().lower(), *any_address]
 
 
 def serve(
     listener: socket.socket, host: str, runs: Sequence[Path], decoding: Decoding, **loading: Any
 ) -> None:
     """Until interrupted. `loading` are `Captioner`'s other arguments."""
+    # Only now, so that a busy port is known before torch is imported.
+    from show_attend_tell.evaluate.captioning.captioner import Captioner
+    from show_attend_tell.evaluate.captioning.routes import make_app
+
     captioners: Future[list[Captioner]] = Future()
-    names = [run.as_posix() for run in runs] or [GENERAL.name]
+    names = [run.as_posix() for run in runs] or ["general"]
     folders: Sequence[Path | None] = runs or [None]
     # More would widen the beam, and the page's caption would not be that of sat-caption.
     alternatives = min(_ALTERNATIVES, decoding.width) if decoding.width > 1 else 0
-    with answering(listener, make_app(names, captioners, host, alternatives)):
+    with answering(listener, make_app(names, captioners, trusted_hosts(host), alternatives)):
         print(url_of(listener), flush=True)
         loaded = [Captioner(run, **loading, **vars(decoding)) for run in folders]
         for captioner in loaded:  # the first photo is slow, so let it not be the user's

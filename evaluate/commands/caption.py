@@ -74,11 +74,12 @@ def main(
             raise click.UsageError(f"With --given there is no search, so drop --{name}.")
 
     from show_attend_tell.evaluate.captioning.captioner import Captioner
-    from show_attend_tell.evaluate.captioning.output import without_sidecar, writer
-    from show_attend_tell.evaluate.captioning.photo_batch import (
+    from show_attend_tell.evaluate.captioning.files import (
         PictureFolder,
         caption_photos,
         find_photos,
+        without_sidecar,
+        writer,
     )
 
     paths, done = find_photos(photos), 0

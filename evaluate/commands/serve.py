@@ -45,12 +45,9 @@ def main(runs: tuple[Path, ...], host: str, port: int, **flags: Any) -> None:
     Programs can POST a photo to /api/caption, in the multipart field image, and get what
     sat-caption --json prints.
     """
-    from show_attend_tell.evaluate.captioning.listening import listen
+    from show_attend_tell.evaluate.captioning.server import listen, serve
 
     loading = {name: flags.pop(name) for name in ("weights", "decoder", "device")}
     decoding = Decoding(**given(flags))
-    # Before torch is imported, so that a busy port is known at once.
     with listen(host, port) as listener, suppress(KeyboardInterrupt):
-        from show_attend_tell.evaluate.captioning.server import serve
-
         serve(listener, host, runs, decoding, **loading)

@@ -11,8 +11,8 @@ from show_attend_tell.evaluate.scores.wording import (
     FUNCTION_WORDS,
     ends_on_function_word,
 )
-from show_attend_tell.evaluate.views.drawable import drawable_caption, thumbnail
 from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
+from show_attend_tell.evaluate.views.page import drawable_caption, thumbnail
 from show_attend_tell.extract.encoder import seen_box
 from show_attend_tell.shared.messages import note, progress
 from show_attend_tell.shared.text.ngrams import repeats_itself

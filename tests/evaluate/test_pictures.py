@@ -5,10 +5,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib import font_manager
 from PIL import Image
 
 from show_attend_tell import Caption
-from show_attend_tell.evaluate.views import fonts
+from show_attend_tell.evaluate.views import pictures
 from show_attend_tell.evaluate.views.pictures import save_attention_picture
 
 
@@ -22,6 +23,8 @@ def saved(words, form):
         attention=attention,
         gates=None,
         cells=None,
+        probabilities=[1] * len(words),
+        alternatives=[],
     )
     path = Path(f"picture.{form}")
     save_attention_picture(path, Image.new("RGB", (40, 30), "teal"), caption, (5, 0, 35, 30), form)
@@ -52,7 +55,7 @@ def test_panels_run_in_the_direction_of_the_script():
 
 
 def test_chinese_and_japanese_are_drawn_with_a_font_that_has_them(capsys):
-    if not any("CJK" in font.name for font in fonts._installed("SC")):
+    if not any("NotoSansCJK" in path for path in font_manager.findSystemFonts()):
         pytest.skip("needs Noto Sans CJK")
     dog, cat = (np.asarray(Image.open(saved([word], "png"))) for word in "狗猫")
     assert (dog != cat).any()  # two boxes would be alike
@@ -62,8 +65,8 @@ def test_chinese_and_japanese_are_drawn_with_a_font_that_has_them(capsys):
 
 @pytest.mark.filterwarnings("error")
 def test_without_such_a_font_one_note_names_it(monkeypatch, capsys):
-    monkeypatch.setattr(fonts, "_installed", lambda region: [])
-    fonts._say_what_to_install.cache_clear()
+    monkeypatch.setattr(pictures, "_installed", lambda region: [])
+    pictures._say_what_to_install.cache_clear()
     for word in "狗猫":
         saved([word], "png")
     assert capsys.readouterr().err.count("Noto Sans CJK") == 1

@@ -46,6 +46,7 @@ def saying(words, tokenizer="words", **fields):
     attention = np.zeros((len(words), 4, 4), np.float32)
     attention[range(len(words)), 0, np.arange(len(words)) % 4] = 1
     plain = {"score": 0, "finished": True, "gates": [0.25] * len(words), "cells": None}
+    plain["alternatives"] = []
     return Caption(
         text=detokenize(words, tokenizer),
         words=words,

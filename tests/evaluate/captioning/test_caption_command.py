@@ -12,7 +12,7 @@ from support import Patches
 
 from show_attend_tell import Captioner, score_captions
 from show_attend_tell.data.sets.shapes import paint, scene
-from show_attend_tell.evaluate.captioning.output import writer
+from show_attend_tell.evaluate.captioning.files import writer
 from show_attend_tell.evaluate.commands.caption import main
 from show_attend_tell.shared.model.search.decoding import Caption
 
@@ -79,7 +79,7 @@ def test_csv_is_a_caption_file_that_a_spreadsheet_does_not_run(caption, without_
 
 
 def test_a_caption_is_no_formula_either(capsys):
-    nothing = dict.fromkeys(["attention", "gates", "cells"])
+    nothing = dict.fromkeys(["attention", "gates", "cells", "probabilities", "alternatives"])
     found = Caption(text="@ home", words=["@", "home"], score=-1, finished=True, **nothing)
     writer("csv", scored=False, overwrite=False)(Path("a.png"), found)
     assert capsys.readouterr().out == "image,caption,score\na.png,'@ home,-1.0000\n"

@@ -20,7 +20,7 @@ from show_attend_tell import (
     train_decoder,
 )
 from show_attend_tell.data.sets.shapes import Thing, paint, scene
-from show_attend_tell.evaluate.captioning.photo_input import viewed
+from show_attend_tell.evaluate.captioning.captioner import viewed
 from show_attend_tell.evaluate.commands.caption import main
 from show_attend_tell.evaluate.views.pictures import attention_picture, lit_photo
 from show_attend_tell.extract.encoder import Encoder, seen_box
@@ -37,6 +37,8 @@ def caption_of(attention, words=("thing",), cells=None):
         attention=attention,
         gates=None,
         cells=cells,
+        probabilities=[1] * len(words),
+        alternatives=[],
     )
 
 

@@ -5,20 +5,24 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
 from huggingface_hub import try_to_load_from_cache
 
 from show_attend_tell import Captioner, train_decoder, write_cache
 from show_attend_tell.evaluate.captioning import captioner
 from show_attend_tell.extract.choices import ENCODERS
-from show_attend_tell.shared.store.run import GENERAL, PRETRAINED, Run
+from show_attend_tell.shared.model.model import load_trained
+from show_attend_tell.shared.model.search.decoding import decode
+from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.store.run import GENERAL, Run
 
 
-@pytest.mark.parametrize(("weights", "wanted"), [(None, GENERAL), ("dino.safetensors", PRETRAINED)])
-def test_it_is_the_default_unless_weights_are_given(monkeypatch, weights, wanted):
+@pytest.mark.parametrize("weights", [None, "siglip.safetensors"])
+def test_it_is_the_default(monkeypatch, weights):
     runs = []
     monkeypatch.setattr(captioner, "encoder_of", lambda run, *_: runs.append(run.folder))
     Captioner(weights=weights)
-    assert runs == [wanted]
+    assert runs == [GENERAL]
 
 
 def test_it_is_small_and_names_no_place_on_a_disk():
@@ -40,9 +44,23 @@ def test_a_few_photos_add_to_its_words():
     assert run.max_steps == general.max_steps
 
 
+def test_its_weights_say_fluent_english():
+    """SigLIP is too large to download for a test, so the grid is the mean of its features."""
+    general = load_trained(Run.open(GENERAL), torch.device("cpu"))
+    grids = general.model.feature_mean.expand(1, 196, -1)
+    fluent, shuffled = (
+        next(decode([general], [grids], Decoding(), given=text)).score
+        for text in ("a dog is running in the grass", "grass the in running is dog a")
+    )
+    assert fluent > shuffled + 5
+
+
 def test_it_sees_dogs(real_data):
     siglip = ENCODERS["siglip"]
     if not try_to_load_from_cache(siglip.repository, "model.safetensors", revision=siglip.revision):
         pytest.skip("needs SigLIP, which is too large to download for a test")
-    photo = real_data / "flickr8k/Flicker8k_Dataset/1032122270_ea6f0beedb.jpg"
-    assert "dogs" in Captioner().caption(photo).words
+    photos = real_data / "flickr8k/Flicker8k_Dataset"
+    names = ["1032122270_ea6f0beedb.jpg", "1000268201_693b08cb0e.jpg"]
+    dogs, girl = Captioner().caption_all(photos / name for name in names)
+    assert {"dogs", "girl"} & {*dogs.words} == {"dogs"}
+    assert {"dogs", "girl"} & {*girl.words} == {"girl"}

@@ -22,8 +22,8 @@ from werkzeug.test import encode_multipart
 
 from show_attend_tell import Captioner
 from show_attend_tell.evaluate.captioning import server
-from show_attend_tell.evaluate.captioning.listening import listen, url_of
 from show_attend_tell.evaluate.captioning.routes import make_app
+from show_attend_tell.evaluate.captioning.server import listen, trusted_hosts, url_of
 from show_attend_tell.evaluate.commands.serve import main
 from show_attend_tell.evaluate.views.limits import MOST_UPLOAD_BYTES
 
@@ -45,7 +45,7 @@ def captioners(page_runs):
 
 @contextmanager
 def serving(names, loaded):
-    app = make_app(names, loaded, "127.0.0.1", 3)
+    app = make_app(names, loaded, trusted_hosts("127.0.0.1"), 3)
     with listen("127.0.0.1", 0) as listener, server.answering(listener, app):
         yield url_of(listener)
 
@@ -124,8 +124,14 @@ def test_other_sites_and_names_are_refused(url, page_runs):
 
 
 def test_opened_to_other_machines_it_answers_to_its_own_name_alone():
-    client = make_app(["a"], Future(), "0.0.0.0", 3).test_client()  # which opens no socket
-    for name, status in (socket.gethostname(), 200), ("192.0.2.1", 200), ("site.invalid", 403):
+    client = make_app(
+        ["a"], Future(), trusted_hosts("0.0.0.0"), 3
+    ).test_client()  # which opens no socket
+    for name, status in (
+        (socket.gethostname().lower(), 200),
+        ("192.0.2.1", 200),
+        ("site.invalid", 403),
+    ):
         assert client.get("/api/status", headers={"Host": name}).status_code == status
 
 
