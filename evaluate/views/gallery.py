@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 
-from show_attend_tell.data.photo_files import load_cached_photo
+from show_attend_tell.data.photos import load_cached_photo
 from show_attend_tell.evaluate.saved import Evaluated
 from show_attend_tell.evaluate.scores.wording import (
     FUNCTION_WORDS,
