@@ -14,6 +14,12 @@ from show_attend_tell.evaluate.commands.flags import (
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
 from show_attend_tell.shared.settings import Decoding
 
+_SHARES = {
+    "copied": "are copied from training",
+    "repeating": "repeat themselves",
+    "dangling": "end on a function word",
+}
+
 
 @command(
     example="sat-evaluate --split test --beam 3 --report report.html",
@@ -41,7 +47,25 @@ from show_attend_tell.shared.settings import Decoding
 def main(as_json: bool, **flags: Any) -> None:
     """Caption a split from the cache, and score it as the COCO toolkit does."""
     from show_attend_tell.evaluate.evaluation import evaluate_run
-    from show_attend_tell.evaluate.summary import summary
 
     scores = evaluate_run(**given(flags))
-    click.echo(json.dumps(scores) if as_json else summary(scores))
+    click.echo(json.dumps(scores) if as_json else _summary(scores))
+
+
+def _summary(scores: dict[str, Any]) -> str:
+    from show_attend_tell.evaluate.scores.scoring import score_table
+
+    *table, signature = score_table(scores).splitlines()
+    wording = scores["wording"]
+    shares = [f"{wording[k]:.1%} {label}" for k, label in _SHARES.items() if wording[k] is not None]
+    table += [
+        f"Captions: mean length {wording['mean_length']:.1f}, "
+        f"{wording['distinct_words']:,} distinct words",
+        f"  {', '.join(shares)}",
+    ]
+    if attention := scores.get("attention"):
+        table.append(
+            "Attention on {phrases:,} phrases: correctness {correctness:.2f} (uniform "
+            "{uniform:.2f}), pointing {pointing:.2f} (centre {centre:.2f})".format(**attention)
+        )
+    return "\n".join([*table, signature])

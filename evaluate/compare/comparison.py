@@ -10,10 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from show_attend_tell.evaluate.compare.kept import of_own_data, of_own_weights, usual_decoding
 from show_attend_tell.evaluate.evaluation import evaluate
 from show_attend_tell.evaluate.members import Runs, folders_of, open_members
-from show_attend_tell.evaluate.saved import Evaluated, Evaluation
+from show_attend_tell.evaluate.saved import (
+    Evaluated,
+    Evaluation,
+    of_own_data,
+    of_own_weights,
+    usual_decoding,
+)
 from show_attend_tell.evaluate.scores.bootstrap import (
     RESAMPLES,
     as_row,

@@ -3,10 +3,10 @@
 import csv
 import io
 import json
-import re
 from typing import Any
 
 from show_attend_tell.evaluate.compare.cells import label_cells, legend, score_cell, signatures
+from show_attend_tell.evaluate.escaping import for_latex, for_markdown, for_spreadsheet
 from show_attend_tell.evaluate.scores.scoring import METRICS
 
 _PARTS = ("mean", "deviation", "low", "high", "p")
@@ -19,9 +19,6 @@ def format_comparison(comparison: dict[str, Any], form: str) -> str:
 
 
 def _markdown(comparison: dict[str, Any]) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(cell.split()))
-
     def score(row: dict[str, Any], metric: str) -> str:
         cell = score_cell(comparison["rows"], row, metric)
         return " ".join(filter(None, [cell.mean, cell.deviation, cell.interval, cell.p]))
@@ -29,12 +26,18 @@ def _markdown(comparison: dict[str, Any]) -> str:
     scores = [list(METRICS.values())]
     scores += [[score(row, metric) for metric in METRICS] for row in comparison["rows"]]
     pairs = zip(label_cells(comparison), scores, strict=True)
-    rows = [[*map(text, own), *numbers] for own, numbers in pairs]
+    rows = [[*map(for_markdown, own), *numbers] for own, numbers in pairs]
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
     return "\n".join(
-        [*lines, "", legend(comparison), "", *(f"- {text(s)}" for s in signatures(comparison))]
+        [
+            *lines,
+            "",
+            legend(comparison),
+            "",
+            *(f"- {for_markdown(s)}" for s in signatures(comparison)),
+        ]
     )
 
 
@@ -43,7 +46,7 @@ def _latex(comparison: dict[str, Any]) -> str:
     rows, (head, *labels) = comparison["rows"], label_cells(comparison)
     blank = [""] * len(head)
     names, _, remarks = zip(*(label.partition(" ") for label in METRICS.values()), strict=True)
-    lines = [r"\toprule", _latex_line([*map(escaped, head), *names])]
+    lines = [r"\toprule", _latex_line([*map(for_latex, head), *names])]
     lines += [_latex_line([*blank, *map(_small, remarks)]), r"\midrule"]
     for own, row in zip(labels, rows, strict=True):
         cells = [score_cell(rows, row, metric) for metric in METRICS]
@@ -53,7 +56,7 @@ def _latex(comparison: dict[str, Any]) -> str:
         ]
         if row is not rows[0]:
             lines.append(r"\addlinespace")
-        lines.append(_latex_line([*map(escaped, own), *means]))
+        lines.append(_latex_line([*map(for_latex, own), *means]))
         for parts in [cell.interval for cell in cells], [cell.p for cell in cells]:
             if any(parts):
                 lines.append(_latex_line([*blank, *map(_small, parts)]))
@@ -75,14 +78,10 @@ def _latex_line(cells: list[str]) -> str:
 
 
 def _small(text: str) -> str:
-    return rf"{{\scriptsize {escaped(text)}}}" if text else ""
+    return rf"{{\scriptsize {for_latex(text)}}}" if text else ""
 
 
 def _csv(comparison: dict[str, Any]) -> str:
-    def text(cell: str) -> str:
-        # A spreadsheet would run a cell that starts like a formula.
-        return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
     head, *labels = label_cells(comparison)
     names = [
         metric if part == "mean" else f"{metric}_{part}" for metric in METRICS for part in _PARTS
@@ -92,23 +91,5 @@ def _csv(comparison: dict[str, Any]) -> str:
     for own, row in zip(labels, comparison["rows"], strict=True):
         numbers = [row["scores"][metric][part] for metric in METRICS for part in _PARTS]
         rounded = [None if number is None else round(number, 4) for number in numbers]
-        writer.writerow([*map(text, own), *rounded, row["signature"]])
+        writer.writerow([*map(for_spreadsheet, own), *rounded, row["signature"]])
     return out.getvalue().removesuffix("\n")
-
-
-_COMMANDS = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_COMMANDS |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
-_COMMANDS |= {mark: "\\" + mark for mark in "&%$#_{}"} | {"[": "{[}", "]": "{]}", "*": "{*}"}
-_COMMANDS |= {'"': r"\texttt{\char34}", "`": r"\textasciigrave{}"}
-# Printable ASCII, and the Latin letters that the default fonts have or can build.
-_SETTABLE = re.compile(r"[ -~À-ÏÑ-Ýß-ïñ-ýÿ-ăĆ-ďĒ-ėĚ-ģİıŁ-ňŌ-ťŪ-űŴ-ž]")
-
-
-def escaped(text: str) -> str:
-    """A character that would stop the compiler is written as its code point."""
-
-    def one(character: str) -> str:
-        plain = character if _SETTABLE.match(character) else f"{{[U+{ord(character):04X}]}}"
-        return _COMMANDS.get(character, plain)
-
-    return re.sub("-(?=-)", "-{}", "".join(map(one, " ".join(text.split()))))

@@ -13,20 +13,19 @@ _NOTHING = 0.05
 _ROUNDING = 1e-9
 
 
-def as_row(statistics: Statistics, times: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
+def as_row(
+    statistics: Statistics, images: NDArray[np.int64] | slice = slice(None)
+) -> NDArray[np.float64]:
     """The metrics in order, NaN where one is missing."""
-    metrics = statistics.metrics(times)
+    metrics = statistics.metrics(images)
     return np.array([metrics[name] for name in METRICS], np.float64)
 
 
 def resampled(seeds: Sequence[Statistics]) -> NDArray[np.float64]:
     """(resamples, metrics): the mean over the seeds. Sets of one size get equal resamples."""
-    images, random = len(seeds[0].cider), np.random.default_rng(0)
-    draws = (
-        np.bincount(random.integers(images, size=images), minlength=images)
-        for _ in range(RESAMPLES)
-    )
-    return np.array([np.mean([as_row(seed, times) for seed in seeds], 0) for times in draws])
+    images, random = len(seeds[0]), np.random.default_rng(0)
+    draws = (random.integers(images, size=images) for _ in range(RESAMPLES))
+    return np.array([np.mean([as_row(seed, drawn) for seed in seeds], 0) for drawn in draws])
 
 
 def gap_between(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.rouge.rouge import Rouge
 
 from show_attend_tell import __version__
-from show_attend_tell.evaluate.scores import meteor
-from show_attend_tell.evaluate.scores.java import GET_JAVA, JavaError, meteor_counts, ptb_tokenize
+from show_attend_tell.evaluate.scores.java import GET_JAVA, JavaError, ptb_tokenize
+from show_attend_tell.evaluate.scores.metrics import STANDARD, Captioned, Table
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.text.ngrams import bleu, bleu_counts
+from show_attend_tell.shared.text.ngrams import bleu
 from show_attend_tell.shared.text.words import MARKER, TOKENIZER_VERSION, scored_tokens
 from show_attend_tell.shared.text.writing import (
     as_seen,
@@ -24,15 +22,7 @@ from show_attend_tell.shared.text.writing import (
     lower,
 )
 
-METRICS = {
-    "bleu1": "BLEU-1",
-    "bleu2": "BLEU-2",
-    "bleu3": "BLEU-3",
-    "bleu4": "BLEU-4",
-    "meteor": "METEOR (English)",
-    "rouge_l": "ROUGE-L",
-    "cider": "CIDEr",
-}
+METRICS = {metric.name: metric.label for metric in STANDARD}
 FEW_IMAGES = 100
 
 Scores = dict[str, Any]  # what --json prints
@@ -43,29 +33,30 @@ class Statistics:
     """What each image adds to each score, so that any resample of the images can be scored."""
 
     tokenizer: str
-    bleu: NDArray[np.float64]  # (images, 9)
-    rouge_l: NDArray[np.float64]  # (images,)
-    cider: NDArray[np.float64]  # (images,)
-    meteor: NDArray[np.float64] | None  # (images, 23)
+    tables: dict[str, Table]  # without those of the metrics that do not apply
     tokenizer_version: int = TOKENIZER_VERSION
 
-    def metrics(self, times: NDArray[Any] | None = None) -> dict[str, float | None]:
-        """The scores, ×100, with each image counted so many `times`."""
-        times = np.ones(len(self.cider)) if times is None else times
-        return {
-            **dict(zip(METRICS, bleu(times @ self.bleu).tolist(), strict=False)),
-            "meteor": None if self.meteor is None else meteor.meteor(times @ self.meteor),
-            "rouge_l": float(100 * np.average(self.rouge_l, weights=times)),
-            "cider": float(100 * np.average(self.cider, weights=times)),
-        }
+    def __len__(self) -> int:
+        return len(next(iter(self.tables.values())))
+
+    @property
+    def cider(self) -> Table:
+        """Each image's, on the toolkit's scale."""
+        return self.tables["cider"] / 100
+
+    def metrics(self, images: NDArray[np.int64] | slice = slice(None)) -> dict[str, float | None]:
+        """The scores of all the images, or of those at these places."""
+        rows = {name: table[images] for name, table in self.tables.items()}
+        return {m.name: m.score(rows[m.table]) if m.table in rows else None for m in STANDARD}
 
     def scores(self, settings: dict[str, object]) -> Scores:
         """With a signature of `settings` and of how they were scored."""
         signed = settings | {"tokenizer": self.tokenizer, "version": __version__}
+        unpenalised = bleu(self.tables["bleu"].sum(0), brevity_penalty=False)
         return {
             **self.metrics(),
-            "bleu_without_brevity_penalty": bleu(self.bleu.sum(0), brevity_penalty=False).tolist(),
-            "images": len(self.cider),
+            "bleu_without_brevity_penalty": unpenalised.tolist(),
+            "images": len(self),
             "signature": "|".join(f"{name}:{value}" for name, value in signed.items()),
         }
 
@@ -83,25 +74,9 @@ def measure(
     if not any(map(any, theirs)):
         raise SatError("The references hold no words, so there is nothing to score against.")
 
-    meteor_table = None
-    if name == "ptb-java":
-        try:
-            meteor_table = meteor.summable(meteor_counts(ours, theirs))
-        except JavaError as error:
-            note(f"{error}, so METEOR is missing. It needs 2 GB of memory.")
-    for_toolkit = dict(enumerate(theirs)), {image: [text] for image, text in enumerate(ours)}
-    counts = [
-        bleu_counts(text.split(), [reference.split() for reference in own])
-        for text, own in zip(ours, theirs, strict=True)
-    ]
-    return Statistics(
-        tokenizer=name,
-        bleu=np.array(counts, np.float64),
-        rouge_l=Rouge().compute_score(*for_toolkit)[1],
-        cider=Cider().compute_score(*for_toolkit)[1],
-        meteor=meteor_table,
-        tokenizer_version=TOKENIZER_VERSION,
-    )
+    captioned, distinct = Captioned(name, ours, theirs), {m.table: m for m in STANDARD}
+    found = {table: metric.statistics(captioned) for table, metric in distinct.items()}
+    return Statistics(name, {k: np.array(v, np.float64) for k, v in found.items() if v is not None})
 
 
 def _tokenized(

@@ -109,8 +109,21 @@ def source(stored: Stored, version: int) -> Stored:
 def evaluation(stored: Stored) -> Stored:
     """An evaluation that a run keeps, from `details.json`."""
     stored["decoding"] = {"no_repeat": 0, "hard_read": "location"} | stored["decoding"]
-    stored["statistics"] = {"tokenizer_version": 1} | stored["statistics"]
+    if "tables" not in (old := stored["statistics"]):
+        tables = {name: old[name] for name in ("bleu", "meteor") if old[name] is not None}
+        tables |= {name: [100 * value for value in old[name]] for name in ("rouge_l", "cider")}
+        version = old.get("tokenizer_version", 1)
+        stored["statistics"] = {
+            "tokenizer": old["tokenizer"],
+            "tables": tables,
+            "tokenizer_version": version,
+        }
     return stored
+
+
+def counts_alike(tokenizer_version: int, references: list[str]) -> bool:
+    """Whether an evaluation counted today's tokens. Beyond ASCII, version 1 did not."""
+    return tokenizer_version > 1 or all(text.isascii() for text in references)
 
 
 def word_splitter(tokenizer_version: int) -> Callable[[str, str], list[str]]:

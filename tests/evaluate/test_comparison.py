@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("without_java")
 
 
 def with_cider(values):
-    return Statistics("any", np.ones((len(values), 9)), np.zeros(len(values)), values, None)
+    return Statistics("any", {"cider": 100 * values})
 
 
 def test_seeds_become_one_row_tested_against_the_first(toy, toy_run):
@@ -107,7 +107,7 @@ def cider_of(run):
 
 def test_kept_scores_stand_only_for_the_data_that_they_came_from(toy, toy_run, capsys):
     description = json.loads((toy_run / "run.json").read_bytes())
-    description["features"] = [str(Path(shutil.copy(toy, "own.h5")).resolve())]
+    description["caches"][0]["features"] = [str(Path(shutil.copy(toy, "own.h5")).resolve())]
     (toy_run / "run.json").write_text(json.dumps(description))
     own = evaluate_run(toy_run)["cider"]
     Path("own.h5").rename("away.h5")
@@ -164,7 +164,9 @@ def test_latex_is_booktabs_with_the_best_fair_value_bold():
     assert [line for line in lines if "rule" in line] == [r"\toprule", r"\midrule", r"\bottomrule"]
     assert [line[0] for line in lines if line.count(r"\textbf{20.0}") == 6] == ["b", "c"]
     assert sum(r"\textbf" in line for line in lines) == 2
-    assert any(line.startswith("é{[U+72D7]}-{}- & 0 & layers=2 & 0 & 10.0 &") for line in lines)
+    assert any(
+        line.startswith(r"\'e{[}U+72D7{]}{-}- & 0 & layers=2 & 0 & 10.0 &") for line in lines
+    )
 
 
 @pytest.mark.parametrize("form", ["markdown", "csv", "latex"])
@@ -181,7 +183,7 @@ def test_an_earlier_tokenisers_scores_are_not_kept_beyond_ascii(without_java, ca
     (details,) = run.rglob("details.json")
     for stored, evaluates in (
         (details.read_text(), False),
-        (details.read_text().replace(', "tokenizer_version": 2', ""), True),
+        (details.read_text().replace('"tokenizer_version": 2', '"tokenizer_version": 1'), True),
     ):
         details.write_text(stored)
         capsys.readouterr()
