@@ -6,12 +6,11 @@ from pathlib import Path
 
 from show_attend_tell.data.formats.captions import read_rows
 from show_attend_tell.data.formats.columns import Wanted
-from show_attend_tell.data.records import RecordBook, checked_text
-from show_attend_tell.data.rows import Row, row_error
-from show_attend_tell.evaluate.scores.matching import References
+from show_attend_tell.data.predictions import read_predictions
+from show_attend_tell.data.records import RecordBook
 from show_attend_tell.evaluate.scores.scoring import Scores, measure
 from show_attend_tell.shared.files import StrPath
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import TOKENIZERS
 from show_attend_tell.shared.text.words import choose_tokenizer
 
@@ -27,9 +26,7 @@ def score_captions(
         raise SatError(f"tokenizer must be one of {', '.join(TOKENIZERS)}, not {tokenizer!r}.")
     book = RecordBook(Path(references), read_rows(Path(references), Wanted.CAPTIONS))
     records = book.records()
-    predicted = _read_predictions(
-        Path(predictions), References(records + book.disowned()), book.path
-    )
+    predicted = read_predictions(Path(predictions), records + book.disowned(), book.path)
     scored = [record for record in records if record.image in predicted]
     if not scored:
         raise SatError(f"{references} has only flagged captions for the images in {predictions}.")
@@ -44,43 +41,3 @@ def score_captions(
         tokenizer = choose_tokenizer(ours) if tokenizer == "words" else tokenizer
     digest = hashlib.sha256(json.dumps(sorted(theirs)).encode()).hexdigest()
     return measure(ours, theirs, tokenizer).scores({"references": digest[:8]})
-
-
-def _read_predictions(path: Path, references: References, source: Path) -> dict[str, str]:
-    """Each predicted caption, under the name that the references give its photo."""
-    rows = list(read_rows(path, Wanted.PREDICTIONS))
-    if not rows:
-        raise SatError(f"{path} holds no predictions.")
-    captions = [_caption(path, row) for row in rows]
-    # By id or, where the references do not know the ids, by file name.
-    names, files = (
-        [row.image_id or str(row.image) for row in rows],
-        [str(row.image) for row in rows],
-    )
-    unknown = [name for name in names if not references.matches(name)]
-    if unknown and not all(map(references.matches, files)):
-        raise SatError(
-            f"{source} has no captions for {some(unknown)}. "
-            "Each image_id must be a reference's id or its photo's path."
-        )
-    predicted = {}
-    for row, name, caption in zip(rows, files if unknown else names, captions, strict=True):
-        matches = [record.image for record in references.matches(name)]
-        if len(matches) > 1:
-            raise row_error(path, row.where, f"{name} could be {some(matches)}. Give its path.")
-        if matches[0] in predicted:
-            problem = f"{name} has a second prediction. Keep one for each image."
-            raise row_error(path, row.where, problem)
-        predicted[matches[0]] = caption
-    return predicted
-
-
-def _caption(path: Path, row: Row) -> str:
-    try:
-        if len(row.captions) > 1:
-            raise ValueError(f"there are {len(row.captions)} predictions. Keep one for each image.")
-        if not (row.image and row.captions and isinstance(row.captions[0], str)):
-            raise ValueError("a prediction needs an image_id, and a caption as text.")
-        return checked_text(row.captions[0])
-    except ValueError as error:
-        raise row_error(path, row.where, error) from None
