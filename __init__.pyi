@@ -18,7 +18,7 @@ from .shared.model.transformer import TransformerDecoder as TransformerDecoder
 from .shared.settings import Settings as Settings
 from .shared.text.tokenizer import Tokenizer as Tokenizer
 from .train.dataset import FeatureDataset as FeatureDataset
-from .train.sweep import train_recipe as train_recipe
 from .train.training import train_decoder as train_decoder
+from .train.training import train_recipe as train_recipe
 
 __version__: str

@@ -2,22 +2,50 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.options import check_options, default_of, option, precision_option
+from show_attend_tell.shared.options import check_options, option, precision_option
 
 SPLITS = ("train", "val", "test")
 TOKENIZERS = ("words", "chars")
 SIZES = ("embed_size", "hidden_size", "attention_size", "layers", "heads")
 
-_TRANSFORMER_ONLY = ("layers", "heads", "residual_dropout")
-_LSTM_ONLY = (
-    *("attention", "attention_size", "gate", "deep_output", "penalty"),
-    *("reinforce", "entropy", "straight_through", "expected_share", "reward_to_go"),
-    *("location_gate", "start_temperature", "end_temperature"),
-)
+
+# Settings that have an effect only in some runs: their names, what they need, and its test.
+_CONDITIONS: list[tuple[str, str, Callable[["Settings"], bool]]] = [
+    ("decoder_options", "a --decoder of your own", lambda s: bool(s.decoder)),
+    (
+        "layers heads residual_dropout",
+        "--architecture transformer",
+        lambda s: s.architecture == "transformer" or bool(s.decoder),
+    ),
+    ("attention attention_size gate deep_output", "an LSTM", lambda s: s.architecture == "lstm"),
+    (
+        "penalty",
+        "an LSTM with soft attention, trained by likelihood",
+        lambda s: (s.architecture, s.attention, s.objective) == ("lstm", "soft", "likelihood"),
+    ),
+    ("location_gate", "--attention hard", lambda s: s.model_kind == "hard"),
+    (
+        "reinforce entropy straight_through expected_share reward_to_go start_temperature "
+        "end_temperature",
+        "--attention hard, trained by likelihood",
+        lambda s: (s.model_kind, s.objective) == ("hard", "likelihood"),
+    ),
+    (
+        "samples word_temperature repeat_penalty",
+        "--objective self-critical",
+        lambda s: s.objective == "self-critical",
+    ),
+    (
+        "captions_per_photo dropout word_dropout label_smoothing teacher_forcing",
+        "--objective likelihood",
+        lambda s: s.objective == "likelihood",
+    ),
+]
 
 
 def _size(default: int, help: str) -> int:
@@ -123,16 +151,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_options(self)
-        if self.architecture == "transformer":
-            self._refuse(_LSTM_ONLY, "a Transformer")
-            if self.embed_size % self.heads:
-                raise SatError(f"embed_size must be a multiple of heads, which is {self.heads}.")
-        if self.decoder:
-            self._refuse(("attention",), "a --decoder of your own")
-        elif self.architecture == "lstm":
-            self._refuse(("decoder_options", *_TRANSFORMER_ONLY), "the built-in LSTM")
-        else:
-            self._refuse(("decoder_options",), "the built-in Transformer")
+        if self.architecture == "transformer" and self.embed_size % self.heads:
+            raise SatError(f"embed_size must be a multiple of heads, which is {self.heads}.")
         try:  # as the run will store them
             object.__setattr__(
                 self, "decoder_options", json.loads(json.dumps(self.decoder_options))
@@ -143,14 +163,20 @@ class Settings:
     @property
     def model_name(self) -> str:
         """As a score's signature gives it."""
-        return self.decoder or (
-            self.attention if self.architecture == "lstm" else self.architecture
-        )
+        return self.decoder or self.model_kind
 
-    def _refuse(self, names: tuple[str, ...], decoder: str) -> None:
-        for field in fields(self):
-            if field.name in names and getattr(self, field.name) != default_of(field):
-                raise SatError(f"{field.name} does not apply to {decoder}. Leave it out.")
+    @property
+    def model_kind(self) -> str:
+        return self.attention if self.architecture == "lstm" else self.architecture
+
+    def applies(self, name: str) -> bool:
+        """Whether this setting has any effect, given the others."""
+        return all(holds(self) for names, _, holds in _CONDITIONS if name in names.split())
+
+    @staticmethod
+    def needs(name: str) -> str:
+        """In words, what it takes for a setting to apply."""
+        return next(needed for names, needed, _ in _CONDITIONS if name in names.split())
 
 
 @dataclass(frozen=True, kw_only=True)

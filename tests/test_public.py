@@ -23,7 +23,7 @@ FLAGS = {
         dataset root download images captions splits encoder weights resize grid out limit skip-bad
         overwrite precision device""",
     "train.command": """
-        features out config resume init-from jobs tensorboard device no-graphs architecture
+        features out config resume init-from seeds jobs tensorboard device no-graphs architecture
         embed-size hidden-size decoder decoder-option attention attention-size gate no-gate
         deep-output no-deep-output penalty reinforce entropy expected-share reward-to-go
         straight-through no-straight-through location-gate no-location-gate
@@ -46,8 +46,9 @@ ARGUMENTS = {
     "extract_features": """dataset * root download images captions splits encoder weights resize
         grid pixels out limit skip_bad overwrite precision device""",
     "write_cache": "features image_ids captions * encoder splits out overwrite",
-    "train_decoder": "features * out resume init_from device graphs tensorboard settings",
-    "train_recipe": "recipe features * out jobs given",
+    "train_decoder": "features * out resume init_from seeds jobs device graphs tensorboard settings",
+    "train_recipe": "recipe features * out resume init_from seeds jobs device graphs tensorboard "
+    "settings",
     "evaluate_run": "run * split features boxes report report_photos decoder device decoding",
     "score_captions": "predictions references * tokenizer",
     "compare_runs": "runs * split features report report_photos decoder device decoding",

@@ -13,8 +13,8 @@ from show_attend_tell.train.recipe import SHIPPED
 
 
 @command(
-    example="sat-train --features feats.h5 --config quick",
-    usual="features out config resume init-from jobs device tensorboard architecture "
+    example="sat-train --features feats.h5",
+    usual="features out config resume init-from seeds jobs device tensorboard architecture "
     "attention decoder decoder-option tokenizer objective epochs batch-size "
     "learning-rate seed limit precision",
 )
@@ -35,24 +35,28 @@ from show_attend_tell.train.recipe import SHIPPED
     ),
     cloup.option("--init-from", type=PATH, help="Start from a run folder, general or pretrained."),
     cloup.option(
-        "--jobs", type=click.IntRange(min=1), metavar="N", help="Runs of a sweep to train at once."
+        "--seeds",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Train N runs, from --seed upward, so that sat-compare can test them.",
+    ),
+    cloup.option(
+        "--jobs",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Runs of a sweep, or seeds, to train at once.",
     ),
     cloup.option("--tensorboard", is_flag=True, help="Also log to the run's tensorboard/ folder."),
     device_option,
     cloup.option("--no-graphs", is_flag=True, help="On a GPU, use no CUDA graphs."),
 )
 @flags_of(Settings)
-def main(config: Path | None, jobs: int | None, no_graphs: bool, **flags: Any) -> None:
+def main(config: Path | None, no_graphs: bool, **flags: Any) -> None:
     """Train a decoder from a feature cache, and print the run's folder.
 
     Interrupted and run again, it continues after its last finished epoch.
     """
-    from show_attend_tell.train.sweep import train_recipe
-    from show_attend_tell.train.training import train_decoder
+    from show_attend_tell.train.training import train_recipe
 
-    arguments: dict[str, Any] = given(flags) | {"graphs": not no_graphs}
-    if config is None:
-        result(train_decoder(**arguments))
-        return
-    for folder in train_recipe(config, jobs=jobs or 1, **arguments):
+    for folder in train_recipe(config, graphs=not no_graphs, **given(flags)):
         result(folder)

@@ -3,6 +3,7 @@
 import math
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,20 +16,27 @@ from show_attend_tell.shared.store.run import DESCRIPTION, Metrics, Run
 from show_attend_tell.train.folder.checkpoint import Checkpoint
 from show_attend_tell.train.inputs.batches import Batches
 from show_attend_tell.train.inputs.caches import Caches
+from show_attend_tell.train.log import announce, to_tensorboard
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.objectives.objective import Objective
 from show_attend_tell.train.objectives.self_critical import SelfCritical
 from show_attend_tell.train.steps.update import Update
-from show_attend_tell.train.tensorboard import log_epoch
 from show_attend_tell.train.validation import Validation
 
 _OBJECTIVES: dict[str, type[Objective]] = {"likelihood": Likelihood, "self-critical": SelfCritical}
-_SCORES = "loss {val_loss:.3f}, BLEU-4 {val_bleu4:.1f}, CIDEr {val_cider:.1f}"
+_ONLY_SMOOTHING = 0.05
 
 
-def fit(
-    run: Run, caches: Caches, device: torch.device, ranks: Ranks, graphs: bool, tensorboard: bool
-) -> None:
+class Machine(NamedTuple):
+    """How a run is carried out, which leaves its result as it is."""
+
+    device: str | None = None
+    graphs: bool = True
+    tensorboard: bool = False
+    sharers: int = 1  # the jobs on this device, this one included
+
+
+def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: Machine) -> None:
     settings = run.settings
     checkpoint = ranks.on_first(lambda: Checkpoint.read(run.folder))
     history = checkpoint.history
@@ -42,7 +50,7 @@ def fit(
     model = Model(settings, run.vocabulary, run.encoding.shape[-1])
     load_weights(model, checkpoint.weights, run.folder)
     objective = _OBJECTIVES[settings.objective].of(run, model.tokenizer, caches)
-    update = Update(model.to(device), objective, settings, ranks, graphs)
+    update = Update(model.to(device), objective, settings, ranks, machine.graphs)
     if checkpoint.state:
         update.restore(checkpoint.state)
     checkpoint.weights.clear()  # the model has its own copy
@@ -56,8 +64,8 @@ def fit(
 
     def save() -> None:
         _require_in_place(run.folder, caches)
-        if tensorboard:
-            log_epoch(run.folder, history[-1], validate.samples)
+        if machine.tensorboard:
+            to_tensorboard(run.folder, history[-1], validate.samples)
         state = {} if run.is_finished(history) else update.state()
         Checkpoint(model.state_dict(), state, history).write(run.folder)
 
@@ -79,7 +87,7 @@ def fit(
         )
         ranks.on_first(save)
         release_freed_memory()
-        _announce(history[-1], settings.epochs, caches)
+        announce(history[-1], settings.epochs, caches)
     if len(history) < settings.epochs:
         note(f"Stopped early: val_{select} has not improved for {settings.patience} epochs.")
 
@@ -87,7 +95,9 @@ def fit(
 def _merit(scores: Metrics, select: str) -> tuple[float, float]:
     """Where no 4-gram matches, BLEU-4 is only the toolkit's smoothing, and CIDEr decides."""
     score = scores[f"val_{select}"]
-    return -score if select == "loss" else score * (score >= 0.05), scores["val_cider"]
+    if select == "loss":
+        return -score, scores["val_cider"]
+    return score if score >= _ONLY_SMOOTHING else 0, scores["val_cider"]
 
 
 def _require_in_place(folder: Path, caches: Caches) -> None:
@@ -98,16 +108,6 @@ def _require_in_place(folder: Path, caches: Caches) -> None:
         )
     for cache in caches.each:
         cache.require_unchanged()
-
-
-def _announce(record: Metrics, epochs: int, caches: Caches) -> None:
-    note(
-        f"Epoch {record['epoch']}/{epochs}: loss {record['loss']:.3f}; "
-        f"validation {_SCORES.format(**record)}; "
-        f"{record['captions_per_second']:,.0f} captions/s{' (best)' * record['best']}"
-    )
-    for cache, scores in zip(caches.each, record.get("val_by_cache", []), strict=False):
-        note(f"  {cache.path.name}: {_SCORES.format(**scores)}")
 
 
 def _train_epoch(run: Run, epoch: int, update: Update, batches: Batches, ranks: Ranks) -> float:

@@ -2,11 +2,14 @@
 
 import itertools
 import math
+import os
 import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from show_attend_tell.shared.files import read_text
+from show_attend_tell.shared.files import StrPath, read_text
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.options import check_values
 from show_attend_tell.shared.settings import SIZES, Settings
@@ -14,13 +17,21 @@ from show_attend_tell.shared.settings import SIZES, Settings
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
 MAX_RUNS = 1000
 _OPTIONS = "decoder_options"
-_ALIASES = {"seeds": "seed", "decoder_option": _OPTIONS}
+
+Values = dict[str, Any]  # of settings, by name
+Features = StrPath | Sequence[StrPath] | None
 
 
-class Recipe(NamedTuple):
-    settings: dict[str, Any]
-    fine_tunes: bool  # it makes sense only with --init-from
-    stages: list[dict[str, Any]]  # each one's own settings; empty for a single run
+@dataclass(frozen=True)
+class Recipe:
+    path: Path | None = None
+    settings: Values = field(default_factory=dict)
+    stages: list[Values] = field(default_factory=list)  # each one's own; none for a single run
+    fine_tunes: bool = False  # it makes sense only with --init-from
+
+    @property
+    def swept(self) -> list[str]:
+        return [name for name, value in self.settings.items() if isinstance(value, list)]
 
 
 def read_recipe(recipe: Path) -> Recipe:
@@ -47,21 +58,21 @@ def read_recipe(recipe: Path) -> Recipe:
             check_values(Settings, combination)  # whether they fit together, flags may yet decide
     except SatError as error:
         raise SatError(f"{path}: {error}") from None
-    return Recipe(values, fine_tunes, stages)
+    return Recipe(recipe, values, stages, fine_tunes)
 
 
-def _named(written: dict[str, Any], path: Path) -> dict[str, Any]:
+def _named(written: Values, path: Path) -> Values:
     """Under the settings' own names."""
     values = {}
     for key, value in written.items():
-        name = _ALIASES.get(plain := key.lower().replace("-", "_"), plain)
+        name = key.lower().replace("-", "_")
         if name in values:
             raise SatError(f"{path} sets {name} twice. Keep one.")
         values[name] = value
     return values
 
 
-def _check_stage(stage: dict[str, Any], common: dict[str, Any]) -> None:
+def _check_stage(stage: Values, common: Values) -> None:
     for name, value in stage.items():
         if name in ("features", "architecture", "decoder", _OPTIONS, *SIZES):
             raise SatError(f"Set {name} above the first [[stages]]: it is the same in all stages.")
@@ -75,7 +86,7 @@ def _check_stage(stage: dict[str, Any], common: dict[str, Any]) -> None:
     check_values(Settings, stage)
 
 
-def overridden(settings: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def overridden(settings: Values, given: Values) -> Values:
     """A recipe's settings under the flags. A decoder's options are overridden one by one."""
     both = settings | given
     if isinstance(given.get(_OPTIONS), dict):  # a list that a flag gives is a value, not a sweep
@@ -84,7 +95,22 @@ def overridden(settings: dict[str, Any], given: dict[str, Any]) -> dict[str, Any
     return both
 
 
-def combinations(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def with_seeds(recipe: Recipe, flags: Values, seeds: int | None) -> Values:
+    """The flags, with a sweep over so many seeds from the given one upward."""
+    if seeds is None:
+        return dict(flags)
+    if not 1 <= seeds <= MAX_RUNS:
+        raise SatError(f"seeds must be from 1 to {MAX_RUNS:,}, not {seeds!r}.")
+    first, *_ = _as_list(flags.get("seed", recipe.settings.get("seed", 0)))
+    return flags | {"seed": list(range(first, first + seeds))}
+
+
+def paths_of(features: Features) -> tuple[Path, ...]:
+    several = [features] if isinstance(features, str | os.PathLike) else features or []
+    return tuple(Path(each) for each in several if each)
+
+
+def combinations(values: Values) -> dict[str, Values]:
     """Each run's settings, under a folder name that says what varies ("" if nothing does)."""
     options = values.get(_OPTIONS, {})
     if not isinstance(options, dict):
@@ -96,7 +122,7 @@ def combinations(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
     names, lists = [*listed, *listed_options], [*listed.values(), *listed_options.values()]
     if not 0 < math.prod(map(len, lists)) <= MAX_RUNS:
         raise SatError(f"The lists of {', '.join(names)} must make from 1 to {MAX_RUNS:,} runs.")
-    runs: dict[str, dict[str, Any]] = {}
+    runs: dict[str, Values] = {}
     for chosen in itertools.product(*lists):
         run = values | dict(zip(listed, chosen, strict=False))
         if options:
@@ -120,5 +146,5 @@ def _folder_name(names: list[str], values: tuple[Any, ...]) -> str:
     return "".join(c if c.isalnum() or c in "=,._-+" else "-" for c in name)
 
 
-def _as_list(value: object) -> list[object]:
+def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]

@@ -86,10 +86,12 @@ def run(stored: Stored, version: int) -> Stored:
     return stored
 
 
-def stages(stored: Any, first_stage: Stored) -> Stored:
+def stages(stored: Any, first_stage: Stored | None) -> Stored:
     """A training in stages, from `stages.json` and the settings that its first stage ran with."""
     if not isinstance(stored, list):
         return dict(stored)
+    if first_stage is None:
+        raise ValueError("format 2 kept its cache and its start only in the first stage")
     whole = [first_stage]  # format 2 listed only what the recipe and the flags had set
     for stage in stored[1:]:
         whole.append(_settings({name: whole[-1][name] for name in _INHERITED} | stage))

@@ -26,7 +26,8 @@ def test_shipped_recipes_train_and_flags_override_them(toy, toy_run, name):
     (folder,) = train_recipe(name, toy, init_from=start, **flags)
     recipe = read_recipe(Path(name))
     wanted = recipe.settings | (recipe.stages or [{}])[-1] | flags
-    assert wanted.items() <= vars(Run.open(folder).settings).items()
+    settings = Run.open(folder).settings
+    assert all(getattr(settings, k) == v for k, v in wanted.items() if settings.applies(k))
 
 
 def test_lists_run_each_combination_and_skip_the_finished(toy):
@@ -43,7 +44,7 @@ def test_lists_run_each_combination_and_skip_the_finished(toy):
 @pytest.mark.parametrize("name", ["hard-finetune", "hard-finetune.toml", "mine.toml"])
 def test_a_fine_tuning_recipe_never_starts_from_scratch(toy, name, resume):
     written(SHIPPED["hard-finetune"].read_bytes())
-    with pytest.raises(SatError, match=f"{name} fine-tunes a trained run"):
+    with pytest.raises(SatError, match="no run to resume" if resume else f"{name} fine-tunes a"):
         train_recipe(name, toy, resume=resume, **QUICK)
     assert not Path("runs").exists()
 
@@ -84,7 +85,7 @@ def test_ctrl_c_stops_jobs_that_ran_together_and_leaves_them_resumable(toy):
         while len(list(Path("runs").rglob("metrics.jsonl"))) < 2 and sweep.poll() is None:
             time.sleep(0.05)
         sweep.send_signal(signal.SIGINT)
-    folders = sorted(Path("runs/mine").iterdir())
+    folders = sorted(Path("runs/mine").glob("seed*"))
     assert (sweep.returncode, [folder.name for folder in folders]) == (1, ["seed=0", "seed=1"])
     for folder in folders:  # a job that still ran would hold its lock
         epochs = len(Run.open(folder).history()) + 2

@@ -74,7 +74,7 @@ def test_a_transformer_resumes_too(toy, interrupted):
 def test_meddling_during_training_is_noticed(toy, monkeypatch, meddle, message, folder):
     shutil.copy(toy, "feats.h5")
     toy_cache(Path("other.h5"), seed=1)
-    monkeypatch.setattr(loop, "_announce", lambda *_: meddle())
+    monkeypatch.setattr(loop, "announce", lambda *_: meddle())
     with pytest.raises(SatError, match=message):
         train_decoder(out="run", epochs=3, **QUICK)
     assert [path.parent.name for path in Path().glob("*/last.safetensors")] == [folder]
@@ -118,10 +118,10 @@ def test_another_run_is_never_overwritten(toy, toy_run):
     assert outcome_of(toy_run) == before
 
 
-def test_resuming_neither_cuts_a_run_short_nor_ignores_a_flag(toy, interrupted):
+def test_resuming_neither_cuts_a_run_short_nor_ignores_a_flag(toy, toy_run, interrupted):
     interrupted(7, KeyboardInterrupt(), toy, epochs=9, out="run", **QUICK)
     with pytest.raises(SatError, match="has done 2 epochs already"):
         train_decoder(resume=True, out="run", epochs=2)
-    with pytest.raises(SatError, match="its init_from is None, not other"):
-        train_decoder(resume=True, out="run", init_from="other")
+    with pytest.raises(SatError, match="its init_from is None, not .*toy"):
+        train_decoder(resume=True, out="run", init_from=toy_run)
     assert Run.open(Path("run")).settings.epochs == 9

@@ -33,7 +33,7 @@ def interrupted(monkeypatch, after, *arguments, **flags):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "_announce", announce)
+        patch.setattr(loop, "announce", announce)
         with pytest.raises(KeyboardInterrupt):
             train_recipe(*arguments, **flags)
 
@@ -42,7 +42,7 @@ def test_stages_equal_the_same_runs_made_one_by_one(toy, recipe):
     assert train_recipe(recipe, toy, **QUICK) == [OUT]
     first = train_decoder(toy, out="a", dropout=0.25, epochs=3, **QUICK)
     last = train_decoder(
-        toy, out="b", init_from=first, dropout=0.25, objective="self-critical", epochs=2, **QUICK
+        toy, out="b", init_from=first, objective="self-critical", epochs=2, **QUICK
     )
     assert (OUT / "stage-1" / BEST).read_bytes() == (first / BEST).read_bytes()
     assert (OUT / BEST).read_bytes() == (last / BEST).read_bytes() != (first / BEST).read_bytes()
@@ -87,9 +87,11 @@ def test_another_training_is_refused_and_changes_nothing(monkeypatch, toy, toy_r
 
 def test_the_stored_stages_name_no_code_to_import(monkeypatch, toy, recipe):
     interrupted(monkeypatch, 1, recipe, toy, **QUICK)
-    first, last = json.loads((OUT / "stages.json").read_text())
-    (OUT / "stages.json").write_text(json.dumps([first, last | {"decoder": "absent:Decoder"}]))
-    assert Run.open(train_decoder(resume=True)).settings.decoder == ""
+    stored = json.loads((OUT / "stages.json").read_text())
+    stored["stages"][1]["decoder"] = "absent:Decoder"
+    (OUT / "stages.json").write_text(json.dumps(stored))
+    with pytest.raises(SatError, match="If you trust that code, add --decoder absent:Decoder"):
+        train_decoder(resume=True)
 
 
 def test_damaged_stages_are_named(monkeypatch, toy, recipe):
@@ -101,9 +103,9 @@ def test_damaged_stages_are_named(monkeypatch, toy, recipe):
 
 def test_resuming_by_the_recipe_keeps_the_first_commands_flags_and_start(monkeypatch, toy, toy_run):
     Path("two.toml").write_text("fine_tunes = true\nhidden_size = 99" + RECIPE)
-    interrupted(monkeypatch, 1, "two.toml", toy, init_from=toy_run, seed=7, dropout=0.125)
+    interrupted(monkeypatch, 1, "two.toml", toy, init_from=toy_run, seed=7, clip=0.125)
     settings = Run.open(train_recipe("two.toml", resume=True)[0]).settings
-    assert (settings.objective, settings.seed, settings.dropout) == ("self-critical", 7, 0.125)
+    assert (settings.objective, settings.seed, settings.clip) == ("self-critical", 7, 0.125)
 
 
 def test_a_refusal_or_more_epochs_leave_finished_stages_alone(monkeypatch, toy):
@@ -131,7 +133,7 @@ def test_a_run_that_is_only_named_like_a_stage_is_none(toy):
     [
         ("hidden_size = 8", "Set hidden_size above"),
         ('decoder = "mine:Decoder"', "Set decoder above"),
-        ("residual_dropout = 0.3", "does not apply to the built-in LSTM"),
+        ("residual_dropout = 0.3", "needs --architecture transformer"),
     ],
 )
 def test_an_impossible_stage_is_refused_before_any_is_trained(toy, last, message):

@@ -90,6 +90,6 @@ class _Trial:
             found: object = f"a {type(value).__name__}"
         elif (found := tuple(value.shape)) == sizes or (more and value.shape[: len(axes)] == sizes):
             return
-        rest = ", ..." * more
+        rest = ", ..." if more else ""
         names, numbers = ", ".join(axes), ", ".join(map(str, sizes))
         self.fail(method, f"must give {what} as ({names}{rest}) = ({numbers}{rest}), not {found}")

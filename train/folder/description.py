@@ -1,14 +1,16 @@
 """What a run is, from its settings and data, and how two differ."""
 
 import dataclasses
+import functools
 import os
 from pathlib import Path
-from typing import Any
 
 from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.model.lstm import LSTMDecoder
 from show_attend_tell.shared.model.own_decoder import code_digest, import_decoder
 from show_attend_tell.shared.model.transformer import TransformerDecoder
-from show_attend_tell.shared.settings import SIZES, Settings
+from show_attend_tell.shared.options import check_values
+from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import RUNS, CacheUsed, Run, require_trusted
 from show_attend_tell.shared.text.tokenizer import (
@@ -17,32 +19,36 @@ from show_attend_tell.shared.text.tokenizer import (
     commonest_words,
 )
 from show_attend_tell.shared.text.words import choose_tokenizer
+from show_attend_tell.train.defaults import Facts
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import training_captions
-
-# What --init-from takes from its run, unless told otherwise.
-_SHAPE = ("architecture", "attention", "gate", "location_gate", "deep_output", *SIZES)
-_TEXT = ("min_count", "max_words", "keep_words", "restval")
+from show_attend_tell.train.plan import Survey
+from show_attend_tell.train.recipe import Values
 
 
-def describe(
-    caches: Caches, given: dict[str, Any], source: Run | None, init_from: Path | None
-) -> Run:
-    """The run that these arguments ask for, not yet in any folder."""
+def survey() -> Survey:
+    """What a plan must know of the caches and the decoder. Each cache is read once."""
+
+    @functools.cache
+    def of_caches(features: tuple[Path, ...]) -> str:
+        caches = Caches(*features)
+        rows = caches.training_rows(Settings())
+        return choose_tokenizer(text for row in rows for text in caches.entries[row].captions)
+
+    def facts(features: tuple[Path, ...], asked: Values) -> Facts:
+        check_values(Settings, asked)
+        tokenizer = asked.get("tokenizer") or of_caches(features)
+        return Facts(tokenizer, _base_of(asked["decoder"]) if asked.get("decoder") else None)
+
+    return facts
+
+
+def describe(caches: Caches, settings: Settings, source: Run | None, init_from: Path | None) -> Run:
+    """The run that these settings make of this data, not yet in any folder."""
     if source is not None:
         source.require_encoding(caches.encoding, caches.each[0].path)
-        require_trusted(source, given.get("decoder"))
-        given = _inherited(source.settings, given)
-    settings = Settings(**given)
-    if settings.decoder:
-        settings = _with_its_architecture(settings)
-    if settings.objective == "self-critical" and source is None:
-        raise SatError("Self-critical training improves a trained run. Name it with --init-from.")
+        require_trusted(source, settings.decoder)
     caches.require_separate_splits(settings)
-    if "tokenizer" not in given:
-        rows = caches.training_rows(settings)
-        tokenizer = choose_tokenizer(text for row in rows for text in caches.entries[row].captions)
-        settings = dataclasses.replace(settings, tokenizer=tokenizer)
     words = commonest_words(
         training_captions(caches, settings), settings.min_count, settings.max_words
     )
@@ -63,6 +69,7 @@ def describe(
         max_steps=max_steps,
         caches=[],
         init_from=None if init_from is None else init_from.as_posix(),
+        source_weights=source.weights_digest() if source else None,
         decoder_code=code_digest(settings.decoder) if settings.decoder else None,
     )
     return with_data(run, caches)
@@ -84,7 +91,9 @@ def difference(run: Run, wanted: Run) -> str | None:
     for name in ours:
         if ours[name] != theirs[name]:
             return f"its {name} is {ours[name]}, not {theirs[name]}"
-    if _source_folder(run) != _source_folder(wanted):
+    if not _same_start(run, wanted):
+        if run.init_from == wanted.init_from:
+            return f"the weights of {run.init_from} have changed since it started from them"
         return f"its init_from is {run.init_from}, not {wanted.init_from}"
     if run.encoding != wanted.encoding:
         return f"its features differ: {run.encoding.difference(wanted.encoding)}"
@@ -95,34 +104,19 @@ def difference(run: Run, wanted: Run) -> str | None:
     return None
 
 
-def _source_folder(run: Run) -> Path | None:
-    return None if run.init_from is None else Path(run.init_from).resolve()
+def _same_start(run: Run, wanted: Run) -> bool:
+    """A source is known by its weights. Only where a run has no record of those, by its folder."""
+    if run.init_from is None or wanted.init_from is None:
+        return run.init_from == wanted.init_from
+    if run.source_weights is None:
+        return Path(run.init_from).resolve() == Path(wanted.init_from).resolve()
+    return run.source_weights == wanted.source_weights
 
 
-def _with_its_architecture(settings: Settings) -> Settings:
-    """A subclass of the Transformer trains as that does: without the LSTM's penalty."""
-    if issubclass(import_decoder(settings.decoder), TransformerDecoder):
-        return dataclasses.replace(settings, architecture="transformer")
-    if settings.architecture == "transformer":
-        raise SatError(
-            f"architecture does not apply to {settings.decoder}, which is no subclass of "
-            "TransformerDecoder. Leave it out."
-        )
-    return settings
-
-
-def _inherited(source: Settings, given: dict[str, Any]) -> dict[str, Any]:
-    taken = {name: getattr(source, name) for name in _TEXT}
-    if source.tokenizer == "chars":
-        taken["tokenizer"] = "chars"
-    if given.get("architecture", source.architecture) == source.architecture:
-        taken |= {name: getattr(source, name) for name in _SHAPE}
-    if given.get("decoder"):  # whose class decides the architecture
-        taken.pop("architecture", None)
-        given = given | {
-            "decoder_options": source.decoder_options | given.get("decoder_options", {})
-        }
-    return taken | given
+def _base_of(decoder: str) -> str | None:
+    kind = import_decoder(decoder)
+    bases = {"lstm": LSTMDecoder, "transformer": TransformerDecoder}
+    return next((name for name, base in bases.items() if issubclass(kind, base)), None)
 
 
 def _places(cache: Cache, folder: Path) -> list[str]:

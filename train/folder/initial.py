@@ -1,5 +1,7 @@
 """The weights that a run starts from: seeded ones, or another run's."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -24,7 +26,7 @@ def initial_weights(run: Run, caches: Caches, source: Run | None) -> dict[str, T
 
 def feature_statistics(caches: Caches, rows: list[int]) -> tuple[Tensor, Tensor]:
     """Each channel's mean and deviation, from evenly spaced photos."""
-    rows = rows[:: -(-len(rows) // _PHOTOS_MEASURED)]
+    rows = rows[:: math.ceil(len(rows) / _PHOTOS_MEASURED)]
     moments = np.zeros((2, caches.encoding.shape[-1]))
     for row in rows:
         grid = torch.from_numpy(caches.read([row])[0]).double()
@@ -53,7 +55,8 @@ def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, T
         )
     for name in (name for name in fresh if name in learned):
         per_word = grown[name].shape != fresh[name].shape
-        if learned[name].shape[per_word:] != fresh[name].shape[per_word:]:
+        fixed_axes = slice(1, None) if per_word else slice(None)
+        if learned[name].shape[fixed_axes] != fresh[name].shape[fixed_axes]:
             raise SatError(
                 f"{source.folder} has other sizes: {name} is {tuple(learned[name].shape)}, not "
                 f"{tuple(fresh[name].shape)}. Leave the sizes out, and they are taken from it."
@@ -63,10 +66,9 @@ def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, T
         else:
             fresh[name] = learned[name].to(fresh[name].dtype)
     new = some(name.removeprefix("decoder.") for name in left)
+    anew = f" These start anew: {new}." if left else ""
     note(
         f"Starting from {run.init_from}, which knows {len(known):,} of {len(run.vocabulary):,} "
-        f"words and has {len(own) - len(left)} of {len(own)} weights."
-        + f" These start anew: {new}."
-        * bool(left)
+        f"words and has {len(own) - len(left)} of {len(own)} weights.{anew}"
     )
     return fresh

@@ -5,7 +5,6 @@ import itertools
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 from show_attend_tell.shared.files import remove_scratch, sole_writer
 from show_attend_tell.shared.messages import SatError, note
@@ -19,7 +18,6 @@ from show_attend_tell.shared.store.run import (
     RUNS,
     Run,
     holds_run,
-    require_trusted,
     runs_by_age,
     training_rows,
 )
@@ -32,20 +30,20 @@ from show_attend_tell.train.inputs.caches import Caches
 
 
 def start_run(
-    out: Path | None, caches: Caches, given: dict[str, Any], init_from: Path | None, held: ExitStack
+    out: Path | None, caches: Caches, settings: Settings, init_from: Path | None, locks: ExitStack
 ) -> Run:
-    """A new run, or the one that the same command left unfinished. `held` keeps its lock."""
+    """A new run, or the one that the same command left unfinished. `locks` keeps its lock."""
     source = None if init_from is None else Run.open(init_from)
-    wanted = describe(caches, given, source, init_from)
+    wanted = describe(caches, settings, source, init_from)
 
     for folder in runs_by_age() if out is None else []:
         with suppress(SatError):  # a damaged or busy run is simply not ours to continue
             run = Run.open(folder)
             if not (difference(run, wanted) or run.is_finished(run.history())):
-                _lock(folder, held)
+                _lock(folder, locks)
                 return run
     if out is not None and holds_run(out):
-        _lock(out, held)
+        _lock(out, locks)
         if problem := difference(run := Run.open(out), wanted):
             raise SatError(
                 f"{out} holds another run ({problem}). Choose another --out, or use --resume."
@@ -56,7 +54,7 @@ def start_run(
         check_contract(wanted)
     weights = initial_weights(wanted, caches, source)
     folder = out or _new_folder(wanted.settings)
-    _lock(folder, held)
+    _lock(folder, locks)
     if any((folder / name).exists() for name in (DESCRIPTION, BEST, METRICS)):
         raise SatError(f"{folder} holds files of another run. Choose another --out.")
     run = placed(wanted, folder, caches)
@@ -67,19 +65,16 @@ def start_run(
 
 
 def resume_run(
-    folder: Path, caches: Caches, given: dict[str, Any], init_from: Path | None, held: ExitStack
+    folder: Path, caches: Caches, settings: Settings, init_from: Path | None, locks: ExitStack
 ) -> Run:
     """The run in `folder`, with its own settings. Only the number of epochs may change."""
-    _lock(folder, held)
+    _lock(folder, locks)
     run = Run.open(folder)
-    require_trusted(run, given.get("decoder"))
-    settings = dataclasses.replace(run.settings, **given)
     same_length = dataclasses.replace(settings, epochs=run.settings.epochs)
-    wanted = dataclasses.replace(
-        with_data(run, caches),
-        settings=same_length,
-        init_from=run.init_from if init_from is None else init_from.as_posix(),
-    )
+    wanted = dataclasses.replace(with_data(run, caches), settings=same_length)
+    if init_from is not None:
+        weights = Run.open(init_from).weights_digest()
+        wanted = dataclasses.replace(wanted, init_from=init_from.as_posix(), source_weights=weights)
     if problem := difference(run, wanted):
         raise SatError(
             f"{folder} cannot be resumed this way ({problem}). "
@@ -107,8 +102,8 @@ def resume_run(
     return run
 
 
-def _lock(folder: Path, held: ExitStack) -> None:
-    held.enter_context(sole_writer(folder / DESCRIPTION))
+def _lock(folder: Path, locks: ExitStack) -> None:
+    locks.enter_context(sole_writer(folder / DESCRIPTION))
     for name in (DESCRIPTION, BEST, LAST, METRICS):
         remove_scratch(folder / name)
 

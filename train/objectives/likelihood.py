@@ -31,7 +31,7 @@ class Likelihood(Objective):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.settings = settings
-        self._penalty = 0 if settings.architecture == "transformer" else settings.penalty
+        self._penalty = settings.penalty if settings.applies("penalty") else 0
         self.register_buffer("baseline", torch.zeros(()))
 
     @classmethod

@@ -1,11 +1,26 @@
-"""`--tensorboard`: an epoch's metrics and a few captions, in the run's `tensorboard/` folder."""
+"""What training tells of each epoch: a line, and with `--tensorboard` its curves."""
 
 from pathlib import Path
 
+from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.store.run import Metrics
+from show_attend_tell.train.inputs.caches import Caches
+
+_SCORES = "loss {val_loss:.3f}, BLEU-4 {val_bleu4:.1f}, CIDEr {val_cider:.1f}"
 
 
-def log_epoch(folder: Path, record: Metrics, samples: dict[str, str]) -> None:
+def announce(record: Metrics, epochs: int, caches: Caches) -> None:
+    mark = " (best)" if record["best"] else ""
+    note(
+        f"Epoch {record['epoch']}/{epochs}: loss {record['loss']:.3f}; "
+        f"validation {_SCORES.format(**record)}; "
+        f"{record['captions_per_second']:,.0f} captions/s{mark}"
+    )
+    for cache, scores in zip(caches.each, record.get("val_by_cache", []), strict=False):
+        note(f"  {cache.path.name}: {_SCORES.format(**scores)}")
+
+
+def to_tensorboard(folder: Path, record: Metrics, samples: dict[str, str]) -> None:
     from torch.utils.tensorboard import SummaryWriter
 
     epoch = record["epoch"]
