@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from torch import Tensor
 from show_attend_tell.shared.files import write_json
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.store import migrations
+from show_attend_tell.shared.store import hub, migrations, untrusted
 from show_attend_tell.shared.store.cache import Cache, Encoding
 from show_attend_tell.shared.text.tokenizer import (
     Vocabulary,
@@ -28,7 +29,15 @@ GENERAL, PRETRAINED = SHIPPED_RUNS = [
     Path(__file__).parents[1] / name for name in ("general", "pretrained")
 ]
 DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
-METRICS = "metrics.jsonl"
+METRICS, CARD = "metrics.jsonl", "README.md"
+# What is read of a shared run, and how large each file may be.
+SHARED_FILES = {
+    DESCRIPTION: 20 * 10**6,
+    BEST: 2000 * 10**6,
+    "trained_on.safetensors": 500 * 10**6,
+    METRICS: 20 * 10**6,
+    CARD: 10**6,
+}
 STAGES = "stages.json"  # only in the last folder of a training in stages
 
 RUNS = Path("runs")
@@ -56,25 +65,29 @@ class Run:
     schedule_start: int = 0  # epochs finished before the current schedule began
     tokenizer_version: int = TOKENIZER_VERSION
     decoder_code: str | None = None  # a hash of the source of the user's own decoder
+    exported: bool = False  # made for sharing: it names no path, and its training cannot go on
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
-        """The run in a folder, or the one in the package that has this name."""
-        if not (holds_run(folder) or earlier_stages(folder)):
-            folder = {Path(each.name): each for each in SHIPPED_RUNS}.get(folder, folder)
-        if earlier_stages(folder) and not holds_run(folder):
-            raise SatError(
-                f"{folder} has not reached its last stage. Go on with sat-train --resume --out "
-                f"{folder}, or name {earlier_stages(folder)[-1]}."
-            )
-        if not (folder / DESCRIPTION).is_file():
-            raise SatError(f"{folder} is not a run: it has no {DESCRIPTION}. sat-train makes one.")
+        """The run in a folder, the package's of this name, or `hf:OWNER/NAME` on the hub."""
+        folder = _downloaded(Path(folder)) if hub.on_hub(folder) else _located(Path(folder))
+        from_hub = hub.repository_of(folder) is not None
+        if not (from_hub or folder in SHIPPED_RUNS):  # where caches and installers make links
+            untrusted.require_inside(folder, [*SHARED_FILES, LAST, STAGES])
+        for name in (DESCRIPTION, METRICS):
+            untrusted.require_small(folder / name, SHARED_FILES[name])
         try:
             stored = json.loads((folder / DESCRIPTION).read_bytes())
             if (version := stored.pop("format_version")) > FORMAT_VERSION:
                 raise SatError(f"A newer show-attend-tell wrote {folder}. Upgrade to read it.")
             stored = migrations.run(stored, version)
+            if from_hub or stored.get("exported"):
+                stored = untrusted.as_shared(stored, _name(folder))
+                for name, most_bytes in SHARED_FILES.items():
+                    untrusted.require_small(folder / name, most_bytes)
             settings = Settings(**stored.pop("settings"))
+            words, channels = len(stored["vocabulary"]), stored["encoding"]["shape"][-1]
+            untrusted.require_backed(settings, words, channels, folder / BEST)
             split = migrations.word_splitter(stored["tokenizer_version"])
             return cls(
                 folder=folder,
@@ -84,11 +97,28 @@ class Run:
                 caches=[CacheUsed(**each) for each in stored.pop("caches")],
                 **stored,
             )
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (
+            ValueError,
+            KeyError,
+            TypeError,
+            AttributeError,
+            IndexError,
+            RecursionError,
+        ) as error:
             raise SatError(
                 f"{folder / DESCRIPTION} is damaged, or from a newer show-attend-tell ({error}). "
                 "Restore it, or upgrade."
             ) from None
+
+    @property
+    def name(self) -> str:
+        """As a user would type it."""
+        return _name(self.folder)
+
+    @property
+    def read_only(self) -> bool:
+        """Nothing is written into the package, or into the hub's cache."""
+        return self.folder in SHIPPED_RUNS or hub.repository_of(self.folder) is not None
 
     def save(self) -> None:
         stored = {"format_version": FORMAT_VERSION, **vars(self)}
@@ -102,8 +132,9 @@ class Run:
         path = self.folder / METRICS
         try:
             lines = path.read_bytes().splitlines() if path.exists() else []
-            return [json.loads(line) for line in lines if line.strip()]
-        except ValueError as error:
+            records = [json.loads(line) for line in lines if line.strip()]
+            return [each | {"epoch": int(each["epoch"]), "best": each["best"]} for each in records]
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise SatError(
                 f"{path} is damaged ({error}). sat-train --resume restores it."
             ) from None
@@ -138,12 +169,12 @@ class Run:
             if (path := Path(os.path.normpath(self.folder.resolve() / place))).exists():
                 return path
         where = f"no longer at {places[-1]}" if places else "not known"
-        raise SatError(f"The cache of {self.folder} is {where}. Name it with --features.")
+        raise SatError(f"The cache of {self.name} is {where}. Name it with --features.")
 
     def require_encoding(self, encoding: Encoding, owner: object) -> None:
         if encoding != self.encoding:
             raise SatError(
-                f"{self.folder} and {owner} come from different features: "
+                f"{self.name} and {owner} come from different features: "
                 f"{self.encoding.difference(encoding)}. Extract with the run's flags, such as "
                 f"--encoder {self.encoding.encoder} --resize {self.encoding.resize}."
             )
@@ -160,6 +191,45 @@ class Run:
     def best_weights(self) -> dict[str, Tensor]:
         self.require_trained()
         return read_tensors(self.folder / BEST)
+
+
+def _located(folder: Path) -> Path:
+    if not (holds_run(folder) or earlier_stages(folder)):
+        folder = {Path(each.name): each for each in SHIPPED_RUNS}.get(folder, folder)
+    if folder.is_file():
+        raise SatError(f"{folder} is a file, and a run is a folder. Name it: {folder.parent}")
+    if earlier_stages(folder) and not holds_run(folder):
+        raise SatError(
+            f"{folder} has not reached its last stage. Go on with sat-train --resume --out "
+            f"{folder}, or name {earlier_stages(folder)[-1]}."
+        )
+    if not (folder / DESCRIPTION).is_file():
+        raise SatError(f"{folder} is not a run: it has no {DESCRIPTION}. sat-train makes one.")
+    return folder
+
+
+def _downloaded(name: Path) -> Path:
+    """The folder, in the hub's cache, with the repository's newest files; offline, its last."""
+    repository = name.as_posix().removeprefix("hf:")
+    if not hub.REPOSITORY.fullmatch(repository):
+        raise SatError(f"A run on the hub is written hf:OWNER/NAME, not {name.as_posix()}.")
+
+    def download(file: str, commit: str | None) -> tuple[Path, str]:
+        then = "name its folder, with the repository's other files in it"
+        return hub.download(repository, file, commit, then=then, most_bytes=SHARED_FILES[file])
+
+    description, commit = download(DESCRIPTION, None)
+    download(BEST, commit)
+    for file in sorted(SHARED_FILES.keys() - {DESCRIPTION, BEST}):
+        with suppress(hub.NoSuchFileError):
+            download(file, commit)
+    return description.parent
+
+
+def _name(folder: Path) -> str:
+    if repository := hub.repository_of(folder):
+        return f"hf:{repository}"
+    return folder.name if folder in SHIPPED_RUNS else str(folder)
 
 
 def training_rows(cache: Cache, settings: Settings) -> list[int]:
@@ -211,6 +281,6 @@ def require_trusted(run: Run, decoder: Trusted) -> None:
     trusted = [decoder] if isinstance(decoder, str) else decoder or []
     if run.settings.decoder not in ("", *trusted):
         raise SatError(
-            f"{run.folder} was trained with a decoder of its own. "
+            f"{run.name} was trained with a decoder of its own. "
             f"If you trust that code, add --decoder {run.settings.decoder}"
         )

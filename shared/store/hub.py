@@ -1,0 +1,86 @@
+"""Files of the Hugging Face hub. Its client caches them, retries, and shows the progress."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from show_attend_tell.shared.messages import SatError, note
+
+COMMIT = re.compile("[0-9a-f]{40}")
+REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+
+class NoSuchFileError(SatError):
+    """The repository exists, and does not hold this file."""
+
+
+def on_hub(name: Path | str) -> bool:
+    """Whether this is `hf:OWNER/NAME`, which may have been made a path on its way here."""
+    return Path(name).as_posix().startswith("hf:")
+
+
+def repository_of(folder: Path) -> str | None:
+    """`OWNER/NAME`, if the folder is that repository's copy in the hub's cache."""
+    folder = folder.resolve()
+    if folder.parent.name != "snapshots":
+        return None
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    if folder.parent.parent.parent != Path(HF_HUB_CACHE).resolve():
+        return None
+    return folder.parent.parent.name.removeprefix("models--").replace("--", "/")
+
+
+def download(
+    repository: str,
+    file: str,
+    revision: str | None,
+    *,
+    then: str = "name it with --weights",
+    most_bytes: int | None = None,
+) -> tuple[Path, str]:
+    """A file, and the commit that it is from. Once a commit's file is here, nothing is asked.
+
+    `then` says what to do with a copy that was fetched by hand.
+    """
+    from huggingface_hub import hf_hub_download, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    url = hf_hub_url(repository, file, revision=revision)
+    absent = NoSuchFileError(f"{repository} on the hub has no {file}. Check the name.")
+    # A path, None if the hub has not been asked, or a mark that it had no such file.
+    cached = try_to_load_from_cache(repository, file, revision=revision)
+    if cached and COMMIT.fullmatch(revision or ""):
+        if not isinstance(cached, str):
+            raise absent
+        return Path(cached), Path(cached).parents[file.count("/")].name
+    if most_bytes is not None:
+        _require_at_most(url, most_bytes)
+    if not cached:
+        note(f"Downloading {file} of {repository}, once.")
+    try:
+        path = Path(hf_hub_download(repository, file, revision=revision))
+    except Exception as error:  # each client has its own family of network errors
+        unreachable = isinstance(error, LocalEntryNotFoundError)
+        if isinstance(error, EntryNotFoundError) and not unreachable:
+            raise absent from None
+        reason = error.__cause__ if unreachable and error.__cause__ else error
+        cause = next(iter(str(reason).splitlines()), type(reason).__name__)
+        raise SatError(
+            f"{file} of {repository} could not be downloaded ({cause}). Check the name and the "
+            f"network, or fetch {url} by hand and {then}."
+        ) from None
+    return path, path.parents[file.count("/")].name
+
+
+def _require_at_most(url: str, most_bytes: int) -> None:
+    from huggingface_hub import get_hf_file_metadata
+
+    size = None
+    with suppress(Exception):  # the download tries again, and says what is wrong
+        size = get_hf_file_metadata(url).size
+    if size is not None and size > most_bytes:
+        raise SatError(
+            f"{url} has {size / 1e6:,.0f} MB, and a shared run may ask for "
+            f"{most_bytes / 1e6:,.0f} at most. It was not downloaded."
+        )
