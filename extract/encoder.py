@@ -2,7 +2,10 @@
 
 import copy
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +15,7 @@ from torch import Tensor, nn
 
 from show_attend_tell.extract.choices import RESIZES, Preprocessing
 from show_attend_tell.extract.networks.named import named_network
-from show_attend_tell.extract.networks.weights import Network, hash_weights
+from show_attend_tell.extract.networks.weights import Network, Origin, hash_weights
 from show_attend_tell.extract.networks.winograd import use_winograd
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.runtime.device import autocast, product_dtype
@@ -48,6 +51,43 @@ def square(
     return torch.from_numpy(np.array(photo.resize((pixels, pixels), method, box)))
 
 
+class Grids(nn.Module):
+    """From (photos, pixels, pixels, 3) bytes to (photos, rows, columns, channels) in float32."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, network: Network, grid: int | None) -> None:
+        super().__init__()
+        self.network, self._name, self._grid = network.module, network.name, grid
+        self.register_buffer("mean", torch.tensor(network.preprocessing.mean))
+        self.register_buffer("deviation", torch.tensor(network.preprocessing.deviation))
+
+    def forward(self, squares: Tensor) -> Tensor:
+        scaled = (squares / 255 - self.mean) / self.deviation
+        # Channels stay last in memory, which convolutions prefer.
+        maps = self.network(scaled.permute(0, 3, 1, 2))
+        if not isinstance(maps, Tensor) or maps.ndim not in (3, 4):
+            raise SatError(
+                "An encoder must return one tensor: (photos, channels, rows, columns) or "
+                "(photos, locations, channels)."
+            )
+        if maps.ndim == 3:
+            maps = torch.unflatten(maps.mT, 2, arrange(maps.shape[1]))
+        return self._pooled(maps.float()).permute(0, 2, 3, 1)
+
+    def _pooled(self, maps: Tensor) -> Tensor:
+        grid, sides = self._grid, maps.shape[2:]
+        if grid is None or sides == (grid, grid):
+            return maps
+        if sides[0] == 1:
+            _refuse_extra_tokens(sides[1])
+        if not 1 <= grid <= max(sides):
+            raise SatError(f"--grid must be from 1 to {max(sides)} for {self._name}, not {grid}.")
+        maps = maps.cpu() if maps.is_mps else maps  # MPS pools only by whole factors
+        return F.adaptive_avg_pool2d(maps, (grid, grid))
+
+
 class Encoder:
     """An encoder by name, or any module from (B, 3, pixels, pixels) to a grid."""
 
@@ -62,27 +102,29 @@ class Encoder:
         pixels: int | None = None,
         precision: str = "auto",
         recorded: Encoding | None = None,  # what it gave before, if it is being made again
+        stranger: bool = False,  # a shared run names it, and the user did not
     ) -> None:
         if resize not in RESIZES:
             raise SatError(f"resize must be one of {', '.join(RESIZES)}, not {resize!r}.")
         self._device, self._dtype = device, product_dtype(device, precision)
         if isinstance(network, str):
-            found = named_network(network, weights, recorded.revision if recorded else None)
+            revision = recorded.revision if recorded else None
+            found = named_network(network, Origin(weights, revision, stranger))
         else:
             found = _own_network(network, weights)
         digest, preprocessing = hash_weights(found.module), found.preprocessing
-        self._network = found.module.eval().requires_grad_(False).to(device)
+        self.module = Grids(found, grid).eval().requires_grad_(False).to(device)
         if isinstance(network, str):
-            _speed_up(self._network, device, self._dtype)
-        self._mean = torch.tensor(preprocessing.mean, device=device)
-        self._deviation = torch.tensor(preprocessing.deviation, device=device)
+            _speed_up(self.module, device, self._dtype)
 
         pixels = pixels or preprocessing.pixels
-        _, channels, *sides = self._maps(torch.zeros(1, pixels, pixels, 3)).shape
-        if sides[0] == 1 and not recorded:
-            _refuse_extra_tokens(sides[1])
-        if grid is not None and not 1 <= grid <= max(sides):
-            raise SatError(f"--grid must be from 1 to {max(sides)} for {found.name}, not {grid}.")
+        as_before = recorded and (recorded.weights, recorded.pixels, *recorded.shape[:2])
+        if recorded and isinstance(network, str) and as_before == (digest, pixels, grid, grid):
+            shape = recorded.shape  # `encode` confirms it, so the first photo is the only pass
+        else:
+            shape = tuple(self._grids(torch.zeros(1, pixels, pixels, 3)).shape[1:])
+        if shape[0] == 1 and not recorded:
+            _refuse_extra_tokens(shape[1])
         self.encoding = Encoding(
             encoder=found.name,
             weights=digest,
@@ -90,7 +132,7 @@ class Encoder:
             pixels=pixels,
             mean=preprocessing.mean,
             deviation=preprocessing.deviation,
-            shape=(grid or sides[0], grid or sides[1], channels),
+            shape=shape,
             weights_file=str(found.local.absolute()) if found.local else None,
             interpolation=preprocessing.interpolation,
             revision=found.revision,
@@ -102,34 +144,22 @@ class Encoder:
 
     def encode(self, squares: Tensor) -> Tensor:
         """Prepared photos into float16 grids on the CPU: (photos, rows, columns, channels)."""
-        rows, columns, _ = self.encoding.shape
-        maps = self._maps(squares)
-        if maps.shape[2:] != (rows, columns):
-            maps = maps.cpu() if maps.is_mps else maps  # MPS pools only by whole factors
-            maps = F.adaptive_avg_pool2d(maps, (rows, columns))
-        grids = maps.permute(0, 2, 3, 1).half().contiguous().cpu()
-        if not grids.isfinite().all():
+        name, wanted = self.encoding.encoder, self.encoding.shape
+        grids = self._grids(squares).half().contiguous()
+        if grids.shape[1:] != wanted:
+            raise SatError(f"{name} gave a grid of {tuple(grids.shape[1:])}, not {wanted}.")
+        if not grids.isfinite().all():  # on the card, which would idle while the CPU looked
             raise SatError(
-                f"{self.encoding.encoder} gave values that are NaN or too large for float16. "
+                f"{name} gave values that are NaN or too large for float16. "
                 "Check its weights, or try --precision float32."
             )
-        return grids
+        return grids.cpu()
 
     @torch.no_grad()
-    def _maps(self, squares: Tensor) -> Tensor:
-        """(photos, channels, rows, columns)."""
-        scaled = (squares.to(self._device) / 255 - self._mean) / self._deviation
-        with autocast(self._device, self._dtype):
-            # Channels stay last in memory, which convolutions prefer.
-            output = self._network(scaled.permute(0, 3, 1, 2))
-        if not isinstance(output, Tensor) or output.ndim not in (3, 4):
-            raise SatError(
-                "An encoder must return one tensor: (photos, channels, rows, columns) or "
-                "(photos, locations, channels)."
-            )
-        if output.ndim == 3:
-            return torch.unflatten(output.mT, 2, arrange(output.shape[1])).float()
-        return output.float()
+    def _grids(self, squares: Tensor) -> Tensor:
+        with autocast(self._device, self._dtype), _whole_float32():
+            grids: Tensor = self.module(squares.to(self._device))
+        return grids
 
 
 def arrange(locations: int) -> tuple[int, int]:
@@ -144,10 +174,10 @@ def encoder_of(
     """The encoder that made a run's features."""
     wanted = run.encoding
     if wanted.encoder.startswith("arrays:"):
-        raise SatError(f"{run.folder} learned from arrays made elsewhere: it cannot encode photos.")
+        raise SatError(f"{run.name} learned from arrays made elsewhere: it cannot encode photos.")
     if module is None and wanted.encoder.startswith("custom:"):
         raise SatError(
-            f"{run.folder} was trained on {wanted.encoder}, which is not built in. "
+            f"{run.name} was trained on {wanted.encoder}, which is not built in. "
             "In Python, pass that module: Captioner(run, encoder=module)."
         )
     if module is None and wanted.weights_file and Path(wanted.weights_file).exists():
@@ -162,10 +192,11 @@ def encoder_of(
         pixels=wanted.pixels,
         precision=precision,
         recorded=wanted,
+        stranger=run.exported,
     )
     if encoder.encoding != wanted:
         raise SatError(
-            f"{run.folder} was trained on other features than this encoder gives: "
+            f"{run.name} was trained on other features than this encoder gives: "
             f"{wanted.difference(encoder.encoding)}. Name the run's encoder weights with --weights."
         )
     return encoder
@@ -183,6 +214,17 @@ def _speed_up(network: nn.Module, device: torch.device, dtype: torch.dtype) -> N
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
     if device.type == "cpu" and dtype == torch.float32:
         use_winograd(network)
+
+
+@contextmanager
+def _whole_float32() -> Iterator[None]:
+    """By default a card rounds float32 convolutions to the 10 bits of TF32."""
+    convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
 
 
 def _refuse_extra_tokens(tokens: int) -> None:

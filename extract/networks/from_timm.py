@@ -1,13 +1,12 @@
 """`timm:NAME`: any of timm's models, up to its last feature map or its patch tokens."""
 
 import difflib
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
 from show_attend_tell.extract.choices import Preprocessing
-from show_attend_tell.extract.networks.weights import Network, download, read_weights
+from show_attend_tell.extract.networks.weights import Network, Origin, read_weights
 from show_attend_tell.shared.messages import SatError
 
 
@@ -43,9 +42,10 @@ class _Features(nn.Module):
         return features.permute(0, 3, 1, 2) if channels_last else features
 
 
-def timm_network(name: str, local: Path | None, revision: str | None) -> Network:
+def timm_network(name: str, origin: Origin) -> Network:
     import timm
 
+    local, revision, _ = origin
     try:
         card = timm.get_pretrained_cfg(name)
     except RuntimeError:  # an architecture that it knows, with a tag that it does not
@@ -61,7 +61,7 @@ def timm_network(name: str, local: Path | None, revision: str | None) -> Network
         raise SatError(f"timm:{name} takes photos of {width}×{height}, and only squares are made.")
     file = local
     if file is None:
-        file, revision = download(card.hf_hub_id, "model.safetensors", revision)
+        file, revision = origin.download(card.hf_hub_id, "model.safetensors")
     overlay = {"state_dict": read_weights(file), "custom_load": False}
     try:
         model = timm.create_model(name, True, pretrained_cfg_overlay=overlay, num_classes=0)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from show_attend_tell.extract.choices import Preprocessing
 from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.store.hub import download
 
 
 class Network(NamedTuple):
@@ -22,24 +23,27 @@ class Network(NamedTuple):
 
 Weights = dict[str, Tensor]
 
+_MOST_FOR_A_STRANGER = 2 * 10**9  # bytes
 
-def download(repository: str, file: str, revision: str | None) -> tuple[Path, str]:
-    """A file of the Hugging Face hub, downloaded once, and the commit that it is from."""
-    from huggingface_hub import hf_hub_download
 
-    try:
-        path = Path(hf_hub_download(repository, file, revision=revision))
-    except Exception as error:  # each client has its own family of network errors
-        cause = next(iter(str(error).splitlines()), type(error).__name__)
-        raise SatError(
-            f"{file} of {repository} could not be downloaded ({cause}). Check the name and the "
-            "network, give a local copy with --weights, or choose another --encoder."
-        ) from None
-    return path, path.parent.name
+class Origin(NamedTuple):
+    """Where a network's weights are to come from."""
+
+    local: Path | None = None  # the user's file or folder
+    revision: str | None = None  # else the hub's commit
+    stranger: bool = False  # a shared run names the network, and the user did not
+
+    def download(self, repository: str, file: str, parts: int = 1) -> tuple[Path, str]:
+        """One of the `parts` files that hold the network, and the commit that it is from."""
+        most_bytes = _MOST_FOR_A_STRANGER // parts if self.stranger else None
+        return download(repository, file, self.revision, most_bytes=most_bytes)
 
 
 def read_weights(path: Path) -> Weights:
-    """The tensors in a safetensors or `torch.save` file. No code in the file is run."""
+    """The tensors in a safetensors or `torch.save` file. No code in the file is run.
+
+    The former is mapped, not read, so a text tower or a classifier in it takes no memory.
+    """
     if not path.is_file():
         raise SatError(f"There is no weights file at {path}. Check --weights.")
     try:
@@ -57,7 +61,7 @@ def read_weights(path: Path) -> Weights:
 def hash_weights(network: nn.Module) -> str:
     """A hash of the values alone: libraries rename and reorder tensors between releases."""
     digests = sorted(
-        hashlib.sha256(tensor.detach().float().cpu().numpy().tobytes()).digest()
+        hashlib.sha256(tensor.detach().float().cpu().contiguous().numpy().data).digest()
         for tensor in network.state_dict().values()
         if tensor.is_floating_point()
     )

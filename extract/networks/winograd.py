@@ -4,6 +4,8 @@ For CPUs that must compute in float32, where oneDNN multiplies directly. It chan
 about 1e-5, far less than the float16 in which they are stored.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -39,13 +41,16 @@ def use_winograd(network: nn.Module) -> None:
 class Winograd(nn.Module):
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
+        self.direct = layer
         # A transform of both sides of a tile is one product with the flattened tile.
         self._tile_in, self._tile_out = _both_sides(_B_T), _both_sides(_A_T)
         filters = layer.weight.detach().permute(2, 3, 1, 0).flatten(0, 1)
         self._filters = torch.tensordot(_both_sides(_G_TIMES_24) / 24**2, filters, 1)
         self._bias = torch.zeros(layer.out_channels) if layer.bias is None else layer.bias.detach()
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def forward(self, maps: Tensor) -> Any:
+        if torch.compiler.is_exporting():  # another runtime has fast convolutions of its own
+            return self.direct(maps)
         photos, channels, height, width = maps.shape
         down, across = -(-height // 4), -(-width // 4)
         margins = (0, 0, 1, 1 + 4 * across - width, 1, 1 + 4 * down - height)

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import huggingface_hub.utils
 import numpy as np
 import pytest
 import timm
@@ -16,6 +17,7 @@ from show_attend_tell import Captioner, SatError, extract_features, train_decode
 from show_attend_tell.extract.choices import ENCODERS
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.networks import from_timm, weights
+from show_attend_tell.shared.store.hub import download
 from show_attend_tell.shared.store.run import PRETRAINED, Run
 
 CPU = torch.device("cpu")
@@ -25,6 +27,12 @@ SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "in
 VISION = SMALL | {"image_size": 48, "patch_size": 16}
 SIZE = {"size": {"height": 48, "width": 48}}
 TOWERS = {"vision_config": VISION, "text_config": SMALL}
+WORDS = SMALL | {"vocab_size": 8, "pad_token_id": 0, "bos_token_id": 1, "sep_token_id": 2}
+BLIP = {"vision_config": VISION | {"initializer_range": 0.1}, "text_config": WORDS}
+BLIP_2 = BLIP | {
+    "qformer_config": WORDS,
+    "text_config": WORDS | {"model_type": "opt", "ffn_dim": 8},
+}
 STAGES = {"embedding_size": 4, "hidden_sizes": [4, 8, 8], "depths": [1, 1, 1]}
 
 # The model, its processor, and how many tokens come before the patches.
@@ -32,6 +40,12 @@ KINDS = {
     "vit": lambda: (hf.ViTForImageClassification(hf.ViTConfig(**VISION)), hf.ViTImageProcessor, 1),
     "siglip": lambda: (hf.SiglipModel(hf.SiglipConfig(**TOWERS)), hf.SiglipImageProcessor, 0),
     "clip": lambda: (hf.CLIPModel(hf.CLIPConfig(**TOWERS)), hf.ViTImageProcessor, 1),
+    "blip": lambda: (
+        hf.BlipForConditionalGeneration(hf.BlipConfig(**BLIP)),
+        hf.BlipImageProcessor,
+        1,
+    ),
+    "blip-2": lambda: (hf.Blip2Model(hf.Blip2Config(**BLIP_2)), hf.BlipImageProcessor, 1),
     "registers": lambda: (
         hf.Dinov2WithRegistersModel(hf.Dinov2WithRegistersConfig(**VISION)),
         hf.ViTImageProcessor,
@@ -45,7 +59,7 @@ def saved(kind, folder="model"):
     torch.manual_seed(0)
     model, processor, extra = KINDS[kind]()
     processor = processor(**SIZE, image_mean=[0.3, 0.5, 0.7])
-    model.save_pretrained(folder)
+    model.save_pretrained(folder, max_shard_size=20_000 if kind == "blip-2" else "1GB")
     processor.save_pretrained(folder)
     return getattr(model, "vision_model", model.base_model).eval(), processor, extra
 
@@ -110,7 +124,7 @@ def run_on(encoder):
 def test_a_run_asks_the_hub_for_the_revision_that_it_was_trained_on(monkeypatch):
     asked = []
     monkeypatch.setattr(
-        from_timm, "download", lambda *a: asked.append(a[2]) or weights.download(*a)
+        weights, "download", lambda *a, **k: asked.append(a[2]) or download(*a, **k)
     )
     run = run_on("timm:resnet18")
     encoding = Run.open(run).encoding
@@ -142,6 +156,8 @@ def test_the_released_encoding_has_not_changed():
         ({"model_type": "vit_mae"}, "output is not a grid"),
         ({"architecture": "resnet18"}, "Is it timm:NAME"),
         ({"model_type": "vit", **VISION, "num_hidden_layers": 2}, "The weights of hf:model lack"),
+        ({"model_type": "vit", **VISION, "hidden_size": 10**6}, "lack most of the model"),
+        ({"model_type": "dinov2", "num_hidden_layers": 10**9}, "the limit is 1024"),
     ],
 )
 def test_a_folder_that_is_no_encoder_gets_one_message(config, message):
@@ -151,6 +167,25 @@ def test_a_folder_that_is_no_encoder_gets_one_message(config, message):
     with pytest.raises(SatError, match=message):
         Encoder("hf:model", CPU)
     assert not Path("ran").exists()
+
+
+def test_a_model_cannot_name_files_outside_its_folder_or_ask_for_a_vast_photo():
+    saved("vit")
+    Path("model/model.safetensors").rename("outside.safetensors")
+    index = {"weight_map": {"a": "../outside.safetensors"}}
+    Path("model/model.safetensors.index.json").write_text(json.dumps(index))
+    with pytest.raises(SatError, match="names weights outside"):
+        Encoder("hf:model", CPU)
+    hf.ViTImageProcessor(size={"height": 10**6, "width": 10**6}).save_pretrained("model")
+    with pytest.raises(SatError, match="the limit is 4096"):
+        Encoder("hf:model", CPU)
+
+
+def test_the_hubs_progress_bars_stay_as_they_were():
+    saved("vit")
+    Encoder("hf:model", CPU)
+    assert not huggingface_hub.utils.are_progress_bars_disabled()
+    assert hf.logging.is_progress_bar_enabled()
 
 
 def test_a_processor_that_does_more_than_scale_is_refused():

@@ -1,4 +1,5 @@
 import urllib.error
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,13 +9,17 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
-from support import Patches, make_photos
+from support import Patches, make_photos, run_command
 from torchvision import transforms
 
 from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.photos import load_photo
 from show_attend_tell.data.sets.shapes import paint, scene
+from show_attend_tell.extract.choices import ENCODERS
 from show_attend_tell.extract.encoder import Encoder
+from show_attend_tell.extract.networks import vit
+from show_attend_tell.extract.networks.named import named_network
+from show_attend_tell.extract.networks.weights import Origin, hash_weights
 from show_attend_tell.extract.networks.winograd import Winograd, use_winograd
 
 CPU = torch.device("cpu")
@@ -63,7 +68,7 @@ def test_vgg_features_equal_torchvisions_last_convolution(name, last_relu):
                 np.float16,
             )
             assert relative_error(file["features"][:], wanted) < tolerance
-    fast = Encoder(name, CPU, weights=Path("vgg.pth"), precision="float32")._network
+    fast = Encoder(name, CPU, weights=Path("vgg.pth"), precision="float32").module
     assert any(isinstance(layer, Winograd) for layer in fast.modules())
 
 
@@ -106,7 +111,7 @@ def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     for name in ("vgg19", "hf:some/model", "timm:resnet10t"):
-        with pytest.raises(SatError, match="could not be downloaded .*no network.*--weights"):
+        with pytest.raises(SatError, match="not be downloaded .*no network.*/resolve/.*--weights"):
             Encoder(name, CPU)
 
 
@@ -119,6 +124,64 @@ def test_the_same_tensors_give_the_same_encoding_from_any_source(vgg19_file, mon
     given = Encoder("vgg19", CPU, weights=vgg19_file).encoding
     assert from_hub == given
     assert (from_hub.revision, given.revision) == ("c0ffee", None)
+
+
+@pytest.mark.parametrize("name", ["dinov2-small", "siglip"])
+@torch.no_grad()
+def test_our_vision_transformers_are_those_of_transformers(name, monkeypatch):
+    import transformers as hf
+
+    monkeypatch.setattr(vit, "_LAYERS", 1)
+    torch.manual_seed(0)
+    if name == "siglip":
+        theirs = hf.SiglipVisionModel(
+            hf.SiglipVisionConfig(num_hidden_layers=1, vision_use_head=False)
+        )
+    else:
+        sizes = {"hidden_size": 384, "num_attention_heads": 6, "image_size": 518}
+        theirs = hf.Dinov2Model(hf.Dinov2Config(num_hidden_layers=1, **sizes))
+    for parameter in theirs.eval().parameters():
+        parameter.add_(torch.randn_like(parameter), alpha=0.05)
+    theirs.save_pretrained("published")
+    torch.save(theirs.state_dict(), "in-memory.pth")
+    pixels = ENCODERS[name].preprocessing.pixels
+    photos = torch.randn(1, 3, pixels, pixels)
+    wanted = theirs(photos).last_hidden_state[:, -196:]
+    for file in ("published/model.safetensors", "in-memory.pth"):
+        ours = named_network(name, Origin(Path(file))).module
+        assert hash_weights(ours) == hash_weights(theirs)
+        torch.testing.assert_close(ours(photos), wanted, atol=1e-5, rtol=0)
+
+
+def test_a_named_encoder_whose_weights_are_here_needs_no_slow_library_and_no_network():
+    Encoder("dinov2-small", CPU)
+    script = (
+        "import socket, sys, torch; socket.socket.connect = socket.getaddrinfo = None;"
+        "from show_attend_tell.extract.encoder import Encoder;"
+        "Encoder('dinov2-small', torch.device('cpu'));"
+        "print({'transformers', 'timm', 'torchvision', 'torch._dynamo'} & sys.modules.keys())"
+    )
+    done = run_command("python", "-c", script)
+    assert (done.stdout, done.stderr) == ("set()\n", "")
+
+
+def test_a_recorded_grid_is_confirmed_by_the_first_photos():
+    true = Encoder("resnet18", CPU, grid=7).encoding
+    encoder = Encoder("resnet18", CPU, grid=7, recorded=replace(true, shape=(7, 7, 9)))
+    with pytest.raises(SatError, match=r"gave a grid of \(7, 7, 512\), not \(7, 7, 9\)"):
+        encoder.encode(encoder.prepare(paint(scene("a")))[None])
+
+
+def test_convolutions_are_not_rounded_to_tf32_and_the_hosts_choice_returns():
+    convolutions, seen = torch.backends.cudnn.conv, []
+
+    class Watching(Patches):
+        def forward(self, photos):
+            seen.append(convolutions.fp32_precision)
+            return super().forward(photos)
+
+    Encoder(Watching(), CPU, precision="float32")
+    assert (seen, convolutions.fp32_precision) == (["ieee"], "tf32")
 
 
 def test_winograd_takes_only_plain_convolutions():
