@@ -7,14 +7,18 @@ import torch
 from support import QUICK, Patches, corpus_of, random_model
 
 from show_attend_tell import SatError, extract_features, train_decoder
+from show_attend_tell.shared.model.model import load_trained
 from show_attend_tell.shared.runtime.ranks import join_ranks
+from show_attend_tell.shared.store.run import Run
 from show_attend_tell.train.inputs.batches import Batches
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.objectives.likelihood import Likelihood
+from show_attend_tell.train.objectives.self_critical import SelfCritical
 from show_attend_tell.train.steps.update import Update
 
 CPU = torch.device("cpu")
 TRAINING = {**QUICK, "epochs": 2, "dropout": 0, "captions_per_photo": 2, "val_limit": 7}
+SELF_CRITICAL = {"objective": "self-critical", "epochs": 1, "device": "cpu", "val_limit": 7}
 
 
 def epoch_of_gradients(features, ranks):
@@ -29,6 +33,24 @@ def epoch_of_gradients(features, ranks):
     return steps
 
 
+def self_critical_step(features, folder, ranks):
+    """Each photo's samples are drawn from a seed of its own, so they are alike on any rank."""
+    run, cache = Run.open(folder), Caches(features)
+    model = load_trained(run, CPU).model
+    objective = SelfCritical.of(run, model.tokenizer, cache)
+    corpus = objective.corpus(model.tokenizer, cache)[0]
+    batch = next(Batches(cache, corpus, 25, CPU, ranks).epoch(0))
+
+    def sample(*_):
+        seeds = [torch.Generator().manual_seed(row) for row in batch.rows.tolist()]
+        words = torch.stack([torch.randint(4, 12, (4, 5), generator=seed) for seed in seeds], 1)
+        return torch.cat([words, torch.full_like(words[:1], model.special.end)])
+
+    objective._sample = sample
+    reported = Update(model, objective, run.settings, ranks).gradients(batch)
+    return [reported, *(weight.grad.clone() for weight in model.parameters())]
+
+
 def extract(folder, out):
     photos = {"images": folder / "photos", "captions": folder / "captions.csv"}
     return extract_features(**photos, encoder=Patches(), out=out, device="cpu")
@@ -39,6 +61,9 @@ if __name__ == "__main__":
     extract(folder, folder / "shared.h5")
     results = {"encoded": Patches.seen, "steps": epoch_of_gradients(folder / "toy.h5", ranks)}
     results["run"] = str(train_decoder(folder / "toy.h5", **TRAINING).resolve())
+    results["rewarded"] = self_critical_step(folder / "toy.h5", Path(results["run"]), ranks)
+    tuned = train_decoder(folder / "toy.h5", init_from=results["run"], **SELF_CRITICAL)
+    results["tuned"] = str(tuned.resolve())
     try:
         train_decoder(folder / "toy.h5", out=results["run"])
     except SatError as error:

@@ -2,7 +2,7 @@
 
 Called alone, each is a plain expression in torch. Called from a decoder's `step` in
 training or search, it gives the same values and gradients faster. Its rows for captions that
-have ended may then hold anything finite.
+have ended may then hold anything finite, and on a GPU the LSTM's h has the type of its gates.
 """
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from show_attend_tell.shared.model.fast import attention, operators
 from show_attend_tell.shared.model.fast.linear import compute_dtype, recurrent_linear
 from show_attend_tell.shared.model.fast.recurrence import current_recurrence
+from show_attend_tell.shared.model.fast.rows import skips_padding
 
 
 class RecurrentLinear(nn.Linear):
@@ -19,20 +20,18 @@ class RecurrentLinear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         if (recurrence := current_recurrence()) is None:
             return super().forward(x)
-        product = recurrence.once(lambda: recurrent_linear(self.weight), self)(
-            x, recurrence.live_in(x)
-        )
-        return product if self.bias is None else product + self.bias.to(product.dtype)
+        linear = recurrence.once(lambda: recurrent_linear(self.weight, self.bias), self)
+        return linear(x, recurrence.live_in(x))
 
 
-class ScalarLinear(nn.Linear):
-    """`nn.Linear` with one output, for which setting up a matrix product outlasts the sum."""
+class ScalarLinear(RecurrentLinear):
+    """With one output. On a CPU, setting up a matrix product would outlast the sum."""
 
     def __init__(self, inputs: int) -> None:
         super().__init__(inputs, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        if current_recurrence() is None:
+        if current_recurrence() is None or not skips_padding(x.device):
             return super().forward(x)
         rows = x.flatten(0, -2).to(self.weight.dtype)
         return torch.addmv(self.bias, rows, self.weight.view(-1)).view(*x.shape[:-1], 1)
@@ -66,10 +65,17 @@ class AdditiveAttention(nn.Module):
     def context(self, grids: Tensor, alpha: Tensor) -> Tensor:
         """sum_i alpha_i a_i, as (images, captions, channels)."""
         if (recurrence := current_recurrence()) is None:
-            return alpha @ grids
+            return attention.plain_context(grids, alpha)
         # Autocast would convert the grids again at every step.
         converted = recurrence.once(lambda: grids.to(compute_dtype(grids)), grids)
         return attention.context(converted, alpha, recurrence.going_in(alpha))
+
+
+def gated(beta: Tensor, z: Tensor) -> Tensor:
+    """beta z, with one beta for each caption."""
+    if current_recurrence() is None:
+        return attention.plain_gated(beta, z)
+    return attention.gated(beta, z)
 
 
 class LSTMCell(nn.Module):
@@ -87,7 +93,9 @@ class GRUCell(nn.Module):
 
     def forward(self, from_input: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
         """The next h."""
-        return operators.plain_gru(from_input, from_h, h)
+        if current_recurrence() is None:
+            return operators.plain_gru(from_input, from_h, h)
+        return operators.gru(from_input, from_h, h)
 
 
 class Dropout(nn.Dropout):

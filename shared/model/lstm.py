@@ -16,6 +16,7 @@ from show_attend_tell.shared.model.layers import (
     LSTMCell,
     RecurrentLinear,
     ScalarLinear,
+    gated,
 )
 from show_attend_tell.shared.settings import Settings
 
@@ -125,7 +126,7 @@ class LSTMDecoder(nn.Module):
             if policy is not None and self.f_beta_s is not None:
                 gate = policy.either(self.f_beta_s(h), gate)
             beta = torch.sigmoid(gate).squeeze(-1)  # section 4.2.1
-            z = beta.unsqueeze(-1) * z
+            z = gated(beta, z)  # z = beta z
 
         i_f_o_g = W_E_y + self.U(h) + self.Z(z)  # (1)
         h, c = self.cell(i_f_o_g, c)  # (2): c = f c + i g, and (3): h = o tanh(c)

@@ -5,16 +5,21 @@ The grid is projected once, to keys and values that all layers, captions and bea
 """
 
 import math
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from show_attend_tell.shared.model.contract import State, Step
 from show_attend_tell.shared.model.fast.rows import Live, put, take
 from show_attend_tell.shared.model.layers import Dropout
 from show_attend_tell.shared.settings import Settings
+
+# Not cuDNN's, which is reported to take a second to plan for each new shape.
+_ON_A_CARD = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Memory(NamedTuple):
@@ -51,7 +56,8 @@ class SelfAttention(nn.Module):
         q, kv = qkv.permute(1, 2, 3, 4, 0, 5).split([1, 2], 2)
         kv = torch.cat([past.to(kv.dtype), kv], -2)
         k, v = kv.flatten(0, 1).unbind(1)
-        read = F.scaled_dot_product_attention(q.flatten(0, 2), k, v, is_causal=steps > 1)
+        with sdpa_kernel(_ON_A_CARD) if x.is_cuda else nullcontext():
+            read = F.scaled_dot_product_attention(q.flatten(0, 2), k, v, is_causal=steps > 1)
         return self.out(layout.gather(read.permute(2, 0, 1, 3))), kv
 
 
@@ -62,17 +68,18 @@ class CrossAttention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, x: Tensor, layout: Layout, memory: Memory) -> tuple[Tensor, Tensor]:
-        """Also gives the weights, as (steps, images, captions, heads, locations)."""
+        """Also gives alpha, the heads' mean weights, as (images, steps × captions, locations)."""
         (steps, images, captions), (_, heads, _, size) = layout.shape, memory.keys.shape
         q = layout.scatter(self.query(x) * size**-0.5).view(steps, images, captions, heads, size)
         # All the words of an image's captions are one list of queries.
         q = q.permute(1, 3, 0, 2, 4).flatten(2, 3)
-        alpha = (q @ memory.keys.mT).softmax(-1)
-        read, alpha = (
-            each.view(images, heads, steps, captions, -1).permute(2, 0, 3, 1, 4)
-            for each in (alpha @ memory.values, alpha)
-        )
-        return self.out(layout.gather(read)), alpha
+        weights = (q @ memory.keys.mT).softmax(-1)
+        alpha = weights.mean(1)
+        if steps == 1 and weights.requires_grad:
+            # Adds zero, but the heads then read through `alpha`, so a word has a gradient by it.
+            weights = weights + (alpha - weights.mean(1))[:, None]
+        read = (weights @ memory.values).view(images, heads, steps, captions, size)
+        return self.out(layout.gather(read.permute(2, 0, 3, 1, 4))), alpha
 
 
 class Block(nn.Module):
@@ -125,11 +132,16 @@ class TransformerDecoder(nn.Module):
         return vectors * math.sqrt(vectors.shape[-1])
 
     def step(self, memory: Memory, state: State, word: Tensor, live: Live = None) -> Step:
-        state, output, alpha, *_ = self.sequence(memory, state, word[None], live)
-        assert alpha is not None
-        return Step(state, output[0], alpha[0])
+        state, output, alpha = self._advance(memory, state, word[None], live)
+        return Step(state, output[0], alpha)
 
     def sequence(self, memory: Memory, state: State, words: Tensor, live: Live = None) -> Step:
+        state, output, alpha = self._advance(memory, state, words, live)
+        return Step(state, output, alpha.unflatten(1, (len(words), -1)).transpose(0, 1))
+
+    def _advance(
+        self, memory: Memory, state: State, words: Tensor, live: Live
+    ) -> tuple[State, Tensor, Tensor]:
         """Several words from the start, or one more after those in `state`."""
         layout, earlier = Layout(words.shape[:3], live), state[0].shape[-2]
         x = layout.gather(words + _positions(earlier, words)[:, None, None])
@@ -138,8 +150,8 @@ class TransformerDecoder(nn.Module):
             x, past, alpha = block(x, layout, memory, past)
             next_state.append(past)
             alphas.append(alpha)
-        alpha = alphas[len(alphas) // 2].mean(-2)  # the middle layer's falls most on what is named
-        return Step(tuple(next_state), layout.scatter(self.norm(x)), alpha)
+        alpha = alphas[len(alphas) // 2]  # the middle layer's falls most on what is named
+        return tuple(next_state), layout.scatter(self.norm(x)), alpha
 
     def logits(self, output: Tensor, previous: Tensor) -> Tensor:
         logits: Tensor = self.output(self.dropout(output))

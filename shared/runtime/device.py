@@ -9,14 +9,15 @@ import torch
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.options import PRECISIONS
+from show_attend_tell.shared.runtime.ranks import rank_count
 
 # Only CUDA has an exception of its own for it. The last is oneDNN's.
 _OUT_OF_MEMORY = re.compile("out of memory|allocate memory|bad_alloc|could not create a primitive$")
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device; by default CUDA if present (this rank's card), else the CPU."""
-    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    """The named device; by default a GPU if there is one (this rank's card), else the CPU."""
+    name = name or _fastest()
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -26,15 +27,23 @@ def choose_device(name: str | None) -> torch.device:
     present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
     if (device.index or 0) >= present.get(device.type, 0):
         raise SatError(f"PyTorch finds no device {name!r} on this machine. Use --device cpu.")
-    if device.type == "cuda":
+    if device.type != "cpu":
         _take_card(device)
     return device
+
+
+def _fastest() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    # Ranks cannot exchange tensors that lie on Apple's GPU.
+    return "mps" if torch.backends.mps.is_available() and rank_count() == 1 else "cpu"
 
 
 def _take_card(device: torch.device) -> None:
     """torch also lists cards that its build or the driver cannot run."""
     try:
-        torch.cuda.set_device(device)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
         (torch.ones(1, device=device) + 1).item()
     except RuntimeError as error:
         raise SatError(
@@ -67,7 +76,7 @@ def product_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
-    if device.type == "cpu" and cpu_has("avx512_bf16"):
+    if device.type == "mps" or (device.type == "cpu" and cpu_has("avx512_bf16")):
         return torch.bfloat16
     return torch.float32
 

@@ -49,14 +49,10 @@ class Ranks:
         first, *_ = self.on_each(work if self.rank == 0 else lambda: None)
         return cast(T, first)
 
-    def add_up(self, tensors: list[torch.Tensor]) -> None:
-        """Replace each tensor by its sum over the ranks, in one message."""
+    def add_up(self, tensor: torch.Tensor) -> None:
+        """Replace it by its sum over the ranks."""
         if self.count > 1:
-            flat = torch.cat([tensor.flatten() for tensor in tensors])
-            dist.all_reduce(flat)
-            totals = flat.split([tensor.numel() for tensor in tensors])
-            for tensor, total in zip(tensors, totals, strict=True):
-                tensor.copy_(total.view_as(tensor))
+            dist.all_reduce(tensor)
 
 
 def rank_count() -> int:
@@ -69,7 +65,7 @@ def join_ranks(device: torch.device) -> Ranks:
         return Ranks()
     if not dist.is_initialized():
         # One rank may hash or copy a whole data set while the others wait.
-        backend = "nccl" if device.type == "cuda" else "gloo"
+        backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
         dist.init_process_group(backend, timeout=timedelta(hours=6))
         atexit.register(dist.destroy_process_group)
     return Ranks(dist.get_rank(), dist.get_world_size())

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import QUICK, QUICK_TRANSFORMER, corpus_of
+from support import QUICK, QUICK_TRANSFORMER, corpus_of, random_model
 
 from show_attend_tell import SatError, train_decoder
 from show_attend_tell.shared.model.model import load_trained
@@ -74,6 +74,65 @@ def test_float16_survives_an_empty_first_batch_and_half_a_step(toy, toy_run, mon
     assert 0 < (model.decoder.L_o.bias - before).abs().max() < 0.1
 
 
+def first_batches(toy):
+    cache = Caches(toy)
+    epoch = batches.Batches(cache, corpus_of(cache)[0], 20, torch.device("cpu"), Ranks()).epoch(0)
+    first = next(epoch)
+    return [first._replace(grids=first.grids + shift) for shift in range(4)]
+
+
+def update_of(ranks=None, **settings):
+    model, settings = random_model(words=20, channels=8, **{"precision": "float32"} | settings)
+    return update.Update(model, Likelihood(settings), settings, ranks or Ranks())
+
+
+@pytest.mark.parametrize(("limit", "dtype"), [(0.1, "float32"), (1e3, "float32"), (0.1, "float16")])
+def test_clipping_shortens_only_a_gradient_past_the_limit(toy, monkeypatch, limit, dtype):
+    """In float16 the limit is on the true gradient, not on the scaled one."""
+    batch, free = first_batches(toy)[0], update_of(clip=0)
+    monkeypatch.setattr(update, "product_dtype", lambda *_: getattr(torch, dtype))
+    clipped = update_of(clip=limit)
+    clipped._scaler._init_scale = 256  # or the first steps would overflow
+    seen = []
+    for step in (free, clipped):
+        step(batch, 0.5)
+        seen.append(torch.cat([weight.grad.flatten() for weight in step.model.parameters()]))
+    assert 0.1 < seen[0].norm() < 1e3
+    wanted = seen[0] * min(1, limit / seen[0].norm())
+    assert (seen[1] - wanted).norm() < (0.02 if dtype == "float16" else 1e-4) * wanted.norm()
+
+
+def test_under_ranks_a_graph_holds_the_gradients_and_not_their_exchange(toy, monkeypatch):
+    events = []
+
+    def capture(work, fixed):
+        def replay():
+            """As a graph does, it writes into tensors and leaves Python's references alone."""
+            before = [weight.grad for weight in graphed.model.parameters()]
+            events.append("replay begins")
+            work(fixed)
+            events.append("replay ends")
+            for weight, gradient in zip(graphed.model.parameters(), before, strict=True):
+                weight.grad = gradient
+
+        return replay
+
+    monkeypatch.setattr(Ranks, "add_up", lambda _, message: events.append("exchange"))
+    alone, graphed = update_of(), update_of(Ranks(0, 2))
+    graphed._graphed = GraphedStep()
+    graphed._graphed._capture = capture
+    for each in first_batches(toy):
+        alone(each, 0.5)
+        graphed(each, 0.5)
+    assert events == ["exchange", *["replay begins", "replay ends", "exchange"] * 3]
+    torch.testing.assert_close(graphed.model.state_dict(), alone.model.state_dict())
+    torch.testing.assert_close(graphed.reported, alone.reported)
+
+
+def test_it_says_how_steps_will_be_run():
+    assert update_of().prepare(9) == "cpu, float32, CPU kernels, no graphs"
+
+
 def losses(toy, **settings):
     run = Run.open(train_decoder(toy, **{"epochs": 3, "dropout": 0} | settings))
     return [record[name] for record in run.history() for name in ("loss", "val_loss")]
@@ -91,3 +150,13 @@ def test_graphs_follow_eager_training_which_follows_the_cpus(toy, monkeypatch, s
     assert eager == pytest.approx(losses(toy, **settings), rel=0.02)
     assert losses(toy, **settings | {"device": "cuda"}) == pytest.approx(eager, rel=0.005)
     assert replays
+
+
+@pytest.mark.gpu
+def test_a_graph_that_ends_at_the_gradients_follows_eager_training(toy, monkeypatch, capsys):
+    """That is the graph of several ranks, and of RMSprop in float16."""
+    monkeypatch.setattr(update, "product_dtype", lambda *_: torch.float16)
+    settings = QUICK | {"device": "cuda", "optimizer": "rmsprop", "learning_rate": 0.002}
+    eager = losses(toy, **settings | {"graphs": False})
+    assert losses(toy, **settings) == pytest.approx(eager, rel=0.02)
+    assert "goes on eagerly" not in capsys.readouterr().err

@@ -61,5 +61,14 @@ def test_they_write_one_run_that_learns_as_one_process_does(folder, results):
         assert [r[key] for r in shared] == pytest.approx([r[key] for r in alone], rel=1e-3)
 
 
+def test_self_critical_training_gives_the_gradient_of_the_joined_batch(folder, results):
+    alone = ranks_worker.self_critical_step(folder / "toy.h5", Path(results[0]["run"]), Ranks())
+    assert alone[-1].norm() > 0
+    for result in results:
+        torch.testing.assert_close(result["rewarded"], alone, atol=1e-5, rtol=1e-4)
+    assert results[0]["tuned"] == results[1]["tuned"]
+    assert len(Run.open(Path(results[0]["tuned"])).history()) == 1
+
+
 def test_a_refusal_reaches_every_rank(results):
     assert all("holds another run" in result["error"] for result in results)

@@ -14,6 +14,8 @@ _MOST_GRAPHS = 32
 class GraphedStep:
     """One step, run eagerly the first time a shape is seen, captured the second, then replayed.
 
+    The eager run also compiles and checks the kernels, which a capture could not.
+
     It holds no reference to the step's owner. In a cycle, its graphs would be freed whenever the
     collector ran, which may be during another run's capture, and that would fail.
     """
@@ -23,6 +25,7 @@ class GraphedStep:
         self._graphs: dict[torch.Size, tuple[Callable[[], None], Batch]] = {}
         self._can_capture = True
         self._pool: Any = None
+        self._stream: torch.cuda.Stream | None = None
 
     def __call__(self, step: Callable[[Batch], None], batch: Batch) -> None:
         shape = batch.targets.shape
@@ -60,14 +63,17 @@ class GraphedStep:
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         generator = torch.cuda.default_generators[stream.device_index]
         before = generator.clone_state()
+        # Not torch's shared one: a graph that is freed takes its stream's cuBLAS workspace along,
+        # from under any other graph that was captured there (pytorch#193402).
+        self._stream = self._stream or torch.cuda.Stream()
         try:
             # "thread_local" lets the reading thread go on pinning memory meanwhile.
-            with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+            with torch.cuda.graph(
+                graph, self._pool, self._stream, capture_error_mode="thread_local"
+            ):
                 step(fixed)
         except RuntimeError:
-            generator.graphsafe_set_state(
-                before
-            )  # or it stays in capture mode, and refuses to draw
+            generator.graphsafe_set_state(before)  # or it stays in capture mode and cannot draw
             raise
         finally:
             torch.cuda.set_stream(stream)  # a failed capture leaves its own stream current

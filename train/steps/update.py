@@ -1,9 +1,13 @@
 """One step of training: forward, backward, and the optimiser."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
+from show_attend_tell.shared.model.fast.kernels import interpreted, kernel_kind
 from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.runtime.device import autocast, product_dtype
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.shared.settings import Settings
@@ -11,6 +15,8 @@ from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.objectives.objective import Objective
 from show_attend_tell.train.steps.graphs import GraphedStep
 from show_attend_tell.train.steps.optimizer import learning_rate, make_optimizer, set_rate
+
+_KERNELS = {"cpu": "CPU kernels", "gpu": "Triton kernels", "plain": "plain torch kernels"}
 
 
 class Update:
@@ -30,22 +36,69 @@ class Update:
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
         self._progress = torch.zeros((), device=device)
         self.reported = torch.zeros(2, device=device)  # `Loss.reported`, summed until zeroed
-        # A graph can hold no message between ranks, and no look at float16's overflows.
-        waits = ranks.count > 1 or (self._dtype == torch.float16 and settings.optimizer != "adam")
-        graphs = graphs and objective.capturable and model.capturable and not waits
-        self._graphed = GraphedStep() if graphs and device.type == "cuda" else None
+        self._weights = [weight for weight in model.parameters() if weight.requires_grad]
+        # A graph can hold no message between ranks, and no look at float16's overflows, which only
+        # Adam does on the card. It then ends at the gradients, and leaves them in `_message`.
+        looks = self._dtype == torch.float16 and settings.optimizer != "adam"
+        self._in_one_piece = ranks.count == 1 and not looks
+        self._sizes = [len(self.reported), *(weight.numel() for weight in self._weights)]
+        self._message = torch.empty(0 if self._in_one_piece else sum(self._sizes), device=device)
+        capturable = objective.capturable and model.capturable and not interpreted()
+        self._graphed = GraphedStep() if graphs and capturable and device.type == "cuda" else None
+
+    def prepare(self, locations: int) -> str:
+        """Try the GPU's kernels on grids of so many locations, and say how steps will be run."""
+        device = self._device
+        if kernel_kind(device) == "gpu":
+            self._try_kernels(locations)
+        where = str(device)
+        if device.type == "cuda":
+            where += f" ({torch.cuda.get_device_name(device)})"
+        kernels = _KERNELS[kernel_kind(device)]
+        if kernel_kind(device) == "gpu" and interpreted():
+            kernels += " in the interpreter"
+        graphs = "CUDA graphs" if self._graphed else "no graphs"
+        return f"{where}, {str(self._dtype).removeprefix('torch.')}, {kernels}, {graphs}"
 
     def __call__(self, batch: Batch, progress: float) -> None:
         """`progress` runs from 0 to 1 over the schedule."""
         self._progress.fill_(progress)
         set_rate(self._optimizer, learning_rate(self._settings, progress))
-        if self._graphed is None:
-            self._step(batch)
+        if self._in_one_piece:
+            self._run(self._whole_step, batch)
         else:
-            self._graphed(self._step, batch)
+            self._descend(self.gradients(batch))
 
     def gradients(self, batch: Batch) -> Tensor:
         """Leave on each weight the gradient of all ranks' loss per word. Returns `reported`."""
+        if self._in_one_piece:
+            return self._backward(batch)
+        self._run(self._backward_into_message, batch)
+        self._ranks.add_up(self._message)
+        reported, *gradients = self._message.split(self._sizes)
+        for weight, gradient in zip(self._weights, gradients, strict=True):
+            # A fused optimiser takes for granted that a gradient is laid out as its weight is.
+            summed = gradient.view_as(weight)
+            alike = weight.is_contiguous() and weight.dtype == summed.dtype
+            weight.grad = summed if alike else torch.empty_like(weight).copy_(summed)
+        return reported.clone()
+
+    def _run(self, work: Callable[[Batch], None], batch: Batch) -> None:
+        """`work` takes only tensors and never waits for the device, so that it can be captured."""
+        if self._graphed is None:
+            work(batch)
+        else:
+            self._graphed(work, batch)
+
+    def _whole_step(self, batch: Batch) -> None:
+        self._descend(self._backward(batch))
+
+    def _backward_into_message(self, batch: Batch) -> None:
+        reported = self._backward(batch)
+        gradients = [weight.grad.flatten() for weight in self._weights if weight.grad is not None]
+        torch.cat([reported, *gradients], out=self._message)
+
+    def _backward(self, batch: Batch) -> Tensor:
         self.model.train()
         self._optimizer.zero_grad()
         reported = torch.zeros_like(self.reported)
@@ -54,26 +107,31 @@ class Update:
             with autocast(self._device, self._dtype):
                 total, reported = self._objective(self.model, batch, self._progress)
             self._scaler.scale(total / batch.all_words).backward()
-        parameters = [p for p in self.model.parameters() if p.requires_grad]
-        for parameter in parameters:
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-        self._ranks.add_up([reported, *(p.grad for p in parameters if p.grad is not None)])
+        for weight in self._weights:
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
         return reported
 
-    def _step(self, batch: Batch) -> None:
-        """Takes only tensors and never waits for the device, so that it can be captured."""
+    def _descend(self, reported: Tensor) -> None:
         # Sets the scale to itself. That readies the scaler on a rank that has had no batch yet, and
         # clears the half of a step that a failed capture leaves in it.
         self._scaler.update(self._scaler.scale(torch.ones_like(self._progress)))
-        reported = self.gradients(batch)
         if self._settings.clip:
             self._scaler.unscale_(self._optimizer)
-            _clip(list(self.model.parameters()), self._settings.clip)
+            _clip(self._weights, self._settings.clip)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         self._objective.observe(reported)
         self.reported += reported
+
+    def _try_kernels(self, locations: int) -> None:
+        """A pass over two blank photos, in which each kernel that the decoder uses is checked."""
+        model, device = self.model.eval(), self._device
+        grids = torch.zeros(2, locations, len(model.feature_mean), device=device)
+        targets = torch.full((2, 2, 2), model.special.end, device=device)
+        cards = [device] if device.type == "cuda" else []
+        with torch.random.fork_rng(cards), autocast(device, self._dtype):
+            teacher_forced(model, grids, targets).log_p()
 
     def state(self) -> dict[str, Tensor]:
         """What resuming needs beside the weights, named after the weights."""

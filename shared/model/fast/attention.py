@@ -1,5 +1,6 @@
-"""Attention's scores and context, for the captions that are `going`."""
+"""Attention's scores and context, for the captions that are `going`, and the context's gate."""
 
+import functools
 from types import ModuleType
 from typing import Any
 
@@ -7,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from show_attend_tell.shared.model.fast.kernels import kernels_for
-from show_attend_tell.shared.model.fast.recurrence import bind
+from show_attend_tell.shared.model.fast.kernels import kernel_kind, kernels_for
+from show_attend_tell.shared.model.fast.recurrence import Operator, StepOperator, bind
 
 # exp(2x) is a normal float32 up to |x| = 43. Past this limit the plain form is used, not a clamp.
 EXPONENT_LIMIT = 40.0
@@ -23,16 +24,58 @@ class Scores:
     """`plain_scores` at each step, without the captions × locations × size tensor."""
 
     def __init__(self, keys: Tensor, v: Tensor) -> None:
-        self._keys, self._v, self._fast = keys, v, None
-        fits = keys.ndim == 3 and v.dtype == torch.float32
-        if fits and (kernels := kernels_for(keys)) and _in_range(keys):
-            self._fast = bind(_CpuScores(kernels, keys.detach(), v.detach()), keys, v)
+        self._keys, self._v = keys, v
+        self._bound: StepOperator | None = None
 
     def __call__(self, query: Tensor, going: Tensor) -> Tensor:
-        fits = query.ndim == 3 and query.shape[::2] == self._keys.shape[::2]
-        if self._fast and fits and kernels_for(query) and _in_range(query):
-            return self._fast(query, going)
-        return plain_scores(self._keys, self._v, query)
+        keys, v = self._keys, self._v
+        fits = keys.ndim == query.ndim == 3 and keys.shape[::2] == query.shape[::2]
+        kernels = None
+        if fits and v.dtype == torch.float32:
+            kernels = kernels_for(_one_step, plain_scores, keys, v, query, masked=True)
+        if not (kernels and self._keys_in_range and _in_range(query)):
+            return plain_scores(keys, v, query)
+        self._bound = self._bound or _bind_scores(kernels, keys, v)
+        return self._bound(query, going)
+
+    @functools.cached_property
+    def _keys_in_range(self) -> bool:
+        return _in_range(self._keys)
+
+
+def _bind_scores(kernels: ModuleType, keys: Tensor, v: Tensor) -> StepOperator:
+    kind = _CpuScores if kernel_kind(keys.device) == "cpu" else _GpuScores
+    operator: Operator = kind(kernels, keys.detach().contiguous(), v.detach().contiguous())
+    return bind(operator, keys, v)
+
+
+def _one_step(kernels: ModuleType, keys: Tensor, v: Tensor, query: Tensor, going: Tensor) -> Tensor:
+    return _bind_scores(kernels, keys, v)(query, going)
+
+
+class _GpuScores:
+    """Adding to the keys' gradient at each step would be most of the traffic, so it waits."""
+
+    def __init__(self, kernels: ModuleType, keys: Tensor, v: Tensor) -> None:
+        self._kernels, self._keys, self._v = kernels, keys, v
+        self._steps: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def forward(self, query: Tensor, going: Any) -> tuple[Tensor, tuple[Tensor, ...]]:
+        query, scores = query.contiguous(), self._v.new_empty(*going.shape, self._keys.shape[1])
+        self._kernels.scores(self._keys, query, going, self._v, scores)
+        return scores, (query,)
+
+    def backward(self, kept: tuple[Tensor, ...], going: Any, gradient: Tensor) -> Tensor:
+        step, to_query = (kept[0], going, gradient.contiguous()), torch.empty_like(kept[0])
+        self._kernels.to_query(self._keys, *step, self._v, to_query)
+        self._steps.append(step)
+        return to_query
+
+    def shared_gradients(self) -> tuple[Tensor, Tensor]:
+        # Steps may differ in their number of captions, so each image's words become one list.
+        words = [torch.cat(each, 1) for each in zip(*self._steps, strict=True)]
+        self._steps, to_keys = [], torch.empty_like(self._keys)
+        return to_keys, self._kernels.to_keys(self._keys, *words, self._v, to_keys)
 
 
 class _CpuScores:
@@ -69,16 +112,26 @@ class _CpuScores:
 
 
 def _in_range(x: Tensor) -> bool:
+    """Only the CPU's kernels take exponentials beforehand, and so have a limit."""
+    if kernel_kind(x.device) != "cpu":
+        return True
     least, most = x.detach().aminmax()
     return least.item() >= -EXPONENT_LIMIT and most.item() <= EXPONENT_LIMIT
 
 
+def plain_context(grids: Tensor, alpha: Tensor) -> Tensor:
+    return alpha @ grids
+
+
 def context(grids: Tensor, alpha: Tensor, going: Tensor) -> Tensor:
-    """alpha @ grids. A library is slow at products with only a few rows each."""
+    """A library is slow at products with only a few rows each."""
     fits = alpha.ndim == 3 and alpha.shape[::2] == grids.shape[:-1] and alpha.dtype == torch.float32
     fixed = grids.is_contiguous() and not grids.requires_grad
-    if not (fits and fixed and (kernels := kernels_for(grids))):
-        return alpha @ grids
+    kernels = None
+    if fits and fixed:
+        kernels = kernels_for(_Context.apply, plain_context, grids, alpha, masked=True)
+    if kernels is None:
+        return plain_context(grids, alpha)
     summed: Tensor = _Context.apply(kernels, grids, alpha, going)
     return summed
 
@@ -86,7 +139,7 @@ def context(grids: Tensor, alpha: Tensor, going: Tensor) -> Tensor:
 class _Context(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernels: Any, grids: Tensor, alpha: Tensor, going: Tensor) -> Tensor:
-        summed = alpha.new_empty(*going.shape, grids.shape[2])
+        summed = alpha.new_empty(*going.shape, grids.shape[2], dtype=kernels.result_dtype(grids))
         kernels.context(grids, alpha.contiguous(), going, summed)
         ctx.kernels = kernels
         ctx.save_for_backward(grids, going)
@@ -99,3 +152,32 @@ class _Context(torch.autograd.Function):
         to_alpha = grids.new_empty(*going.shape, grids.shape[1], dtype=torch.float32)
         ctx.kernels.to_alpha(grids, upstream.contiguous(), going, to_alpha)
         return None, None, to_alpha, None
+
+
+def plain_gated(beta: Tensor, z: Tensor) -> Tensor:
+    return beta.unsqueeze(-1) * z
+
+
+def gated(beta: Tensor, z: Tensor) -> Tensor:
+    """On a GPU, the two gradients take one launch and not three."""
+    fits = beta.ndim == 2 and beta.shape == z.shape[:-1] and kernel_kind(z.device) == "gpu"
+    if not (fits and (kernels := kernels_for(_Gated.apply, plain_gated, beta, z))):
+        return plain_gated(beta, z)
+    scaled: Tensor = _Gated.apply(kernels, beta, z)
+    return scaled
+
+
+class _Gated(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernels: Any, beta: Tensor, z: Tensor) -> Tensor:
+        ctx.kernels = kernels
+        ctx.save_for_backward(beta, z)
+        return plain_gated(beta, z)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, Tensor]:
+        beta, z = (x.contiguous() for x in ctx.saved_tensors)
+        to_beta, to_z = torch.empty_like(beta), torch.empty_like(z)
+        ctx.kernels.gated_backward(beta, z, upstream.contiguous(), to_beta, to_z)
+        return None, to_beta, to_z

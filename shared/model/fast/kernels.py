@@ -1,14 +1,29 @@
-"""Which kernels serve a tensor: the CPU's, or plain torch."""
+"""Which kernels serve a tensor: the CPU's, the GPU's, or plain torch.
 
-from collections.abc import Iterator
+Cards, drivers and compilers differ, so a GPU's kernel is compared with its plain form before its
+first use at each size. After an error or a mismatch, that device takes the plain path for good.
+"""
+
+import functools
+import importlib.util
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from show_attend_tell.shared.messages import note
+
+TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+_TRIAL_IMAGES = 4
+
 _PLAIN: ContextVar[bool] = ContextVar("plain", default=False)
+_passed: set[tuple[object, ...]] = set()
+_failed: set[torch.device] = set()
 
 
 @contextmanager
@@ -21,10 +36,103 @@ def plain_kernels() -> Iterator[None]:
         _PLAIN.reset(token)
 
 
-def kernels_for(x: Tensor) -> ModuleType | None:
-    """The package of kernels for this tensor's device and type, or None for plain torch."""
-    if _PLAIN.get() or not (x.is_cpu and x.numel() and x.dtype in (torch.float32, torch.bfloat16)):
+def interpreted() -> bool:
+    """Whether Triton's interpreter is on. A CPU then does all that a GPU would."""
+    return os.environ.get("TRITON_INTERPRET") == "1" and _has_triton()
+
+
+def kernel_kind(device: torch.device) -> Literal["cpu", "gpu", "plain"]:
+    if _PLAIN.get() or device in _failed:
+        return "plain"
+    if device.type == "cpu":
+        return "gpu" if interpreted() else "cpu"
+    return "gpu" if device.type == "cuda" and _has_triton() else "plain"
+
+
+def cpu_kernels(*inputs: Tensor) -> ModuleType | None:
+    """The CPU's kernels, if they serve these inputs."""
+    if kernel_kind(inputs[0].device) != "cpu" or not _all_in(inputs, torch.float32, torch.bfloat16):
         return None
     from show_attend_tell.shared.model.fast import cpu  # numba is slow to import
 
-    return cpu
+    return None if cpu.forked() else cpu
+
+
+def kernels_for(
+    fast: Callable[..., Any], plain: Callable[..., Any], *inputs: Tensor, masked: bool = False
+) -> ModuleType | None:
+    """The kernels with which `fast(kernels, *inputs)` gives `plain(*inputs)`, if there are any.
+
+    If `masked`, `fast` also takes the mask of the captions that are going, and only those count.
+    """
+    device = inputs[0].device
+    if kernel_kind(device) != "gpu" or not _all_in(inputs, *TOLERANCES):
+        return cpu_kernels(*inputs)
+    learns = torch.is_grad_enabled()
+    case = (plain, device, *((x.dtype, x.shape[1:], learns and x.requires_grad) for x in inputs))
+    try:
+        from show_attend_tell.shared.model.fast import gpu
+
+        if case not in _passed:
+            if not _passed:
+                note("Compiling the GPU's kernels, and comparing each with plain torch.")
+            _compare(functools.partial(fast, gpu), plain, inputs, masked)
+            _passed.add(case)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # Triton raises many kinds, and so does the C compiler that it runs
+        _failed.add(device)
+        cause = "".join(str(error).strip().splitlines()[-1:]) or type(error).__name__
+        note(
+            f"The GPU's kernels failed on {device}, so plain torch, which is slower, runs: {cause}"
+        )
+        return None
+    return gpu
+
+
+def _compare(
+    fast: Callable[..., Any], plain: Callable[..., Any], like: Sequence[Tensor], masked: bool
+) -> None:
+    """Values and gradients, against float64, on random inputs of a few images."""
+    device, learns = like[0].device, torch.is_grad_enabled()
+    generator = torch.Generator(device).manual_seed(0)  # so the run's own numbers stay as they are
+
+    def random(shape: Sequence[int]) -> Tensor:
+        return torch.randn(shape, generator=generator, device=device)
+
+    def trial(x: Tensor) -> Tensor:
+        if not x.is_floating_point():
+            return x[:_TRIAL_IMAGES].clone()
+        shape = x[:_TRIAL_IMAGES].shape if x.ndim > 1 else x.shape
+        return random(shape).to(x.dtype).requires_grad_(learns and x.requires_grad)
+
+    with torch.autocast(device.type, enabled=False):
+        inputs = [trial(x) for x in like]
+        masks = [random(inputs[-1].shape[:2]) > -0.5] if masked else []
+        exact = [x.double() if x.is_floating_point() else x for x in inputs]
+        ours, wanted = _as_list(fast(*inputs, *masks)), _as_list(plain(*exact))
+        for going in masks:
+            ours, wanted = [ours[0] * going[..., None]], [wanted[0] * going[..., None]]
+        if leaves := [x for x in inputs if x.requires_grad]:
+            upstream = [random(x.shape) for x in ours]
+            ours += torch.autograd.grad(ours, leaves, upstream)
+            wanted += torch.autograd.grad(wanted, leaves, upstream)
+    tolerance = max(TOLERANCES.get(x.dtype, 0) for x in like)
+    for found, right in zip(ours, wanted, strict=True):
+        error = ((found.double() - right).norm() / right.double().norm().clamp_min(1)).item()
+        if not error <= tolerance:  # NaN fails too
+            raise ArithmeticError(f"a kernel is {error:.2%} away from {plain.__name__}.")
+
+
+def _as_list(results: Tensor | tuple[Tensor, ...]) -> list[Tensor]:
+    return [results] if isinstance(results, Tensor) else list(results)
+
+
+def _all_in(inputs: Sequence[Tensor], *dtypes: torch.dtype) -> bool:
+    return all(x.numel() and (x.dtype in dtypes or x.dtype == torch.int64) for x in inputs)
+
+
+@functools.cache
+def _has_triton() -> bool:
+    """It comes with torch only on Linux."""
+    return importlib.util.find_spec("triton") is not None

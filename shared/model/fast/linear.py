@@ -6,15 +6,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.model.fast.kernels import kernels_for
+from show_attend_tell.shared.model.fast.kernels import cpu_kernels
 from show_attend_tell.shared.model.fast.recurrence import StepOperator, bind
 from show_attend_tell.shared.model.fast.rows import Live, joined, put, take
 from show_attend_tell.shared.runtime.device import cpu_has
 
 
-def recurrent_linear(weight: Tensor) -> StepOperator:
-    """`x @ weight.T` on the live rows of (images, captions, inputs)."""
-    return bind(_Linear(weight.detach().to(compute_dtype(weight))), weight)
+def recurrent_linear(weight: Tensor, bias: Tensor | None = None) -> StepOperator:
+    """`x @ weight.T + bias` on the live rows of (images, captions, inputs)."""
+    shared = [weight] if bias is None else [weight, bias]
+    return bind(_Linear(*(x.detach().to(compute_dtype(weight)) for x in shared)), *shared)
 
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
@@ -25,8 +26,8 @@ def compute_dtype(tensor: Tensor) -> torch.dtype:
 
 
 class _Linear:
-    def __init__(self, weight: Tensor) -> None:
-        self._weight = weight
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self._weight, self._bias = weight, bias
         self._times_transpose = _product_with(weight)
         self._inputs: list[Tensor] = []
         self._gradients: list[Tensor] = []
@@ -37,17 +38,19 @@ class _Linear:
 
     def forward(self, x: Tensor, live: Live) -> tuple[Tensor, tuple[Tensor]]:
         rows = self._rows(x, live)
-        return put(self._times_transpose(rows), live, x.shape[:-1]), (rows,)
+        product = put(self._times_transpose(rows), live, x.shape[:-1])
+        return product if self._bias is None else product + self._bias, (rows,)
 
     def backward(self, kept: tuple[Tensor, ...], live: Live, gradient: Tensor) -> Tensor:
         self._inputs += kept
         self._gradients.append(self._rows(gradient, live))
         return put(self._times_weight(self._gradients[-1]), live, gradient.shape[:-1])
 
-    def shared_gradients(self) -> tuple[Tensor]:
+    def shared_gradients(self) -> tuple[Tensor, ...]:
         inputs, gradients = joined(self._inputs), joined(self._gradients)
         self._inputs, self._gradients = [], []
-        return (gradients.T @ inputs,)
+        to_weight = gradients.T @ inputs
+        return (to_weight,) if self._bias is None else (to_weight, gradients.sum(0))
 
     def _rows(self, x: Tensor, live: Live) -> Tensor:
         return take(x.flatten(0, -2), live).to(self._weight.dtype)
@@ -55,7 +58,7 @@ class _Linear:
 
 def _transposed(matrix: Tensor) -> Tensor:
     """Packing needs it contiguous."""
-    if (kernels := kernels_for(matrix)) is None or not _packs(matrix.dtype):
+    if (kernels := cpu_kernels(matrix)) is None or not _packs(matrix.dtype):
         return matrix.T
     transposed = matrix.new_empty(matrix.T.shape)
     kernels.transpose(matrix.contiguous(), transposed)
@@ -68,7 +71,7 @@ def _product_with(matrix: Tensor) -> Callable[[Tensor], Tensor]:
     A CPU library repacks the matrix at each call, which takes as long as multiplying some dozens of
     rows. oneDNN can pack it once, through the calls that torch.compile itself uses.
     """
-    if kernels_for(matrix) and _packs(matrix.dtype):
+    if cpu_kernels(matrix) and _packs(matrix.dtype):
         return _packed_product_with(matrix)
     return lambda x: x @ matrix.T
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from show_attend_tell.shared.model.fast.kernels import kernels_for
+from show_attend_tell.shared.model.fast.kernels import cpu_kernels, kernel_kind, kernels_for
 
 
 def plain_lstm(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
@@ -19,7 +19,7 @@ def plain_lstm(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
 def lstm(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
     c = _widened(c)
     fits = gates.shape == (*c.shape[:-1], 4 * c.shape[-1]) and c.dtype == torch.float32
-    if not (fits and (kernels := kernels_for(gates))):
+    if not (fits and (kernels := kernels_for(_Lstm.apply, plain_lstm, gates, c))):
         return plain_lstm(gates, c)
     h, c = _Lstm.apply(kernels, gates, c)
     return h, c
@@ -28,7 +28,7 @@ def lstm(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
 class _Lstm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernels: Any, gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        h, next_c = c.new_empty(c.shape), c.new_empty(c.shape)
+        h, next_c = c.new_empty(c.shape, dtype=kernels.result_dtype(gates)), c.new_empty(c.shape)
         kernels.cell(*_as_rows(gates, c, h, next_c))
         ctx.kernels = kernels
         ctx.save_for_backward(gates, c)
@@ -50,6 +50,35 @@ def plain_gru(from_input: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
     return (x_n + reset * h_n).tanh().lerp(_widened(h), update)
 
 
+def gru(from_input: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
+    """Only a GPU has a kernel for it."""
+    inputs = from_input, from_h, _widened(h)
+    fits = from_input.shape == from_h.shape == (*h.shape[:-1], 3 * h.shape[-1])
+    on_gpu = kernel_kind(h.device) == "gpu"
+    if not (fits and on_gpu and (kernels := kernels_for(_Gru.apply, plain_gru, *inputs))):
+        return plain_gru(*inputs)
+    next_h: Tensor = _Gru.apply(kernels, *inputs)
+    return next_h
+
+
+class _Gru(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernels: Any, from_input: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
+        next_h = h.new_empty(h.shape)
+        kernels.gru(*_as_rows(from_input, from_h, h, next_h))
+        ctx.kernels = kernels
+        ctx.save_for_backward(from_input, from_h, h)
+        return next_h
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, to_next_h: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = ctx.saved_tensors
+        gradients = [x.new_empty(x.shape) for x in inputs]
+        ctx.kernels.gru_backward(*_as_rows(*inputs, to_next_h, *gradients))
+        return None, *gradients
+
+
 def plain_target_and_mean(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     log_p = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
     return log_p.gather(1, targets[:, None]).squeeze(1), log_p.mean(1)
@@ -57,7 +86,8 @@ def plain_target_and_mean(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tens
 
 def target_and_mean(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """For each row of `logits.log_softmax(1)`: its value at the target, and its mean."""
-    if (kernels := kernels_for(logits)) is None:
+    kernels = kernels_for(_TargetAndMean.apply, plain_target_and_mean, logits, targets)
+    if kernels is None:
         return plain_target_and_mean(logits, targets)
     at_target, mean = _TargetAndMean.apply(kernels, logits.contiguous(), targets.contiguous())
     return at_target, mean
@@ -84,7 +114,7 @@ class _TargetAndMean(torch.autograd.Function):
 
 def dropout(x: Tensor, rate: float) -> Tensor:
     """On a CPU, drawing is the slow part, so its kernel draws one number for each row."""
-    if not (x.ndim and 0 < rate < 1 and (kernels := kernels_for(x))):
+    if not (x.ndim and 0 < rate < 1 and (kernels := cpu_kernels(x))):
         return F.dropout(x, rate)
     seeds = torch.randint(2**32, (x.shape[:-1].numel(),))
     dropped: Tensor = _Dropout.apply(kernels, x, seeds, rate)

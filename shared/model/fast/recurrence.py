@@ -50,7 +50,7 @@ class Recurrence:
     def going_in(self, x: Tensor) -> Tensor:
         """The same as a mask."""
         if self._going is not None and x.shape[:-1] == self._shape:
-            return self._going
+            return self._going.contiguous()
         return x.new_ones(x.shape[:-1], dtype=torch.bool)
 
     def once(self, make: Callable[[], T], *owners: object) -> T:

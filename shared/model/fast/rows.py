@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from show_attend_tell.shared.model.fast.kernels import interpreted
+
 # Flat indices of the rows that count, in rising order; None for all of them.
 Live = Tensor | None
 
@@ -15,7 +17,7 @@ _WORTH_SKIPPING = 0.15  # less padding than this costs less to multiply than to 
 
 def skips_padding(device: torch.device) -> bool:
     """A GPU would have to wait for the host to learn a count, and prefers fixed shapes anyway."""
-    return device.type == "cpu"
+    return device.type == "cpu" and not interpreted()
 
 
 def live_rows(counts: Tensor, multiple: int = 1) -> Live:
@@ -52,7 +54,9 @@ def put(rows: Tensor, live: Live, shape: torch.Size) -> Tensor:
 
 
 def joined(parts: list[Tensor]) -> Tensor:
-    """The parts' rows, and then rows of zeros up to a round number."""
+    """The parts' rows, and on a CPU rows of zeros up to a round number."""
+    if not skips_padding(parts[0].device):
+        return torch.cat(parts)
     spare = -sum(map(len, parts)) % ROUND
     return torch.cat([*parts, parts[0].new_zeros(spare, *parts[0].shape[1:])])
 

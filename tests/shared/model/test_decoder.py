@@ -10,7 +10,9 @@ import torch
 from support import as_targets, in_float64, random_model
 from textbook import END, PAD, START
 
+from show_attend_tell.shared.model import layers, teacher_forcing
 from show_attend_tell.shared.model.fast import rows
+from show_attend_tell.shared.model.fast.kernels import plain_kernels
 from show_attend_tell.shared.model.teacher_forcing import scheduled_words, teacher_forced, words_fed
 from show_attend_tell.shared.runtime.device import autocast
 from show_attend_tell.train.objectives.likelihood import Likelihood
@@ -72,18 +74,31 @@ def test_bfloat16_products_stay_close():
     check_against_reference(*random_model(penalty=0.7), 0, 0.08, torch.bfloat16)
 
 
-def test_keeping_the_padding_as_a_gpu_does_gives_the_same(monkeypatch):
-    monkeypatch.setattr(rows, "skips_padding", lambda device: False)
-    check_against_reference(*random_model(penalty=0.7), 1, 5e-5)
+def test_the_plain_path_with_its_padding_kept_as_on_a_gpu_gives_the_same(monkeypatch):
+    for module in (rows, teacher_forcing, layers):
+        monkeypatch.setattr(module, "skips_padding", lambda device: False)
+    (model, settings), shapes = random_model(penalty=0.7), []
+    step = model.decoder.step
+
+    def watched_step(memory, state, word, live):
+        shapes.append((word.shape[:2], live))
+        return step(memory, state, word, live)
+
+    model.decoder.step = watched_step
+    with plain_kernels():
+        check_against_reference(model, settings, 1, 5e-5)
+    steps, *rectangle = as_targets(random_batch(1)[1]).shape
+    assert shapes == [(tuple(rectangle), None)] * steps
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [(torch.float32, 2e-4), (torch.float16, 0.02), (torch.bfloat16, 0.08)]
 )
-def test_on_a_gpu(dtype, tolerance):
+def test_the_plain_path_on_a_gpu(dtype, tolerance):
     model, settings = random_model(penalty=0.7)
-    check_against_reference(model.cuda(), settings, 0, tolerance, dtype)
+    with plain_kernels():  # twins.py has the same for Triton's
+        check_against_reference(model.cuda(), settings, 0, tolerance, dtype)
 
 
 def test_padding_and_doubled_rows_change_nothing():

@@ -1,6 +1,7 @@
 """What can be checked of the GPU's path without a GPU."""
 
-import atexit
+from contextlib import suppress
+from unittest import mock
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from support import QUICK, as_targets, random_model
 from textbook import END
 
 from show_attend_tell import SatError, train_decoder
-from show_attend_tell.shared.runtime import ranks
+from show_attend_tell.shared.runtime import device, ranks
 from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.objectives.likelihood import Likelihood
@@ -61,13 +62,36 @@ def test_a_card_that_is_listed_but_unusable_gets_a_message(monkeypatch):
         choose_device("cuda")
 
 
-@pytest.mark.parametrize(("error", "dropped"), [(None, False), (OSError, True)])
-def test_a_failed_rank_does_not_wait_for_nccl_at_exit(monkeypatch, error, dropped):
-    unregistered = []
-    monkeypatch.setattr(ranks.dist, "get_backend", lambda: "nccl")
-    monkeypatch.setattr(atexit, "unregister", unregistered.append)
-    ranks.Ranks(0, 2).__exit__(error, None, None)
-    assert unregistered == [ranks.dist.destroy_process_group] * dropped
+@pytest.mark.parametrize(
+    ("has_nccl", "fails", "waits"), [(True, False, True), (True, True, False), (False, True, True)]
+)
+def test_ranks_on_cards_wait_for_each_other_at_exit_unless_nccl_would_hang(
+    monkeypatch, has_nccl, fails, waits
+):
+    at_exit, dist = [], mock.Mock()
+    dist.is_initialized.return_value, dist.is_nccl_available.return_value = False, has_nccl
+    dist.get_world_size.return_value = 2
+    dist.get_backend = lambda: dist.init_process_group.call_args.args[0]
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(ranks, "dist", dist)
+    monkeypatch.setattr(
+        ranks, "atexit", mock.Mock(register=at_exit.append, unregister=at_exit.remove)
+    )
+    with suppress(OSError), ranks.join_ranks(torch.device("cuda")):
+        if fails:
+            raise OSError
+    assert dist.get_backend() == ("nccl" if has_nccl else "gloo")
+    assert at_exit == ([dist.destroy_process_group] if waits else [])
+
+
+@pytest.mark.parametrize(("processes", "wanted"), [("1", "mps"), ("2", "cpu")])
+def test_apples_gpu_is_chosen_for_one_process(monkeypatch, processes, wanted):
+    monkeypatch.setenv("WORLD_SIZE", processes)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.mps, "device_count", lambda: 1)
+    monkeypatch.setattr(device, "_take_card", lambda _: None)
+    assert choose_device(None).type == wanted
 
 
 @pytest.mark.parametrize("allocate", [torch.empty, bytearray])

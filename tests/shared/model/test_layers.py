@@ -1,7 +1,11 @@
 """The public layers: plain when called alone, and the same but faster inside a pass."""
 
+import multiprocessing
+import subprocess
+import sys
 from collections import Counter
 
+import numba
 import pytest
 import torch
 from support import as_targets, random_model
@@ -13,9 +17,11 @@ import show_attend_tell as sat
 from show_attend_tell.shared.model import model as model_module
 from show_attend_tell.shared.model.fast import cpu as kernels
 from show_attend_tell.shared.model.fast import linear, rows
+from show_attend_tell.shared.model.fast.cpu import launch
 from show_attend_tell.shared.model.fast.recurrence import Recurrence
 from show_attend_tell.shared.model.search.stepper import Stepper
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
+from show_attend_tell.shared.runtime.device import cpu_has
 
 TARGETS = as_targets([[[4, 5, 6, END], [7, END]], [[8, 9, END]]])
 
@@ -43,7 +49,8 @@ def calls(monkeypatch):
 
 
 def test_training_and_search_take_the_fast_path(calls):
-    model, packs = random_model()[0], linear._packs(torch.float32)
+    model, packs = random_model()[0], int(cpu_has("avx2"))
+    linear._packs(torch.float32)  # which makes a product of its own, once
     calls.clear()
     loss_of(model).backward()
     each_step = dict.fromkeys(
@@ -54,14 +61,62 @@ def test_training_and_search_take_the_fast_path(calls):
     assert calls == Counter(
         each_step | once | {"_packed_product_with": 6 * packs, "transpose": 3 * packs}
     )
-    assert packs or not torch.cpu.get_capabilities().get("avx2")
 
     calls.clear()
     with torch.no_grad():
         step = Stepper(model, torch.randn(2, 7, 6), 3, None)
         for _ in range(2):
             step(step.start, torch.full((2, 3), START))
-    assert (calls["scores"], calls["cell"], calls["_packed_product_with"]) == (2, 2, 3 * packs)
+    each_step = dict.fromkeys(["scores", "context", "cell", "once_per_word"], 2)
+    assert calls == Counter(each_step | {"exp_of_double": 3, "_packed_product_with": 3 * packs})
+
+
+def test_ended_captions_are_neither_multiplied_nor_scored(monkeypatch):
+    multiplied, scored = [], []
+    take, scores = linear.take, kernels.scores
+    monkeypatch.setattr(linear, "take", lambda *a: multiplied.append(len(take(*a))) or take(*a))
+    monkeypatch.setattr(kernels, "scores", lambda *a: scored.append(int(a[2].sum())) or scores(*a))
+    targets = as_targets([[[4, 5, END], [6, END], [END], [END]]] * 8)
+    teacher_forced(random_model()[0], torch.randn(8, 7, 6), targets)
+    assert scored == [8, 16, 8]  # the first step is taken once for each image
+    assert multiplied == [8] * 3 + [16] * 3 + [8] * 3
+
+
+def test_plain_kernels_load_no_compiler():
+    script = """
+import sys, torch
+from show_attend_tell.shared.model.fast.kernels import plain_kernels
+from test_decoder import as_targets, random_model, teacher_forced
+with plain_kernels():
+    model = random_model(dropout=0.5)[0]
+    teacher_forced(model, torch.randn(1, 7, 6), as_targets([[[4, 2]]])).log_p()[0].sum().backward()
+assert "numba" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", f"import sys; sys.path = {sys.path}{script}"], check=True)
+
+
+class Losses(torch.utils.data.Dataset):
+    def __getitem__(self, _):
+        return loss_of(random_model()[0]).item()
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_forked_worker_computes_what_its_parent_did(calls):
+    wanted = Losses()[0]
+    assert calls["scores"]
+    workers = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 120}
+    (found,) = torch.utils.data.DataLoader(Losses(), sampler=[0], **workers)
+    assert found.item() == pytest.approx(wanted, rel=1e-5)
+
+
+def test_the_first_compilation_is_announced_and_no_other(monkeypatch, capsys):
+    monkeypatch.setattr(launch._ANNOUNCER, "said", False)
+    numba.njit(lambda: 1)()
+    assert capsys.readouterr().err == ""
+    for _ in range(2):
+        numba.njit(kernels.scalars.sigmoid.py_func)(0.5)
+    assert capsys.readouterr().err.count("Compiling the CPU's kernels") == 1
 
 
 def test_a_torch_without_the_private_calls_multiplies_plainly(monkeypatch):

@@ -1,4 +1,5 @@
 import itertools
+import math
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,6 @@ from torch.testing import assert_close
 from show_attend_tell import (
     ParallelDecoder,
     SatError,
-    Settings,
     evaluate_run,
     train_decoder,
     train_recipe,
@@ -20,7 +20,6 @@ from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.decoding import decode
 from show_attend_tell.shared.model.search.stepper import ban_special_tokens
 from show_attend_tell.shared.model.teacher_forcing import step_by_step, teacher_forced, words_fed
-from show_attend_tell.shared.model.transformer import _positions
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.tokenizer import (
@@ -74,7 +73,9 @@ def test_it_equals_torchs_own_attention_with_a_grid_for_each_caption():
     a = (grids.double() - model.feature_mean) / model.feature_deviation
     grid = d.grid(a.repeat_interleave(3, 0).transpose(0, 1)).chunk(2, -1)
     x = 4 * d.embedding(words_fed(TARGETS).flatten(1))
-    x = x + _positions(0, x)[:, None]
+    angles = [[step / 10_000 ** (2 * pair / 16) for pair in range(8)] for step in range(6)]
+    waves = [[wave(angle) for angle in row for wave in (math.sin, math.cos)] for row in angles]
+    x = x + torch.tensor(waves, dtype=torch.float64)[:, None]
     for block in d.blocks:
         own, cross, norms = block.self_attention, block.cross_attention, block.norms
         x = x + attend(*own.qkv(norms[0](x)).chunk(3, -1), own.out, future)
@@ -82,6 +83,18 @@ def test_it_equals_torchs_own_attention_with_a_grid_for_each_caption():
         x = x + block.feed_forward(norms[2](x))
     wanted = with_gradients(model, d.output(d.norm(x)).view(*TARGETS.shape, -1))
     assert_close(with_gradients(model, parallel(model, grids)[0]), wanted)
+
+
+def test_a_step_reads_through_the_alpha_that_it_returns():
+    """Its gradient is that of moving every head's weights alike, and no weight's is changed."""
+    model, grids = transformer()[0].double(), torch.randn(2, 7, 6)
+    memory, state = model.start(grids, 3)
+    reads, middle = [], model.decoder.blocks[1].cross_attention
+    middle.out.register_forward_pre_hook(lambda _, inputs: reads.extend(inputs))
+    step = model.decoder.step(memory, state, model.embed(torch.randint(4, 11, (2, 3))))
+    to_alpha, to_read = torch.autograd.grad(step.output.sin().sum(), [step.alpha, *reads])
+    assert to_alpha.norm() > 0.01
+    assert_close(to_alpha, torch.einsum("ichs,ihls->icl", to_read.view(2, 3, 2, 8), memory.values))
 
 
 @pytest.mark.parametrize(("seed", "penalty"), [(0, 0), (1, 0.7), (2, 1), (3, 3)])
@@ -119,22 +132,6 @@ def test_self_critical_training_takes_its_shape_and_raises_the_reward(toy):
     assert -run.history()[-1]["loss"] > 1.3 * -run.history()[0]["loss"] > 0
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"attention": "hard"}, "attention does not apply to a Transformer"),
-        ({"gate": False}, "gate does not apply"),
-        ({"penalty": 1}, "penalty does not apply"),
-        ({"heads": 5}, "multiple of heads"),
-        ({"architecture": "lstm", "layers": 2}, "layers does not apply to the built-in LSTM"),
-    ],
-    ids=str,
-)
-def test_a_setting_that_does_not_apply_is_refused(settings, message):
-    with pytest.raises(SatError, match=message):
-        Settings(**{"architecture": "transformer"} | settings)
-
-
 def test_a_subclass_trains_exactly_as_the_built_in_one(toy):
     settings = QUICK_TRANSFORMER | {"epochs": 1}
     wanted = outcome_of(train_decoder(toy, **settings))
@@ -146,7 +143,7 @@ def test_a_subclass_trains_exactly_as_the_built_in_one(toy):
         train_decoder(toy, architecture="transformer", decoder="show_attend_tell:LSTMDecoder")
 
 
-@pytest.mark.parametrize("recipe", ["small", "mine.toml"])
+@pytest.mark.parametrize("recipe", ["quick", "mine.toml"])
 def test_a_flag_makes_a_recipe_a_transformers(toy, recipe):
     Path("mine.toml").write_text("layers = 1")
     (run,) = train_recipe(recipe, toy, architecture="transformer", epochs=1, embed_size=8)

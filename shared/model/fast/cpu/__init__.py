@@ -4,6 +4,11 @@ Its cache notices a change in a kernel's own file only: after editing `scalars.p
 `__pycache__`.
 """
 
+import os
+
+import torch
+from torch import Tensor
+
 from show_attend_tell.shared.model.fast.cpu.attention import (
     context,
     exp_of_double,
@@ -27,3 +32,15 @@ __all__ = [
     "to_logits",
     "transpose",
 ]
+
+_PROCESS = os.getpid()
+
+
+def forked() -> bool:
+    """OpenMP's threads do not survive a fork, as into a DataLoader's worker: numba would abort."""
+    return os.getpid() != _PROCESS
+
+
+def result_dtype(_x: Tensor) -> torch.dtype:
+    """Of the context and the LSTM's h."""
+    return torch.float32

@@ -6,12 +6,33 @@ from typing import Any
 
 import numba
 import torch
+from numba.core import event
 from numpy.typing import NDArray
 from torch import Tensor
+
+from show_attend_tell.shared.messages import note
 
 Array = NDArray[Any]
 
 _LAUNCHING = threading.Lock()  # without OpenMP or TBB, two launches at once abort the process
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """numba tells it when it compiles, but not when it finds a kernel in its cache."""
+
+    said = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.said and compiling.data["dispatcher"].__module__.startswith(__package__):
+            self.said = True
+            note("Compiling the CPU's kernels. That takes some 20 seconds, and only this once.")
+
+    def on_end(self, _compiling: Any) -> None:
+        pass
+
+
+_ANNOUNCER = _Announcer()
+event.register("numba:compile", _ANNOUNCER)
 
 
 def kernel(function: Callable[..., None], reorder: bool = True) -> Callable[..., None]:

@@ -1,0 +1,191 @@
+"""Additive attention's scores, the context, and its gate.
+
+Keys and grids are (images, locations, size), and the rest (images, captions, ...). A program owns
+one caption and a few locations or channels: one for each caption would leave half of a card idle.
+"""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from show_attend_tell.shared.model.fast.gpu.launch import Value, inline, kernel, launch, read, tanh
+
+# A program owns this many locations, or channels, and takes a stride along the other at a time.
+OWN_LOCATIONS, CHANNEL_STRIDE = tl.constexpr(16), tl.constexpr(128)
+OWN_CHANNELS, LOCATION_STRIDE = tl.constexpr(64), tl.constexpr(32)
+GATE_STRIDE = tl.constexpr(512)
+
+
+def scores(keys: Tensor, query: Tensor, going: Tensor, v: Tensor, out: Tensor) -> None:
+    _by_locations(_scores, keys, going, query, v, out)
+
+
+def to_query(
+    keys: Tensor, query: Tensor, going: Tensor, upstream: Tensor, v: Tensor, out: Tensor
+) -> None:
+    _by_channels(_to_query, keys, going, query, upstream, v, out)
+
+
+def to_keys(
+    keys: Tensor, queries: Tensor, going: Tensor, upstream: Tensor, v: Tensor, out: Tensor
+) -> Tensor:
+    """From all the words of each image, as (images, words, ...). Returns v's gradient."""
+    images, locations, size = keys.shape
+    programs = images, _parts(locations, OWN_LOCATIONS), _parts(size, OWN_CHANNELS)
+    to_v = v.new_empty(*programs[:2], size)
+    sizes = going.shape[1], locations, size
+    launch(_to_keys, programs, keys, going, queries, upstream, v, out, to_v, *sizes)
+    return to_v.sum((0, 1))
+
+
+def context(grids: Tensor, alpha: Tensor, going: Tensor, out: Tensor) -> None:
+    _by_channels(_context, grids, going, alpha, out)
+
+
+def to_alpha(grids: Tensor, upstream: Tensor, going: Tensor, out: Tensor) -> None:
+    _by_locations(_to_alpha, grids, going, upstream, out)
+
+
+def gated_backward(
+    beta: Tensor, z: Tensor, upstream: Tensor, to_beta: Tensor, to_z: Tensor
+) -> None:
+    launch(_gated_backward, (beta.numel(),), beta, z, upstream, to_beta, to_z, z.shape[-1])
+
+
+def _by_locations(compiled: object, grids: Tensor, going: Tensor, *others: Tensor) -> None:
+    programs = going.numel(), _parts(grids.shape[1], OWN_LOCATIONS)
+    launch(compiled, programs, grids, going, *others, going.shape[1], *grids.shape[1:])
+
+
+def _by_channels(compiled: object, grids: Tensor, going: Tensor, *others: Tensor) -> None:
+    programs = going.numel(), _parts(grids.shape[2], OWN_CHANNELS)
+    launch(compiled, programs, grids, going, *others, going.shape[1], *grids.shape[1:])
+
+
+def _parts(length: int, each: tl.constexpr) -> int:
+    return int(triton.cdiv(length, each.value))
+
+
+@inline
+def _tile(grid: Value, places: Value, channels: Value, LOCATIONS: Value, SIZE: Value) -> Value:
+    """Part of one image's grid or keys, in float32, and zero outside it."""
+    inside = (places < LOCATIONS)[:, None] & (channels < SIZE)[None, :]
+    addresses = grid + places[:, None] * SIZE + channels[None, :]
+    return tl.load(addresses, inside, other=0).to(tl.float32)
+
+
+@kernel
+def _scores(
+    keys: Value, going: Value, query: Value, v: Value, out: Value,
+    captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
+) -> None:  # fmt: skip
+    caption = tl.program_id(0).to(tl.int64)
+    places = tl.program_id(1) * OWN_LOCATIONS + tl.arange(0, OWN_LOCATIONS)
+    keys += caption // captions * LOCATIONS * SIZE
+    terms = tl.full((OWN_LOCATIONS, CHANNEL_STRIDE), 0, tl.float32)
+    if tl.load(going + caption):
+        for start in range(0, SIZE, CHANNEL_STRIDE):
+            channels = start + tl.arange(0, CHANNEL_STRIDE)
+            k = _tile(keys, places, channels, LOCATIONS, SIZE)
+            q = read(query + caption * SIZE, channels, SIZE)
+            terms += tanh(k + q[None, :]) * read(v, channels, SIZE)[None, :]
+    tl.store(out + caption * LOCATIONS + places, tl.sum(terms, 1), places < LOCATIONS)
+
+
+@kernel
+def _to_query(
+    keys: Value, going: Value, query: Value, upstream: Value, v: Value, out: Value,
+    captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
+) -> None:  # fmt: skip
+    caption = tl.program_id(0).to(tl.int64)
+    channels = tl.program_id(1) * OWN_CHANNELS + tl.arange(0, OWN_CHANNELS)
+    keys += caption // captions * LOCATIONS * SIZE
+    slopes = tl.full((LOCATION_STRIDE, OWN_CHANNELS), 0, tl.float32)
+    if tl.load(going + caption):
+        q = read(query + caption * SIZE, channels, SIZE)
+        for start in range(0, LOCATIONS, LOCATION_STRIDE):
+            places = start + tl.arange(0, LOCATION_STRIDE)
+            t = tanh(_tile(keys, places, channels, LOCATIONS, SIZE) + q[None, :])
+            slopes += read(upstream + caption * LOCATIONS, places, LOCATIONS)[:, None] * (1 - t * t)
+    gradient = tl.sum(slopes, 0) * read(v, channels, SIZE)
+    tl.store(out + caption * SIZE + channels, gradient, channels < SIZE)
+
+
+@kernel
+def _to_keys(
+    keys: Value, going: Value, queries: Value, upstream: Value, v: Value, out: Value, to_v: Value,
+    count: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
+) -> None:  # fmt: skip
+    """A program owns a tile of one image's keys, and goes through all of that image's words."""
+    image = tl.program_id(0).to(tl.int64)
+    places = tl.program_id(1) * OWN_LOCATIONS + tl.arange(0, OWN_LOCATIONS)
+    channels = tl.program_id(2) * OWN_CHANNELS + tl.arange(0, OWN_CHANNELS)
+    k = _tile(keys + image * LOCATIONS * SIZE, places, channels, LOCATIONS, SIZE)
+    slopes = tl.full((OWN_LOCATIONS, OWN_CHANNELS), 0, tl.float32)
+    values = tl.full((OWN_LOCATIONS, OWN_CHANNELS), 0, tl.float32)
+    word, end = image * count, (image + 1) * count
+    while word < end:  # Triton 3.6's interpreter has no `range` of a run-time length
+        if tl.load(going + word):
+            t = tanh(k + read(queries + word * SIZE, channels, SIZE)[None, :])
+            g = read(upstream + word * LOCATIONS, places, LOCATIONS)[:, None]
+            slopes += g * (1 - t * t)
+            values += g * t
+        word += 1
+    inside = (places < LOCATIONS)[:, None] & (channels < SIZE)[None, :]
+    out += (image * LOCATIONS + places[:, None]) * SIZE + channels[None, :]
+    tl.store(out, slopes * read(v, channels, SIZE)[None, :], inside)
+    own_row = image * tl.num_programs(1) + tl.program_id(1)
+    tl.store(to_v + own_row * SIZE + channels, tl.sum(values, 0), channels < SIZE)
+
+
+@kernel
+def _context(
+    grids: Value, going: Value, alpha: Value, out: Value,
+    captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
+) -> None:  # fmt: skip
+    caption = tl.program_id(0).to(tl.int64)
+    channels = tl.program_id(1) * OWN_CHANNELS + tl.arange(0, OWN_CHANNELS)
+    grids += caption // captions * LOCATIONS * SIZE
+    if tl.load(going + caption):
+        terms = tl.full((LOCATION_STRIDE, OWN_CHANNELS), 0, tl.float32)
+        for start in range(0, LOCATIONS, LOCATION_STRIDE):
+            places = start + tl.arange(0, LOCATION_STRIDE)
+            weights = read(alpha + caption * LOCATIONS, places, LOCATIONS)
+            terms += weights[:, None] * _tile(grids, places, channels, LOCATIONS, SIZE)
+        z = tl.sum(terms, 0)
+    else:  # the first location: zeros would be NaN in a decoder that normalises them
+        z = read(grids, channels, SIZE)
+    tl.store(out + caption * SIZE + channels, z, channels < SIZE)
+
+
+@kernel
+def _to_alpha(
+    grids: Value, going: Value, upstream: Value, out: Value,
+    captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
+) -> None:  # fmt: skip
+    caption = tl.program_id(0).to(tl.int64)
+    places = tl.program_id(1) * OWN_LOCATIONS + tl.arange(0, OWN_LOCATIONS)
+    grids += caption // captions * LOCATIONS * SIZE
+    terms = tl.full((OWN_LOCATIONS, CHANNEL_STRIDE), 0, tl.float32)
+    if tl.load(going + caption):
+        for start in range(0, SIZE, CHANNEL_STRIDE):
+            channels = start + tl.arange(0, CHANNEL_STRIDE)
+            g = read(upstream + caption * SIZE, channels, SIZE)
+            terms += g[None, :] * _tile(grids, places, channels, LOCATIONS, SIZE)
+    tl.store(out + caption * LOCATIONS + places, tl.sum(terms, 1), places < LOCATIONS)
+
+
+@kernel
+def _gated_backward(
+    beta: Value, z: Value, upstream: Value, to_beta: Value, to_z: Value, SIZE: tl.constexpr
+) -> None:
+    """A program owns a whole caption."""
+    caption = tl.program_id(0).to(tl.int64)
+    scale = tl.load(beta + caption).to(tl.float32)
+    terms = tl.full((GATE_STRIDE,), 0, tl.float32)
+    for start in range(0, SIZE, GATE_STRIDE):
+        channels = start + tl.arange(0, GATE_STRIDE)
+        g = read(upstream + caption * SIZE, channels, SIZE)
+        terms += g * read(z + caption * SIZE, channels, SIZE)
+        tl.store(to_z + caption * SIZE + channels, scale * g, channels < SIZE)
+    tl.store(to_beta + caption, tl.sum(terms, 0))
