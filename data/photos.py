@@ -56,9 +56,14 @@ def is_photo_name(name: str) -> bool:
     return posixpath.splitext(name)[1].lower() in PHOTO_SUFFIXES
 
 
-def load_photo(photo: PhotoFile, name: str | None = None) -> Image.Image:
-    """`name` is what an error calls a photo that has no path."""
+def load_photo(photo: PhotoFile, name: str | None = None, side: int | None = None) -> Image.Image:
+    """`name` is what an error calls a photo that has no path.
+
+    A JPEG is decoded at a half to an eighth of its size, if that leaves `side` pixels each way.
+    """
     with _opened(photo, name) as (image, _):
+        if side:
+            image.draft(None, (side, side))
         return as_viewed(image)
 
 

@@ -10,7 +10,9 @@ from show_attend_tell.data.records import Record, Row, checked_text, row_error
 from show_attend_tell.shared.messages import SatError, some
 
 
-def read_predictions(path: Path, photos: Sequence[Record], source: Path) -> dict[str, str]:
+def read_predictions(
+    path: Path, photos: Sequence[Record], source: Path, others_allowed: bool = False
+) -> dict[str, str]:
     """Each predicted caption, under the name that `photos`, from `source`, give its photo."""
     references = PhotoIndex(photos)
     rows = list(read_rows(path, Wanted.PREDICTIONS))
@@ -23,16 +25,19 @@ def read_predictions(path: Path, photos: Sequence[Record], source: Path) -> dict
         [str(row.image) for row in rows],
     )
     unknown = [name for name in names if not references.matches(name)]
-    if unknown and not all(map(references.matches, files)):
+    by_file = sum(not references.matches(file) for file in files) < len(unknown)
+    if unknown and not others_allowed and not all(map(references.matches, files)):
         raise SatError(
             f"{source} has no captions for {some(unknown)}. "
             "Each image_id must be a reference's id or its photo's path."
         )
     predicted = {}
-    for row, name, caption in zip(rows, files if unknown else names, captions, strict=True):
+    for row, name, caption in zip(rows, files if by_file else names, captions, strict=True):
         matches = [record.image for record in references.matches(name)]
         if len(matches) > 1:
             raise row_error(path, row.where, f"{name} could be {some(matches)}. Give its path.")
+        if not matches:
+            continue
         if matches[0] in predicted:
             problem = f"{name} has a second prediction. Keep one for each image."
             raise row_error(path, row.where, problem)

@@ -1,6 +1,6 @@
 """A cache from grids that were computed elsewhere."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from show_attend_tell.data.formats.other_columns import json_value
 from show_attend_tell.data.records import RecordBook, Row
 from show_attend_tell.data.splits import settle_splits, splits_kind
 from show_attend_tell.extract import writer
@@ -28,6 +29,7 @@ def write_cache(
     *,
     encoder: str,
     splits: Sequence[str] | None = None,
+    columns: Mapping[str, Sequence[Any]] | None = None,
     out: StrPath = "feats.h5",
     overwrite: bool = False,
 ) -> Path:
@@ -35,7 +37,7 @@ def write_cache(
 
     `features` is an array, a tensor or an h5py dataset; it is read a row at a time. `encoder` is
     your name for what made it: a run refuses a cache of another name. Without `splits` they are
-    seeded.
+    seeded. `columns` holds further values by name, one for each photo.
     """
     target, shape = Path(out).resolve(), tuple(features.shape)
     if len(shape) not in (3, 4) or 0 in shape:
@@ -43,6 +45,9 @@ def write_cache(
     given_splits = [None] * shape[0] if splits is None else splits
     if not shape[0] == len(image_ids) == len(captions) == len(given_splits):
         raise SatError(f"There are {shape[0]} grids: give as many ids, caption lists and splits.")
+    values = {name: list(map(json_value, own)) for name, own in (columns or {}).items()}
+    if uneven := [name for name, own in values.items() if len(own) != shape[0]]:
+        raise SatError(f"There are {shape[0]} grids: give the column {uneven[0]!r} as many values.")
     given = (
         Row(f"row {row}", str(name), [own] if isinstance(own, str) else list(own), split)
         for row, (name, own, split) in enumerate(
@@ -63,26 +68,29 @@ def write_cache(
 
     entries = [
         Entry(
-            r.image,
-            str(r.split),
-            tuple(r.captions),
-            None,
-            sha256(grid(row).tobytes()).hexdigest(),
-            0,
-            0,
-            0,
+            record.image,
+            str(record.split),
+            tuple(record.captions),
+            coco_id=None,
+            sha256=sha256(grid(row).tobytes()).hexdigest(),
+            file_size=0,
+            width=0,
+            height=0,
+            columns={name: own[row] for name, own in values.items()},
         )
-        for row, r in enumerate(records)
+        for row, record in enumerate(records)
     ]
     sides = arrange(shape[1]) if len(shape) == 3 else shape[1:3]
     encoding = Encoding(f"arrays:{encoder}", "", "whole", 0, (), (), (*sides, shape[-1]))
     with sole_writer(target):
         caches = writer.reusable_caches(target, encoding, overwrite)
-        missing = writer.plan(target, Contents(encoding, source, entries), caches, overwrite)
-        if missing is not None:
-            with closing(writer.RowWriter(partial_path(target))) as rows_out:
+        contents = Contents(encoding, source, entries)
+        for cache in [] if overwrite else caches:
+            writer.require_an_update(cache, contents)
+        if (missing := writer.plan(target, contents, caches)) is not None:
+            with closing(writer.GridWriter(partial_path(target))) as grids_out:
                 for start in range(0, len(missing), _ROWS_AT_ONCE):
-                    rows = missing[start : start + _ROWS_AT_ONCE]
-                    rows_out.write(rows, np.stack([grid(row) for row in rows]))
+                    some = missing[start : start + _ROWS_AT_ONCE]
+                    grids_out.write(some, np.stack([grid(row) for row, _ in some]))
             writer.publish(target)
     return Path(out)

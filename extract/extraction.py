@@ -83,18 +83,21 @@ def _plan(
     out: Path, photos: Collection, encoder: Encoder, skip_bad: bool, overwrite: bool
 ) -> Batch | None:
     caches = writer.reusable_caches(out, encoder.encoding, overwrite)
-    entries = take_inventory(photos, writer.filled_rows(caches), skip_bad)
+    entries = take_inventory(photos, {sha for sha, _ in writer.filled_grids(caches)}, skip_bad)
     source, held_out = photos.source, ("val", "test")
     found, listed = (sum(e.split in held_out for e in each) for each in (entries, photos.records))
     if source.splits == "published" and found < listed:
         source = replace(source, splits="given")
-    rows = writer.plan(out, Contents(encoder.encoding, source, entries), caches, overwrite)
+    contents = Contents(encoder.encoding, source, entries)
+    for cache in [] if overwrite else caches:
+        writer.require_an_update(cache, contents)
+    rows = writer.plan(out, contents, caches)
     if rows is None:
         return None
     shape = "×".join(map(str, encoder.encoding.shape))
     note(f"Encoding {len(rows):,} of {len(entries):,} photos: {encoder.encoding.encoder}, {shape}.")
     by_name = {record.image: record for record in photos.records}
-    return [(row, by_name[entries[row].image_id]) for row in rows]
+    return [(row, by_name[entries[row].image_id]) for row, _ in rows]
 
 
 def _fill(
@@ -115,9 +118,9 @@ def _fill(
             raise SatError(f"{error} {SKIP_HINT} The work so far is kept.") from None
 
     with (
-        closing(writer.RowWriter(partial_path(out))) as rows_out,
+        closing(writer.GridWriter(partial_path(out))) as rows_out,
         progress("Encoding", sum(map(len, batches)), "photos") as bar,
     ):
         for batch, squares in zip(batches, prefetch(decode, fetched, threads), strict=True):
-            rows_out.write([row for row, _ in batch], encoder.encode(squares).numpy())
+            rows_out.write([(row, 0) for row, _ in batch], encoder.encode(squares).numpy())
             bar.update(len(batch))

@@ -4,6 +4,7 @@ Resuming, updating and sharing the work between ranks are all this one mechanism
 lies beside the published one, which stays whole until a rename replaces it.
 """
 
+import itertools
 import os
 import shutil
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from show_attend_tell.shared.files import remove_scratch, replacing
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.messages import SatError, note, progress, some
 from show_attend_tell.shared.store.cache import (
     Cache,
     Contents,
@@ -23,8 +24,11 @@ from show_attend_tell.shared.store.cache import (
     partial_path,
 )
 
-_COPY_ROWS = 256
-_OVERWRITE_HINT = "Choose another --out, or add --overwrite."
+Grid = tuple[int, int]  # a row and a view
+Content = tuple[str, str | None]  # a photo's hash and a view's name, which outlast the numbers
+
+_COPIED_AT_ONCE = 256
+OVERWRITE_HINT = "Choose another --out, or add --overwrite."
 
 
 def reusable_caches(out: Path, encoding: Encoding, overwrite: bool) -> list[Cache]:
@@ -50,24 +54,29 @@ def reusable_caches(out: Path, encoding: Encoding, overwrite: bool) -> list[Cach
             problem = f"was encoded another way ({cache.encoding.difference(encoding)})"
             holds_work = bool(cache.filled.any())
         if holds_work and not overwrite:
-            raise SatError(f"{path} {problem}. {_OVERWRITE_HINT}")
+            raise SatError(f"{path} {problem}. {OVERWRITE_HINT}")
         note(f"{path} {problem}, and will be replaced.")
     return caches
 
 
-def filled_rows(caches: list[Cache]) -> dict[str, tuple[Cache, int]]:
-    """Where each photo that is already encoded lies, by its content's hash."""
+def filled_grids(caches: list[Cache]) -> dict[Content, tuple[Cache, int, int]]:
+    """The cache, row and view of each grid that is already encoded."""
     return {
-        cache.entries[row].sha256: (cache, row)
+        _content(cache.contents, *grid): (cache, *grid)
         for cache in caches
-        for row in np.flatnonzero(cache.filled).tolist()
+        for grid in itertools.compress(cache.contents.grids, cache.filled)
     }
 
 
-def plan(out: Path, contents: Contents, caches: list[Cache], overwrite: bool) -> list[int] | None:
-    """Lay out the new cache, with the rows that `caches` have, and close them.
+def new_grids(contents: Contents, caches: list[Cache]) -> list[Grid]:
+    known = filled_grids(caches)
+    return [grid for grid in contents.grids if _content(contents, *grid) not in known]
 
-    Returns the rows still to be filled, or None if `out` is already what was asked for.
+
+def plan(out: Path, contents: Contents, caches: list[Cache]) -> list[Grid] | None:
+    """Lay out the new cache, with the grids that `caches` have, and close them.
+
+    Returns the grids still to be filled, or None if `out` is already what was asked for.
     """
     path = partial_path(out)
     remove_scratch(path)
@@ -78,44 +87,49 @@ def plan(out: Path, contents: Contents, caches: list[Cache], overwrite: bool) ->
         return None
     if path in same:
         _close(caches)
-        missing: list[int] = np.flatnonzero(~same[path].filled).tolist()
-        return missing
+        return list(itertools.compress(contents.grids, ~same[path].filled))
 
-    for cache in [] if overwrite else caches:
-        _require_an_update(cache, contents)
-    _check_space(out, len(contents.entries) * contents.row_bytes)
-    known = filled_rows(caches)
-    sources = {row: known[e.sha256] for row, e in enumerate(contents.entries) if e.sha256 in known}
+    _check_space(out, len(contents.grids) * contents.row_bytes)
+    known = filled_grids(caches)
+    sources = {grid: known.get(_content(contents, *grid)) for grid in contents.grids}
+    kept = [(grid, source) for grid, source in sources.items() if source]
     with replacing(path) as scratch:
         create_cache(scratch, contents)
-        with closing(RowWriter(scratch)) as writer:
-            kept = list(sources)
-            for start in range(0, len(kept), _COPY_ROWS):
-                rows = kept[start : start + _COPY_ROWS]
-                grids = [cache.read([old]) for cache, old in (sources[row] for row in rows)]
-                writer.write(rows, np.concatenate(grids))
+        with (
+            closing(GridWriter(scratch)) as writer,
+            progress("Copying what is encoded", len(kept), "grids") as bar,
+        ):
+            for start in range(0, len(kept), _COPIED_AT_ONCE):
+                grids, places = zip(*kept[start : start + _COPIED_AT_ONCE], strict=True)
+                values = [cache.read([row], [view]) for cache, row, view in places]
+                writer.write(grids, np.concatenate(values))
+                bar.update(len(grids))
         _close(caches)  # Windows cannot replace an open file
-    return [row for row in range(len(contents.entries)) if row not in sources]
+    return [grid for grid, source in sources.items() if source is None]
 
 
-class RowWriter:
-    """Fills rows of a planned cache. Several processes may each fill their own."""
+def _content(contents: Contents, row: int, view: int) -> Content:
+    return contents.entries[row].sha256, contents.views[view - 1].name if view else None
+
+
+class GridWriter:
+    """Fills grids of a planned cache. Several processes may each fill their own."""
 
     def __init__(self, path: Path) -> None:
         with closing(Cache(path, unfinished=True)) as cache:
-            assert cache.features_offset is not None
-            self._features, self._filled = cache.features_offset, cache.filled_offset
+            self._offsets = cache.offsets
         self._file = path.open("r+b")
 
-    def write(self, rows: Sequence[int], grids: NDArray[np.float16]) -> None:
-        for row, grid in zip(rows, grids, strict=True):
-            self._file.seek(self._features + row * grid.nbytes)
-            self._file.write(grid.tobytes())
-        # A row is marked only once its values are on the disk.
+    def write(self, grids: Sequence[Grid], values: NDArray[np.float16]) -> None:
+        offsets = [self._offsets(*grid) for grid in grids]
+        for (place, _), own in zip(offsets, values, strict=True):
+            self._file.seek(place)
+            self._file.write(own.tobytes())
+        # A grid is marked only once its values are on the disk.
         self._file.flush()
         os.fsync(self._file.fileno())
-        for row in rows:
-            self._file.seek(self._filled + row)
+        for _, mark in offsets:
+            self._file.seek(mark)
             self._file.write(b"\x01")
         self._file.flush()
 
@@ -134,14 +148,21 @@ def _close(caches: list[Cache]) -> None:
         cache.close()
 
 
-def _require_an_update(cache: Cache, contents: Contents) -> None:
+def require_an_update(cache: Cache, contents: Contents) -> None:
     """Photos that were removed may go. Photos that a slip of the flags leaves out may not."""
-    hashes, names = {e.sha256 for e in contents.entries}, {e.image_id for e in contents.entries}
-    encoded = [cache.entries[row] for row in np.flatnonzero(cache.filled)]
-    lost = [e.image_id for e in encoded if e.sha256 not in hashes and e.image_id not in names]
+    old, new = cache.contents.source, contents.source
+    encoded = list(itertools.compress(cache.entries, cache.filled))
+    hashes, named = {e.sha256 for e in contents.entries}, {e.image_id: e for e in contents.entries}
+    # Any set may have a 0.jpg. It is the old one, edited, only where it lies in the same place,
+    # and where not every photo and every caption has changed.
+    same_names = old.photo_root == new.photo_root and any(
+        e.sha256 in hashes or (e.image_id in named and named[e.image_id].captions == e.captions)
+        for e in encoded
+    )
+    edited = named if same_names else {}
+    lost = [e.image_id for e in encoded if e.sha256 not in hashes and e.image_id not in edited]
     if not lost:
         return
-    old, new = cache.contents.source, contents.source
     still_there = sum(Path(old.photo_root, name).exists() for name in lost if old.photo_root)
     if any(Path(table).exists() for table in {*old.photo_tables} - {*new.photo_tables}):
         still_there = len(lost)
@@ -151,8 +172,8 @@ def _require_an_update(cache: Cache, contents: Contents) -> None:
         or (old.dataset, old.limit) != (new.dataset, new.limit)
     ):
         raise SatError(
-            f"{cache.path} was made with other photos, captions, splits or --limit, and would lose "
-            f"{len(lost):,} of its {len(encoded):,} photos. {_OVERWRITE_HINT}"
+            f"{cache.path} was made from another data set, or with other splits or --limit, and "
+            f"would lose {len(lost):,} of its {len(encoded):,} photos. {OVERWRITE_HINT}"
         )
     note(f"Dropping {len(lost):,} of the {len(encoded):,} photos in {cache.path}: {some(lost)}.")
 
@@ -162,5 +183,5 @@ def _check_space(out: Path, features: int) -> None:
     if needed > free:
         raise SatError(
             f"{out} needs {needed / 1e6:,.0f} MB, and its disk has {free / 1e6:,.0f} MB free. "
-            "Free some space, choose another --out, or store a smaller --grid."
+            "Free some space, choose another --out, or store a smaller --grid or fewer views."
         )

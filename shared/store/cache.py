@@ -1,6 +1,7 @@
 """The feature cache: its format, and reading it. `docs/formats.md` describes the file."""
 
 import hashlib
+import itertools
 import json
 import math
 import os
@@ -17,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.store import migrations
+from show_attend_tell.shared.store import copies, migrations
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class Encoding:
 
 
 FORMAT = "show-attend-tell cache"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+TRAINING = ("train", "restval")  # the splits whose photos have further views
 _TEXT = h5py.string_dtype()
 
 
@@ -67,6 +69,15 @@ class Entry(NamedTuple):
     file_size: int
     width: int
     height: int
+    perceptual_hash: str = ""  # if the cache was made from photos
+    columns: dict[str, Any] = {}  # noqa: RUF012 (never changed) the caption file's other columns
+
+
+class View(NamedTuple):
+    """A further way in which each training photo was shown to the encoder."""
+
+    name: str
+    keeps_sides: bool  # what was on the left still is
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,18 @@ class Contents:
     encoding: Encoding
     source: Source
     entries: list[Entry]
+    views: tuple[View, ...] = ()
+    precision: str | None = None  # of the encoder's products, where that is known
+
+    @property
+    def training_rows(self) -> list[int]:
+        return [row for row, entry in enumerate(self.entries) if entry.split in TRAINING]
+
+    @property
+    def grids(self) -> list[tuple[int, int]]:
+        """The row and the view of each grid, in the file's order. View 0 is the plain one."""
+        further = itertools.product(range(1, len(self.views) + 1), self.training_rows)
+        return [(row, 0) for row in range(len(self.entries))] + [(r, v) for v, r in further]
 
     @property
     def row_bytes(self) -> int:
@@ -112,12 +135,18 @@ class Column:
         file[self.dataset] = np.array(values, self.dtype)
 
     def read(self, file: h5py.File) -> dict[str, Sequence[Any]]:
+        if self.dataset not in file:  # it is newer than the file
+            return {
+                name: [Entry._field_defaults[name]] * len(file["filled"]) for name in self.fields
+            }
         dataset = file[self.dataset]
         stored = (dataset.asstr() if h5py.check_string_dtype(dataset.dtype) else dataset)[:]
         if len(self.fields) > 1:
             return dict(zip(self.fields, stored.T.tolist(), strict=True))
-        values = np.split(stored, np.cumsum(file[self.counts])[:-1]) if self.counts else stored
-        return {self.fields[0]: [self.load(value) for value in values]}
+        if self.counts:
+            ends = itertools.accumulate(file[self.counts][:].tolist(), initial=0)
+            stored = [stored[start:end] for start, end in itertools.pairwise(ends)]
+        return {self.fields[0]: [self.load(value) for value in stored]}
 
 
 class CacheSchema:
@@ -137,7 +166,17 @@ class CacheSchema:
         Column("sha256", ("sha256",), "S64"),
         Column("file_sizes", ("file_size",), np.int64, load=int),
         Column("photo_sizes", ("width", "height"), np.int32),
+        Column(
+            "perceptual_hashes",
+            ("perceptual_hash",),
+            np.int8,
+            store=lambda text: copies.as_array([text])[0],
+            load=lambda values: bytes(values).hex() if values.any() else "",
+        ),
+        Column("columns", ("columns",), _TEXT, store=json.dumps, load=json.loads),
     )
+    # The datasets of the grids, each with that of the marks that say which are filled.
+    PLAIN, FURTHER = ("features", "filled"), ("view_features", "view_filled")
 
     @classmethod
     def write(cls, file: h5py.File, contents: Contents) -> None:
@@ -147,13 +186,16 @@ class CacheSchema:
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["encoding"] = json.dumps(asdict(contents.encoding))
         file.attrs["source"] = json.dumps(asdict(contents.source))
+        file.attrs["views"] = json.dumps([view._asdict() for view in contents.views])
+        file.attrs["precision"] = contents.precision or ""
         for column in cls.COLUMNS:
             column.write(file, contents.entries)
         layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        file["filled"] = np.zeros(len(contents.entries), np.uint8)
-        shape = (len(contents.entries), *contents.encoding.shape)
-        file.create_dataset("features", shape, "<f2", dcpl=layout, fill_time="never")
+        for (grids, marks), counts in cls.blocks(contents).items():
+            file[marks] = np.zeros(counts, np.uint8)
+            shape = (*counts, *contents.encoding.shape)
+            file.create_dataset(grids, shape, "<f2", dcpl=layout, fill_time="never")
 
     @classmethod
     def read(cls, file: h5py.File) -> Contents:
@@ -163,7 +205,15 @@ class CacheSchema:
             Encoding.from_json(migrations.encoding(json.loads(file.attrs["encoding"]), version)),
             Source(**migrations.source(json.loads(file.attrs["source"]), version)),
             list(map(Entry, *(found[name] for name in Entry._fields))),
+            tuple(View(**view) for view in json.loads(file.attrs.get("views", "[]"))),
+            file.attrs.get("precision") or None,
         )
+
+    @classmethod
+    def blocks(cls, contents: Contents) -> dict[tuple[str, str], tuple[int, ...]]:
+        """How many grids each pair of datasets holds."""
+        further = {cls.FURTHER: (len(contents.views), len(contents.training_rows))}
+        return {cls.PLAIN: (len(contents.entries),)} | (further if contents.views else {})
 
 
 def create_cache(path: Path, contents: Contents) -> None:
@@ -193,20 +243,25 @@ class Cache:
                 if file.attrs["format_version"] > FORMAT_VERSION:
                     raise SatError(f"A newer show-attend-tell wrote {path}. Upgrade to read it.")
                 self.contents = CacheSchema.read(file)
-                self.filled: NDArray[np.bool_] = file["filled"][:] == 1
-                self.filled_offset: int = file["filled"].id.get_offset()
-                self.features_offset: int | None = file["features"].id.get_offset()
+                blocks = CacheSchema.blocks(self.contents)
+                self._offsets = [[file[name].id.get_offset() for name in pair] for pair in blocks]
+                marks = np.concatenate([file[name][:].ravel() for _, name in blocks])
         except TypeError:  # a key that this release does not know
             raise SatError(f"A newer show-attend-tell wrote {path}. Upgrade to read it.") from None
         except (OSError, KeyError, ValueError):
             raise SatError(
                 f"{path} is not a feature cache, or is damaged. Make one with sat-extract."
             ) from None
-        if self.features_offset is None:
+        self.filled: NDArray[np.bool_] = marks == 1  # for each of `contents.grids`
+        if any(None in pair for pair in self._offsets):
             raise SatError(f"{path} was compressed or chunked. Undo it: h5repack -l CONTI IN OUT")
         if not (unfinished or self.filled.all()):
             raise SatError(f"{path} is not finished. Run the same sat-extract command again.")
         self.encoding, self.entries = self.contents.encoding, self.contents.entries
+        self.views = tuple(view.name for view in self.contents.views)
+        # By the view's number, so the plain one is first.
+        self.keeps_sides = (True, *(view.keeps_sides for view in self.contents.views))
+        self._places = {row: place for place, row in enumerate(self.contents.training_rows)}
 
     def rows(self, *splits: str) -> list[int]:
         """The rows of these splits; there must be some."""
@@ -218,24 +273,46 @@ class Cache:
             )
         return rows
 
-    def read(self, rows: Sequence[int]) -> NDArray[np.float16]:
-        """The grids of any rows, in the order given: (rows, locations, channels)."""
-        assert self.features_offset is not None
+    def sample(self, rows: Sequence[int], most: int | None) -> list[int]:
+        """A fixed sample of these rows, in their order; all of them if `most` is 0 or None."""
+        if not most or most >= len(rows):
+            return list(rows)
+        return sorted(sorted(rows, key=lambda row: lot(self.entries[row].image_id))[:most])
+
+    def offsets(self, row: int, view: int) -> tuple[int, int]:
+        """Where in the file a grid lies, and where its mark does."""
+        if not 0 <= row < len(self.entries):
+            raise IndexError(f"{self.path} has no row {row}")
+        if view == 0:
+            (grids, marks), place = self._offsets[0], row
+        elif 0 < view <= len(self.views) and row in self._places:
+            grids, marks = self._offsets[1]
+            place = (view - 1) * len(self._places) + self._places[row]
+        else:
+            raise IndexError(f"{self.path} has no view {view} of row {row}")
+        return grids + place * self.contents.row_bytes, marks + place
+
+    def read(self, rows: Sequence[int], views: Sequence[int] | None = None) -> NDArray[np.float16]:
+        """The grids of any rows, in the order given: (rows, locations, channels).
+
+        `views` has a number for each row: 0 for the plain view, and n for `self.views[n - 1]`.
+        """
+        views = [0] * len(rows) if views is None else views
         height, width, channels = self.encoding.shape
         grids = np.empty((len(rows), height * width, channels), np.float16)
         if self._process != os.getpid():
             self._open()
         with self._reading:
-            for grid, row in zip(grids, rows, strict=True):
-                if not 0 <= row < len(self.entries):
-                    raise IndexError(f"{self.path} has no row {row}")
-                self._file.seek(self.features_offset + int(row) * grid.nbytes)
+            for grid, row, view in zip(grids, rows, views, strict=True):
+                self._file.seek(self.offsets(int(row), int(view))[0])
                 if self._file.readinto(grid.data) != grid.nbytes:
                     raise SatError(f"{self.path} is cut short. Make it again with sat-extract.")
         return grids
 
-    def read_finite(self, rows: Sequence[int]) -> NDArray[np.float16]:
-        grids = self.read(rows)
+    def read_finite(
+        self, rows: Sequence[int], views: Sequence[int] | None = None
+    ) -> NDArray[np.float16]:
+        grids = self.read(rows, views)
         for grid, row in zip(grids, rows, strict=True):
             # By the bits, as numpy is slow in float16: NaN and infinity have the top exponent.
             if (grid.view(np.uint16) & 0x7FFF).max() >= 0x7C00:
@@ -274,6 +351,11 @@ class Cache:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_file": None, "_reading": None, "_process": None}
+
+
+def lot(name: str) -> bytes:
+    """A photo's turn to enter a sample. It is unrelated to the draw of splits."""
+    return hashlib.blake2b(name.encode(), digest_size=8).digest()
 
 
 def partial_path(path: Path) -> Path:

@@ -1,6 +1,6 @@
 """What a run was trained on, as short digests of photos and captions that it keeps in its folder.
 
-They let an evaluation say that it is scoring the run's own training photos, on any cache.
+They keep the run's own training photos, and copies of them, out of its scores on any cache.
 """
 
 import hashlib
@@ -8,8 +8,9 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Cache, Entry
+from show_attend_tell.shared.store.copies import Hashes, as_array, have_copies
 from show_attend_tell.shared.store.run import Run, read_tensors
 from show_attend_tell.shared.text.words import letters_of
 
@@ -28,20 +30,27 @@ TRAINED_ON = "trained_on.safetensors"
 class TrainedOn:
     digests: NDArray[np.int64]
     complete: bool = True  # False if the run learned from more than is known
+    perceptual_hashes: Hashes = field(default_factory=lambda: as_array([]))
 
     @classmethod
     def of_rows(cls, cache: Cache, rows: Sequence[int]) -> "TrainedOn":
         photos = [digest for own in _photo_digests(cache, rows) for digest in own]
         captions = [_caption_digest(text) for row in rows for text in cache.entries[row].captions]
-        return cls(np.array(photos + captions, np.int64))
+        return cls(np.array(photos + captions, np.int64), True, _hashes(cache, rows))
 
     @classmethod
     def union(cls, parts: Sequence["TrainedOn"]) -> "TrainedOn":
         digests = np.unique(np.concatenate([part.digests for part in parts]))
-        return cls(digests, all(part.complete for part in parts))
+        hashes = np.unique(np.concatenate([part.perceptual_hashes for part in parts]), axis=0)
+        return cls(digests, all(part.complete for part in parts), hashes[hashes.any(1)])
 
     def known_rows(self, cache: Cache, rows: Sequence[int]) -> list[int]:
-        """The rows whose photos are known to be among them."""
+        """The rows whose photos are known to be among them, or to be copies of one."""
+        copied = np.array(rows, int)[have_copies(_hashes(cache, rows), self.perceptual_hashes)]
+        return sorted({*self.identical_rows(cache, rows), *copied.tolist()})
+
+    def identical_rows(self, cache: Cache, rows: Sequence[int]) -> list[int]:
+        """Those that are known by their bytes or their name."""
         each = zip(rows, _photo_digests(cache, rows), strict=True)
         pairs = [(row, digest) for row, own in each for digest in own]
         owners, digests = np.array(pairs, np.int64).reshape(-1, 2).T
@@ -61,6 +70,48 @@ class TrainedOn:
 _UNKNOWN = TrainedOn(np.empty(0, np.int64), complete=False)
 
 
+class Scored(NamedTuple):
+    rows: list[int]
+    left_out: list[int]
+    trained_on: int | None  # how many of `rows` were; None if that cannot be known
+
+
+def scored_rows(known: TrainedOn, cache: Cache, split: str) -> Scored:
+    """The rows of a split that may be scored: those that are no training photo, nor a copy of one.
+
+    The training split is scored as asked. A published test split keeps the copies of its own set's
+    training photos, as every published score has them.
+    """
+    rows = cache.rows(split)
+    if split == "train":
+        return Scored(rows, [], known.count_photos(cache, rows))
+    # A run may have no hashes for photos that have them by now.
+    own = known.identical_rows(cache, cache.contents.training_rows)
+    hashes = np.concatenate([known.perceptual_hashes, _hashes(cache, own)])
+    leaked = replace(known, perceptual_hashes=hashes).known_rows(cache, rows)
+    excused: set[int] = set()
+    if leaked and split == "test" and cache.contents.source.splits == "published":
+        excused = _published_copies(known, cache, own, leaked)
+    left_out = set(leaked) - excused
+    if len(left_out) == len(rows):
+        raise SatError(
+            f"The model was trained on all {len(rows):,} {split} photos of {cache.path}, or on "
+            "copies of them. Score it on other photos."
+        )
+    count = len(excused) if excused or known.complete else None
+    return Scored([row for row in rows if row not in left_out], sorted(left_out), count)
+
+
+def _published_copies(
+    known: TrainedOn, cache: Cache, trained: list[int], leaked: list[int]
+) -> set[int]:
+    """The leaked rows that copy `trained` ones, unless the run met them under their own name."""
+    dataset = cache.contents.source.dataset
+    copied = TrainedOn.of_rows(cache, trained).known_rows(cache, leaked)
+    names = {row: _digest("name", *_published_name(dataset, cache.entries[row])) for row in copied}
+    return {row for row, name in names.items() if name not in known.digests}
+
+
 def record_trained_on(
     folder: Path, data: Sequence[tuple[Cache, Sequence[int]]], source: Run | None
 ) -> None:
@@ -69,7 +120,7 @@ def record_trained_on(
     if source is not None:
         parts.append(trained_on(source, [cache for cache, _ in data]))
     whole = TrainedOn.union(parts)
-    arrays = {"digests": whole.digests, "complete": np.array([whole.complete])}
+    arrays = {**vars(whole), "complete": np.array([whole.complete])}
     write_bytes(folder / TRAINED_ON, safetensors.numpy.save(arrays))
 
 
@@ -89,7 +140,9 @@ def trained_on(run: Run, at_hand: Sequence[Cache]) -> TrainedOn:
             return TrainedOn.union([*parts, _UNKNOWN])
         run = source
     stored = read_tensors(run.folder / TRAINED_ON)
-    return TrainedOn.union([*parts, TrainedOn(stored["digests"].numpy(), bool(stored["complete"]))])
+    complete = bool(stored.pop("complete"))
+    arrays = {name: tensor.numpy() for name, tensor in stored.items()}
+    return TrainedOn.union([*parts, TrainedOn(**arrays, complete=complete)])
 
 
 def _from_its_cache(run: Run, fingerprint: str, at_hand: Sequence[Cache]) -> TrainedOn:
@@ -129,6 +182,10 @@ def _photo_digests(cache: Cache, rows: Sequence[int]) -> Iterator[list[int]]:
             name = posixpath.splitext(entry.image_id)[0].casefold()
             digests.append(_digest("described", name, *sorted(map(letters_of, entry.captions))))
         yield digests
+
+
+def _hashes(cache: Cache, rows: Sequence[int]) -> Hashes:
+    return as_array([cache.entries[row].perceptual_hash for row in rows])
 
 
 def _published_name(dataset: str, entry: Entry) -> tuple[str, str]:

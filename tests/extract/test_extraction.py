@@ -67,15 +67,15 @@ def test_only_new_and_changed_photos_are_encoded_again(extract, capsys):
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")], ids=repr)
 def test_an_interrupted_cache_is_refused_and_then_continued(extract, monkeypatch, error):
-    write = writer.RowWriter.write
+    write = writer.GridWriter.write
 
     def failing(self, rows, grids):
-        if rows[0] > 0:
+        if rows[0] > (0, 0):
             raise error
         write(self, rows, grids)
 
     with monkeypatch.context() as patch:
-        patch.setattr(writer.RowWriter, "write", failing)
+        patch.setattr(writer.GridWriter, "write", failing)
         with pytest.raises(type(error)):
             extract()
     for path in (OUT, Path("feats.h5.partial")):
