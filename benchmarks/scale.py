@@ -104,7 +104,7 @@ def read_parquet(path):
 
     start = time.process_time()
     photos = collect(captions=path)
-    take_inventory(photos, encoded=(), skip_bad=False)
+    take_inventory(photos, old=None, skip_bad=False)
     files = PhotoFiles(photos.photo_root)
     for record in photos.records:
         load_photo(*files.fetch(record))

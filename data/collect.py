@@ -1,13 +1,17 @@
 """From `sat-extract`'s flags to the photos, captions and splits that they mean."""
 
+import filecmp
+import itertools
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from show_attend_tell.data.formats.captions import is_parquet, read_captions
-from show_attend_tell.data.formats.sidecars import find_sidecars, sidecar_rows
+from show_attend_tell.data.formats.captions import is_archive, is_parquet, is_shard, read_rows
+from show_attend_tell.data.formats.columns import Wanted
+from show_attend_tell.data.formats.other_columns import add_columns, settle_columns
+from show_attend_tell.data.formats.sidecars import Sidecars, find_sidecars, sidecar_rows
 from show_attend_tell.data.names import PhotoIndex, files_under
 from show_attend_tell.data.photos import is_photo_name
 from show_attend_tell.data.records import (
@@ -28,11 +32,12 @@ from show_attend_tell.data.splits import (
     settle_splits,
     splits_kind,
 )
+from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, note, some
-from show_attend_tell.shared.settings import SPLITS
-from show_attend_tell.shared.store.cache import Source
+from show_attend_tell.shared.store.cache import Entry, Source, lot
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's names
+_SHARD = re.compile(r"(.*?)(\d+)-of-(\d{1,5})(?!\d)")
 
 
 def collect(
@@ -44,11 +49,17 @@ def collect(
     *,
     download: bool = False,
     limit: int | None = None,
+    known: Sequence[Entry] = (),
 ) -> Collection:
+    """`known` are the photos that the cache has."""
     if limit is not None and limit < 1:
         raise SatError(f"limit must be 1 or more, not {limit}.")
     captions = [captions] if isinstance(captions, Path) else captions or []
-    if images is None and captions and all(is_parquet(path.name) for path in captions):
+    if (
+        images is None
+        and captions
+        and all(is_parquet(p.name) or is_shard(p.name) for p in captions)
+    ):
         images = captions[0].parent
     if dataset is None and images and not (root or download):
         folder, records = images, _read_own(images, captions)
@@ -70,26 +81,33 @@ def collect(
 
     if splits is not None:
         records = apply_splits(records, read_splits(splits), splits)
-    drawn = settle_splits(records)
+    # Only a sample needs to know the cache's photos this early, before they are known by content.
+    kept = _splits_by_photo_name(records, known) if limit else {}
+    drawn = settle_splits(records, kept)
     kind = "published" if is_published(dataset, records) else splits_kind(drawn)
+    records = _sample(records, limit, kept) if limit else records
     # Photos inside Parquet stay in its order, the only one in which it is quick to read.
     records.sort(key=lambda record: (record.stored or (), record.image))
-    records = _limited(records, limit)
-    counts = Counter(record.split for record in records)
-    note(", ".join(f"{counts[s]:,} {s}" for s in (*SPLITS, "restval") if counts[s]) + " photos.")
     tables = sorted({record.stored.table.as_posix() for record in records if record.stored})
     source = Source(dataset or "own", folder.resolve().as_posix(), kind, limit, tables)
     return Collection(folder, records, source, drawn)
 
 
-def _limited(records: list[Record], limit: int | None) -> list[Record]:
+def _splits_by_photo_name(records: list[Record], known: Sequence[Entry]) -> dict[str, str]:
+    index = PhotoIndex(records)
+    found = ((index.matches(entry.image_id), entry.split) for entry in known)
+    return {matches[0].image: split for matches, split in found if len(matches) == 1}
+
+
+def _sample(records: list[Record], limit: int, known: Container[str]) -> list[Record]:
+    """A fixed sample of each split, which starts with the photos that are encoded already."""
     taken: Counter[str | None] = Counter()
-    kept = []
-    for record in records:
+    sample = []
+    for record in sorted(records, key=lambda each: (each.image not in known, lot(each.image))):
         taken[record.split] += 1
-        if limit is None or taken[record.split] <= limit:
-            kept.append(record)
-    return kept
+        if taken[record.split] <= limit:
+            sample.append(record)
+    return sample
 
 
 def _read_own(root: Path, captions: Sequence[Path]) -> list[Record]:
@@ -98,31 +116,66 @@ def _read_own(root: Path, captions: Sequence[Path]) -> list[Record]:
         raise SatError(f"There is no folder at {root}. Check --images.")
     files = list(files_under(root))
     if captions:
+        if missing := _missing_shards(captions):
+            note(f"Going on without {some(missing)}.")
         records = _read_files(root, files, captions)
-        if not any(record.split for record in records) and _lie_in_split_folders(records):
-            note("The photos' folders are not taken as splits. For that, give a file for each.")
-        return records
-
-    metadata = _metadata(root, files)
-    # Before Parquet, as img2dataset leaves a table of addresses beside its photos and text files.
-    if not metadata and (sidecars := find_sidecars(root, files)):
-        note(f"Reading captions from {some(sidecars)}.")
-        records = RecordBook(root, sidecar_rows(root, sidecars)).records()
-    elif found := metadata or sorted(filter(is_parquet, files)):
-        note(f"Reading captions from {some(found)}.")
-        records = _read_files(root, files, [root / name for name in found])
     else:
-        raise SatError(
-            f"{root} holds no captions: no metadata.csv or metadata.jsonl, no Parquet, and no "
-            ".txt beside a photo. Name a caption file with --captions."
-        )
+        records = _read_folder(root, files)
+        captioned = {record.image for record in records}
+        if rest := [file for file in files if is_photo_name(file) and file not in captioned]:
+            note(f"Passed over {len(rest):,} photos that have no caption: {some(rest)}.")
     if not any(record.split for record in records) and _lie_in_split_folders(records):
         for record in records:
             record.split = split_of_folders(record.image)
-    captioned = {record.image for record in records}
-    if rest := [file for file in files if is_photo_name(file) and file not in captioned]:
-        note(f"Passed over {len(rest):,} photos that have no caption: {some(rest)}.")
+    if columns := records[0].columns:
+        note(f"Keeping the columns {some(columns, 8)}.")
     return records
+
+
+def _read_folder(root: Path, files: Sequence[str]) -> list[Record]:
+    """The captions that the folder holds itself."""
+    found = _metadata(root, files)
+    # Before Parquet, as img2dataset leaves a table of addresses beside its photos or shards.
+    if not found and (sidecars := find_sidecars(root, files, files) or _mirrored(root, files)):
+        note(f"Reading captions from {some(sidecars)}.")
+        return _read_sidecars(root, sidecars).records()
+    found = found or sorted(filter(is_shard, files)) or sorted(filter(is_parquet, files))
+    if not found:
+        archives = list(filter(is_archive, files))
+        raise SatError(
+            f"{root} holds no captions: no metadata.csv or metadata.jsonl, no Parquet or tar "
+            "file, and no .txt for a photo. "
+            + (f"Unpack {some(archives)}." if archives else "Name a caption file with --captions.")
+        )
+    paths = [root / name for name in found]
+    if missing := _missing_shards(paths):
+        raise SatError(f"{root} lacks {some(missing)}. Fetch it, or name the rest with --captions.")
+    note(f"Reading captions from {some(found)}.")
+    return _read_files(root, files, paths)
+
+
+def _mirrored(root: Path, files: Sequence[str]) -> Sidecars:
+    """Text files in a tree like the photos'. Those that hold only numbers are YOLO's boxes."""
+    sidecars = find_sidecars(root, files, files, PhotoIndex.mirrored_by)
+    return {k: v for k, v in sidecars.items() if re.search(r"[^\W\d_e]", read_text(root / k))}
+
+
+def _read_sidecars(folder: Path, sidecars: Sidecars) -> RecordBook:
+    return RecordBook(folder, sidecar_rows(sidecars, lambda name: read_text(folder / name)))
+
+
+def _missing_shards(paths: Sequence[Path]) -> list[str]:
+    """What train-00000-of-00003.parquet and its like say is missing."""
+    present: dict[tuple[Path, str, str], set[int]] = {}
+    for path in paths:
+        if shard := _SHARD.match(path.name):
+            present.setdefault((path.parent, shard[1], shard[3]), set()).add(int(shard[2]))
+    missing = []
+    for (_, start, count), numbers in present.items():
+        first = 1 if int(count) in numbers else 0
+        absent = (n for n in range(first, first + int(count)) if n not in numbers)
+        missing += [f"the shard {start}{n:0{len(count)}}-of-{count}" for n in absent]
+    return missing
 
 
 def _metadata(root: Path, files: Sequence[str]) -> list[str]:
@@ -137,22 +190,45 @@ def _metadata(root: Path, files: Sequence[str]) -> list[str]:
 
 
 def _read_files(root: Path, files: Sequence[str], paths: Sequence[Path]) -> list[Record]:
+    index, records, unfit = PhotoIndex(map(Record, files), root.resolve()), [], []
     paths = list({path.resolve(): path for path in paths}.values())
-    index = PhotoIndex(map(Record, files), root.resolve())
-    records = []
-    for path, split in zip(paths, _splits_by_name(paths), strict=True):
-        own = read_captions(path)
+    for path, split in _each_once(dict(zip(paths, _splits_by_name(paths), strict=True))):
+        if path.is_dir():
+            texts = list(files_under(path))
+            book = _read_sidecars(path, find_sidecars(path, texts, files, PhotoIndex.named_by))
+        else:
+            book = RecordBook(path, read_rows(path, Wanted.CAPTIONS))
+        own = book.records()
         for record in own:
             record.split = record.split or split
         _locate([record for record in own if record.stored is None], path, index, root.resolve())
         records += own
+        unfit += book.unfit_columns
     inside = [(record, record.stored.sha256) for record in records if record.stored]
     names = distinct_names(
         [(record.image, sha256, record.split or "") for record, sha256 in inside]
     )
     for (record, _), name in zip(inside, names, strict=True):
         record.image = name
-    return _merged(records)
+    records = _merged(records)
+    for record, name in itertools.product(records, unfit):
+        record.columns.pop(name, None)
+    if unfit := sorted({*unfit, *settle_columns([record.columns for record in records])}):
+        note(f"Not keeping {some(unfit, 8)}: these columns are huge, or differ within a photo.")
+    return records
+
+
+def _each_once(splits: dict[Path, str | None]) -> Iterator[tuple[Path, str | None]]:
+    """The files with their splits, but for a second download such as "train (1).csv"."""
+    alike: dict[object, list[Path]] = {}
+    for path, split in splits.items():
+        size = path.stat().st_size if path.is_file() else path
+        earlier = alike.setdefault((path.parent.resolve(), split, size), [])
+        if twin := next((each for each in earlier if filecmp.cmp(each, path, shallow=False)), None):
+            note(f"{twin} and {path} are the same, so they count once.")
+        else:
+            earlier.append(path)
+            yield path, split
 
 
 def _locate(records: Sequence[Record], path: Path, index: PhotoIndex, root: Path) -> None:
@@ -177,18 +253,21 @@ def _splits_by_name(paths: Sequence[Path]) -> list[str | None]:
     for place in places:
         words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", place.stem).lower())
         named = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+        named = named - {"eval"} or named
         by_folder = split_of_folders("/".join(place.parts[len(common) :]))
         splits.append(named.pop() if len(named) == 1 else by_folder)
-    return splits if _tell_apart(splits) else [None] * len(paths)
+    # What lies beside train.csv may be held out, so it is never silently drawn from.
+    return splits if len(set(splits)) > 1 else [None] * len(paths)
 
 
-def _lie_in_split_folders(records: Iterable[Record]) -> bool:
-    return _tell_apart([split_of_folders(record.image) for record in records])
-
-
-def _tell_apart(splits: Sequence[str | None]) -> bool:
-    """Names that are all alike, or that hold nothing out, leave the splits to be drawn."""
-    return len(set(splits)) > 1 and bool({"val", "test"} & set(splits))
+def _lie_in_split_folders(records: Sequence[Record]) -> bool:
+    """Folders that are all alike leave the splits to be drawn, as do bus/, car/ and train/."""
+    splits = {split_of_folders(record.image) for record in records}
+    if splits != {"train", None}:
+        return len(splits) > 1
+    beside_train = next(r.image for r in records if split_of_folders(r.image)).split("/")
+    depth = next(n for n, name in enumerate(beside_train, 1) if split_of_folders(name + "/"))
+    return len({tuple(record.image.split("/")[:-1][:depth]) for record in records}) == 2
 
 
 def _merged(records: Iterable[Record]) -> list[Record]:
@@ -203,4 +282,5 @@ def _merged(records: Iterable[Record]) -> list[Record]:
         if first.captions != record.captions or len(record.captions) == 1:
             first.captions += record.captions
         first.split = first.split or record.split
+        add_columns(first.columns, record.columns)
     return list(merged.values())

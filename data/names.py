@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from show_attend_tell.data.photos import is_photo_name
 from show_attend_tell.data.records import Record, coco_id, photo_name, split_of_folders
-from show_attend_tell.shared.messages import SatError, some
+from show_attend_tell.shared.messages import SatError, note, some
 
 Way = Callable[[Record], Iterable[object]]  # of naming a photo: the keys that it has that way
 
@@ -18,19 +18,29 @@ _COCO_NAME = re.compile(r"coco_[a-z]+\d{4}_(\d{12})")
 
 def files_under(root: Path) -> Iterator[str]:
     """Relative paths, nearest first, through links and without the hidden files systems add."""
-    folders, seen = [""], set()
+    folders, seen = [""] if root.is_dir() else [], set()
     for folder in folders:
-        if (real := (root / folder).resolve()) in seen or not real.is_dir():
+        if (real := (root / folder).resolve()) in seen:
             continue
         seen.add(real)
-        with os.scandir(real) as entries:
-            for entry in sorted(entries, key=lambda entry: entry.name):
-                if entry.name.startswith(".") or entry.name == "__MACOSX":
-                    continue
-                if entry.is_dir():
-                    folders.append(posixpath.join(folder, entry.name))
-                else:
-                    yield posixpath.join(folder, entry.name)
+        try:
+            with os.scandir(real) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except OSError as error:
+            note(f"Passed over {root / folder}: {error.strerror}.")
+            continue
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name == "__MACOSX":
+                continue
+            try:
+                is_folder = entry.is_dir()
+            except OSError as error:  # such as a link to itself
+                note(f"Passed over {root / folder / entry.name}: {error.strerror}.")
+                continue
+            if is_folder:
+                folders.append(posixpath.join(folder, entry.name))
+            else:
+                yield posixpath.join(folder, entry.name)
 
 
 def tails(path: str) -> list[str]:
@@ -65,7 +75,7 @@ class PhotoIndex:
             self._get(_path, path)
             or higher + self._get(_tails, path)
             or self._get(_number, _number_in_coco_name(path) if number is None else number)
-            or (self.named(path) if self.root is None else [])
+            or (self.named(path) if self.root is None else self._get(_before_upload, path))
         )
 
     def named(self, stem: str) -> list[Record]:
@@ -98,6 +108,15 @@ class PhotoIndex:
         photos = self._get(_exact, name) or self._get(_path, loose(name))
         return [photo for photo in photos if photo.image.startswith(name)] or photos
 
+    def named_by(self, text_file: str) -> list[Record]:
+        """The photos that a file in a folder of texts is named for, by its path in that folder."""
+        return self.described_by(text_file) or self._get(_tails, loose(text_file[: -len(".txt")]))
+
+    def mirrored_by(self, text_file: str) -> list[Record]:
+        """The photos whose path has one other folder, as images/x/a.jpg has for text/x/a.txt."""
+        paths = _with_any_folder(loose(text_file[: -len(".txt")]))
+        return [photo for path in paths for photo in self._get(_mirrors, path)]
+
     def _from_the_root(self, path: str) -> list[str]:
         if self.root is None:
             return tails(path)[1:]
@@ -128,6 +147,20 @@ def _path(photo: Record) -> list[str]:
 
 def _tails(photo: Record) -> list[str]:
     return [tail for path in _path(photo) for tail in tails(path)[1:]]
+
+
+def _mirrors(photo: Record) -> list[str]:
+    return [key for path in _path(photo) for key in _with_any_folder(path)]
+
+
+def _with_any_folder(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join([*parts[:n], "*", *parts[n + 1 :]]) for n in range(len(parts) - 1)]
+
+
+def _before_upload(photo: Record) -> list[str]:
+    """Label Studio keeps a.jpg as 0a1b2c3d-a.jpg."""
+    return re.findall(r"(?:^|/)[0-9a-f]{8}-([^/]+)$", loose(photo.image))
 
 
 def _stem(photo: Record) -> list[str]:

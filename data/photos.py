@@ -4,21 +4,24 @@ import functools
 import hashlib
 import io
 import posixpath
+import tarfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
-from pi_heif import register_heif_opener
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from show_attend_tell.data.formats.parquet import PhotoCursor, Table, identity
-from show_attend_tell.data.records import Record
+from show_attend_tell.data.records import Record, StoredPhoto, photo_name
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Entry, Source
+from show_attend_tell.shared.store.copies import THUMBNAIL, perceptual_hash
 
 MAX_PIXELS = 120_000_000
 MAX_PHOTO_BYTES = 500_000_000
@@ -35,10 +38,9 @@ _SUFFIXES = {
     "HEIF": ".heic .heif .hif",
 }
 PHOTO_SUFFIXES = {suffix for suffixes in _SUFFIXES.values() for suffix in suffixes.split()}
+_HEIF_BRANDS = (b"ftyphe", b"ftypmif1", b"ftypmsf1")
 
 PhotoFile = Path | bytes | IO[bytes]
-
-register_heif_opener()
 
 
 class BadPhotoError(SatError):
@@ -61,10 +63,20 @@ def load_photo(photo: PhotoFile, name: str | None = None, side: int | None = Non
 
     A JPEG is decoded at a half to an eighth of its size, if that leaves `side` pixels each way.
     """
-    with _opened(photo, name) as (image, _):
+    with _opened(photo, name) as (image, file):
         if side:
             image.draft(None, (side, side))
-        return as_viewed(image)
+        return as_viewed(_with_low_bytes(image, file))
+
+
+def hash_photo(photo: PhotoFile, name: str | None = None) -> str:
+    """Its perceptual hash. Decoding it also finds a file that is cut short."""
+    size, smooth = (THUMBNAIL, THUMBNAIL), Image.Resampling.BICUBIC
+    with _opened(photo, name) as (image, file):
+        if isinstance(image, JpegImageFile) and (draft := image.draft(None, size)):
+            image = image.resize(size, smooth, box=draft[1])
+        thumbnail = as_viewed(_with_low_bytes(image, file)).resize(size, smooth)
+    return perceptual_hash(np.asarray(thumbnail))
 
 
 def as_viewed(image: Image.Image) -> Image.Image:
@@ -74,8 +86,7 @@ def as_viewed(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         image = _from_fractions(image)
     elif image.mode.startswith("I"):  # deep grey, which convert() would clip to white
-        surplus = 4 if bits == (12,) else 8
-        image = Image.fromarray((np.asarray(image) >> surplus).clip(0, 255).astype(np.uint8))
+        image = _from_deep(np.asarray(image), 12 if bits == (12,) else None)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -91,6 +102,31 @@ def inspect_photo(photo: PhotoFile, name: str | None = None) -> PhotoFacts:
         file.seek(0)
         digest = hashlib.file_digest(file, "sha256").hexdigest()
         return PhotoFacts(digest, file.seek(0, io.SEEK_END), width, height)
+
+
+def _from_deep(levels: NDArray[Any], bits: int | None = None) -> Image.Image:
+    """Sensors give 10, 12 or 14 bits in files of 16, and the brightest pixel tells how many."""
+    if bits is None:
+        low = levels & 255
+        widened = (low == levels >> 8).all() or not low.any()  # from 8 bits to all 16
+        bits = 16 if widened else next((n for n in (8, 10, 12, 14) if levels.max() < 2**n), 16)
+    return Image.fromarray((levels >> bits - 8).clip(0, 255).astype(np.uint8))
+
+
+def _with_low_bytes(image: Image.Image, file: IO[bytes]) -> Image.Image:
+    """Of 16-bit colour Pillow keeps only the high bytes, which 12 bits leave nearly black."""
+    tiles = getattr(image, "tile", None)
+    if not (image.mode == "RGB" and tiles and "RGB;16" in str(tiles[0].args)):
+        return image
+    # Told that the bytes are in the other order, it keeps the low ones.
+    other = "RGB;16L" if "RGB;16B" in str(tiles[0].args) else "RGB;16B"
+    with Image.open(file, formats=[str(image.format)]) as low:
+        low.tile = [
+            tile._replace(args=other if isinstance(tile.args, str) else (other, *tile.args[1:]))
+            for tile in tiles
+        ]
+        low_bytes, high_bytes = (np.asarray(ImageOps.exif_transpose(x)) for x in (low, image))
+    return _from_deep(high_bytes.astype(np.uint16) << 8 | low_bytes)
 
 
 def _from_fractions(image: Image.Image) -> Image.Image:
@@ -111,8 +147,9 @@ def _opened(
         with _as_file(photo) as file:
             if file.seek(0, io.SEEK_END) > MAX_PHOTO_BYTES:
                 raise BadPhotoError(f"{name} is over {MAX_PHOTO_BYTES // 10**6} MB. Scale it down.")
+            formats = _formats(file, name)
             with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-                image = Image.open(file, formats=tuple(_SUFFIXES))
+                image = Image.open(file, formats=formats)
             with image:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
@@ -126,6 +163,19 @@ def _opened(
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # damaged files
         reason = str(getattr(error, "strerror", None) or error).strip()
         raise BadPhotoError(f"{name} cannot be read: {reason}.") from None
+
+
+def _formats(file: IO[bytes], name: str) -> list[str]:
+    """Those that Pillow may try. The HEIF plugin is loaded only for a file that needs it."""
+    Image.init()
+    file.seek(4)
+    if "HEIF" not in Image.OPEN and file.read(8).startswith(_HEIF_BRANDS):
+        try:
+            import pillow_heif
+        except ImportError:
+            raise BadPhotoError(f"{name} is HEIC. To read it: pip install pillow-heif") from None
+        pillow_heif.register_heif_opener()
+    return [kind for kind in _SUFFIXES if kind in Image.OPEN]
 
 
 def _as_file(photo: PhotoFile) -> io.BufferedReader | io.BytesIO:
@@ -147,15 +197,42 @@ class PhotoFiles:
         """The arguments of `load_photo`: the file, and what an error calls it."""
         if record.stored is None:
             return self._root / record.image, str(self._root / record.image)
-        table, row, _ = record.stored
-        return self._cursor.read(table, row), f"{record.image} (row {row + 1:,} of {table})"
+        table, row, _, size = record.stored
+        place = f"row {row + 1:,} of {table}" if size is None else f"in {table}"
+        return _read_stored(record.stored, self._cursor), f"{record.image} ({place})"
+
+
+def shard_files(path: Path) -> Iterator[tuple[str, bytes, StoredPhoto]]:
+    """The name, content and place of each file in a tar file, but for hidden ones."""
+    try:
+        with tarfile.open(path, "r:") as shard:
+            for member in shard:
+                hidden = posixpath.basename(member.name).startswith(".")
+                if hidden or not member.isfile() or member.size > MAX_PHOTO_BYTES:
+                    continue
+                content = cast(IO[bytes], shard.extractfile(member)).read()
+                digest = hashlib.sha256(content).hexdigest()
+                place = StoredPhoto(path.resolve(), member.offset_data, digest, member.size)
+                yield photo_name(member.name), content, place
+    except tarfile.TarError as error:
+        raise SatError(
+            f"{path} cannot be read as a tar file ({error}). If it is compressed, unpack it."
+        ) from None
+
+
+def _read_stored(stored: StoredPhoto, cursor: PhotoCursor) -> bytes:
+    if stored.size is None:
+        return cursor.read(stored.table, stored.row)
+    with stored.table.open("rb") as shard:
+        shard.seek(stored.row)
+        return shard.read(stored.size)
 
 
 _CURSOR = PhotoCursor()
 
 
 def load_cached_photo(source: Source, entry: Entry) -> Image.Image | None:
-    """The photo, from its folder or Parquet file, or None if it is gone or has changed.
+    """The photo, from its folder or the file that holds it, or None if it is gone or has changed.
 
     Rows that are asked for in the cache's order cost one pass over a Parquet file.
     """
@@ -167,16 +244,19 @@ def load_cached_photo(source: Source, entry: Entry) -> Image.Image | None:
     # A file that is named for the split most likely has it, which spares hashing the others.
     for table in sorted(map(Path, source.photo_tables), key=lambda t: entry.split not in t.name):
         with suppress(SatError, OSError):
-            if (row := _rows_by_hash(identity(table)).get(entry.sha256)) is not None:
-                return load_photo(_CURSOR.read(table, row))
+            if stored := _places_by_hash(identity(table)).get(entry.sha256):
+                return load_photo(_read_stored(stored, _CURSOR))
     return None
 
 
 @functools.lru_cache(maxsize=4096)
-def _rows_by_hash(file: tuple[Path, int, int]) -> dict[str, int]:
-    rows: dict[str, int] = {}
+def _places_by_hash(file: tuple[Path, int, int]) -> dict[str, StoredPhoto]:
+    path, places = file[0], dict[str, StoredPhoto]()
     with suppress(SatError):  # so that a damaged file is not read again for every photo
-        for row, photo in enumerate(Table(file[0]).photos()):
+        if path.suffix.lower() == ".tar":
+            return {stored.sha256: stored for _, _, stored in shard_files(path)}
+        for row, photo in enumerate(Table(path).photos()):
             if photo is not None:
-                rows.setdefault(hashlib.sha256(photo).hexdigest(), row)
-    return rows
+                digest = hashlib.sha256(photo).hexdigest()
+                places.setdefault(digest, StoredPhoto(path, row, digest))
+    return places

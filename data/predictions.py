@@ -4,45 +4,114 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from show_attend_tell.data.formats.captions import read_rows
-from show_attend_tell.data.formats.columns import Wanted
+from show_attend_tell.data.formats.columns import Wanted, column_name, may_be_a_prediction
 from show_attend_tell.data.names import PhotoIndex
-from show_attend_tell.data.records import Record, Row, checked_text, row_error
-from show_attend_tell.shared.messages import SatError, some
+from show_attend_tell.data.records import Record, Row, checked_text, coco_id, row_error
+from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.text.words import letters_of
+
+Matches = list[list[Record]]  # for each row, the photos that it may mean
 
 
 def read_predictions(
     path: Path, photos: Sequence[Record], source: Path, others_allowed: bool = False
 ) -> dict[str, str]:
-    """Each predicted caption, under the name that `photos`, from `source`, give its photo."""
-    references = PhotoIndex(photos)
+    """Each predicted caption, under the name that `photos`, from `source`, give its photo.
+
+    With `others_allowed`, predictions for other photos are passed over.
+    """
     rows = list(read_rows(path, Wanted.PREDICTIONS))
     if not rows:
         raise SatError(f"{path} holds no predictions.")
-    captions = [_caption(path, row) for row in rows]
-    # By id or, where the references do not know the ids, by file name.
-    names, files = (
-        [row.image_id or str(row.image) for row in rows],
-        [str(row.image) for row in rows],
-    )
-    unknown = [name for name in names if not references.matches(name)]
-    by_file = sum(not references.matches(file) for file in files) < len(unknown)
-    if unknown and not others_allowed and not all(map(references.matches, files)):
+    names = [row.image_id or str(row.image) for row in rows]
+    for row in rows:
+        _caption(path, row)
+    matches = _matches(path, rows, names, photos, source)
+    unknown = [name for name, own in zip(names, matches, strict=True) if not own]
+    if unknown and not others_allowed:
         raise SatError(
             f"{source} has no captions for {some(unknown)}. "
             "Each image_id must be a reference's id or its photo's path."
         )
     predicted = {}
-    for row, name, caption in zip(rows, files if by_file else names, captions, strict=True):
-        matches = [record.image for record in references.matches(name)]
-        if len(matches) > 1:
-            raise row_error(path, row.where, f"{name} could be {some(matches)}. Give its path.")
-        if not matches:
-            continue
-        if matches[0] in predicted:
+    for row, name, own in zip(_not_the_truth(path, rows, matches), names, matches, strict=True):
+        if len(own) > 1:
+            paths = some(photo.image for photo in own)
+            raise row_error(path, row.where, f"{name} could be {paths}. Give its path.")
+        if own and own[0].image in predicted:
             problem = f"{name} has a second prediction. Keep one for each image."
             raise row_error(path, row.where, problem)
-        predicted[matches[0]] = caption
+        if own:
+            predicted[own[0].image] = _caption(path, row)
     return predicted
+
+
+def _matches(
+    path: Path, rows: list[Row], names: list[str], photos: Sequence[Record], source: Path
+) -> Matches:
+    """By id, by file name or by Karpathy's `imgid`: the one way that finds the most photos."""
+    index = PhotoIndex(photos)
+    matches = [index.matches(name) for name in names]
+    if not all(matches):
+        matches = max(matches, [index.matches(str(row.image)) for row in rows], key=_found)
+    by_imgid = {photo.columns.get("imgid"): [photo] for photo in photos}
+    by_imgid.pop(None, None)
+    others = [by_imgid.get(coco_id(name), []) for name in names]
+    if not any(others) or others == matches:
+        return matches
+    if _found(others) == _found(matches) and all(photo.coco_id is None for photo in photos):
+        # 1.tif may have the imgid 0. Predictions are made for one split, which may tell.
+        if _in_one_split(others) == _in_one_split(matches):
+            raise SatError(
+                f"The ids in {path} could be the imgid in {source}, or the numbers that its "
+                "photos are named by. Give each photo's file name instead."
+            )
+        matches = others if _in_one_split(others) else matches
+    elif _found(others) > _found(matches):
+        matches = others
+    if matches is others:
+        note(f"The ids in {path} are taken for the imgid in {source}.")
+    return matches
+
+
+def _found(matches: Matches) -> int:
+    return sum(map(bool, matches))
+
+
+def _in_one_split(matches: Matches) -> bool:
+    return len({photo.split for own in matches for photo in own}) == 1
+
+
+def _not_the_truth(path: Path, rows: list[Row], matches: Matches) -> list[Row]:
+    """Beside a column such as blip2_caption, the one called caption may hold the references."""
+    used = rows[0].caption_column
+    rivals = [
+        name
+        for name in rows[0].columns
+        if may_be_a_prediction(column_name(name), beside=used)
+        and 2 * sum(_is_a_sentence(row.columns.get(name)) for row in rows) > len(rows)
+    ]
+    if not rivals:
+        return rows
+    true = sum(
+        letters_of(str(row.captions[0])) in map(letters_of, own[0].captions)
+        for row, own in zip(rows, matches, strict=True)
+        if own
+    )
+    if true < 0.9 * _found(matches):
+        note(f"Scoring the column {used!r}. To score {some(rivals)}, name it prediction.")
+        return rows
+    if len(rivals) > 1:
+        raise SatError(
+            f"In {path}, {used!r} holds the references, and {some(rivals)} could each be the "
+            "prediction. Name one prediction."
+        )
+    note(f"Scoring the column {rivals[0]!r}, as {used!r} holds the references.")
+    return [row._replace(captions=[row.columns.get(rivals[0]) or ""]) for row in rows]
+
+
+def _is_a_sentence(value: object) -> bool:
+    return isinstance(value, str) and (" " in value.strip() or not value.isascii())
 
 
 def _caption(path: Path, row: Row) -> str:

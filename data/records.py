@@ -4,40 +4,49 @@ import math
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from show_attend_tell.data.formats.columns import (
     FLAGS,
+    SUBSET,
     Columns,
     Wanted,
     caption_columns,
+    column_name,
     find_columns,
     with_column_names,
 )
 from show_attend_tell.data.formats.lists import parse_list
+from show_attend_tell.data.formats.other_columns import add_columns, settle_columns
 from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.store.cache import Source
 
-MAX_CAPTION_CHARACTERS = 2000
+MAX_CAPTION_CHARACTERS = 10_000
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
+    # Held out, for validation or the test: whichever the other names leave.
+    **dict.fromkeys(("eval", "evaluation", "holdout", "heldout", "held-out", "held_out"), "eval"),
     "restval": "restval",
 }
+_HELD_OUT_FLAG = re.compile(r"is_(train|training|val|valid|validation|test)(?:_image)?")
+_LABEL_STUDIO = re.compile(r"^/data/(upload/\d+/([0-9a-f]{8}-)?|local-files/\?d=)")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 FLAGGED = object()  # stands for a caption that its own data set disowns
 
 
 class StoredPhoto(NamedTuple):
-    """A photo inside a Parquet file."""
+    """A photo inside a Parquet or tar file."""
 
     table: Path
-    row: int
+    row: int  # in a tar file, its first byte
     sha256: str
+    size: int | None = None  # in a tar file
 
 
 class Row(NamedTuple):
@@ -51,6 +60,8 @@ class Row(NamedTuple):
     image_id: str | None = None
     stored: StoredPhoto | None = None
     listed: bool = False  # the captions came as one list, which further rows may repeat
+    caption_column: str = ""
+    columns: Mapping[str, Any] = MappingProxyType({})  # the others
 
 
 @dataclass(slots=True)
@@ -61,6 +72,8 @@ class Record:
     coco_id: int | None = None
     image_id: str | None = None  # as the file wrote it, for predictions that go by it
     stored: StoredPhoto | None = None
+    columns: dict[str, Any] = field(default_factory=dict)  # the file's others
+    study: str | None = None  # shared by photos that one entry names, such as an X-ray's views
 
 
 @dataclass(frozen=True)
@@ -82,9 +95,10 @@ class RecordBook:
         self._lists: set[tuple[str, ...]] = set()
         self._blank: list[str] = []
         self._flagged: Counter[str] = Counter()
+        self.unfit_columns: list[str] = []
         for row in rows:
             try:
-                self._add(row)
+                self._add_each(row)
             except ValueError as error:
                 raise row_error(path, row.where, error) from None
 
@@ -101,16 +115,55 @@ class RecordBook:
         if need_captions and self._blank:
             left_out = len(self._records) - len(records) - disowned
             note(f"{self.path} gives no caption at {some(self._blank)}." + _left_out(left_out))
+        self.unfit_columns += settle_columns([record.columns for record in records])
+        if not any(record.split for record in records):
+            self._split_by_a_column(records)
         return records
 
     def disowned(self) -> list[Record]:
         """The photos that have only flagged captions."""
         return [self._records[name] for name in self._flagged if not self._records[name].captions]
 
-    def _add(self, row: Row) -> None:
+    def _split_by_a_column(self, records: list[Record]) -> None:
+        """Whatever it is called, a column of train and test gives the splits."""
+        found = {}
+        for name in records[0].columns:
+            values = [str(record.columns[name] or "").strip().lower() for record in records]
+            splits = [SPLIT_NAMES.get(value, value) for value in values]
+            kinds, called_so = set(splits) - {""}, SUBSET.fullmatch(column_name(name))
+            unknown = kinds - set(SPLIT_NAMES.values())
+            if called_so and unknown and "train" in kinds:
+                raise SatError(
+                    f"{self.path}: the {name} {some(unknown)} is not train, val or test."
+                )
+            if kinds and not unknown and (called_so or len(kinds) > 1):
+                found[name] = splits
+            elif flag := _HELD_OUT_FLAG.fullmatch(column_name(name)):
+                marked = SPLIT_NAMES[flag[1]]
+                rest = "eval" if marked == "train" else "train"
+                found[name] = [marked if _is_set(value) else rest for value in values]
+        if len(found) > 1:
+            raise SatError(f"{self.path}: {some(found)} could each be the split. Name one split.")
+        for name, splits in found.items():
+            note(f"Taking the splits from the column {name!r}.")
+            for record, split in zip(records, splits, strict=True):
+                record.split = split or None
+                del record.columns[name]
+
+    def _add_each(self, row: Row) -> None:
+        if not (isinstance(row.image, list) and row.image):
+            self._add(row)
+        elif len(row.image) == 1:
+            self._add(row._replace(image=row.image[0]))
+        else:
+            for image in row.image:
+                record = self._add(row._replace(image=image, coco_id=None, image_id=None))
+                record.study = record.study or str(row.image[0])
+
+    def _add(self, row: Row) -> Record:
         if not isinstance(row.image, str) or not row.image.strip():
             raise ValueError("the photo's file name is missing.")
-        name = photo_name(checked_text(row.image))
+        name = photo_name(_LABEL_STUDIO.sub("", checked_text(row.image)))
         if (record := self._records.get(name)) is None:
             record = self._records[name] = Record(name, [], None, row.coco_id, row.image_id)
         if row.coco_id != record.coco_id:
@@ -125,6 +178,8 @@ class RecordBook:
             if record.split not in (None, known):
                 raise ValueError(f"{name} is in two splits, {record.split} and {known}.")
             record.split = known
+        add_columns(record.columns, row.columns)
+        return record
 
     def _new_captions(self, name: str, row: Row) -> list[str]:
         texts = [checked_text(c) for c in row.captions if c is not None and c is not FLAGGED]
@@ -154,7 +209,7 @@ def checked_text(value: object) -> str:
 
 
 def distinct_names(photos: Sequence[tuple[str, str, str]]) -> list[str]:
-    """A name for each (name, hash, split) of the photos inside Parquet, where names may recur.
+    """A name for each (name, hash, split) of the photos inside files, where names may recur.
 
     Those that share a name get their split or, failing that, their hash as a folder.
     """
@@ -189,12 +244,14 @@ def row_error(path: Path, where: str, problem: object) -> SatError:
     return SatError(f"{path}, {where}: {problem}")
 
 
-def row_of_cells(where: str, cells: Sequence[Any], columns: Columns, wanted: Wanted) -> Row:
+def row_of_cells(
+    where: str, names: Sequence[str], cells: Sequence[Any], columns: Columns, wanted: Wanted
+) -> Row:
     """Raises ValueError for a cell that cannot be understood."""
-    image = cells[columns.image]
+    image = _parsed(cells[columns.image])
     image = image.get("path") if isinstance(image, dict) else image  # Hugging Face's form
     image_id = None if columns.image_id is None else id_text(cells[columns.image_id])
-    if not isinstance(image, str) and image_id:
+    if not isinstance(image, str | list) and image_id:
         image = image_id
     values = [_parsed(cells[column]) for column in columns.captions]
     listed = _captions_in([value for value in values if isinstance(value, list)], wanted)
@@ -203,7 +260,16 @@ def row_of_cells(where: str, cells: Sequence[Any], columns: Columns, wanted: Wan
     if any(_is_set(cells[flag]) for flag in columns.flags):
         captions = [FLAGGED] * len(captions)
     split = None if columns.split is None else cells[columns.split]
-    return Row(where, image, captions, split, image_id=image_id, listed=len(listed) > 1)
+    return Row(
+        where,
+        image,
+        captions,
+        split,
+        image_id=image_id,
+        listed=len(listed) > 1,
+        caption_column=column_name(names[columns.captions[0]]) if columns.captions else "",
+        columns={names[column].strip(): cells[column] for column in columns.others},
+    )
 
 
 def row_of_object(path: Path, where: str, written: dict[str, Any], wanted: Wanted) -> Row:
@@ -211,7 +277,7 @@ def row_of_object(path: Path, where: str, written: dict[str, Any], wanted: Wante
         named = with_column_names(written)
         if (columns := find_columns(tuple(named), wanted)) is None:
             raise ValueError(f"the keys are {some(named, 6) or 'none'}. Name them {wanted.value}.")
-        row = row_of_cells(where, list(named.values()), columns, wanted)
+        row = row_of_cells(where, list(map(str, written)), list(named.values()), columns, wanted)
     except (ValueError, RecursionError) as error:
         raise row_error(path, where, error) from None
     return row._replace(coco_id=coco_id(row.image_id))
@@ -221,6 +287,10 @@ def _captions_in(value: object, wanted: Wanted) -> list[object]:
     """The captions in a text, an object such as {"caption": ...}, or a list of either."""
     if isinstance(value, str):
         return [value]
+    if isinstance(value, list) and value and all(map(_speaker, value)):
+        # A conversation, as LLaVA's. Later replies answer further questions.
+        reply = next((turn for turn in value if _speaker(turn) in ("gpt", "assistant")), {})
+        return _captions_in(reply.get("value", reply.get("content")), wanted)
     if isinstance(value, list):
         return [caption for item in value for caption in _captions_in(item, wanted)]
     if isinstance(value, dict):
@@ -231,6 +301,10 @@ def _captions_in(value: object, wanted: Wanted) -> list[object]:
             return _captions_in(list(named.values())[columns[0]], wanted)
     is_empty = value is None or (isinstance(value, float) and math.isnan(value))  # as pandas has it
     return [] if is_empty else [value]
+
+
+def _speaker(turn: object) -> object:
+    return turn.get("from", turn.get("role")) if isinstance(turn, dict) else None
 
 
 def is_flagged(named: dict[str, Any]) -> bool:

@@ -1,8 +1,7 @@
 """Giving each photo a split: from lists, from a file, or by a seeded draw."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from show_attend_tell.data.formats.captions import read_captions
@@ -87,68 +86,109 @@ def _listed_as(entry: Record, index: PhotoIndex) -> list[Record]:
     )
 
 
-def settle_splits(records: list[Record]) -> tuple[str, ...]:
-    """Check the splits that the records have, and draw from train those that they lack.
+def settle_splits(records: list[Record], kept: Mapping[str, str]) -> tuple[str, ...]:
+    """Draw the splits if none is given, or else only a missing validation split; return those.
 
-    Returns the splits that were drawn.
+    `kept` has the splits that photos were drawn for before, by name.
     """
     without = [record.image for record in records if record.split is None]
     if 0 < len(without) < len(records):
         raise SatError(
-            f"Some photos have a split, but not {some(without)}. Give all one, or none: "
-            "by a split column, by the name of their caption file or folder, or with --splits."
+            f"Some photos have a split, but not {some(without)}. Give all one, or none: by a "
+            "split column, by calling their caption file or folder train, val or test, or with "
+            "--splits."
         )
     given = {record.split for record in records}
-    lacking = tuple(split for split in HELD_OUT if split not in given)
+    for record in records:
+        if record.split == "eval":
+            record.split = "val" if "test" in given and "val" not in given else "test"
     pool = [record for record in records if record.split in (None, "train")]
-    if not without and len(pool) <= len(lacking):
-        require_every_split(given)
-    if lacking:
-        draw_splits(pool, lacking)
-    if lacking == HELD_OUT:
-        note(
-            "No splits were given, so they are seeded. Scores will not compare with published ones."
-        )
-    elif lacking:
-        drawn = sum(record.split != "train" for record in pool)
-        note(
-            f"No {'validation' if lacking == ('val',) else 'test'} split was given, so {drawn:,} "
-            "of the training photos are drawn for it. The other split stays as given."
-        )
-    return lacking
+    if not pool or any(record.split == "val" for record in records):
+        return ()
+    drawn = HELD_OUT if without else ("val",)
+    draw_splits(linked(pool), drawn, kept)
+    note(
+        "No splits were given, so they are seeded. Scores will not compare with published ones."
+        if without
+        else "No validation split was given, so a tenth of the training photos are drawn for it."
+    )
+    return drawn
 
 
 def splits_kind(drawn: tuple[str, ...]) -> str:
     return "seeded" if drawn == HELD_OUT else "given"
 
 
-def draw_splits(records: list[Record], held_out: tuple[str, ...] = HELD_OUT) -> None:
-    """Split by a hash of each photo's name, so that adding photos moves none of the others."""
-    if len(records) <= len(held_out):
+def linked(records: Sequence[Record], pairs: Iterable[tuple[int, int]] = ()) -> list[list[Record]]:
+    """The groups that must share a split: a study's photos, and those that `pairs` link."""
+    leaders = list(range(len(records)))
+
+    def leader(photo: int) -> int:
+        while leaders[photo] != photo:
+            leaders[photo] = leaders[leaders[photo]]
+            photo = leaders[photo]
+        return photo
+
+    first: dict[str, int] = {}
+    studies = [(first.setdefault(r.study, n), n) for n, r in enumerate(records) if r.study]
+    for one, other in (*studies, *pairs):
+        leaders[leader(other)] = leader(one)
+    groups: dict[int, list[Record]] = {}
+    for photo, record in enumerate(records):
+        groups.setdefault(leader(photo), []).append(record)
+    return list(groups.values())
+
+
+def draw_splits(
+    groups: Sequence[list[Record]], held_out: tuple[str, ...], kept: Mapping[str, str]
+) -> None:
+    """Split by a hash of each group's name. A photo in `kept` stays, and its group joins it."""
+    if len(groups) <= len(held_out):
+        photos = sum(map(len, groups))
         raise SatError(
-            f"{len(records)} photos are too few: training, validation and test need one each."
+            f"{photos} photos{'' if photos == len(groups) else ', some of them copies,'} are too "
+            f"few: {', '.join(('train', *held_out))} need a different one each."
         )
+    groups = sorted(groups, key=_position)
+    meanings = {"train": "train", "restval": "train"} | {split: split for split in held_out}
+    kept = {name: meanings[split] for name, split in kept.items() if split in meanings}
+    before = [next((kept[r.image] for r in own if r.image in kept), None) for own in groups]
+    splits = _drawn(groups, held_out, before)
+    if "train" not in splits:  # as when a cache for evaluation alone is given no splits
+        return draw_splits(groups, held_out, {})
+    for group, old, split in zip(groups, before, splits, strict=True):
+        for record in group:
+            record.split = kept.get(record.image, split) if split == old else split
+    return None
+
+
+def _drawn(
+    groups: Sequence[list[Record]], held_out: tuple[str, ...], before: list[str | None]
+) -> list[str]:
     slots = dict(enumerate(held_out))
-    for record in records:
-        record.split = slots.get(int(_position(record) / _HELD_SHARE), "train")
-    if len(records) < _STABLE_FROM or len({record.split for record in records}) <= len(held_out):
-        # Too few to leave the sizes to chance.
-        held = max(1, round(_HELD_SHARE * len(records)))
-        for rank, record in enumerate(sorted(records, key=_position)):
-            record.split = slots.get(rank // held, "train")
+    by_chance = (slots.get(int(_position(group) / _HELD_SHARE), "train") for group in groups)
+    splits = [old or new for old, new in zip(before, by_chance, strict=True)]
+    if len(groups) >= _STABLE_FROM and len(set(splits)) > len(held_out):
+        return splits
+    # Too few to leave the sizes to chance.
+    splits, size = [old or "train" for old in before], max(1, round(_HELD_SHARE * len(groups)))
+    for split in held_out:
+        training = [n for n, own in enumerate(splits) if own == "train"]
+        new = [n for n in training if before[n] is None][: max(0, size - splits.count(split))]
+        # A known photo leaves training only for a split that would else be empty.
+        for place in new if new or split in splits else training[:1]:
+            splits[place] = split
+    return splits
 
 
-def _position(record: Record) -> float:
-    return int.from_bytes(hashlib.sha256(record.image.encode()).digest()[:6]) / 2**48
+def _position(group: list[Record]) -> float:
+    name = min((len(record.image), record.image) for record in group)[1]  # a.jpg, not a (1).jpg
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:6]) / 2**48
 
 
-def require_every_split(splits: Iterable[str | None]) -> None:
-    present = Counter(splits)
-    if empty := [split for split in SPLITS if not present[split]]:
-        raise SatError(
-            f"No photo is in the {' or '.join(empty)} split. "
-            "Give train, val and test some photos each, or give no splits to have them drawn."
-        )
+def require_splits(records: Iterable[Record], splits: set[str]) -> None:
+    if empty := splits - {"restval"} - {record.split for record in records}:
+        raise SatError(f"No readable photo is in the {' or '.join(sorted(empty))} split.")
 
 
 Fingerprint = tuple[int | str, ...]

@@ -16,7 +16,7 @@ from show_attend_tell.data.splits import settle_splits, splits_kind
 from show_attend_tell.extract import writer
 from show_attend_tell.extract.encoder import arrange
 from show_attend_tell.shared.files import StrPath, sole_writer
-from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.store.cache import Contents, Encoding, Entry, Source, partial_path
 
 _ROWS_AT_ONCE = 64
@@ -30,6 +30,7 @@ def write_cache(
     encoder: str,
     splits: Sequence[str] | None = None,
     columns: Mapping[str, Sequence[Any]] | None = None,
+    channels_first: bool | None = None,
     out: StrPath = "feats.h5",
     overwrite: bool = False,
 ) -> Path:
@@ -37,7 +38,8 @@ def write_cache(
 
     `features` is an array, a tensor or an h5py dataset; it is read a row at a time. `encoder` is
     your name for what made it: a run refuses a cache of another name. Without `splits` they are
-    seeded. `columns` holds further values by name, one for each photo.
+    seeded. `columns` holds further values by name, one for each photo. Channels that come first,
+    as torchvision has them, are known by the shape unless `channels_first` says.
     """
     target, shape = Path(out).resolve(), tuple(features.shape)
     if len(shape) not in (3, 4) or 0 in shape:
@@ -56,12 +58,18 @@ def write_cache(
     )
     if len(records := RecordBook(Path(out), given).records()) != shape[0]:
         raise SatError("Each grid needs an image id of its own and at least one caption.")
-    source = Source("own", None, splits_kind(settle_splits(records)))
+    old = None if overwrite else writer.stored_contents(target)
+    kept = {entry.image_id: entry.split for entry in old.entries} if old else {}
+    source = Source("own", None, splits_kind(settle_splits(records, kept)))
+    if channels_first is None and (channels_first := _has_channels_first(shape[1:])):
+        note(f"Taking {shape[1]} for the channels of {shape}. If not, give channels_first=False.")
+    if channels_first:
+        shape = (shape[0], *shape[2:], shape[1])
 
     def grid(row: int) -> NDArray[np.float16]:
         values = features[row]
         values = values if isinstance(values, torch.Tensor) else torch.tensor(np.asarray(values))
-        half = values.detach().half().cpu()
+        half = (values.movedim(0, -1) if channels_first else values).detach().half().cpu()
         if not half.isfinite().all():
             raise SatError(f"Row {row} holds values that are NaN or too large for float16.")
         return half.numpy()
@@ -94,3 +102,14 @@ def write_cache(
                     grids_out.write(some, np.stack([grid(row) for row, _ in some]))
             writer.publish(target)
     return Path(out)
+
+
+def _has_channels_first(shape: tuple[int, ...]) -> bool:
+    """A grid is square, or has few places beside its channels, which come in round numbers."""
+    if len(shape) == 3:
+        first, middle, last = shape
+        square_at_the_end = middle == last and min(first, last) > 1
+        return first != middle and (square_at_the_end or first > 4 * max(middle, last))
+    first, last = shape
+    is_square = [arrange(count)[0] > 1 for count in shape]
+    return first > last and first % 64 == 0 and is_square[1] and (last % 32 > 0 or not is_square[0])

@@ -1,5 +1,7 @@
 """`sat-extract`."""
 
+import shlex
+from pathlib import Path
 from typing import Any
 
 import click
@@ -7,20 +9,17 @@ import cloup
 
 from show_attend_tell.data.sets.layouts import DATASETS
 from show_attend_tell.extract.choices import ENCODER_NAMES, RESIZES
+from show_attend_tell.extract.views import AUGMENTATIONS
 from show_attend_tell.shared.command import PATH, command, device_option
-from show_attend_tell.shared.messages import result
+from show_attend_tell.shared.messages import note, result
 from show_attend_tell.shared.options import PRECISIONS
 
 _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 
 
-def _choice(*names: str) -> dict[str, Any]:
-    return {"type": click.Choice(names), "default": names[0], "show_default": True}
-
-
 @command(
-    example="sat-extract --dataset flickr8k --encoder dinov2-small --resize whole",
-    usual="dataset root download images captions splits limit skip-bad encoder resize "
+    example="sat-extract --dataset flickr8k --download",
+    usual="dataset root download images captions splits limit skip-bad encoder resize augment "
     "device out overwrite",
 )
 @cloup.option_group(
@@ -37,26 +36,37 @@ def _choice(*names: str) -> dict[str, Any]:
         "--captions",
         type=PATH,
         multiple=True,
-        help="Their captions, in CSV, JSON, Parquet or tokens. Repeat it for train.csv, test.csv.",
+        help="Their captions: a file or a folder of .txt. Repeat it for train.csv, test.csv.",
     ),
     cloup.option(
         "--splits", type=PATH, help="A file that gives splits, or a folder of split lists."
     ),
-    cloup.option("--limit", **_COUNT, help="At most N photos of each split."),
+    cloup.option("--limit", **_COUNT, help="A fixed sample of N photos from each split."),
     cloup.option("--skip-bad", is_flag=True, help="List unreadable photos and go on without them."),
 )
 @cloup.option_group(
     "The encoder",
     cloup.option(
-        "--encoder", metavar="NAME", default="vgg19", show_default=True, help=f"{ENCODER_NAMES}."
+        "--encoder", metavar="NAME", help=f"{ENCODER_NAMES}.  [default: the cache's, or vgg16]"
     ),
     cloup.option("--weights", type=PATH, help="A local copy of its weights."),
     cloup.option(
-        "--resize", **_choice(*RESIZES), help="The paper's central crop, or the whole photo."
+        "--resize",
+        type=click.Choice(RESIZES),
+        help="The paper's central crop, or the whole photo.  [default: the cache's, or whole]",
     ),
-    cloup.option("--grid", **_COUNT, help="Pool the grid to N×N."),
+    cloup.option("--grid", **_COUNT, help="Pool the grid to N×N, for a smaller cache."),
     cloup.option(
-        "--precision", **_choice(*PRECISIONS), help="auto: 16 bits where the device has them."
+        "--augment",
+        type=click.Choice(list(AUGMENTATIONS)),
+        multiple=True,
+        help="Also store training photos mirrored, in two crops, or in three turns. Repeatable.",
+    ),
+    cloup.option(
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        default="auto",
+        help="auto: 16 bits where the device has them.",
     ),
     device_option,
 )
@@ -72,4 +82,14 @@ def main(**flags: Any) -> None:
     """
     from show_attend_tell.extract.extraction import extract_features
 
-    result(extract_features(**flags))
+    out = extract_features(**flags)
+    result(out)
+    note(f"Next: {_next_command(out)}")
+
+
+def _next_command(out: Path) -> str:
+    from show_attend_tell.shared.store.cache import Cache
+
+    if Cache(out).contents.training_rows:
+        return f"sat-train --features {shlex.quote(str(out))}"
+    return f"sat-evaluate --features {shlex.quote(str(out))} --split {Cache(out).entries[0].split}"

@@ -1,19 +1,67 @@
-"""Looking at every photo before any is encoded."""
+"""Looking at every photo before any is encoded, and settling its split by what it shows."""
 
-from collections.abc import Container
+import os
+from collections.abc import Mapping, Sequence
 
-from show_attend_tell.data.photos import BadPhotoError, PhotoFiles, inspect_photo, load_photo
+from show_attend_tell.data.photos import (
+    BadPhotoError,
+    PhotoFacts,
+    PhotoFile,
+    PhotoFiles,
+    hash_photo,
+    inspect_photo,
+)
 from show_attend_tell.data.records import Collection, Record
-from show_attend_tell.data.splits import draw_splits, require_every_split
+from show_attend_tell.data.splits import HELD_OUT, draw_splits, linked, require_splits
 from show_attend_tell.shared.messages import SatError, note, progress, some
-from show_attend_tell.shared.settings import SPLITS
-from show_attend_tell.shared.store.cache import Entry
+from show_attend_tell.shared.runtime.prefetch import prefetch
+from show_attend_tell.shared.store.cache import TRAINING, Contents, Entry
+from show_attend_tell.shared.store.copies import as_array, copy_pairs
 
 SKIP_HINT = "Mend or remove it, or add --skip-bad to leave such photos out."
+_SLOW_FROM = 20_000  # photos, among which finding copies takes seconds
+
+Seen = dict[str, tuple[PhotoFacts, str]]  # by name: each readable photo's facts and perceptual hash
 
 
-def take_inventory(photos: Collection, encoded: Container[str], skip_bad: bool) -> list[Entry]:
-    """The cache's entries. `encoded` holds the hashes of photos that are known to be readable."""
+def decoding_threads() -> int:
+    """Pillow decodes without Python's lock, so threads share the work."""
+    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return min(16, max(1, (os.cpu_count() or 1) // ranks_here))
+
+
+def take_inventory(photos: Collection, old: Contents | None, skip_bad: bool) -> list[Entry]:
+    """The cache's entries. `old` is what the cache holds so far."""
+    hashes = {entry.sha256: entry.perceptual_hash for entry in old.entries} if old else {}
+    seen = _look(photos, hashes, skip_bad)
+    records = [record for record in photos.records if record.image in seen]
+    if len(records) < len(photos.records):
+        note(f"Skipped {len(photos.records) - len(records):,} of {len(photos.records):,} photos.")
+    before = _splits_before(photos, seen, old) if old else {}
+    if photos.drawn:
+        records = _drawn_again(photos, records, seen, before)
+    require_splits(records, {str(record.split) for record in photos.records})
+    if moved := [
+        r.image for r in records if r.split in TRAINING and before.get(r.image) in HELD_OUT
+    ]:
+        note(f"{len(moved):,} photos that were held out are now given for training: {some(moved)}.")
+    return [_entry(record, *seen[record.image]) for record in records]
+
+
+def _entry(record: Record, facts: PhotoFacts, perceptual_hash: str) -> Entry:
+    return Entry(
+        record.image,
+        str(record.split),
+        tuple(record.captions),
+        record.coco_id,
+        **facts._asdict(),
+        perceptual_hash=perceptual_hash,
+        columns=record.columns,
+    )
+
+
+def _look(photos: Collection, hashes: Mapping[str, str], skip_bad: bool) -> Seen:
+    """A photo is decoded unless `hashes` has its perceptual hash, under its content's."""
     root, records, files = photos.photo_root, photos.records, PhotoFiles(photos.photo_root)
     missing = [record.image for record in records if not files.has(record)]
     if len(missing) == len(records) or (missing and not skip_bad):
@@ -21,42 +69,67 @@ def take_inventory(photos: Collection, encoded: Container[str], skip_bad: bool) 
             f"{len(missing):,} of {len(records):,} photos are not in {root}: {some(missing)}. "
             "Check the folder, or add --skip-bad to go on without them."
         )
-    readable = []
+
+    def look(file: tuple[PhotoFile, str]) -> tuple[PhotoFacts, str] | BadPhotoError:
+        try:
+            facts = inspect_photo(*file)
+            return facts, hashes.get(facts.sha256) or hash_photo(*file)
+        except BadPhotoError as error:
+            return error
+
+    seen = {}
+    outcomes = prefetch(look, map(files.fetch, records), decoding_threads())
     with progress("Checking photos", len(records), "photos") as bar:
-        for record in records:
-            try:
-                facts = inspect_photo(*(file := files.fetch(record)))
-                if skip_bad and facts.sha256 not in encoded:
-                    load_photo(*file)  # only decoding finds a file that is cut short
-            except BadPhotoError as error:
-                if not skip_bad:
-                    raise SatError(f"{error} {SKIP_HINT}") from None
-                note(f"Skipped: {error}")
+        for record, outcome in zip(records, outcomes, strict=True):
+            if not isinstance(outcome, BadPhotoError):
+                seen[record.image] = outcome
+            elif skip_bad:
+                note(f"Skipped: {outcome}")
             else:
-                readable.append((record, facts))
+                raise SatError(f"{outcome} {SKIP_HINT}")
             bar.update()
-    if len(readable) < len(records):
-        note(f"Skipped {len(records) - len(readable):,} of {len(records):,} photos.")
-        _refill_splits([record for record, _ in readable], photos.drawn)
-    entries = [
-        Entry(record.image, str(record.split), tuple(record.captions), record.coco_id, *facts)
-        for record, facts in readable
-    ]
-    _note_copies(entries)
-    return entries
+    return seen
 
 
-def _refill_splits(records: list[Record], drawn: tuple[str, ...]) -> None:
-    """Draw again if skipping has emptied a split that was drawn."""
-    if drawn and set(SPLITS) - {record.split for record in records}:
-        draw_splits([record for record in records if record.split in ("train", *drawn)], drawn)
-        note("That left a split empty, so the draw was repeated on the photos that remain.")
-    require_every_split(record.split for record in records)
+def _splits_before(photos: Collection, seen: Seen, old: Contents) -> dict[str, str]:
+    """The splits that the cache has for these photos, though they were moved or edited."""
+    by_content = {entry.sha256: entry for entry in old.entries}
+    by_name = {entry.image_id: entry for entry in old.entries}
+    same_place = old.source.photo_root == photos.source.photo_root
+    splits = {}
+    for name, (facts, _) in seen.items():
+        entry, namesake = by_content.get(facts.sha256), by_name.get(name)
+        if namesake and (namesake.sha256 == facts.sha256 or (same_place and entry is None)):
+            entry = namesake
+        if entry:
+            splits[name] = entry.split
+    return splits
 
 
-def _note_copies(entries: list[Entry]) -> None:
-    """Published sets hold a few such pairs, so they are named and not refused."""
-    first: dict[str, Entry] = {}
-    pairs = [(first.setdefault(entry.sha256, entry), entry) for entry in entries]
-    if copies := [f"{a.image_id} = {b.image_id}" for a, b in pairs if a.split != b.split]:
-        note(f"Identical files lie in different splits, which flatters scores: {some(copies)}.")
+def _drawn_again(
+    photos: Collection, records: list[Record], seen: Seen, before: Mapping[str, str]
+) -> list[Record]:
+    """Now that copies are known, and the photos that the cache has."""
+    pool = [record for record in records if record.split in ("train", *photos.drawn)]
+    groups = linked(pool, _copies([seen[record.image] for record in pool]))
+    if photos.source.limit is None:
+        draw_splits(groups, photos.drawn, before)
+        return records
+    # The sample was taken from each split of the whole set, so it stays as drawn, less the copies
+    # that fell elsewhere.
+    kept = {}
+    for group in groups:
+        split = next((before[r.image] for r in group if r.image in before), group[0].split)
+        kept |= {r.image: str(r.split) for r in group if r.split == before.get(r.image, split)}
+    groups = [[each for each in group if each.image in kept] for group in groups]
+    draw_splits([group for group in groups if group], photos.drawn, kept)
+    strays = {record.image for record in pool} - kept.keys()
+    return [record for record in records if record.image not in strays]
+
+
+def _copies(photos: Sequence[tuple[PhotoFacts, str]]) -> list[tuple[int, int]]:
+    first: dict[str, int] = {}
+    identical = [(first.setdefault(facts.sha256, n), n) for n, (facts, _) in enumerate(photos)]
+    if len(photos) > _SLOW_FROM:
+        note(f"Looking for copies among {len(photos):,} photos.")
+    return [*identical, *copy_pairs(as_array([each for _, each in photos]))]

@@ -8,7 +8,7 @@ import itertools
 import os
 import shutil
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,15 @@ Content = tuple[str, str | None]  # a photo's hash and a view's name, which outl
 
 _COPIED_AT_ONCE = 256
 OVERWRITE_HINT = "Choose another --out, or add --overwrite."
+
+
+def stored_contents(out: Path) -> Contents | None:
+    """What the cache at `out` holds or, failing that, its unfinished one."""
+    for path in (out, partial_path(out)):
+        with suppress(SatError), closing(Cache(path, unfinished=True)) as cache:
+            if cache.filled.any():
+                return cache.contents
+    return None
 
 
 def reusable_caches(out: Path, encoding: Encoding, overwrite: bool) -> list[Cache]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import urllib.parse
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -29,6 +30,11 @@ from show_attend_tell.shared.messages import SatError, some
 
 Placed = Iterable[tuple[str, Any]]  # values, each with its place in the file
 
+# What COCO's and Karpathy's layouts say of every photo is no column of the user's.
+_LAYOUT_KEYS = {
+    *("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured"),
+    *("filename", "filepath", "sentences", "sentids", "cocoid", "split"),
+}
 _NEXT_VALUE = re.compile(r"\S")
 
 
@@ -40,6 +46,8 @@ def json_rows(path: Path, text: str, wanted: Wanted) -> Iterator[Row]:
     if not isinstance(whole, dict):
         return _table(path, values, wanted)
     named = {column_name(key): value for key, value in whole.items()}
+    if "conversations" in named or "messages" in named:
+        return _table(path, values, wanted)
     if "annotations" in named and "images" in named:
         return _coco(path, named)
     if isinstance(named.get("images"), list):
@@ -70,7 +78,29 @@ def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
 
 
 def _table(path: Path, values: Placed, wanted: Wanted) -> Iterator[Row]:
-    return (row_of_object(path, where, row, wanted) for where, row in _objects(path, values))
+    for where, row in _objects(path, values):
+        is_task = isinstance(row.get("annotations"), list) and isinstance(row.get("data"), dict)
+        yield row_of_object(
+            path, where, _label_studio(path, where, row) if is_task else row, wanted
+        )
+
+
+def _label_studio(path: Path, where: str, task: dict[str, Any]) -> dict[str, Any]:
+    """One task of Label Studio's export, as an ordinary row."""
+    photos = [value for value in task["data"].values() if is_photo_name(str(value))]
+    try:
+        results = (
+            result
+            for annotation in task["annotations"]
+            if not annotation.get("was_cancelled")
+            for result in annotation["result"]
+        )
+        texts = [each["value"]["text"] for each in results if each["type"] == "textarea"]
+        (photo,) = photos
+    except (AttributeError, KeyError, TypeError, ValueError):
+        problem = "a task of Label Studio needs one photo, and its captions in a TextArea."
+        raise row_error(path, where, problem) from None
+    return {"image": urllib.parse.unquote(photo), "caption": texts}
 
 
 def _holds_rows(key: str, value: object) -> bool:
@@ -131,7 +161,15 @@ def _coco(path: Path, whole: dict[str, Any]) -> Iterator[Row]:
             raise row_error(path, where, f"its id, {key}, is missing or is another image's too.")
         seen.add(key)
         name = image.get("file_name", image.get("filename", key))
-        yield Row(where, name, captions.pop(key, []), image.get("split"), coco_id(key), key)
+        yield Row(
+            where,
+            name,
+            captions.pop(key, []),
+            image.get("split"),
+            coco_id(key),
+            key,
+            columns=_others(image),
+        )
     if captions:
         raise row_error(
             path, "annotations", f'"images" has no entry for image_id {some(captions)}.'
@@ -148,7 +186,18 @@ def _karpathy(path: Path, whole: dict[str, Any]) -> Iterator[Row]:
         if isinstance(name, str) and image.get("filepath"):
             name = f"{image['filepath']}/{name}"
         captions = [each.get("raw", each) if isinstance(each, dict) else each for each in sentences]
-        yield Row(where, name, captions, image.get("split"), coco_id(image.get("cocoid")))
+        yield Row(
+            where,
+            name,
+            captions,
+            image.get("split"),
+            coco_id(image.get("cocoid")),
+            columns=_others(image),
+        )
+
+
+def _others(image: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in image.items() if key not in _LAYOUT_KEYS}
 
 
 def _listed(path: Path, whole: dict[str, Any], key: str) -> Iterator[tuple[str, Any]]:

@@ -4,6 +4,7 @@ import bisect
 import hashlib
 import itertools
 import posixpath
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from show_attend_tell.data.formats.columns import (
-    FLAGS,
     Wanted,
     column_name,
     is_column,
@@ -46,6 +46,9 @@ class Table:
         self.photo_column: str | None = photos[0] if photos else None
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
+        # Masks and embeddings are not worth reading.
+        large = re.compile(r"binary|list<.*(float|double)")
+        self.small_columns: list[str] = [c.name for c in schema if not large.search(str(c.type))]
 
     def group_start(self, row: int) -> int:
         """The nearest row at or before this one at which reading can begin."""
@@ -123,16 +126,12 @@ def _holds_bytes(kind: Any) -> bool:
 
 def parquet_rows(path: Path, wanted: Wanted) -> list[Row]:
     table = Table(path)
-    # The others may be large, as embeddings are.
-    columns = [
-        name
-        for name in table.columns
-        if name == table.photo_column or is_column(column_name(name)) or column_name(name) in FLAGS
-    ]
+    columns = [n for n in table.columns if n == table.photo_column or is_column(column_name(n))]
     if len(columns) < 2:
         raise SatError(
             f"{path} has the columns {some(table.columns, 6)}. Name them {wanted.value}."
         )
+    columns += [name for name in table.small_columns if name not in columns]
     rows = []
     for index, cells in enumerate(table.rows(columns)):
         where, stored = f"row {index + 1}", None

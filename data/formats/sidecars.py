@@ -1,34 +1,55 @@
-"""Rows from a text file beside each photo: a.txt or a.jpg.txt, with a caption on each line."""
+"""Rows from a text file for each photo: a.txt or a.jpg.txt, with a caption on each line."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from show_attend_tell.data.names import PhotoIndex
 from show_attend_tell.data.photos import is_photo_name
 from show_attend_tell.data.records import Record, Row
-from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, note, some
 
+Sidecars = dict[str, str]  # each text file that belongs to a photo, with that photo
 
-def find_sidecars(root: Path, files: Sequence[str]) -> dict[str, str]:
-    """Each text file that belongs to a photo, with that photo."""
-    texts = [file for file in files if file.lower().endswith(".txt")]
-    index = PhotoIndex(Record(file) for file in files if is_photo_name(file))
-    pairs: dict[str, str] = {}
-    for text in texts:
-        photos = [photo.image for photo in index.described_by(text)]
-        if len(photos) > 1:
+_EMPTY_LINES = re.compile(r"\s*\n\s*\n\s*")
+_NEXT_SENTENCE = re.compile(r"\w\w[.!?] +[A-ZÀ-ÞА-Я]|[。！？]\w")
+
+
+def find_sidecars(
+    root: Path,
+    texts: Sequence[str],
+    photos: Sequence[str],
+    way: Callable[[PhotoIndex, str], list[Record]] = PhotoIndex.described_by,
+) -> Sidecars:
+    """Pair the .txt files among `texts`, which lie under `root`, with the photos among `photos`."""
+    index = PhotoIndex(Record(file) for file in photos if is_photo_name(file))
+    found = {text: way(index, text) for text in texts if text.lower().endswith(".txt")}
+    taken = {matches[0].image for matches in found.values() if len(matches) == 1}
+    pairs = {}
+    for text, matches in found.items():
+        names = [photo.image for photo in matches]
+        names = [name for name in names if name not in taken] or names
+        if len(names) > 1:
             raise SatError(
-                f"{root / text} could belong to {' or '.join(photos)}. "
-                f"Remove one of the photos, or give each a file such as {photos[0]}.txt."
+                f"{root / text} could belong to {' or '.join(names[:3])}. "
+                f"Remove one of the photos, or give each a file such as {names[0]}.txt."
             )
-        if photos:
-            pairs[text] = photos[0]
-    if pairs and (alone := [text for text in texts if text not in pairs]):
+        if names:
+            pairs[text] = names[0]
+    if pairs and (alone := [text for text in found if text not in pairs]):
         note(f"Passed over {len(alone):,} text files that have no photo: {some(alone)}.")
     return pairs
 
 
-def sidecar_rows(root: Path, sidecars: dict[str, str]) -> Iterator[Row]:
-    for text, photo in sidecars.items():
-        yield Row(text, photo, read_text(root / text).split("\n"))
+def sidecar_rows(sidecars: Sidecars, read: Callable[[str], str]) -> Iterator[Row]:
+    """An empty line parts the paragraphs of a description, or captions of one sentence each."""
+    texts = {name: read(name).strip() for name in sidecars}
+    spaced = [name for name, text in texts.items() if _EMPTY_LINES.search(text)]
+    long = [name for name in spaced if _NEXT_SENTENCE.search(texts[name])]
+    paragraphs = 2 * len(long) >= len(spaced)
+    if spaced:
+        meaning = "paragraphs of one caption" if paragraphs else "separate captions"
+        note(f"Empty lines are taken to part {meaning}, in {some(spaced)}.")
+    for name, text in texts.items():
+        lines = (_EMPTY_LINES.sub(" ", text) if paragraphs else text).split("\n")
+        yield Row(name, sidecars[name], lines, listed=True)

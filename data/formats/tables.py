@@ -1,26 +1,29 @@
 """Rows from CSV and TSV files, as spreadsheets, pandas and Kaggle save them."""
 
 import csv
-import io
 import itertools
 import re
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from show_attend_tell.data.formats.columns import Columns, Wanted, column_name, find_columns
+from show_attend_tell.data.formats.other_columns import Cell
 from show_attend_tell.data.photos import PHOTO_SUFFIXES
 from show_attend_tell.data.records import Row, row_error, row_of_cells
 from show_attend_tell.shared.messages import SatError
 
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN = 100  # lines
+_LINE = re.compile(r".*\n|.+")  # StringIO would copy the text, at four bytes a letter
 _PHOTO_NAME = re.compile(rf"({'|'.join(map(re.escape, PHOTO_SUFFIXES))})\b", re.IGNORECASE)
 
 
 class _Header(NamedTuple):
     line: int
     separator: str
+    written: list[str]
     names: tuple[str, ...]
     columns: Columns
 
@@ -29,15 +32,15 @@ class _QuotingError(SatError):
     pass
 
 
-def table_rows(path: Path, text: str, wanted: Wanted) -> list[Row]:
-    header = _find_header(path, text, wanted)
-    try:
-        return list(_rows(path, text, header, wanted, quoted=True))
-    except _QuotingError:
-        if header.separator in ",;":
-            raise
+def table_rows(path: Path, text: str, wanted: Wanted) -> Iterator[Row]:
+    header, quoted = _find_header(path, text, wanted), True
+    if header.separator in "\t|":
         # Scripts that join with tabs or pipes quote nothing, so a caption may start with a quote.
-        return list(_rows(path, text, header, wanted, quoted=False))
+        try:
+            deque(_cells(path, text, header, quoted), maxlen=0)
+        except _QuotingError:
+            quoted = False
+    return _rows(path, text, header, wanted, quoted)
 
 
 def _find_header(path: Path, text: str, wanted: Wanted) -> _Header:
@@ -47,7 +50,7 @@ def _find_header(path: Path, text: str, wanted: Wanted) -> _Header:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             names = tuple(map(column_name, cells))
             if columns := find_columns(names, wanted):
-                return _Header(number, separator, names, columns)
+                return _Header(number, separator, cells, names, columns)
         except ValueError as error:
             raise SatError(f"{path}, line {number}: {error}") from None
         except csv.Error:
@@ -82,8 +85,10 @@ def _rows(path: Path, text: str, header: _Header, wanted: Wanted, quoted: bool) 
                 f"{header.separator!r}, and put a caption that has a line break in double quotes.",
             )
         cells += [""] * (width - len(cells))
+        for column in columns.others:
+            cells[column] = Cell(cells[column].strip())
         try:
-            yield row_of_cells(where, cells, columns, wanted)
+            yield row_of_cells(where, header.written, cells, columns, wanted)
         except ValueError as error:
             raise row_error(path, where, error) from None
 
@@ -91,7 +96,7 @@ def _rows(path: Path, text: str, header: _Header, wanted: Wanted, quoted: bool) 
 def _cells(path: Path, text: str, header: _Header, quoted: bool) -> Iterator[tuple[str, list[str]]]:
     """The rows below the header that are not empty, each with the line on which it starts."""
     reader = csv.reader(
-        itertools.islice(io.StringIO(text), header.line, None),
+        itertools.islice((line[0] for line in _LINE.finditer(text)), header.line, None),
         delimiter=header.separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,

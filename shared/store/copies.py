@@ -17,8 +17,9 @@ THUMBNAIL = 64  # the side of the square that is hashed
 # A copy lies within this share of the photo's own waves. Measured copies come to 0.03, and two
 # drawings that differ by one pixel's shift to 0.07.
 _NEAR = 0.05
+# JPEG adds waves of about this strength, so a faint photo's copy may lie further, up to a limit.
+_NOISE, _FAR = 4, 0.3
 _SAME_TONE = 8  # levels of 255, in the mean of each channel
-_SAME_CONTRAST = 0.1
 _BLANK = 0.1  # levels; weaker waves are only rounding
 _AT_ONCE = 256
 
@@ -37,6 +38,7 @@ _BRIGHTNESS = _CHANNEL == 0
 _WEIGHTS = np.hypot(_DOWN, _ACROSS) * np.where(_BRIGHTNESS, 1, 2) * (2 / THUMBNAIL) ** 2
 _MIRRORED = np.where(_ACROSS % 2, -1, 1).astype(np.float32)
 _STEPS_AN_OCTAVE = 10  # of the byte that holds the strongest wave's height
+_CONTRAST_STEP = np.log(2) / _STEPS_AN_OCTAVE
 
 HASH_BYTES = 4 + len(_WAVES)  # three means, that height, and the waves as shares of it
 
@@ -84,10 +86,11 @@ def _pairs(ours: Hashes, theirs: Hashes) -> Iterator[tuple[Indices, Indices]]:
         own = order[start : start + _AT_ONCE]
         darkest, lightest = ours[own[[0, -1]], 0].tolist()
         low, high = np.searchsorted(tones, [darkest - _SAME_TONE, lightest + _SAME_TONE + 1])
+        near = _tolerance(ours[own])
         for signs in np.ones_like(_MIRRORED), _MIRRORED:
             waves = ours[own, 4:] * signs
             likeness = _unit(waves[:, _BRIGHTNESS]) @ candidates[low:high].T
-            one, other = np.nonzero(likeness > 1 - _NEAR**2 / 2)
+            one, other = np.nonzero(likeness > 1 - near[:, None] ** 2 / 2)
             same = _agree(ours[own[one]], theirs[low + other], signs)
             yield own[one[same]], low + other[same]
 
@@ -97,13 +100,20 @@ def _agree(ours: Hashes, theirs: Hashes, signs: NDArray[np.float32]) -> NDArray[
     tone_gaps = np.abs(ours[:, :3].astype(int) - theirs[:, :3])
     contrast_gap = np.abs(np.log(_contrast(ours) / _contrast(theirs)))
     gap = np.linalg.norm(_unit(ours[:, 4:] * signs) - _unit(theirs[:, 4:]), axis=1)
-    same_colour = (gap < _NEAR) & (tone_gaps.max(1) <= _SAME_TONE)
-    agree = (tone_gaps[:, 0] <= _SAME_TONE) & (contrast_gap < _SAME_CONTRAST)
+    near = _tolerance(ours)
+    same_colour = (gap < near) & (tone_gaps.max(1) <= _SAME_TONE)
+    agree = (tone_gaps[:, 0] <= _SAME_TONE) & (contrast_gap < near + _CONTRAST_STEP)
     return np.asarray(agree & (same_colour | _is_grey(ours) | _is_grey(theirs)))
 
 
+def _tolerance(hashes: Hashes) -> NDArray[np.float32]:
+    return np.maximum(
+        _NEAR, _NOISE / np.maximum(_contrast(hashes), _NOISE / _FAR), dtype=np.float32
+    )
+
+
 def _contrast(hashes: Hashes) -> NDArray[np.float64]:
-    shares = np.linalg.norm(hashes[:, 4:][:, _BRIGHTNESS], axis=1)
+    shares = np.linalg.norm(hashes[:, 4:][:, _BRIGHTNESS], axis=1) / 127
     return np.asarray(shares * 2 ** (hashes[:, 3] / _STEPS_AN_OCTAVE))
 
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Cache, Entry
-from show_attend_tell.shared.store.copies import Hashes, as_array, have_copies
+from show_attend_tell.shared.store.copies import HASH_BYTES, Hashes, as_array, have_copies
 from show_attend_tell.shared.store.run import Run, read_tensors
 from show_attend_tell.shared.text.words import letters_of
 
@@ -139,10 +139,20 @@ def trained_on(run: Run, at_hand: Sequence[Cache]) -> TrainedOn:
         if source is None or source.folder.resolve() in visited:
             return TrainedOn.union([*parts, _UNKNOWN])
         run = source
-    stored = read_tensors(run.folder / TRAINED_ON)
-    complete = bool(stored.pop("complete"))
-    arrays = {name: tensor.numpy() for name, tensor in stored.items()}
-    return TrainedOn.union([*parts, TrainedOn(**arrays, complete=complete)])
+    return TrainedOn.union([*parts, _read(run.folder / TRAINED_ON)])
+
+
+def _read(path: Path) -> TrainedOn:
+    stored = read_tensors(path)
+    try:
+        digests = stored["digests"].numpy().astype(np.int64, casting="equiv").ravel()
+        known = TrainedOn(digests, bool(stored["complete"]))
+        if (hashes := stored.get("perceptual_hashes")) is None:
+            return known
+        rows = hashes.numpy().astype(np.int8, casting="equiv").reshape(len(hashes), HASH_BYTES)
+        return replace(known, perceptual_hashes=rows)
+    except (KeyError, TypeError, ValueError, RuntimeError):
+        raise SatError(f"{path} is damaged. Get the run again, or delete that file.") from None
 
 
 def _from_its_cache(run: Run, fingerprint: str, at_hand: Sequence[Cache]) -> TrainedOn:

@@ -56,16 +56,11 @@ def test_each_file_gives_the_split_that_it_is_named_for(layout):
     assert read(FILES[layout], list(FILES[layout]) * 2) == CLEAN
 
 
-@pytest.mark.parametrize(
-    "names", [["test.csv"], ["train-0.csv", "train-1.csv"], ["train.csv", "x.csv"]]
-)
-def test_names_that_set_nothing_apart_leave_the_splits_seeded(names, capsys):
+@pytest.mark.parametrize("names", [["test.csv"], ["train-0.csv", "train-1.csv"]])
+def test_names_that_set_nothing_apart_leave_the_splits_to_the_folders(names):
     assert (
-        len(read(dict.fromkeys(names, FOLDERS["one file at the top"]["metadata.csv"]), names)) == 6
+        read(dict.fromkeys(names, FOLDERS["one file at the top"]["metadata.csv"]), names) == CLEAN
     )
-    said = capsys.readouterr().err
-    assert "seeded" in said
-    assert "folders are not taken as splits" in said
 
 
 def test_a_missing_photo_is_not_taken_from_another_split():
@@ -101,6 +96,11 @@ def test_each_line_is_a_caption_and_what_is_passed_over_is_counted(capsys):
             dict.fromkeys(["train.csv", "test.csv"], table("train", "train/")),
             ["train.csv", "test.csv"],
             "train/a.jpg is in two splits",
+        ),
+        (
+            {"train.csv": table("train", "train/"), "x.csv": table("test", "test/")},
+            ["train.csv", "x.csv"],
+            "a split, but not test/a.jpg",
         ),
     ],
 )

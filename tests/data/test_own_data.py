@@ -9,7 +9,7 @@ from show_attend_tell import SatError
 from show_attend_tell.data import names as locate
 from show_attend_tell.data.collect import collect
 from show_attend_tell.data.records import Record
-from show_attend_tell.data.splits import draw_splits
+from show_attend_tell.data.splits import HELD_OUT, draw_splits, linked
 
 FILES = ["a.jpg", "trips/B.JPG", "trips/cafe\u0301.jpg", "x/same.jpg", "y/same.jpg"]
 
@@ -24,7 +24,7 @@ def own(*rows, header="image,caption", **arguments):
 
 def drawn(count):
     records = [Record(f"{number}.jpg") for number in range(count)]
-    draw_splits(records)
+    draw_splits(linked(records), HELD_OUT, {})
     return [record.split for record in records]
 
 
@@ -55,7 +55,7 @@ def test_a_photo_is_found_however_its_path_is_written(written):
         (["../captions.csv,A,"], "is not a photo in"),
         (["a.jpg,A,", "b.jpg,B,"], "2 photos are too few"),
         (["a.jpg,A,train", "A.JPG,B,test"], "a.jpg is in two splits"),
-        (["a.jpg,A,train", "b.jpg,B,test"], "No photo is in the val split"),
+        (["a.jpg,A,train", "b.jpg,B,test"], "too few: train, val need"),
         (["a.jpg,A,train", "b.jpg,B,"], "Some photos have a split, but not trips/B.JPG"),
     ],
 )
@@ -70,11 +70,11 @@ def test_a_file_of_splits_overrides_and_limit_counts_each_split(capsys):
     )
     rows = [f"{name},A,train" for name in FILES]
     found = own(*rows, header="image,caption,split", splits=Path("splits.tsv"), limit=1)
-    assert {r.image: r.split for r in found.records} == {
-        FILES[0]: "train",
-        FILES[1]: "val",
-        FILES[3]: "test",
-    }
+    assert [(r.image[-8:], r.split) for r in found.records] == [
+        ("a.jpg", "train"),
+        ("ps/B.JPG", "val"),
+        ("same.jpg", "test"),
+    ]
     assert "Left out 1 photos" in capsys.readouterr().err
 
 
@@ -86,13 +86,20 @@ def test_a_photo_in_two_lists_is_refused():
         own("a.jpg,A", splits=Path("lists"))
 
 
-@pytest.mark.parametrize(("given", "lacking"), [("test", "val"), ("val", "test")])
-def test_a_split_that_is_not_given_is_drawn_from_train(given, lacking, capsys):
+@pytest.mark.parametrize(
+    ("given", "counts"),
+    [
+        ("test", {"train": 3, "val": 1, "test": 1}),
+        ("val", {"train": 4, "val": 1}),
+        ("train", {"train": 4, "val": 1}),
+    ],
+)
+def test_only_a_missing_validation_split_is_drawn(given, counts, capsys):
     rows = [f"{FILES[0]},A,{given}", *(f"{name},A,train" for name in FILES[1:])]
     found = own(*rows, header="image,caption,split")
-    assert (found.records[0].split, found.source.splits) == (given, "given")
-    assert Counter(r.split for r in found.records) == {"train": 3, given: 1, lacking: 1}
-    assert "1 of the training photos are drawn" in capsys.readouterr().err
+    assert (Counter(r.split for r in found.records), found.source.splits) == (counts, "given")
+    assert given == "train" or found.records[0].split == given
+    assert ("No validation split was given" in capsys.readouterr().err) == (given != "val")
 
 
 def test_thousands_of_photos_of_one_name_are_each_found_in_one_step(monkeypatch):

@@ -1,4 +1,7 @@
 import io
+import struct
+import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -83,7 +86,7 @@ def test_heic_is_read_upright():
     assert photo.size == inspect_photo(path)[2:] == (64, 128)
     assert photo.getpixel((50, 5))[0] < 100 < photo.getpixel((50, 120))[0]
     with pytest.raises(BadPhotoError, match=r"cut\.heic"):
-        load_photo(path.read_bytes()[:-30], "cut.heic")
+        load_photo(path.read_bytes()[:-60], "cut.heic")
 
 
 def test_bytes_and_open_files_are_read_as_paths_are(monkeypatch):
@@ -135,3 +138,36 @@ def test_preprocessing_equals_torchvisions_on_real_photos(real_data):
 
 def test_a_sliver_is_not_scaled_up_whole():
     assert square(Image.new("RGB", (1, 60_000), "red"), "crop", 224)[0, 0].tolist() == [255, 0, 0]
+
+
+def deep_png(levels):
+    """Pillow cannot write 16-bit colour."""
+
+    def chunk(kind, body):
+        return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+
+    head = struct.pack(">IIBBBBB", *levels.shape[1::-1], 16, 2 if levels.ndim == 3 else 0, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", head) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("shape", [(9, 12), (9, 12, 3)])
+def test_a_file_of_16_bits_may_use_fewer(bits, shape):
+    levels = np.random.default_rng(0).integers(2**bits, size=shape)
+    wanted = Image.fromarray(np.uint8(levels >> bits - 8)).convert("RGB")
+    assert np.array_equal(load_photo(deep_png(levels)), wanted)
+
+
+def test_a_dark_photo_that_was_widened_to_16_bits_stays_dark():
+    assert load_photo(deep_png(np.full((4, 4), 12 * 257))).getpixel((0, 0)) == (12, 12, 12)
+
+
+def test_only_heic_needs_its_plugin(monkeypatch):
+    Image.init()
+    monkeypatch.delitem(Image.OPEN, "HEIF", raising=False)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    half_dark().save("a.png")
+    assert load_photo(Path("a.png")).size == (40, 20)
+    with pytest.raises(BadPhotoError, match="pip install pillow-heif"):
+        load_photo(ROOT / "tests/fixtures/turned.heic")

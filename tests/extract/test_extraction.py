@@ -2,18 +2,23 @@
 
 import errno
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support import Patches, datasets_of, make_photos
 
 from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.records import Record
 from show_attend_tell.data.splits import PUBLISHED, fingerprint
-from show_attend_tell.extract import writer
+from show_attend_tell.extract import extraction, writer
+from show_attend_tell.extract.choices import Preprocessing
+from show_attend_tell.extract.encoder import Encoder
+from show_attend_tell.extract.networks.weights import Network
 from show_attend_tell.shared.files import sole_writer
 from show_attend_tell.shared.store.cache import Cache
 
@@ -21,9 +26,16 @@ OUT = Path("feats.h5")
 
 
 @pytest.fixture
-def extract():
-    """Extracts 40 photos, and returns how many it encoded."""
-    photos = make_photos(Path("photos"), 40)
+def extract(monkeypatch):
+    """Extracts 40 photos, and returns how many it encoded for the cache."""
+    photos, difference = make_photos(Path("photos"), 40), extraction._difference
+
+    def uncounted(*arguments):
+        seen, found = Patches.seen, difference(*arguments)
+        Patches.seen = seen
+        return found
+
+    monkeypatch.setattr(extraction, "_difference", uncounted)
 
     def extract(**arguments):
         Patches.seen = 0
@@ -62,7 +74,7 @@ def test_only_new_and_changed_photos_are_encoded_again(extract, capsys):
     captions.write_text(captions.read_text().replace("number", "no."))
     assert extract() == 0
     extract(out="fresh.h5")
-    assert datasets_of(OUT) == datasets_of("fresh.h5")
+    assert datasets_of(OUT) | {"splits": None} == datasets_of("fresh.h5") | {"splits": None}
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")], ids=repr)
@@ -99,10 +111,11 @@ def test_an_unreadable_leftover_harms_nothing(extract):
 def test_a_photo_cut_short_is_named_and_can_be_skipped(extract, capsys):
     cut_short("035.png")
     with pytest.raises(SatError, match=r"035\.png cannot be read.*truncated.*--skip-bad"):
-        extract(device="cpu")
+        extract()
+    assert Patches.seen == 0
     Path("photos/036.png").write_text("not a photo")
     Path("photos/037.png").unlink()
-    assert extract(skip_bad=True) == 37 - 32
+    assert extract(skip_bad=True) == 37
     said = capsys.readouterr().err
     assert [f"Skipped: photos/03{n}.png" in said for n in (4, 5, 6, 7)] == [False, True, True, True]
     assert len(Cache(OUT).entries) == 37
@@ -128,13 +141,111 @@ def test_skipping_a_photo_leaves_no_drawn_split_empty(lost):
     assert sorted(entry.split for entry in cache.entries) == ["test", "train", "val"]
 
 
-def test_copies_in_different_splits_are_named(extract, capsys):
-    extract(out="distinct.h5")
-    assert "Identical" not in capsys.readouterr().err
-    for number in range(1, 40):
-        shutil.copy("photos/000.png", f"photos/{number:03}.png")
+def splits_of(path=OUT):
+    return {entry.sha256: entry.split for entry in Cache(path).entries}
+
+
+def test_known_photos_keep_their_splits_when_moved_or_joined_by_others(extract):
     extract()
-    assert "Identical files lie in different splits" in capsys.readouterr().err
+    before = splits_of()
+    Path("top").mkdir()
+    Path("photos").rename("top/2024")
+    assert (extract(images="top"), splits_of()) == (0, before)
+    for count in range(1, 60, 9):
+        extract(**make_photos(Path("top/2024"), count, start=40) | {"images": "top"})
+        assert splits_of().items() >= before.items()
+        before = splits_of()
+    assert Counter(before.values()) == {"train": 75, "val": 10, "test": 10}
+
+
+def test_another_set_with_the_same_names_is_refused(extract):
+    extract()
+    make_photos(Path("dogs/photos"), 40, start=100)
+    for photo in Path("dogs/photos").iterdir():
+        photo.rename(photo.with_name("0" + photo.name[1:]))
+    with pytest.raises(SatError, match=r"another data set.*would lose 40 of its 40"):
+        extract(images="dogs/photos")
+
+
+def test_a_cache_may_hold_test_photos_alone(extract):
+    lines = Path("captions.csv").read_text().splitlines()
+    Path("captions.csv").write_text(
+        "\n".join([lines[0] + ",split", *(f"{x},test" for x in lines[1:])])
+    )
+    extract()
+    assert set(splits_of().values()) == {"test"}
+
+
+def test_a_limit_samples_the_whole_split_but_keeps_an_older_caches_photos(extract, monkeypatch):
+    extract(limit=4, out="sample.h5")
+    with monkeypatch.context() as patch:
+        patch.setattr("show_attend_tell.data.collect.lot", str.encode)  # the first ones
+        extract(limit=4)
+    first, sample = (Cache(Path(name)) for name in (OUT, "sample.h5"))
+    assert max(first.entries[row].image_id for row in first.rows("train")) < "012"
+    assert max(sample.entries[row].image_id for row in sample.rows("train")) > "020"
+    assert (extract(limit=4), Cache(OUT).entries) == (0, first.entries)
+    assert extract(limit=6) == 2
+
+
+def test_a_cache_without_perceptual_hashes_gets_them_and_nothing_is_encoded(extract):
+    extract()
+    whole = datasets_of(OUT)
+    with h5py.File(OUT, "r+") as file:
+        del file["perceptual_hashes"], file["columns"], file.attrs["views"], file.attrs["precision"]
+        file.attrs["format_version"] = 2
+    assert Cache(OUT).entries[0].perceptual_hash == ""
+    assert extract() == 0
+    assert datasets_of(OUT) == whole | {"precision": ""}
+
+
+def test_a_cache_keeps_its_encoder_when_the_flags_are_silent(extract, monkeypatch):
+    asked = []
+
+    def named_network(name, origin):
+        asked.append(name)
+        return Network(name, Patches(), Preprocessing())
+
+    monkeypatch.setattr("show_attend_tell.extract.encoder.named_network", named_network)
+    extract(encoder=None, out="new.h5")
+    assert (asked, Cache(Path("new.h5")).encoding.resize) == (["vgg16"], "whole")
+    extract(encoder="vgg19", resize="crop", grid=7)
+    before = Cache(OUT).encoding
+    make_photos(Path("photos"), 1, start=40)
+    assert (extract(encoder=None), Cache(OUT).encoding) == (1, before)
+    extract(encoder="siglip", overwrite=True)
+    assert (Cache(OUT).encoding.resize, Cache(OUT).encoding.shape) == ("whole", (14, 14, 8))
+
+
+def test_changed_code_or_precision_is_noticed(extract, monkeypatch):
+    extract(precision="bfloat16")
+    make_photos(Path("photos"), 1, start=40)
+    with pytest.raises(SatError, match="encoded in bfloat16, not float32"):
+        extract(precision="float32")
+    assert (extract(), Cache(OUT).contents.precision) == (1, "bfloat16")
+    forward = Patches.forward
+    monkeypatch.setattr(Patches, "forward", lambda self, photos: forward(self, photos).relu())
+    with pytest.raises(SatError, match=r"another grid for 000\.png.*code"):
+        extract()
+
+
+@pytest.mark.parametrize("fitting", [5, 0])
+def test_a_batch_shrinks_until_it_fits(extract, monkeypatch, fitting):
+    extract(out="roomy.h5")
+    encode = Encoder.encode
+
+    def cramped(self, squares):
+        if len(squares) > fitting:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return encode(self, squares)
+
+    monkeypatch.setattr(Encoder, "encode", cramped)
+    if fitting:
+        extract()
+        assert datasets_of(OUT) == datasets_of("roomy.h5")
+    else:
+        with pytest.raises(SatError, match=r"not enough memory .* one photo.*--device"):
+            extract()
 
 
 def test_space_is_checked_before_the_first_photo(extract, monkeypatch):
@@ -154,7 +265,7 @@ def test_a_second_writer_is_refused(extract):
     ("change", "message"),
     [
         ({"encoder": Patches(1)}, "weights"),
-        ({"resize": "whole"}, "resize crop against whole"),
+        ({"resize": "crop"}, "resize whole against crop"),
         ({"grid": 7}, "shape"),
     ],
 )
@@ -199,13 +310,14 @@ def test_a_limit_can_be_raised_and_overwriting_encodes_anew(extract):
     assert [extract(limit=1), extract(), extract(overwrite=True)] == [3, 37, 40]
 
 
-def test_unfinished_work_outlives_a_forgotten_flag(extract):
-    cut_short("035.png")
-    with pytest.raises(SatError, match="truncated"):
-        extract(resize="whole", device="cpu")
+def test_unfinished_work_outlives_a_forgotten_or_changed_flag(extract, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "publish", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            extract(resize="crop")
     with pytest.raises(SatError, match=r"partial was encoded another way.*--overwrite"):
-        extract(skip_bad=True)
-    assert extract(resize="whole", skip_bad=True) == 39 - 32
+        extract(resize="whole")
+    assert (extract(), Cache(OUT).encoding.resize) == (0, "crop")
 
 
 @pytest.mark.parametrize(("lost", "splits"), [("train", "published"), ("test", "given")])

@@ -98,3 +98,37 @@ def test_bad_arrays_are_refused(grids, ids, message):
     with pytest.raises(SatError, match=message):
         write_cache(grids, list(ids), [["a"]] * 3, encoder="x")
     assert not Path("feats.h5").exists()
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [
+        ((512, 7, 7), (7, 7, 512)),
+        ((256, 5, 8), (5, 8, 256)),
+        ((1024, 49), (7, 7, 1024)),
+        ((256, 64), (16, 16, 64)),
+        ((7, 7, 7), (7, 7, 7)),
+    ],
+)
+def test_channels_that_come_first_are_moved(given, stored):
+    grids = torch.randn(3, *given)
+    cache = Cache(write_cache(grids, list("abc"), list("abc"), encoder="x"))
+    last = grids if given[-1] == stored[-1] else grids.movedim(1, -1)
+    assert cache.encoding.shape == stored
+    assert np.array_equal(cache.read(range(3)), last.half().reshape(3, -1, stored[-1]))
+
+
+def test_columns_of_arrays_are_plain_json():
+    columns = {"class": np.array([3, 4, 5]), "tags": [("x",), [], [float("nan")]]}
+    cache = Cache(write_cache(np.ones((3, 4, 2)), "abc", "abc", encoder="x", columns=columns))
+    assert [list(e.columns.values()) for e in cache.entries] == [[3, ["x"]], [4, []], [5, [None]]]
+    with pytest.raises(SatError, match="give the column 'class' as many values"):
+        write_cache(np.ones((3, 4, 2)), "abc", "abc", encoder="x", columns={"class": [1]})
+
+
+def test_a_sample_is_fixed_spread_and_grows_by_adding(toy):
+    cache, rows = Cache(toy), list(range(60))
+    few, more = cache.sample(rows, 10), cache.sample(rows, 20)
+    assert (len(few), few, cache.sample(rows, 0)) == (10, sorted(few), rows)
+    assert min(few) < 20 < 40 < max(few)
+    assert set(few) < set(more)

@@ -1,0 +1,306 @@
+"""Layouts of other tools, other columns, and files that hide their splits."""
+
+import io
+import json
+import os
+import shutil
+import tarfile
+from collections import Counter
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support import Patches, make_photos
+from test_layouts import lay_out
+
+from show_attend_tell import SatError, extract_features
+from show_attend_tell.data.collect import collect
+from show_attend_tell.data.formats.captions import read_captions
+from show_attend_tell.data.names import files_under
+from show_attend_tell.data.photos import load_cached_photo, load_photo
+from show_attend_tell.data.predictions import read_predictions
+from show_attend_tell.shared.store.cache import Cache
+
+SAID = {"a.jpg": "a dog runs", "b.jpg": "a cat sits", "c.jpg": "a bird sings"}
+CLEAN = {name: [text] for name, text in SAID.items()}
+
+
+def saved(content, name="captions.json"):
+    Path(name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return Path(name)
+
+
+def captions_of(records):
+    return {record.image: record.captions for record in records}
+
+
+def label_studio(name, text):
+    def annotation(text, **more):
+        return {"result": [{"type": "textarea", "value": {"text": [text]}}], **more}
+
+    annotations = [annotation("no", was_cancelled=True), annotation(text)]
+    return {"annotations": annotations, "data": {"photo": f"/data/upload/3/0a1b2c3d-{name}"}}
+
+
+ENTRIES = {
+    "a label": lambda n, t: {"img": n, "prompt": "What is here?", "label": t},
+    "answers to varied prompts": lambda n, t: {"img": n, "prompt": f"Tell of {n}", "Answer": [t]},
+    "an answer of any name": lambda n, t: {"img": n, "prompt": "What is here?", "said": t},
+    "a prompt and its class": lambda n, t: {"img": n, "prompt": t, "label": "animal"},
+    "a prompt and its picture": lambda n, t: {"img": n, "prompt": t, "output": f"out/{n}"},
+    "LLaVA": lambda n, t: {
+        "image": n,
+        "conversations": [
+            {"from": who, "value": text}
+            for who, text in [("human", "<image>"), ("gpt", t), ("human", "Sure?"), ("gpt", "Yes")]
+        ],
+    },
+    "messages": lambda n, t: {
+        "images": [n],
+        "messages": [
+            {"role": "user", "content": [{"type": "image"}]},
+            {"role": "assistant", "content": [{"type": "text", "text": t}]},
+        ],
+    },
+    "Label Studio": label_studio,
+    "Label Studio's JSON-MIN": lambda n, t: {
+        "captioning": f"/data/upload/1/0a1b2c3d-{n}",
+        "caption": t,
+    },
+}
+
+
+@pytest.mark.parametrize("layout", ENTRIES)
+def test_other_tools_give_the_clean_captions(layout):
+    entries = [ENTRIES[layout](*pair) for pair in SAID.items()]
+    assert captions_of(read_captions(saved(entries))) == CLEAN
+    assert captions_of(read_captions(saved("\n".join(map(json.dumps, entries))))) == CLEAN
+
+
+def test_label_studios_own_folder_holds_the_photos_under_longer_names():
+    root = lay_out({f"3/0a1b2c3d-{name}": "" for name in SAID})
+    found = collect(images=root, captions=saved([label_studio(*pair) for pair in SAID.items()]))
+    assert captions_of(found.records) == {f"3/0a1b2c3d-{n}": own for n, own in CLEAN.items()}
+
+
+def test_each_view_of_a_study_has_its_report_and_they_share_a_split():
+    studies = [
+        {"report": f"Case {n}", "image_path": [f"{n}/0.png", f"{n}/1.png"]} for n in range(20)
+    ]
+    root = lay_out({name: "" for study in studies for name in study["image_path"]})
+    records = collect(images=root, captions=saved(studies)).records
+    assert [r.captions for r in records] == [[f"Case {r.image[:-6]}"] for r in records]
+    splits = Counter(split for _, split in {(r.study, r.split) for r in records})
+    assert (len(records), splits) == (40, {"train": 16, "val": 2, "test": 2})
+    given = read_captions(saved({"train": studies[:1], "test": studies[1:2]}))
+    assert [record.split for record in given] == ["train", "train", "test", "test"]
+
+
+def test_a_long_description_is_whole():
+    text = "A jar stands on a shelf. " * 120 + "That is all."
+    assert read_captions(saved([{"image": "a.jpg", "description": text}]))[0].captions == [text]
+
+
+@pytest.mark.parametrize(
+    ("text", "captions", "said"),
+    [
+        (
+            "A dog. It runs.\n\nThe sky is blue.\n",
+            ["A dog. It runs. The sky is blue."],
+            "paragraphs",
+        ),
+        ("A dog runs.\r\r\nA brown dog.", ["A dog runs.", "A brown dog."], "separate captions"),
+        ("A dog. It runs.\nA brown dog.\n\n", ["A dog. It runs.", "A brown dog."], None),
+    ],
+)
+def test_an_empty_line_parts_paragraphs_or_single_sentences(text, captions, said, capsys):
+    root = lay_out(dict.fromkeys(SAID, "") | {f"{name}.txt": text for name in SAID})
+    assert collect(images=root).records[0].captions == captions
+    notes = capsys.readouterr().err
+    assert said in notes if said else "Empty lines" not in notes
+
+
+def test_both_text_files_of_a_photo_are_read():
+    texts = {"a.txt": "One", "a.jpg.txt": "Two", "b.txt": "B", "b.jpg.txt": "B", "c.txt": "C"}
+    found = collect(images=lay_out(dict.fromkeys(SAID, "") | texts))
+    assert captions_of(found.records) == {"a.jpg": ["Two", "One"], "b.jpg": ["B"], "c.jpg": ["C"]}
+
+
+def test_text_files_may_lie_in_a_tree_like_the_photos():
+    files = {f"images/{n}/0.jpg": "" for n in "xyz"} | {f"text/{n}/0.txt": n for n in "wxyz"}
+    root = lay_out(files | {f"labels/{n}/0.txt": "0 0.5 0.5 1e-2 0.1" for n in "xyz"})
+    found = collect(images=root / "images", captions=root / "text")
+    assert captions_of(found.records) == {f"{n}/0.jpg": [n] for n in "xyz"}
+    assert captions_of(collect(images=root).records) == {f"images/{n}/0.jpg": [n] for n in "xyz"}
+
+
+def test_webdataset_shards_are_read_in_place():
+    make_photos(Path("photos"), 6)
+    photos = sorted(Path("photos").iterdir())
+    Path("shards").mkdir()
+    for name, own in {"train-0.tar": photos[:4], "test-0.tar": photos[4:]}.items():
+        with tarfile.open(f"shards/{name}", "w") as shard:
+            for photo in own:
+                shard.add(photo, photo.name)
+                suffix, text = (".txt", photo.stem)
+                if "test" in name:
+                    suffix, text = ".json", json.dumps({"caption": photo.stem})
+                member = tarfile.TarInfo(photo.stem + suffix)
+                member.size = len(text)
+                shard.addfile(member, io.BytesIO(text.encode()))
+    cache = Cache(extract_features(images="shards", encoder=Patches()))
+    assert Counter(entry.split for entry in cache.entries) == {"train": 3, "val": 1, "test": 2}
+    for entry in cache.entries:
+        wanted = load_photo(Path("photos", entry.captions[0] + ".png"))
+        assert load_cached_photo(cache.contents.source, entry) == wanted
+    with pytest.raises(SatError, match="compressed archive. Unpack it"):
+        read_captions(saved("", "a.tar.gz"))
+
+
+def test_a_missing_shard_is_named_and_a_second_download_counts_once(capsys):
+    Path("set").mkdir()
+    for number in range(3):
+        rows = [{"image": b"%d %d" % (number, n), "text": "A"} for n in range(2)]
+        pq.write_table(pa.Table.from_pylist(rows), f"set/train-0000{number}-of-00003.parquet")
+    shutil.copy("set/train-00000-of-00003.parquet", "set/train-00000-of-00003 (1).parquet")
+    assert [record.captions for record in collect(images=Path("set")).records] == [["A"]] * 6
+    Path("set/train-00001-of-00003.parquet").unlink()
+    with pytest.raises(SatError, match="lacks the shard train-00001-of-00003"):
+        collect(images=Path("set"))
+    assert len(collect(captions=list(Path("set").iterdir())).records) == 4
+    assert "without the shard train-00001-of-00003" in capsys.readouterr().err
+
+
+def test_a_loop_and_an_unreadable_folder_are_named_and_passed_over(monkeypatch, capsys):
+    root, scandir = lay_out({"a.jpg": "", "lost+found/b.jpg": "", "x/c.jpg": ""}), os.scandir
+    (root / "loop").symlink_to("loop")
+
+    def refusing(path):  # modes do not bind the root user
+        if "lost+found" in str(path):
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", refusing)
+        assert list(files_under(root)) == ["a.jpg", "x/c.jpg"]
+    said = capsys.readouterr().err
+    assert "Passed over set/loop" in said
+    assert "Passed over set/lost+found: Permission denied" in said
+
+
+def test_other_columns_have_one_typed_value_for_each_photo(capsys):
+    table = (
+        ",image,caption,Class,legs,weight,code,tags,tame,number,huge\n"
+        f"0,a.jpg,A,dog,4,7.5,007,\"['x', 'y']\",True,0,{'x' * 2001}\n"
+        "1,a.jpg,B,,4,7.5,007,\"['x', 'y']\",True,1,\n"
+        "2,b.jpg,C,12,2,NA,12,[],FALSE,0,\n"
+        "3,c.jpg,D,,-1,1e2,,,,0,\n"
+    )
+    found = collect(images=lay_out(dict.fromkeys(SAID, "")), captions=saved(table, "a.csv"))
+    names = ("Class", "legs", "weight", "code", "tags", "tame")
+    values = [("dog", 4, 7.5, "007", ["x", "y"], True), ("12", 2, None, "12", [], False)]
+    values.append((None, -1, 100.0, None, None, None))
+    wanted = [dict(zip(names, own, strict=True)) for own in values]
+    assert json.dumps([record.columns for record in found.records]) == json.dumps(wanted)
+    assert "Not keeping huge, number" in capsys.readouterr().err
+
+
+def test_columns_reach_the_cache_from_every_format():
+    make_photos(Path("photos"), 3)
+    rows = [{"file_name": f"00{n}.png", "text": "A", "kind": str(n), "n": [n]} for n in range(3)]
+    pq.write_table(pa.Table.from_pylist(rows), "a.parquet")
+    images = [{"id": n, "width": 9, **row} for n, row in enumerate(rows)]
+    notes = [{"image_id": image["id"], "caption": image.pop("text")} for image in images]
+    for path in "a.parquet", saved(rows), saved({"images": images, "annotations": notes}, "c.json"):
+        cache = Cache(extract_features(images="photos", captions=path, encoder=Patches()))
+        assert [e.columns for e in cache.entries] == [{"kind": str(n), "n": [n]} for n in range(3)]
+
+
+def table_of(folder, count=10, more=""):
+    return "".join(f"{folder}/{n}.jpg,A{more}\n" for n in range(count))
+
+
+HEAD = "image,caption\n"
+HELD_OUT = {
+    "eval.csv": (("x", "y"), {"train.csv": HEAD + table_of("x"), "eval.csv": HEAD + table_of("y")}),
+    "evaluation/": (
+        ("train", "evaluation"),
+        {"a.csv": HEAD + table_of("train") + table_of("evaluation")},
+    ),
+    **{
+        column: (
+            ("x", "y"),
+            {
+                "a.csv": f"image,caption,{column}\n"
+                + table_of("x", more=one)
+                + table_of("y", more=other)
+            },
+        )
+        for column, one, other in [
+            ("subset", ",train", ",test"),
+            ("usage", ",Training", ",holdout"),
+            ("is_test", ",0", ",1"),
+        ]
+    },
+}
+
+
+@pytest.mark.parametrize("layout", HELD_OUT)
+def test_what_is_held_out_stays_held_out(layout):
+    (trained, held), tables = HELD_OUT[layout]
+    root = lay_out({f"{f}/{n}.jpg": "" for f in (trained, held) for n in range(10)} | tables)
+    found = collect(images=root, captions=[root / name for name in tables])
+    places = Counter((record.image.split("/")[0], record.split) for record in found.records)
+    assert places == {(trained, "train"): 9, (trained, "val"): 1, (held, "test"): 10}
+
+
+def test_a_folder_beside_train_is_not_drawn_from_unless_train_is_one_class_of_many():
+    def files(*folders):
+        return {f"{f}/{n}.{kind}": "A" for f in folders for n in "01" for kind in ("jpg", "txt")}
+
+    with pytest.raises(SatError, match="a split, but not unseen/0.jpg"):
+        collect(images=lay_out(files("train", "unseen")))
+    assert collect(images=lay_out(files("bus"))).source.splits == "seeded"
+
+
+def test_eval_is_for_validation_beside_a_test_split():
+    table = "image,caption,split\na.jpg,A,train\nb.jpg,B,eval\nc.jpg,C,test"
+    found = collect(images=lay_out(dict.fromkeys(SAID, "")), captions=saved(table, "a.csv"))
+    assert [record.split for record in found.records] == ["train", "val", "test"]
+
+
+def predicted(content, references, **options):
+    return read_predictions(saved(content, "said.txt"), references, Path("refs"), **options)
+
+
+def test_ids_are_karpathys_imgid_or_the_numbers_in_names_as_fits():
+    def references(*splits):
+        images = [
+            {"filename": f"{n + 1}.tif", "imgid": n, "split": split, "sentences": [{"raw": "A"}]}
+            for n, split in enumerate(splits)
+        ]
+        return read_captions(saved({"images": images}))
+
+    known = references("train", "test", "test", "val")
+    wanted = {"2.tif": "x", "3.tif": "y"}
+    assert predicted({1: "x", 2: "y"}, known) == predicted({2: "x", 3: "y"}, known) == wanted
+    assert predicted({0: "x"}, known) == {"1.tif": "x"}
+    assert predicted({4: "x", 9: "y"}, known, others_allowed=True) == {"4.tif": "x"}
+    with pytest.raises(SatError, match="could be the imgid"):
+        predicted({1: "x", 2: "y"}, references("test", "test", "test"))
+
+
+def test_true_captions_beside_predictions_are_not_scored(capsys):
+    references, ours = read_captions(saved(CLEAN)), dict.fromkeys(SAID, "some thing")
+    rows = [
+        {"image": n, "caption": t, "blip2": ours[n], "prompt": "Say it"} for n, t in SAID.items()
+    ]
+    assert predicted(rows, references) == ours
+    assert "Scoring the column 'blip2'" in capsys.readouterr().err
+    assert (
+        predicted([r | {"caption": r["blip2"], "blip2": r["caption"]} for r in rows], references)
+        == ours
+    )
+    with pytest.raises(SatError, match="blip2, git could each be the prediction"):
+        predicted([row | {"git": "an other"} for row in rows], references)
