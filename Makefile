@@ -13,7 +13,7 @@ $(READY): setup.cfg pyproject.toml
 demo: $(READY)
 	mkdir -p demo
 	cd demo && "$(BIN)/sat-extract" --dataset shapes --encoder resnet18 --resize whole --limit 220
-	cd demo && "$(BIN)/sat-train" --features feats.h5 --config small
+	cd demo && "$(BIN)/sat-train" --features feats.h5
 	cd demo && "$(BIN)/sat-evaluate" --split test --report report.html
 
 test: $(READY)
@@ -31,6 +31,4 @@ bench: $(READY)
 
 # In the environment at hand, whose torch fits the card. Nothing is installed or downloaded.
 gpu-check:
-	$(PYTHON) -P -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA device'"
-	$(PYTHON) -P -m pytest -m gpu
-	PYTHONPATH=tests $(PYTHON) benchmarks/bench.py training variants search
+	$(PYTHON) benchmarks/gpu_check.py

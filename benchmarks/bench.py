@@ -4,23 +4,31 @@ Contenders take turns in one process, and each figure is the median over the rou
 machine's speed drifts. `docs/speed.md` defines the workload.
 """
 
-import contextlib
-import io
+# ruff: noqa: E402
+
+from show_attend_tell.shared.runtime.threads import yield_idle_threads
+
+yield_idle_threads()  # as the commands do, before they import torch
+
+import importlib.util
+import os
 import platform
-import re
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import contenders
+import counting
 import extraction
 import torch
 import workload
 from contenders import Setup
 
 from show_attend_tell import train_decoder
+from show_attend_tell.shared.model.fast.kernels import plain_kernels
 from show_attend_tell.shared.runtime.device import choose_device, product_dtype
 from show_attend_tell.shared.runtime.memory import keep_freed_memory
 from show_attend_tell.shared.store.run import Run
@@ -32,18 +40,24 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def rate(work):
+    wait_for_the_card()
     start = time.perf_counter()
     done = work()
-    if DEVICE.type == "cuda":
-        torch.cuda.synchronize()
+    wait_for_the_card()
     return done / (time.perf_counter() - start)
 
 
-def warm_up(work, seconds=6):
-    """Kernels are compiled, and memory is faulted in, over the first few dozen steps."""
+def wait_for_the_card():
+    if DEVICE.type != "cpu":
+        torch.accelerator.synchronize()
+
+
+def warm_up(work, seconds=3):
+    """The first steps compile kernels, capture graphs and fault memory in."""
+    rate(work)
     end = time.perf_counter() + seconds
     while time.perf_counter() < end:
-        work()
+        rate(work)
 
 
 def race(unit, against, rounds=ROUNDS, **works):
@@ -80,21 +94,66 @@ def variants(features):
         rounds=3,
         soft=contenders.training(Setup(features, DEVICE), STEPS),
         hard=contenders.training(Setup(features, DEVICE, attention="hard"), STEPS),
+        transformer=contenders.training(Setup(features, DEVICE, architecture="transformer"), STEPS),
         self_critical=contenders.training(rewarded, STEPS),
         words_10000=contenders.training(Setup(large, DEVICE, words=9996), STEPS),
     )
 
 
 def own_decoder(features):
-    """The GRU of docs/decoders.md, and its form in plain torch layers."""
-    page = (ROOT / "docs/decoders.md").read_text(encoding="utf-8")
-    code = re.search(r"```python\n(# gru\.py\n.*?)```", page, re.DOTALL)[1]
-    features.with_name("gru.py").write_text(code, encoding="utf-8")
-    sys.path += [str(features.parent), str(ROOT / "tests/decoders")]
+    """The manual's GRU, and its form in plain torch layers."""
+    sys.path += [str(ROOT / "examples"), str(ROOT / "tests/decoders")]
     decoders = {"lstm": "", "gru": "gru:GRUDecoder", "plain_gru": "released_gru:GRUDecoder"}
     setups = {name: Setup(features, DEVICE, decoder=each) for name, each in decoders.items()}
     works = {name: contenders.training(setup, STEPS) for name, setup in setups.items()}
     race("captions", ["lstm"], rounds=3, **works)
+
+
+def paths(features):
+    """What the kernels gain over plain torch, and on a card what graphs do."""
+    ours, plain = (contenders.training(Setup(features, DEVICE), STEPS) for _ in range(2))
+    works = {"kernels": ours, "plain": plain_kernels()(plain)}
+    if DEVICE.type == "cuda":
+        works["no_graphs"] = contenders.training(Setup(features, DEVICE), STEPS, graphs=False)
+    race("captions", ["plain"], rounds=3, **works)
+
+
+def busy(features):
+    """Training beside one process that never sleeps, as on a laptop."""
+    idle = contenders.training(Setup(features, DEVICE), STEPS // 2)
+    work = contenders.training(Setup(features, DEVICE), STEPS // 2)
+
+    def beside_one():
+        spinning = f"import time\nwhile time.time() < {time.time() + 60}: pass"
+        with subprocess.Popen([sys.executable, "-S", "-c", spinning]) as other:
+            try:
+                return work()
+            finally:
+                other.kill()
+
+    race("captions", ["idle"], idle=idle, beside_one=beside_one)
+
+
+def counts(_features):
+    """What a GPU would do in forward and backward. Counted, so no card is needed."""
+    if not importlib.util.find_spec("triton"):
+        print("  needs Triton")
+        return
+    sys.path.append(str(ROOT / "examples"))
+    for name, arguments in {
+        "soft": {},
+        "soft, plain path": {"plain": True},
+        "hard": {"attention": "hard"},
+        "gru": {"decoder": "gru:GRUDecoder"},
+        "transformer": {"architecture": "transformer"},
+    }.items():
+        launches = counting.launches_of_a_step(**arguments)
+        further = len(counting.launches_of_a_step(steps=counting.STEPS + 1, **arguments))
+        print(
+            f"  {name:<22}{len(launches) / counting.STEPS:10.1f} launches a word "
+            f"({further - len(launches)} for one more), "
+            f"{sum(launch.bytes for launch in launches) / 1e9:.2f} GB a step"
+        )
 
 
 def search(features):
@@ -119,7 +178,7 @@ def whole_run(features):
     warm_up(loop)
     before, start = rate(loop), time.perf_counter()
     run = train_decoder(
-        features, out=features.with_name("run"), epochs=2, min_count=1, **workload.SIZES
+        features, out=features.with_name("run"), epochs=2, min_count=1, **workload.SETTINGS
     )
     seconds = time.perf_counter() - start
     base = (before + rate(loop)) / 2
@@ -144,11 +203,12 @@ def hardware():
 
 
 if __name__ == "__main__":
-    every = (training, variants, own_decoder, search, extract, whole_run)
+    every = (training, paths, variants, own_decoder, busy, counts, search, extract, whole_run)
     parts = {part.__name__: part for part in every}
     keep_freed_memory()
+    os.environ["TQDM_DISABLE"] = "1"  # notes stay: one may say that a graph or a kernel failed
     print(f"{hardware()}; products in {product_dtype(DEVICE)}; torch {torch.__version__}")
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+    with tempfile.TemporaryDirectory() as folder:
         features = workload.make_cache(Path(folder, "standard.h5"), 832, 128)
         for name in sys.argv[1:] or parts:
             print(name, flush=True)

@@ -14,10 +14,7 @@ from show_attend_tell.shared.runtime.device import product_dtype
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.shared.settings import Decoding, Settings
 from show_attend_tell.shared.store.run import Run
-from show_attend_tell.shared.text.tokenizer import (
-    SPECIAL_TOKENS,
-    Vocabulary,
-)
+from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
 from show_attend_tell.train.inputs.batches import Batches
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
@@ -31,7 +28,7 @@ class Setup:
 
     def __init__(self, features, device, words=workload.WORDS, **settings):
         self.cache, self.device = Caches(features), device
-        self.settings = Settings(**workload.SIZES | settings)
+        self.settings = Settings(**workload.SETTINGS | settings)
         vocabulary = Vocabulary([*SPECIAL_TOKENS, *(f"w{i}" for i in range(words))])
         steps = workload.DECODED_STEPS
         self.run = Run(features, self.settings, self.cache.encoding, vocabulary, steps, [])
@@ -53,7 +50,7 @@ def captions_of(batch):
     return batch.targets.shape[1] * batch.targets.shape[2]
 
 
-def training(setup, steps):
+def training(setup, steps, graphs=True):
     """What sat-train runs, reading included."""
     rewarded = setup.settings.objective == "self-critical"
     objective = (
@@ -61,7 +58,8 @@ def training(setup, steps):
         if rewarded
         else Likelihood(setup.settings)
     )
-    update, batches = Update(setup.model, objective, setup.settings, Ranks()), setup.batches()
+    update = Update(setup.model, objective, setup.settings, Ranks(), graphs)
+    batches = setup.batches()
 
     def work():
         done = 0

@@ -48,6 +48,8 @@ def contenders(folder, device, photos):
         extract_features(
             images=folder / "photos",
             captions=folder / "captions.csv",
+            encoder="vgg19",
+            resize="crop",
             weights=folder / "vgg.pth",
             out=folder / "ours.h5",
         ).unlink()

@@ -1,6 +1,6 @@
 """This version against another on the standard workload: `versus.py CHECKOUT [PART...]`.
 
-CHECKOUT has its own `.venv`. Each version runs its own contenders in its own process, in turns.
+Each version runs its own contenders in its own process, in turns, with this Python's libraries.
 """
 
 import os
@@ -12,32 +12,39 @@ from pathlib import Path
 
 # Untimed turns, then timed ones. Both versions take as many, so that a pair has the same batches.
 TURNS = {
-    "training": (20, 41),
-    "training_float32": (10, 21),
-    "self_critical": (10, 21),
-    "search": (3, 21),
+    "training": (3, 21),
+    "transformer": (2, 11),
+    "self_critical": (2, 9),
+    "search": (1, 9),
     "extract": (1, 3),
 }
 
 # Runs in both versions, so it uses only what both have. It times a part for each line it is sent.
 WORKER = """
-import functools, sys
+import functools, importlib.util, sys
 from pathlib import Path
+
+checkout, folder = map(Path, sys.argv[1:])
+spec = importlib.util.spec_from_file_location("show_attend_tell", checkout / "__init__.py")
+sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules[spec.name])
+sys.path[:0] = [str(checkout / "benchmarks"), str(checkout / "tests")]
 import bench, contenders, extraction, workload
 
 bench.keep_freed_memory()
-folder = Path(sys.argv[1])
-features = workload.make_cache(folder / "f.h5", 832, 128)
+features = workload.make_cache(folder / "f.h5", 260, 8)
 setup = functools.partial(contenders.Setup, features, bench.DEVICE)
 steps = bench.STEPS // 4
 parts = {
     "training": lambda: contenders.training(setup(), steps),
-    "training_float32": lambda: contenders.training(setup(precision="float32"), steps),
+    "transformer": lambda: contenders.training(
+        setup(architecture="transformer", attention_size=128), steps
+    ),
     "self_critical": lambda: contenders.training(
         setup(objective="self-critical", learning_rate=0), steps
     ),
     "search": lambda: contenders.search(setup()),
-    "extract": lambda: extraction.contenders(folder, bench.DEVICE, 32)[1],
+    "extract": lambda: extraction.contenders(folder, bench.DEVICE, 8 * steps)[1],
 }
 works = {}
 for name in map(str.strip, sys.stdin):
@@ -47,36 +54,35 @@ for name in map(str.strip, sys.stdin):
 """
 
 
-def worker(checkout, folder):
-    folder.mkdir()
-    paths = os.pathsep.join(str(checkout / name) for name in ("benchmarks", "tests"))
-    return subprocess.Popen(
-        [checkout / ".venv/bin/python", "-P", "-c", WORKER, folder],
-        env=os.environ | {"PYTHONPATH": paths},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        text=True,
-    )
+class Worker(subprocess.Popen):
+    def __init__(self, checkout, folder):
+        folder.mkdir()
+        self.log = folder / "log.txt"
+        with self.log.open("w") as log:
+            super().__init__(
+                [sys.executable, "-P", "-c", WORKER, checkout.resolve(), folder],
+                env=os.environ | {"PYTHONPATH": ""},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
 
-
-def rate(process, part):
-    print(part, file=process.stdin, flush=True)
-    return float(process.stdout.readline())
+    def rate(self, part):
+        print(part, file=self.stdin, flush=True)
+        return float(self.stdout.readline() or sys.exit(self.log.read_text()))
 
 
 if __name__ == "__main__":
     other, *parts = sys.argv[1:]
     with (
         tempfile.TemporaryDirectory() as scratch,
-        worker(Path(__file__).resolve().parents[1], Path(scratch, "ours")) as ours,
-        worker(Path(other).resolve(), Path(scratch, "theirs")) as theirs,
+        Worker(Path(__file__).resolve().parents[1], Path(scratch, "ours")) as ours,
+        Worker(Path(other), Path(scratch, "theirs")) as theirs,
     ):
         for part in parts or TURNS:
             untimed, timed = TURNS[part]
-            rates = [(rate(ours, part), rate(theirs, part)) for _ in range(untimed + timed)][
-                untimed:
-            ]
+            rates = [(ours.rate(part), theirs.rate(part)) for _ in range(untimed + timed)][untimed:]
             low, median, high = statistics.quantiles((a / b for a, b in rates), method="inclusive")
             print(
                 f"{part:<18}{statistics.median(a for a, _ in rates):8,.1f}/s  "

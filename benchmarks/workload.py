@@ -5,6 +5,7 @@ import numpy as np
 import show_attend_tell
 
 SIZES = {"embed_size": 512, "hidden_size": 512, "attention_size": 512}
+SETTINGS = SIZES | {"captions_per_photo": 0, "word_dropout": 0.0}
 LOCATIONS, CHANNELS, WORDS = 196, 512, 2600
 BEAM, DECODED_STEPS = 3, 12
 FLOP_PER_CAPTION = 414e6

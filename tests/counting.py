@@ -58,7 +58,7 @@ def launches_of_a_step(plain=False, dtype=torch.bfloat16, steps=STEPS, **setting
     """Forward and backward, on the standard workload."""
     from triton.runtime.jit import JITFunction
 
-    sizes = {"embed_size": SIZE, "hidden_size": SIZE}
+    sizes = {"embed_size": SIZE, "hidden_size": SIZE, "word_dropout": 0.0}
     if settings.get("architecture") != "transformer":
         sizes["attention_size"] = SIZE
     settings, recorder = Settings(**sizes | settings), _Recorder()

@@ -54,7 +54,8 @@ class SelfAttention(nn.Module):
         steps, images, captions = layout.shape
         qkv = layout.scatter(self.qkv(x)).view(steps, images, captions, 3, self.heads, -1)
         q, kv = qkv.permute(1, 2, 3, 4, 0, 5).split([1, 2], 2)
-        kv = torch.cat([past.to(kv.dtype), kv], -2)
+        if steps == 1:  # several words come only from the start
+            kv = torch.cat([past.to(kv.dtype), kv], -2)
         k, v = kv.flatten(0, 1).unbind(1)
         with sdpa_kernel(_ON_A_CARD) if x.is_cuda else nullcontext():
             read = F.scaled_dot_product_attention(q.flatten(0, 2), k, v, is_causal=steps > 1)

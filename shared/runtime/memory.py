@@ -6,11 +6,14 @@ import platform
 
 _MXFAST, _TRIM_THRESHOLD, _MMAP_THRESHOLD = 1, -1, -3  # mallopt's names for them
 _BLOCK, _BLOCKS = 1 << 27, 6  # each is under the one threshold, and their sum under the other
+_tuned = False  # only the commands tune it: a notebook's process is not ours
 
 
 def keep_freed_memory() -> None:
     """Stop handing large blocks back, only to fault them in again at the next batch."""
+    global _tuned
     if platform.libc_ver()[0] == "glibc":
+        _tuned = True
         libc = ctypes.CDLL(None)
         libc.mallopt(_TRIM_THRESHOLD, 1 << 30)
         libc.mallopt(_MMAP_THRESHOLD, 1 << 28)
@@ -20,7 +23,7 @@ def keep_freed_memory() -> None:
 
 def release_freed_memory() -> None:
     """Hand those blocks back. Kept for good, they splinter, and the heap grows with each epoch."""
-    if platform.libc_ver()[0] == "glibc":
+    if _tuned:
         libc = ctypes.CDLL(None)
         libc.malloc_trim(ctypes.c_size_t(0))
         _grow_into_huge_pages(libc)

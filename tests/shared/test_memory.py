@@ -20,6 +20,7 @@ def may_use_huge_pages(block):
         if int(start, 16) <= address < int(end, 16):
             return "hg" in flags.split()
 
+memory.release_freed_memory()  # alone, it leaves the host's heap as it is
 assert may_use_huge_pages(bytearray(64 << 20)) is False
 before = resident_megabytes()
 for tune in memory.keep_freed_memory, memory.release_freed_memory:

@@ -4,6 +4,8 @@ The interpreter is chosen as Triton is imported, so `test_gpu_kernels.py` runs t
 process of its own. `make gpu-check` runs it too.
 """
 
+import importlib
+
 import numpy as np
 import pytest
 import torch
@@ -12,12 +14,16 @@ from test_decoder import check_against_reference, random_batch
 from torch.testing import assert_close
 
 import show_attend_tell as sat
-from show_attend_tell.shared.model.fast import attention, gpu, kernels, operators
+from show_attend_tell.shared.model.fast import attention, kernels, operators
 from show_attend_tell.shared.model.fast.recurrence import Recurrence
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps.update import Update
+
+pytest.importorskip("triton", reason="Triton comes with torch only on Linux")
+gpu = importlib.import_module("show_attend_tell.shared.model.fast.gpu")
+pytestmark = [] if kernels.interpreted() else [pytest.mark.gpu]
 
 DEVICE = torch.device("cpu" if kernels.interpreted() else "cuda:0")
 # The interpreter truncates to bfloat16, where a card rounds.
@@ -106,19 +112,21 @@ def compare(fast, plain, inputs, dtype):
         assert (ours.double() - wanted).norm() <= TOLERANCES[dtype] * wanted.double().norm()
 
 
-GOING = torch.tensor([[[1, 1, 0], [1, 0, 1]], [[0, 1, 0], [0, 0, 0]]], device=DEVICE).bool()
+GOING = torch.tensor([[[1, 1, 0], [1, 0, 1]], [[0, 1, 0], [0, 0, 0]]]).bool()
 # Past one stride each way, with a rest; and the least that there can be.
 SIZES = [(35, 131, dtype) for dtype in TOLERANCES] + [(1, 1, torch.float32)]
 
 
 @pytest.mark.parametrize(("locations", "size", "dtype"), SIZES, ids=str)
 def test_scores(locations, size, dtype, launched):
+    masks = GOING.to(DEVICE)
+
     def fast(keys, v, queries):
         scores = attention.Scores(keys, v)
-        return [scores(query, going) for query, going in zip(queries, GOING, strict=True)]
+        return [scores(query, going) for query, going in zip(queries, masks, strict=True)]
 
     def plain(keys, v, queries):
-        return ((keys[:, None] + queries[..., None, :]).tanh() @ v * GOING[..., None]).unbind()
+        return ((keys[:, None] + queries[..., None, :]).tanh() @ v * masks[..., None]).unbind()
 
     keys, queries = random(2, locations, size, dtype=dtype), random(2, 2, 3, size, dtype=dtype)
     compare(fast, plain, [keys, random(size), queries], dtype)
@@ -127,7 +135,7 @@ def test_scores(locations, size, dtype, launched):
 
 @pytest.mark.parametrize(("locations", "size", "dtype"), SIZES, ids=str)
 def test_context(locations, size, dtype, launched):
-    grids, going = random(2, locations, size, dtype=dtype).detach(), GOING[0]
+    grids, going = random(2, locations, size, dtype=dtype).detach(), GOING[0].to(DEVICE)
     compare(
         lambda alpha: [attention.context(grids, alpha, going)],
         lambda alpha: [torch.where(going[..., None], alpha @ grids.double(), grids[:, :1])],
