@@ -141,7 +141,10 @@ class RecordBook:
             elif flag := _HELD_OUT_FLAG.fullmatch(column_name(name)):
                 marked = SPLIT_NAMES[flag[1]]
                 rest = "eval" if marked == "train" else "train"
-                found[name] = [marked if _is_set(value) else rest for value in values]
+                splits = [marked if _is_set(value) else rest for value in values]
+                # An is_valid that most photos have speaks of their quality.
+                if len(splits) / 2 <= splits.count("train") < len(splits):
+                    found[name] = splits
         if len(found) > 1:
             raise SatError(f"{self.path}: {some(found)} could each be the split. Name one split.")
         for name, splits in found.items():
@@ -289,7 +292,9 @@ def _captions_in(value: object, wanted: Wanted) -> list[object]:
         return [value]
     if isinstance(value, list) and value and all(map(_speaker, value)):
         # A conversation, as LLaVA's. Later replies answer further questions.
-        reply = next((turn for turn in value if _speaker(turn) in ("gpt", "assistant")), {})
+        reply: dict[str, Any] = next(
+            (turn for turn in value if _speaker(turn) in ("gpt", "assistant")), {}
+        )
         return _captions_in(reply.get("value", reply.get("content")), wanted)
     if isinstance(value, list):
         return [caption for item in value for caption in _captions_in(item, wanted)]

@@ -146,6 +146,7 @@ def _encoder(
         resize, pixels = resize or like.resize, like.pixels
     else:
         like = None
+    note(f"Loading {name}.")
     return Encoder(
         network,
         device,
@@ -205,6 +206,8 @@ def _plan(
         _announce(contents, new)
     if (missing := writer.plan(out, contents, caches)) is None:
         return None
+    if not missing:
+        note("Every photo is encoded already, so only what the cache says of them changes.")
     records, entries = {record.image: record for record in photos.records}, contents.entries
     names = [None, *(view.name for view in contents.views)]
     return [
@@ -253,4 +256,4 @@ def _announce(contents: Contents, new: list[writer.Grid]) -> None:
 
 
 def _size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 0.1):,.1f} MB"

@@ -117,7 +117,7 @@ def _drawn_again(
         return records
     # The sample was taken from each split of the whole set, so it stays as drawn, less the copies
     # that fell elsewhere.
-    kept = {}
+    kept: dict[str, str] = {}
     for group in groups:
         split = next((before[r.image] for r in group if r.image in before), group[0].split)
         kept |= {r.image: str(r.split) for r in group if r.split == before.get(r.image, split)}

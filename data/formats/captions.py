@@ -15,6 +15,7 @@ from show_attend_tell.data.records import Record, RecordBook, Row, row_error, ro
 from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, note, some
 
+_SLOW_FROM = 10_000_000  # bytes, which take seconds to read
 _TOKEN_LINE = re.compile(r"([^\t]+?\.\w+)(?:#[a-z]+)?#\d+(?:\s(.*))?")
 
 
@@ -36,6 +37,8 @@ def read_rows(path: Path, wanted: Wanted) -> Iterable[Row]:
 def _rows(path: Path, wanted: Wanted) -> Iterable[Row]:
     if not path.is_file():
         raise SatError(f"There is no file at {path}.")
+    if (size := path.stat().st_size) > _SLOW_FROM:
+        note(f"Reading {path}, {size / 1e6:,.0f} MB.")
     if is_parquet(path.name):
         return parquet_rows(path, wanted)
     if is_shard(path.name):

@@ -101,7 +101,7 @@ def caption_columns(names: tuple[str, ...], wanted: Wanted) -> tuple[int, ...]:
     if wanted is not Wanted.PREDICTIONS:
         return tuple(_matching(names, _CAPTION))
     # Beside a prediction, a caption is the true one. References and prompts are never predictions.
-    return tuple(_matching(names, (_PREDICTION, re.compile("caption"), _CAPTION[0])))
+    return tuple(_matching(names, (_PREDICTION, re.compile("caption"), *_CAPTION[:2])))
 
 
 def may_be_a_prediction(name: str, beside: str) -> bool:

@@ -212,8 +212,10 @@ class CacheSchema:
     @classmethod
     def blocks(cls, contents: Contents) -> dict[tuple[str, str], tuple[int, ...]]:
         """How many grids each pair of datasets holds."""
-        further = {cls.FURTHER: (len(contents.views), len(contents.training_rows))}
-        return {cls.PLAIN: (len(contents.entries),)} | (further if contents.views else {})
+        blocks: dict[tuple[str, str], tuple[int, ...]] = {cls.PLAIN: (len(contents.entries),)}
+        if contents.views:
+            blocks[cls.FURTHER] = (len(contents.views), len(contents.training_rows))
+        return blocks
 
 
 def create_cache(path: Path, contents: Contents) -> None:

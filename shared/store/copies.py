@@ -62,7 +62,7 @@ def as_array(hashes: Sequence[str]) -> Hashes:
 def have_copies(ours: Hashes, theirs: Hashes) -> NDArray[np.bool_]:
     """For each of ours, whether one of theirs is the same picture."""
     found = np.zeros(len(ours), bool)
-    for own, _ in _pairs(ours, np.unique(theirs, axis=0)):
+    for own, _ in _pairs(ours, np.unique(theirs[theirs.any(1)], axis=0)):
         found[own] = True
     return found
 

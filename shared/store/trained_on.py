@@ -86,7 +86,7 @@ def scored_rows(known: TrainedOn, cache: Cache, split: str) -> Scored:
     if split == "train":
         return Scored(rows, [], known.count_photos(cache, rows))
     # A run may have no hashes for photos that have them by now.
-    own = known.identical_rows(cache, cache.contents.training_rows)
+    own = known.identical_rows(cache, _training_twins(cache, rows))
     hashes = np.concatenate([known.perceptual_hashes, _hashes(cache, own)])
     leaked = replace(known, perceptual_hashes=hashes).known_rows(cache, rows)
     excused: set[int] = set()
@@ -100,6 +100,14 @@ def scored_rows(known: TrainedOn, cache: Cache, split: str) -> Scored:
         )
     count = len(excused) if excused or known.complete else None
     return Scored([row for row in rows if row not in left_out], sorted(left_out), count)
+
+
+def _training_twins(cache: Cache, rows: list[int]) -> list[int]:
+    """The cache's training rows that show the same picture as one of these."""
+    training, files = cache.contents.training_rows, {cache.entries[row].sha256 for row in rows}
+    copied = have_copies(_hashes(cache, training), _hashes(cache, rows))
+    pairs = zip(training, copied, strict=True)
+    return [row for row, is_copy in pairs if is_copy or cache.entries[row].sha256 in files]
 
 
 def _published_copies(

@@ -99,7 +99,9 @@ def test_each_view_of_a_study_has_its_report_and_they_share_a_split():
 
 def test_a_long_description_is_whole():
     text = "A jar stands on a shelf. " * 120 + "That is all."
-    assert read_captions(saved([{"image": "a.jpg", "description": text}]))[0].captions == [text]
+    rows = [{"image": "a.jpg", "description": text}]
+    references = read_captions(saved(rows))
+    assert (references[0].captions, predicted(rows, references)) == ([text], {"a.jpg": text})
 
 
 @pytest.mark.parametrize(
@@ -262,6 +264,11 @@ def test_a_folder_beside_train_is_not_drawn_from_unless_train_is_one_class_of_ma
     with pytest.raises(SatError, match="a split, but not unseen/0.jpg"):
         collect(images=lay_out(files("train", "unseen")))
     assert collect(images=lay_out(files("bus"))).source.splits == "seeded"
+
+
+def test_a_flag_that_most_photos_have_is_no_split():
+    rows = [{"image": name, "caption": "A", "is_valid": name != "a.jpg"} for name in SAID]
+    assert [record.split for record in read_captions(saved(rows))] == [None] * 3
 
 
 def test_eval_is_for_validation_beside_a_test_split():
