@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 from PIL import Image
 from support import QUICK, Patches
 
@@ -30,8 +31,9 @@ class PageRuns:
         (folder / "photos").mkdir()
         for number, split in enumerate(["val"] * 30 + ["train"] * 18 + ["test"]):
             word, colour = list(COLOURS.items())[number % 3]
-            photo = Image.new("RGB", (64, 32), colour)
-            photo.putpixel((number, 0), (9, 9, 9))  # so that no two are one file
+            # Mottled, so that no photo is a copy of another, and no two cells are alike.
+            mottle = np.random.default_rng(number).integers(40, size=(8, 16, 1))
+            photo = Image.fromarray((mottle + colour).astype(np.uint8)).resize((64, 32))
             photo.save(self.photo(number))
             row = {"image": self.photo(number).name, "split": split}
             rows.append(row | {"caption": f"a {word} wall of the town"})

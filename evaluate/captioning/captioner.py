@@ -1,7 +1,9 @@
 """Captioning photos directly, with the encoder and preprocessing that a run recorded."""
 
+import functools
 import io
 import os
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -26,11 +28,13 @@ from show_attend_tell.evaluate.members import (
 from show_attend_tell.extract.encoder import Box, encoder_of, seen_box
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.model.fast.kernels import plain_kernels
 from show_attend_tell.shared.model.search.decoding import Caption, batch_size, decode
+from show_attend_tell.shared.model.search.evidence import Trace, find_evidence
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.shared.settings import Captioning
-from show_attend_tell.shared.store.run import GENERAL, SHIPPED_RUNS, Trusted
+from show_attend_tell.shared.store.run import GENERAL, Trusted
 
 Photo = StrPath | bytes | BinaryIO | Image.Image | NDArray[Any] | Tensor
 
@@ -87,7 +91,9 @@ def _from_pixels(pixels: NDArray[Any], usual_axis: int) -> Image.Image:
     return as_viewed(Image.fromarray(pixels.astype(np.uint8)))
 
 
-_PIXELS = 256
+_BATCH = 16
+_PREVIEW_PIXELS = 256
+_MOST_GRIDS = 256  # that wait for their captions' evidence to be read: up to about 100 MB
 
 
 class Preview(NamedTuple):
@@ -98,7 +104,7 @@ class Preview(NamedTuple):
 
     @classmethod
     def of(cls, photo: Image.Image, box: Box) -> "Preview":
-        scale = _PIXELS / max(photo.size)
+        scale = _PREVIEW_PIXELS / max(photo.size)
         size = (max(1, round(photo.width * scale)), max(1, round(photo.height * scale)))
         photo.resize(size, reducing_gap=1).save(jpeg := io.BytesIO(), "JPEG")
         left, top, right, bottom = (edge * scale for edge in box)
@@ -112,16 +118,12 @@ class PhotoCaption(Caption):
     _preview: Preview = field(repr=False)
 
     def _repr_png_(self) -> bytes | None:
-        from show_attend_tell.evaluate.views.pictures import attention_picture
+        from show_attend_tell.evaluate.views.pictures import SCREEN_DPI, Picture
 
         if self.attention is None:
             return None
         photo = Image.open(io.BytesIO(self._preview.jpeg))
-        attention_picture(photo, self, self._preview.box).save(png := io.BytesIO(), "PNG")
-        return png.getvalue()
-
-
-_BATCH = 16
+        return Picture.of(photo, self, self._preview.box, "evidence").as_png(SCREEN_DPI)
 
 
 class Captioner:
@@ -144,19 +146,28 @@ class Captioner:
     ) -> None:
         self._decoding, where = from_keywords(Captioning, decoding), choose_device(device)
         self._generator = torch.Generator(where).manual_seed(self._decoding.seed)
-        runs = open_members(folders_of(run) or [GENERAL])
-        self._models = load_members(runs, where, decoder)
+        self._runs = runs = open_members(folders_of(run) or [GENERAL])
+        self._unread: deque[weakref.ref[Trace]] = deque()
+        self.name = " + ".join(each.name for each in runs)
+        self.encoding = runs[0].encoding
+        note(f"Using the {self.name} decoder, on {self.encoding.encoder}.")
+        with torch.inference_mode(False):  # evidence takes a gradient
+            self._models = load_members(runs, where, decoder)
         self._encoder = encoder_of(
             runs[0], encoder, optional_path(weights), where, self._decoding.precision
         )
-        names = [
-            f"the {r.folder.name} decoder" if r.folder in SHIPPED_RUNS else str(r.folder)
-            for r in runs
-        ]
-        note(f"Using {' + '.join(names)}, on {runs[0].encoding.encoder}, {self._decoding.name}.")
+
+    @functools.cached_property
+    def weights(self) -> list[str]:
+        """Each member's hash."""
+        return [run.weights_digest() for run in self._runs]
+
+    @property
+    def decoding_name(self) -> str:
+        return self._decoding.name
 
     def caption(self, photo: Photo, *, given: str | None = None, **decoding: Any) -> Caption:
-        """The words, their probabilities and their attention for one photo.
+        """The words, their probabilities and their maps for one photo.
 
         That is a path, a file's bytes, a binary file, a PIL image, an array or a tensor. With a
         `given` caption there is no search: the result is what the model makes of those words.
@@ -171,34 +182,41 @@ class Captioner:
         generator = self._generator
         if "seed" in decoding:
             generator = torch.Generator(generator.device).manual_seed(wanted.seed)
-        previews: deque[Preview] = deque()
-        batches = self._grids(iter(photos), min(_BATCH, batch_size(wanted)), previews)
-        for caption in decode(self._models, batches, wanted, generator, given):
-            yield PhotoCaption(**vars(caption), _preview=previews.popleft())
+        photos, size = iter(photos), min(_BATCH, batch_size(wanted))
+        while batch := [self._prepared(viewed(photo)) for photo in islice(photos, size)]:
+            squares, previews = zip(*batch, strict=True)
+            grids = self._encoder.encode(torch.stack(squares)).flatten(1, 2)
+            # Beside the encoder's, the search's time is too short to be worth loading a kernel.
+            with plain_kernels():
+                captions = list(decode(self._models, [grids], wanted, generator, given))
+            for caption, grid, preview in zip(captions, grids, previews, strict=True):
+                if caption.trace is not None and caption.attention is not None:
+                    self._keep(grid, caption.trace)
+                yield PhotoCaption(**vars(caption), _preview=preview)
 
     def seen_box(self, photo: Photo) -> Box:
         """The part of the upright photo that attention's grid covers: left, top, right, bottom."""
         return self._box(viewed(photo))
 
-    def draw(self, photo: Photo, caption: Caption) -> Image.Image:
-        """The paper's picture for a photo and its caption: one panel for each word."""
-        from show_attend_tell.evaluate.views.pictures import attention_picture
+    def draw(self, photo: Photo, caption: Caption, maps: str = "evidence") -> Image.Image:
+        """The paper's picture, with a panel for each word. `maps` may also be "attention"."""
+        from show_attend_tell.evaluate.views.pictures import Picture
 
         upright = viewed(photo)
-        return attention_picture(upright, caption, self._box(upright))
+        png = Picture.of(upright, caption, self._box(upright), maps).as_png()
+        return Image.open(io.BytesIO(png)).convert("RGB")
 
     def _box(self, photo: Image.Image) -> Box:
-        encoding = self._encoder.encoding
-        return seen_box(photo.size, encoding.resize, encoding.pixels)
+        return seen_box(photo.size, self.encoding.resize, self.encoding.pixels)
 
-    def _grids(
-        self, photos: Iterator[Photo], size: int, previews: deque[Preview]
-    ) -> Iterator[Tensor]:
-        """Batches of grids. Each photo leaves its preview in `previews`."""
+    def _prepared(self, photo: Image.Image) -> tuple[Tensor, Preview]:
+        return self._encoder.prepare(photo), Preview.of(photo, self._box(photo))
 
-        def prepare(photo: Image.Image) -> Tensor:
-            previews.append(Preview.of(photo, self._box(photo)))
-            return self._encoder.prepare(photo)
-
-        while squares := [prepare(viewed(photo)) for photo in islice(photos, size)]:
-            yield self._encoder.encode(torch.stack(squares)).flatten(1, 2)
+    def _keep(self, grid: Tensor, trace: Trace) -> None:
+        """A grid outweighs its maps 30 times, so captions kept in bulk trade one for the other."""
+        trace.grid = grid.clone()
+        self._unread.append(weakref.ref(trace))
+        if len(self._unread) > _MOST_GRIDS:
+            oldest = filter(None, [self._unread.popleft()() for _ in range(_BATCH)])
+            if grids := {each: each.grid for each in oldest if each.grid is not None}:
+                find_evidence(list(grids), torch.stack(list(grids.values())))

@@ -1,22 +1,30 @@
 """The files of `sat-caption`: the photos that it finds, and the captions and pictures it writes."""
 
 import csv
+import functools
+import hashlib
+import itertools
 import json
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
 from PIL import Image
 
-from show_attend_tell.data.names import files_under
-from show_attend_tell.data.photos import PHOTO_SUFFIXES, BadPhotoError, load_photo
+from show_attend_tell.data.names import PhotoIndex, files_under
+from show_attend_tell.data.photos import BadPhotoError, is_photo_name, load_photo
+from show_attend_tell.data.records import Record
 from show_attend_tell.evaluate.captioning.captioner import Captioner
-from show_attend_tell.shared.files import replacing
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.evaluate.escaping import for_spreadsheet
+from show_attend_tell.shared.files import replacing, write_bytes
+from show_attend_tell.shared.messages import SatError, note, progress, some
 from show_attend_tell.shared.model.search.decoding import Alternative, Caption
+
+Writer = Callable[[Path, Caption], None]
 
 _PICTURES = (".attention.png", ".attention.pdf", ".attention.svg")
 _STEM_BYTES = 200  # of a file name's 255: the rest is for a number, the ending and a scratch name
@@ -30,14 +38,14 @@ def find_photos(given: Sequence[Path]) -> list[Path]:
 
 
 def _photos_in(folder: Path) -> list[Path]:
-    files = [folder / name for name in files_under(folder) if not name.endswith(_PICTURES)]
-    photos = [file for file in files if file.suffix.lower() in PHOTO_SUFFIXES]
-    expected = {*photos, *(photo.with_suffix(".txt") for photo in photos)}
-    if others := [file for file in files if file not in expected]:
+    names = [
+        name for name in files_under(folder) if not name.lower().endswith((*_PICTURES, ".txt"))
+    ]
+    if others := [folder / name for name in names if not is_photo_name(name)]:
         note(f"Files passed over, as not named like photos: {len(others):,} ({some(others)}).")
-    if not photos:
+    if len(others) == len(names):
         raise SatError(f"There are no photos in {folder}.")
-    return photos
+    return [folder / name for name in names if is_photo_name(name)]
 
 
 def caption_photos(
@@ -52,53 +60,22 @@ def caption_photos(
                 photo = load_photo(path)
             except BadPhotoError as error:
                 note(f"Skipped: {error}")
+                bar.update()
             else:
                 waiting.append(path)
                 yield photo
 
-    for caption in captioner.caption_all(readable(), given=given):
-        yield waiting.popleft(), caption
+    with progress("Captioning", len(paths), "photos") as bar:
+        for caption in captioner.caption_all(readable(), given=given):
+            # On a terminal, the lines that the caller prints go above the bar.
+            with bar.external_write_mode() if sys.stdout.isatty() else nullcontext():
+                yield waiting.popleft(), caption
+            bar.update()
 
 
-class PictureFolder:
-    """Where attention pictures go, each named after its photo."""
-
-    def __init__(self, folder: Path, form: str, captioner: Captioner) -> None:
-        self._folder, self._form, self._captioner = folder, form, captioner
-        self._taken: dict[str, int] = {}  # each name, and the last number put after it
-
-    def save(self, path: Path, caption: Caption) -> None:
-        from show_attend_tell.evaluate.views.pictures import save_attention_picture
-
-        photo = load_photo(path)
-        name = f"{self._unused(_shortened(path.stem))}.attention.{self._form}"
-        box = self._captioner.seen_box(photo)
-        with replacing(self._folder / name) as scratch:
-            save_attention_picture(scratch, photo, caption, box, self._form)
-
-    def _unused(self, stem: str) -> str:
-        """Photos in different folders may share a name."""
-        name = stem
-        while name.casefold() in self._taken:
-            self._taken[stem.casefold()] += 1
-            name = f"{stem}-{self._taken[stem.casefold()]}"
-        self._taken[name.casefold()] = 1
-        return name
-
-
-def _shortened(stem: str) -> str:
-    while len(os.fsencode(stem)) > _STEM_BYTES:
-        stem = stem[:-1]
-    return stem
-
-
-Writer = Callable[[Path, Caption], None]
-
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that starts so
-
-
-def writer(form: str, *, scored: bool, overwrite: bool) -> Writer:
-    """What gives out one photo's caption. `scored` adds a column of scores to plain text."""
+def printer(form: str, scored: bool) -> Writer:
+    """What prints one photo's caption. `scored` adds a column of scores to plain text."""
+    table, header = csv.writer(sys.stdout, lineterminator="\n"), [["image", "caption", "score"]]
 
     def text(photo: Path, caption: Caption) -> None:
         for line, score in _lines(caption):
@@ -108,45 +85,88 @@ def writer(form: str, *, scored: bool, overwrite: bool) -> Writer:
     def json_line(photo: Path, caption: Caption) -> None:
         click.echo(json.dumps(caption.as_json(str(photo))))
 
-    def sidecar(photo: Path, caption: Caption) -> None:
-        with photo.with_suffix(".txt").open("w" if overwrite else "x", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line, _ in _lines(caption))
-        text(photo, caption)
-
-    if form == "csv":
-        return _csv_writer()
-    return {"text": text, "json": json_line, "sidecar": sidecar}[form]
-
-
-def without_sidecar(photos: Sequence[Path], overwrite: bool) -> list[Path]:
-    """The photos whose NAME.txt may be written. The others are counted on standard error."""
-    owners: dict[Path, Path] = {}
-    kept = []
-    for photo in photos:
-        sidecar = photo.parent.resolve() / f"{photo.stem}.txt"
-        if not overwrite and os.path.lexists(sidecar):
-            kept.append(photo.with_suffix(".txt"))
-        elif (owner := owners.setdefault(sidecar, photo)).name != photo.name:
-            note(f"Skipped: {photo} would share {sidecar.name} with {owner.name}. Rename one.")
-    if kept:
-        note(f"Left as they are, without --overwrite: {len(kept):,} ({some(kept)}).")
-    return list(owners.values())
-
-
-def _csv_writer() -> Writer:
-    table, header = csv.writer(sys.stdout, lineterminator="\n"), [["image", "caption", "score"]]
-
-    def write(photo: Path, caption: Caption) -> None:
+    def csv_rows(photo: Path, caption: Caption) -> None:
         table.writerows(header)  # with the first caption, so that a refusal prints no table
         header.clear()
-        name = click.format_filename(photo)
-        name = "./" * name.startswith(_FORMULA) + name
+        name = for_spreadsheet(click.format_filename(photo), "./")
         for line, score in _lines(caption):
-            table.writerow([name, "'" * line.startswith(_FORMULA) + line, f"{score:.4f}"])
+            table.writerow([name, for_spreadsheet(line), f"{score:.4f}"])
         sys.stdout.flush()
 
-    return write
+    return {"json": json_line, "csv": csv_rows}.get(form, text)
 
 
 def _lines(caption: Caption) -> list[Alternative]:
     return caption.alternatives or [Alternative(caption.text, caption.score)]
+
+
+class Sidecars:
+    """The text files beside photos. One counts under any name that `sat-extract` would read."""
+
+    def __init__(self, photos: Sequence[Path], overwrite: bool) -> None:
+        self._overwrite, self.written = overwrite, list[Path]()
+        self.to_write: dict[Path, Path] = {}  # for each photo
+        owners: dict[Path, Path] = {}
+        existing, kept = functools.cache(_sidecars_in), []
+        for photo in photos:
+            name = existing(photo.parent).get(photo.name, f"{photo.stem}.txt")
+            sidecar = photo.parent / name
+            if not overwrite and os.path.lexists(sidecar):
+                kept.append(sidecar)
+            elif (owner := owners.setdefault(photo.parent.resolve() / name, photo)) is photo:
+                self.to_write[photo] = sidecar
+            elif owner.name != photo.name:
+                note(f"Skipped: {photo} would share {name} with {owner.name}. Rename one.")
+        if kept:
+            note(f"Left as they are, without --overwrite: {len(kept):,} ({some(kept)}).")
+
+    def write(self, photo: Path, caption: Caption) -> None:
+        """Whole, or not at all."""
+        sidecar = self.to_write[photo]
+        if not self._overwrite and os.path.lexists(sidecar):
+            note(f"Left as it is: {sidecar}, which was written in the meantime.")
+            return
+        # A long name leaves no room for that of a scratch file named after it.
+        whole = sidecar.with_name(f".caption-{os.getpid()}")
+        write_bytes(whole, "".join(f"{line}\n" for line, _ in _lines(caption)).encode())
+        self.written.append(whole.replace(sidecar))
+
+
+def _sidecars_in(folder: Path) -> dict[str, str]:
+    """By their photos' names."""
+    names = sorted(file.name for file in folder.glob("*"))
+    photos = PhotoIndex(Record(name) for name in names if is_photo_name(name))
+    texts = [name for name in names if name.lower().endswith(".txt")]
+    return {photo.image: text for text in texts for photo in photos.described_by(text)}
+
+
+class PictureFolder:
+    """Where pictures go, each named after its photo. One replaces only its own earlier copy."""
+
+    def __init__(self, folder: Path, form: str, maps: str, captioner: Captioner) -> None:
+        self._folder, self._form, self._maps, self._captioner = folder, form, maps, captioner
+        self.written: dict[Path, str] = {}  # with the kind of map that each shows
+
+    def write(self, path: Path, caption: Caption) -> None:
+        from show_attend_tell.evaluate.views.pictures import Picture
+
+        photo = load_photo(path)
+        picture = Picture.of(photo, caption, self._captioner.seen_box(photo), self._maps)
+        shown = [self._captioner.weights, caption.text, caption.cells, picture.lights.kind]
+        stamp = hashlib.sha256(ascii(shown).encode() + path.read_bytes()).hexdigest()[:32]
+        free = next(name for name in self._names(path.stem) if self._is_free(name, stamp))
+        with replacing(free) as scratch:
+            picture.save(scratch, self._form, stamp=stamp)
+        self.written[free] = picture.lights.kind
+
+    def _names(self, stem: str) -> Iterator[Path]:
+        while len(os.fsencode(stem)) > _STEM_BYTES:
+            stem = stem[:-1]
+        yield self._folder / f"{stem}.attention.{self._form}"
+        for number in itertools.count(2):
+            yield self._folder / f"{stem}-{number}.attention.{self._form}"
+
+    def _is_free(self, name: Path, stamp: str) -> bool:
+        if name in self.written:
+            return False
+        return not name.exists() or stamp.encode() in name.read_bytes()

@@ -1,44 +1,60 @@
 """What `sat-serve` answers: its page, and the routes that the page and other programs call."""
 
+import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Annotated, Any, Literal, TypeVar
 
+import numpy as np
 from flask import Flask, Response, abort, request
 from PIL import Image
+from pydantic import BaseModel, Field
 
-from show_attend_tell.data.photos import load_photo
+from show_attend_tell.data.photos import PHOTO_SUFFIXES, load_photo
 from show_attend_tell.evaluate.captioning.captioner import Captioner
 from show_attend_tell.evaluate.views.limits import MOST_UPLOAD_BYTES
 from show_attend_tell.evaluate.views.page import drawable_caption, render_page, thumbnail
-from show_attend_tell.evaluate.views.pictures import save_attention_picture
-from show_attend_tell.extract.encoder import Box
+from show_attend_tell.evaluate.views.pictures import Lights, Picture
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.model.search.decoding import Caption
+from show_attend_tell.shared.runtime.memory import release_freed_memory
+
+T = TypeVar("T")
 
 _PICTURE_TYPES = {"png": "image/png", "pdf": "application/pdf", "svg": "image/svg+xml"}
 _MOST_ALTERNATIVES = 20
 _SIDE = 900  # of the photo on the page
+_AMPLE_SIDE = 2000  # a photo of twice that each way is scaled down as it is read
 
 
 def make_app(
-    names: Sequence[str], captioners: Future[list[Captioner]], hosts: list[str], alternatives: int
+    names: Sequence[str],
+    captioners: Future[list[Captioner]],
+    hosts: list[str],
+    alternatives: int,
+    origins: Sequence[str] = (),
 ) -> Flask:
-    """Requests for a caption wait for the `captioners`. The page asks for `alternatives`."""
+    """Requests for a caption wait for the `captioners`. The page asks for `alternatives`.
+
+    Pages from the `origins` may use the routes too.
+    """
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MOST_UPLOAD_BYTES + 100_000  # and the other fields
     app.config["TRUSTED_HOSTS"] = hosts
-    data = {"runs": names, "alternatives": alternatives, "most_bytes": MOST_UPLOAD_BYTES}
+    data = {"most_bytes": MOST_UPLOAD_BYTES, "suffixes": sorted(PHOTO_SUFFIXES)}
     page = render_page("serve.html", data)
     # Neither a Captioner nor Matplotlib's settings may be used by two threads at once.
     worker = ThreadPoolExecutor(1)
 
-    def captioned(photo: Image.Image) -> tuple[Caption, Box]:
-        run, wanted = _number("run", len(names) - 1), _wanted()
-        captioner = captioners.result()[run]
-        caption = worker.submit(captioner.caption, photo, **wanted).result()
-        return caption, captioner.seen_box(photo)
+    def with_photo(work: Callable[[Image.Image, str], T]) -> T:
+        """Do the work in its turn, so that only one photo is in memory. Its name is not opened."""
+        if len(files := request.files.getlist("image")) != 1:
+            raise SatError("Send one photo, as a file in the multipart field image.")
+        name = files[0].filename or ""
+        try:
+            return worker.submit(lambda: work(_read(files[0].stream, name), name)).result()
+        finally:
+            release_freed_memory()
 
     @app.get("/")
     def home() -> Response:
@@ -46,57 +62,109 @@ def make_app(
 
     @app.get("/api/status")
     def status() -> dict[str, Any]:
-        return {"ready": captioners.done(), "runs": names}
+        loaded = captioners.result() if captioners.done() else []
+        encoders = [captioner.encoding.encoder for captioner in loaded]
+        answer = {"ready": bool(loaded), "runs": names, "encoders": encoders}
+        return answer | {"alternatives": alternatives}
 
     @app.post("/api/caption")
     def caption() -> dict[str, Any]:
-        name, photo = _upload()
-        caption, box = captioned(photo)
-        answer = caption.as_json(name)
-        if _number("view", 1):
-            answer["view"] = {
+        run, wanted, view = _number("run", len(names) - 1), _wanted(), _number("view", 1)
+        captioner = captioners.result()[run]
+
+        def answer(photo: Image.Image, name: str) -> dict[str, Any]:
+            caption = captioner.caption(photo, **wanted)
+            if not view:
+                return caption.as_json(name)
+            drawn = {
+                "run": names[run],
                 "picture": thumbnail(photo, _SIDE),  # as the model saw it, HEIC and TIFF too
                 "size": photo.size,
-                "caption": drawable_caption(caption, photo.size, box),
+                "caption": drawable_caption(caption, photo.size, captioner.seen_box(photo)),
             }
-        return answer
+            return caption.as_json(name) | {"view": drawn}
+
+        return with_photo(answer)
 
     @app.post("/api/picture")
     def picture() -> Response:
         if (form := request.form.get("format", "png")) not in _PICTURE_TYPES:
             raise SatError(f"format must be one of {', '.join(_PICTURE_TYPES)}.")
-        (_, photo), drawn = _upload(), io.BytesIO()
-        worker.submit(save_attention_picture, drawn, photo, *captioned(photo), form).result()
-        return Response(drawn.getvalue(), mimetype=_PICTURE_TYPES[form])
+        captioner, wanted = captioners.result()[_number("run", len(names) - 1)], _wanted()
+        maps, shown = request.form.get("maps", "evidence"), request.form.get("shown")
 
-    app.before_request(_refuse_strangers)
-    app.after_request(_guarded)
+        def draw(photo: Image.Image, _name: str) -> bytes:
+            if shown is None:
+                caption = captioner.caption(photo, **wanted)
+                picture = Picture.of(photo, caption, captioner.seen_box(photo), maps)
+            else:
+                picture = _as_shown(photo, shown)
+            picture.save(drawn := io.BytesIO(), form)
+            return drawn.getvalue()
+
+        return Response(with_photo(draw), mimetype=_PICTURE_TYPES[form])
+
+    app.before_request(lambda: _refuse_strangers(origins))
+    app.after_request(lambda response: _guarded(response, origins))
     app.register_error_handler(SatError, lambda error: ({"error": str(error)}, 400))
     for status_code in (400, 403, 404, 405, 413, 500):
         app.register_error_handler(status_code, _refusal)
     return app
 
 
-def _refuse_strangers() -> None:
+def _read(file: Any, name: str) -> Image.Image:
+    photo = load_photo(file, name, _AMPLE_SIDE)
+    factor = min(photo.size) // _AMPLE_SIDE  # only a JPEG can be decoded small
+    return photo.reduce(factor) if factor > 1 else photo
+
+
+class _Shown(BaseModel):
+    """A caption and one kind of its maps, from `drawable_caption`, as the page sends them back."""
+
+    text: Annotated[str, Field(max_length=2000)]
+    words: Annotated[list[str], Field(min_length=1, max_length=300)]
+    unknown: list[str]
+    gates: list[Annotated[float, Field(allow_inf_nan=False)]] | None
+    box: Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=4, max_length=4)]
+    kind: Literal["evidence", "attention"]
+    grid: tuple[Annotated[int, Field(ge=1, le=256)], Annotated[int, Field(ge=1, le=256)]]
+    levels: str
+    hard: bool
+
+
+def _as_shown(photo: Image.Image, field: str) -> Picture:
+    """The model is not asked again: it may have sampled, or been replaced since."""
+    try:
+        shown = _Shown.model_validate_json(field)
+        levels = np.frombuffer(base64.b64decode(shown.levels), np.uint8)
+        lights = Lights(shown.kind, levels.reshape(len(shown.words), *shown.grid), shown.hard)
+        gates = shown.gates and [gate for gate, _ in zip(shown.gates, shown.words, strict=True)]
+    except ValueError:
+        raise SatError("shown must be a caption as the page shows it.") from None
+    left, top, right, bottom = np.multiply(shown.box, photo.size * 2).tolist()
+    box = left, top, right, bottom
+    return Picture(photo, box, shown.text, shown.words, shown.unknown, gates, lights)
+
+
+def _refuse_strangers(origins: Sequence[str]) -> None:
     """Another site's page can send here in two ways: by pointing its name here, or as itself."""
     if getattr(request.routing_exception, "code", None) == 400:  # not in TRUSTED_HOSTS
         abort(403, "sat-serve does not answer to that name. Use the address that it printed.")
-    if request.origin is not None and request.origin.partition("://")[2] != request.host:
-        abort(403, "sat-serve does not answer other sites' pages.")
+    ours = request.origin is None or request.origin.partition("://")[2] == request.host
+    if not (ours or _is_allowed(origins)):
+        abort(
+            403, "sat-serve does not answer other sites' pages, unless --allow-origin names them."
+        )
 
 
-def _upload() -> tuple[str, Image.Image]:
-    """The name is only ever repeated, never opened."""
-    if len(files := request.files.getlist("image")) != 1:
-        raise SatError("Send one photo, as a file in the multipart field image.")
-    name = files[0].filename or ""
-    return name, load_photo(files[0].stream, name)
+def _is_allowed(origins: Sequence[str]) -> bool:
+    return request.origin is not None and (request.origin in origins or "*" in origins)
 
 
 def _wanted() -> dict[str, Any]:
-    known = ("run", "prefix", "given", "alternatives", "view", "format")
+    known = ("image", "run", "prefix", "given", "alternatives", "view", "format", "maps", "shown")
     if unknown := [name for name in request.form if name not in known]:
-        raise SatError(f"There is no field {unknown[0]!r}. They are image, {', '.join(known)}.")
+        raise SatError(f"There is no field {unknown[0]!r}. They are {', '.join(known)}.")
     wanted: dict[str, Any] = {
         "prefix": request.form.get("prefix"),
         "given": request.form.get("given"),
@@ -118,7 +186,11 @@ def _refusal(error: Any) -> tuple[dict[str, Any], int]:
     return {"error": too_large if error.code == 413 else error.description}, error.code
 
 
-def _guarded(response: Response) -> Response:
+def _guarded(response: Response, origins: Sequence[str]) -> Response:
+    if _is_allowed(origins):
+        response.access_control_allow_origin = request.origin
+        response.access_control_allow_headers = request.access_control_request_headers or []
+        response.vary.add("Origin")
     response.headers["Cache-Control"] = "no-store"
     response.headers["X-Content-Type-Options"] = "nosniff"
     response.headers["X-Frame-Options"] = "DENY"

@@ -60,7 +60,12 @@ def trusted_hosts(host: str) -> list[str]:
 
 
 def serve(
-    listener: socket.socket, host: str, runs: Sequence[Path], decoding: Decoding, **loading: Any
+    listener: socket.socket,
+    host: str,
+    origins: Sequence[str],
+    runs: Sequence[Path],
+    decoding: Decoding,
+    **loading: Any,
 ) -> None:
     """Until interrupted. `loading` are `Captioner`'s other arguments."""
     # Only now, so that a busy port is known before torch is imported.
@@ -72,11 +77,12 @@ def serve(
     folders: Sequence[Path | None] = runs or [None]
     # More would widen the beam, and the page's caption would not be that of sat-caption.
     alternatives = min(_ALTERNATIVES, decoding.width) if decoding.width > 1 else 0
-    with answering(listener, make_app(names, captioners, trusted_hosts(host), alternatives)):
+    app = make_app(names, captioners, trusted_hosts(host), alternatives, origins)
+    with answering(listener, app):
         print(url_of(listener), flush=True)
         loaded = [Captioner(run, **loading, **vars(decoding)) for run in folders]
         for captioner in loaded:  # the first photo is slow, so let it not be the user's
-            captioner.caption(Image.new("RGB", (64, 64)))
+            _ = captioner.caption(Image.new("RGB", (64, 64))).evidence
         captioners.set_result(loaded)
         note("Ready: open that address in a browser. Ctrl+C stops it.")
         while True:

@@ -1,5 +1,6 @@
 """`sat-caption`."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,14 @@ import cloup
 
 from show_attend_tell.evaluate.commands.flags import decoder_option
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
-from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.settings import Captioning
 
 
 @command(
     example="sat-caption photo.jpg --attention-maps maps",
-    usual="run format json attention-maps beam prefix alternatives sentence given decoder device",
+    usual="""run format json attention-maps maps beam prefix alternatives sentence given
+        decoder device""",
 )
 @click.argument("photos", metavar="PHOTO_OR_FOLDER...", type=PATH, nargs=-1, required=True)
 @cloup.option_group(
@@ -31,7 +33,12 @@ from show_attend_tell.shared.settings import Captioning
         "--attention-maps",
         type=PATH,
         metavar="DIR",
-        help="Draw where it looked, as DIR/NAME.attention.png; a second NAME becomes NAME-2.",
+        help="Draw a map for each word, as DIR/NAME.attention.png, or NAME-2 if that is taken.",
+    ),
+    cloup.option(
+        "--maps",
+        type=click.Choice(["evidence", "attention"]),
+        help="What speaks for the word, or the paper's alpha.  [default: evidence]",
     ),
     cloup.option(
         "--maps-format",
@@ -41,13 +48,13 @@ from show_attend_tell.shared.settings import Captioning
 )
 @flags_of(Captioning)
 @click.option(
-    "--given", "wording", metavar="TEXT", help="No search: score this caption, and attend for it."
+    "--given", "wording", metavar="TEXT", help="No search: score this caption, and find its maps."
 )
 @click.option(
     "--run",
     type=PATH,
     multiple=True,
-    help="A run folder, or pretrained; repeat it for an ensemble.  [default: general]",
+    help="A folder, hf:OWNER/NAME or pretrained; repeat it for an ensemble.  [default: general]",
 )
 @click.option("--weights", type=PATH, help="The run's encoder weights, if they are a local file.")
 @decoder_option
@@ -58,6 +65,7 @@ def main(
     as_json: bool,
     overwrite: bool,
     attention_maps: Path | None,
+    maps: str | None,
     maps_format: str | None,
     wording: str | None,
     **flags: Any,
@@ -67,32 +75,47 @@ def main(
         raise click.UsageError(f"Give --json or --format {form}, not both.")
     if overwrite and form != "sidecar":
         raise click.UsageError("--overwrite is for --format sidecar.")
-    if maps_format and attention_maps is None:
-        raise click.UsageError("--maps-format is for --attention-maps DIR.")
+    for flag, value in ("--maps", maps), ("--maps-format", maps_format):
+        if value and attention_maps is None:
+            raise click.UsageError(f"{flag} is for --attention-maps DIR.")
     for name in ("prefix", "alternatives", "sample"):
         if wording is not None and flags[name]:
             raise click.UsageError(f"With --given there is no search, so drop --{name}.")
 
+    from show_attend_tell.evaluate.captioning import files
     from show_attend_tell.evaluate.captioning.captioner import Captioner
-    from show_attend_tell.evaluate.captioning.files import (
-        PictureFolder,
-        caption_photos,
-        find_photos,
-        without_sidecar,
-        writer,
-    )
 
-    paths, done = find_photos(photos), 0
-    if form == "sidecar" and not (paths := without_sidecar(paths, overwrite)):
-        return
-    scored = wording is not None or bool(flags["alternatives"])
-    write = writer("json" if as_json else form or "text", scored=scored, overwrite=overwrite)
+    paths, sidecars, pictures = files.find_photos(photos), None, None
+    if form == "sidecar":
+        sidecars = files.Sidecars(paths, overwrite)
+        if not (paths := list(sidecars.to_write)):
+            return
     captioner = Captioner(**given(flags))
-    pictures = attention_maps and PictureFolder(attention_maps, maps_format or "png", captioner)
-    for path, caption in caption_photos(captioner, paths, wording):
-        write(path, caption)
-        if pictures:
-            pictures.save(path, caption)
+    if attention_maps is not None:
+        kinds = maps_format or "png", maps or "evidence"
+        pictures = files.PictureFolder(attention_maps, *kinds, captioner)
+    scored = wording is not None or bool(flags["alternatives"])
+    show, done = files.printer("json" if as_json else form or "text", scored), 0
+    for path, caption in files.caption_photos(captioner, paths, wording):
+        if caption.unknown and not done:
+            note(f"Read as unknown words, which the model lacks: {some(caption.unknown, 10)}.")
+        for output in filter(None, [sidecars, pictures]):
+            output.write(path, caption)
+        show(path, caption)
         done += 1
+
+    if done:
+        how = "as given" if wording is not None else captioner.decoding_name
+        note(f"Photos captioned: {done:,} ({how}).")
+    if pictures and pictures.written:
+        kind = next(iter(pictures.written.values()))
+        note(f"Maps of {kind} are in {some(pictures.written)}.")
+    if sidecars and sidecars.written:
+        folder = shlex.quote(str(photos[0] if photos[0].is_dir() else photos[0].parent))
+        encoder = f"--encoder {captioner.encoding.encoder} --resize {captioner.encoding.resize}"
+        note(f"Captions are in {some(sidecars.written)}.")
+        note(f"Correct them, and then: sat-extract --images {folder} {encoder}")
+    elif done and not pictures:
+        note("To see where the model looked, add --attention-maps maps, or run sat-serve.")
     if done < len(paths):
         raise SatError(f"{len(paths) - done:,} of {len(paths):,} photos could not be read.")

@@ -1,7 +1,13 @@
-"""Does a model look at what it names? Attention correctness (Liu, Mao, Sha and Yuille, 2017)."""
+"""Does a model look at what it names? Attention correctness (Liu, Mao, Sha and Yuille, 2017).
 
+A map could look good and say nothing of the model, so its top tenth is also hidden from it.
+"""
+
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +21,8 @@ from show_attend_tell.extract.encoder import seen_box
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.decoding import reading_policy
-from show_attend_tell.shared.model.teacher_forcing import teacher_forced
+from show_attend_tell.shared.model.search.evidence import attention_and_gradient, evidence
+from show_attend_tell.shared.model.teacher_forcing import TeacherForced, teacher_forced
 from show_attend_tell.shared.runtime.device import autocast, product_dtype
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.cache import Cache, Encoding, Entry
@@ -23,6 +30,7 @@ from show_attend_tell.shared.store.cache import Cache, Encoding, Entry
 Array = NDArray[np.floating]
 
 _BATCH = 32  # photos
+_HIDDEN_SHARE = 0.1
 
 
 class Grounding(NamedTuple):
@@ -34,42 +42,61 @@ class Grounding(NamedTuple):
     centre: bool  # whether the photo's middle is
 
 
-def attention_scores(
+class Named(NamedTuple):
+    """A phrase with boxes."""
+
+    photo: int  # its place in the batch
+    caption: int  # among that photo's
+    steps: list[int]  # at which its words begin
+    corners: Array  # (boxes, 2, 2), as shares of the grid's sides
+    cover: Array  # the share of each cell that is in a box
+
+
+def box_scores(
     trained: TrainedModel, cache: Cache, rows: Sequence[int], boxes: Path, decoding: Decoding
-) -> dict[str, float]:
-    """The means of `Grounding` over the phrases of these photos' captions, and their number."""
+) -> dict[str, dict[str, float]]:
+    """For attention, and evidence if the model has it: the means of `Grounding`, and the falls."""
     if cache.encoding.encoder.startswith("arrays:") and cache.encoding.shape[0] == 1:
         raise SatError(f"The locations in {cache.path} make no grid, so --boxes cannot place them.")
     annotated = read_boxes(boxes, [cache.entries[row] for row in rows])
     photos = [(row, own) for row, own in zip(rows, annotated, strict=True) if own]
-    found: list[Grounding] = []
-    with progress("Attention against boxes", len(photos), "photos") as bar:
+    found: dict[str, list[Grounding]] = defaultdict(list)
+    falls: dict[str, list[float]] = defaultdict(list)
+    device, random = trained.model.feature_mean.device, np.random.default_rng(0)
+    with progress("Maps against boxes", len(photos), "photos") as bar:
         for start in range(0, len(photos), _BATCH):
             batch, captions = zip(*photos[start : start + _BATCH], strict=True)
-            alpha = _attention(
-                trained, torch.from_numpy(cache.read_finite(batch)), captions, decoding
-            )
-            for row, own, maps in zip(batch, captions, alpha, strict=True):
-                found += _of_photo(trained, own, maps, _seen(cache.entries[row], cache.encoding))
+            phrases = list(_phrases(trained, cache, batch, captions))
+            grids = torch.from_numpy(cache.read_finite(batch)).to(device)
+            targets = _targets(trained, captions).to(device)
+            maps = _maps(trained, grids, targets, decoding)
+            for kind, own in maps.items():
+                found[kind] += [_of_phrase(own[p.steps, p.photo, p.caption], p) for p in phrases]
+            for kind, fall in _falls(trained, grids, targets, decoding, phrases, maps, random):
+                falls[kind] += fall
             bar.update(len(batch))
-    if not found:
+    if not found["attention"]:
         raise SatError(
             f"{boxes} has no boxes for these photos' captions. Photos are matched by their Flickr "
             "numbers, and captions by their text."
         )
     if len(photos) < len(rows):
         note(f"{boxes} has captions of {len(photos):,} of the {len(rows):,} photos.")
-    means = np.mean(found, 0).tolist()
-    return dict(zip(Grounding._fields, means, strict=True)) | {"phrases": len(found)}
+    return {
+        kind: dict(zip(Grounding._fields, np.mean(own, 0).tolist(), strict=True))
+        | {"phrases": len(own), "fall": fmean(falls[kind]), "random_fall": fmean(falls["random"])}
+        for kind, own in found.items()
+    }
 
 
-def _attention(
-    trained: TrainedModel,
-    grids: Tensor,
-    captions: Sequence[list[BoxedCaption]],
-    decoding: Decoding,
-) -> Array:
-    """Where the model looks before it says each word: (photos, captions, words, rows, columns)."""
+def attention_scores(
+    trained: TrainedModel, cache: Cache, rows: Sequence[int], boxes: Path, decoding: Decoding
+) -> dict[str, float]:
+    return box_scores(trained, cache, rows, boxes, decoding)["attention"]
+
+
+def _targets(trained: TrainedModel, captions: Sequence[list[BoxedCaption]]) -> Tensor:
+    """(steps, photos, captions)."""
     tokenizer, pad = trained.model.tokenizer, trained.model.special.pad
     most = max(map(len, captions))
     ids = [
@@ -77,16 +104,63 @@ def _attention(
         for own in captions
         for i in range(most)
     ]
-    device = trained.model.feature_mean.device
     targets = pad_sequence([torch.tensor(each) for each in ids], padding_value=pad)
-    targets, grids = targets.view(-1, len(captions), most).to(device), grids.to(device)
+    return targets.view(-1, len(captions), most)
+
+
+def _said(
+    trained: TrainedModel, grids: Tensor, targets: Tensor, decoding: Decoding
+) -> TeacherForced:
     policy = reading_policy(trained, grids, Decoding(hard_read=decoding.hard_read))
-    with torch.no_grad(), autocast(device, product_dtype(device, decoding.precision)):
-        alpha = teacher_forced(trained.model.eval(), grids, targets, policy=policy).alpha
-    if alpha is None:
+    with torch.no_grad(), autocast(grids.device, product_dtype(grids.device, decoding.precision)):
+        return teacher_forced(trained.model.eval(), grids, targets, policy=policy)
+
+
+def _maps(
+    trained: TrainedModel, grids: Tensor, targets: Tensor, decoding: Decoding
+) -> dict[str, Array]:
+    """Each is (steps, photos, captions, rows, columns)."""
+    policy = reading_policy(trained, grids, Decoding(hard_read=decoding.hard_read))
+    if both := attention_and_gradient(trained, grids, targets, policy):
+        return {"attention": both[0].cpu().numpy(), "evidence": evidence(*both).cpu().numpy()}
+    if (alpha := _said(trained, grids, targets, decoding).alpha) is None:
         raise SatError("This model has no attention to hold against boxes. Drop --boxes.")
-    maps = torch.unflatten(alpha.permute(1, 2, 0, 3), 3, (-1, trained.columns))
-    return maps.float().cpu().numpy()
+    return {"attention": torch.unflatten(alpha, 3, (-1, trained.columns)).float().cpu().numpy()}
+
+
+def _falls(
+    trained: TrainedModel,
+    grids: Tensor,
+    targets: Tensor,
+    decoding: Decoding,
+    phrases: list[Named],
+    maps: dict[str, Array],
+    random: np.random.Generator,
+) -> Iterator[tuple[str, list[float]]]:
+    """How far the probability of a phrase's last word falls when a map's top tenth is hidden.
+
+    A hidden cell holds the training photos' mean, from the caption's first word on. That takes a
+    pass of its own for each phrase, so only each photo's first caption with a phrase counts.
+    """
+    first = {phrase.photo: phrase.caption for phrase in reversed(phrases)}
+    places = [(p.steps[-1], p.photo, p.caption) for p in phrases if p.caption == first[p.photo]]
+    if not places:
+        return
+    step, photo, caption = map(list, zip(*places, strict=True))
+    grids, targets = grids[photo], targets[: max(step) + 1, photo, caption, None]
+
+    def probability(seen: Tensor) -> Tensor:
+        log_p, _ = _said(trained, seen, targets, decoding).log_p()
+        return log_p[step, range(len(step)), 0].exp()
+
+    whole, mean = probability(grids), trained.model.feature_mean.to(grids)
+    weights = {kind: own[step, photo, caption] for kind, own in maps.items()}
+    weights["random"] = random.random(weights["attention"].shape)
+    for kind, own in weights.items():
+        top = torch.from_numpy(own).flatten(1).topk(math.ceil(_HIDDEN_SHARE * grids.shape[1]))
+        hidden = grids.clone()
+        hidden[torch.arange(len(grids))[:, None], top.indices] = mean
+        yield kind, (whole - probability(hidden)).tolist()
 
 
 def _seen(entry: Entry, encoding: Encoding) -> Array:
@@ -97,17 +171,19 @@ def _seen(entry: Entry, encoding: Encoding) -> Array:
     return corners
 
 
-def _of_photo(
-    trained: TrainedModel, captions: list[BoxedCaption], alpha: Array, seen: Array
-) -> Iterator[Grounding]:
-    for (text, phrases), maps in zip(captions, alpha, strict=False):
-        for phrase in phrases:
-            corners = (np.reshape(phrase.boxes, (-1, 2, 2)) - seen[0]) / (seen[1] - seen[0])
-            cover = _coverage(corners, *maps.shape[1:])
-            words = _positions(trained, text, phrase)
-            # Boxes that the crop leaves out, or that fill it, score the same wherever one looks.
-            if words and 1e-9 < cover.mean() < 1 - 1e-9:
-                yield _of_phrase(maps[words], corners, cover)
+def _phrases(
+    trained: TrainedModel, cache: Cache, rows: Sequence[int], captions: Sequence[list[BoxedCaption]]
+) -> Iterator[Named]:
+    for photo, (row, own) in enumerate(zip(rows, captions, strict=True)):
+        seen = _seen(cache.entries[row], cache.encoding)
+        for caption, (text, phrases) in enumerate(own):
+            for phrase in phrases:
+                corners = (np.reshape(phrase.boxes, (-1, 2, 2)) - seen[0]) / (seen[1] - seen[0])
+                cover = _coverage(corners, *cache.encoding.shape[:2])
+                steps = _positions(trained, text, phrase)
+                # Boxes that the crop leaves out, or that fill it, score alike wherever one looks.
+                if steps and 1e-9 < cover.mean() < 1 - 1e-9:
+                    yield Named(photo, caption, steps, corners, cover)
 
 
 def _positions(trained: TrainedModel, text: str, phrase: Phrase) -> list[int]:
@@ -117,7 +193,8 @@ def _positions(trained: TrainedModel, text: str, phrase: Phrase) -> list[int]:
     return [w.tokens.start for w in words if w.tokens.start >= len(before) and w.text != " "]
 
 
-def _of_phrase(maps: Array, corners: Array, cover: Array) -> Grounding:
+def _of_phrase(maps: Array, phrase: Named) -> Grounding:
+    corners, cover = phrase.corners, phrase.cover
     row, column = np.unravel_index(maps[-1].argmax(), cover.shape)
     peak = ((column + 0.5) / cover.shape[1], (row + 0.5) / cover.shape[0])
     return Grounding(

@@ -7,6 +7,7 @@ from show_attend_tell.shared.store.run import Metrics, Run
 
 _TITLES = {
     "loss": "Training loss",
+    "reward": "Training reward",
     "val_loss": "Validation loss",
     "val_bleu4": "Validation BLEU-4",
     "val_cider": "Validation CIDEr",
@@ -16,12 +17,26 @@ _TITLES = {
 def curves_of(runs: list[Run], names: list[str]) -> dict[str, Any]:
     """A chart for each measure that some run recorded."""
     histories = [run.history() for run in runs]
+    notes = [
+        {"name": name, "text": _how_validated(run)} for name, run in zip(names, runs, strict=True)
+    ]
     charts = []
     for key, title in _TITLES.items():
         lines = [_line(name, history, key) for name, history in zip(names, histories, strict=True)]
         if any(line["points"] for line in lines):
             charts.append({"title": title, "lines": lines})
-    return {"charts": charts}
+    return {"charts": charts, "validation": notes}
+
+
+def _how_validated(run: Run) -> str:
+    settings = run.settings
+    select = settings.select
+    if select == "auto":
+        select = "cider" if settings.objective == "self-critical" else "bleu4"
+    text = f"The epoch kept has the best {_TITLES[f'val_{select}'].replace('V', 'v', 1)}."
+    if settings.val_limit:
+        text += f" Validation used at most {settings.val_limit:,} photos (--val-limit)."
+    return text
 
 
 def _line(name: str, history: list[Metrics], key: str) -> dict[str, Any]:

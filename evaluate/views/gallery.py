@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+import torch
 from PIL import Image
 
 from show_attend_tell.data.photos import load_cached_photo
@@ -15,12 +16,14 @@ from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
 from show_attend_tell.evaluate.views.page import drawable_caption, thumbnail
 from show_attend_tell.extract.encoder import seen_box
 from show_attend_tell.shared.messages import note, progress
+from show_attend_tell.shared.model.search.evidence import find_evidence
 from show_attend_tell.shared.text.ngrams import repeats_itself
 from show_attend_tell.shared.text.words import scored_tokens, tokenize
 
-_BYTES_PER_PHOTO = 19_500  # with its captions and attention: 1,000 and the page stay under 20 MB
+_BYTES_PER_PHOTO = 19_500  # with its captions and maps: 1,000 and the page stay under 20 MB
 _LEAST_THUMBNAIL_BYTES = 4000
 _SIDE, _SIDE_OF_FEW = 360, 500
+_BATCH = 64
 
 
 def gallery_of(results: list[Evaluated], names: list[str], chosen: list[int]) -> dict[str, Any]:
@@ -30,6 +33,8 @@ def gallery_of(results: list[Evaluated], names: list[str], chosen: list[int]) ->
             f"The report holds {len(chosen):,} of the {total:,} photos. "
             f"--report-photos {total} puts all in."
         )
+    for result in results:
+        find_evidence_of(result, chosen)
     photos = [_described(results, place) for place in chosen]
     room = _BYTES_PER_PHOTO * max(len(photos), MOST_PHOTOS) - len(json.dumps(photos))
     most_bytes = max(room // len(photos), _LEAST_THUMBNAIL_BYTES)
@@ -44,6 +49,29 @@ def gallery_of(results: list[Evaluated], names: list[str], chosen: list[int]) ->
     if absent := sum(photo["picture"] is None for photo in photos):
         note(f"The report shows blanks for photos that are missing or have changed: {absent}.")
     return {"runs": names, "photos": photos, "absent": absent}
+
+
+def find_evidence_of(result: Evaluated, places: list[int]) -> None:
+    """Give the captions at these places their `evidence`, from the cache's grids."""
+    captions = {result.rows[place]: result.captions[place] for place in places}
+    traces = {row: c.trace for row, c in captions.items() if c.trace and c.attention is not None}
+    rows = sorted(traces)
+    with progress("Finding evidence", len(rows), "photos") as bar:
+        for start in range(0, len(rows), _BATCH):
+            batch = rows[start : start + _BATCH]
+            grids = torch.from_numpy(result.cache.read_finite(batch))
+            find_evidence([traces[row] for row in batch], grids)
+            bar.update(len(batch))
+
+
+def _stutters(words: list[str]) -> bool:
+    """As in "a dog a dog" or "blue and blue". For English."""
+    return any(
+        words[at : at + size] * 2 == words[at : at + 2 * size]
+        or words[at : at + 2 * size + 1] == [*words[at : at + size], "and", *words[at : at + size]]
+        for size in (1, 2)
+        for at in range(len(words) - size)
+    )
 
 
 def _photo_at(place: int, result: Evaluated) -> Image.Image | None:
@@ -65,7 +93,7 @@ def _described(results: list[Evaluated], place: int) -> dict[str, Any]:
             drawable_caption(caption, size, seen_box(size, encoding.resize, encoding.pixels))
             | {
                 "cider": round(100 * result.evaluation.statistics.cider[place], 1),
-                "repeats": repeats_itself(words),
+                "repeats": repeats_itself(words) or (english and _stutters(words)),
                 "dangles": english and ends_on_function_word(words),
                 "novel": [i for i, word in enumerate(caption.words) if word not in expected],
             }

@@ -11,8 +11,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from show_attend_tell.evaluate.scores.scoring import METRICS
-from show_attend_tell.evaluate.views.pictures import light
+from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS
+from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Lights
 from show_attend_tell.extract.encoder import Box
 from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.model.search.decoding import Caption
@@ -27,9 +27,8 @@ def render_page(template: str, data: dict[str, Any], **values: Any) -> bytes:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["sha256"] = _sha256
-    page = environment.get_template(template).render(
-        data=data, metrics=METRICS, source=_source, **values
-    )
+    environment.globals |= {"metrics": METRICS, "few_images": FEW_IMAGES, "source": _source}
+    page = environment.get_template(template).render(data=data, **values)
     return page.encode(errors="replace")
 
 
@@ -51,22 +50,24 @@ _QUALITY = 60
 
 def drawable_caption(caption: Caption, size: tuple[int, int], box: Box) -> dict[str, Any]:
     """`box` is the part of a photo of this `size` that the grid covers."""
-    attention = None
-    if caption.attention is not None:
-        maps = b"".join(light(caption, word).tobytes() for word in range(len(caption.words)))
-        attention = {
-            "grid": caption.attention.shape[1:],
-            "maps": base64.b64encode(maps).decode(),  # a byte for each word, row and column
-            "hard": caption.cells is not None,
-            "box": np.divide(box, size * 2).round(4).tolist(),
+    kinds = [] if caption.attention is None else MAP_NAMES
+    maps = {
+        lights.kind: {
+            "grid": lights.levels.shape[1:],
+            "levels": base64.b64encode(lights.levels.tobytes()).decode(),
+            "hard": lights.hard,
         }
+        for lights in (Lights.of(caption, kind) for kind in kinds)
+    }
     return {
         "text": caption.text,
         "words": caption.words,
         "finished": caption.finished,
         "probabilities": [round(value, 4) for value in caption.probabilities],
         "gates": None if caption.gates is None else [round(gate, 2) for gate in caption.gates],
-        "attention": attention,
+        "unknown": caption.unknown,
+        "box": np.divide(box, size * 2).round(4).tolist(),
+        "maps": maps,
     }
 
 

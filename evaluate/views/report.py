@@ -23,7 +23,7 @@ def write_report(path: Path, result: Evaluated, most_photos: int = MOST_PHOTOS) 
     evaluation, source = result.evaluation, result.cache.contents.source
     ranked = (-evaluation.statistics.cider).argsort(kind="stable")
     places = np.linspace(0, len(ranked) - 1, min(len(ranked), most_photos)).round().astype(int)
-    names = [run.folder.resolve().name for run in result.runs]
+    names = [run.name if run.read_only else run.folder.resolve().name for run in result.runs]
     title, trained_on = " + ".join(names), evaluation.scores.get("trained_on")
     write_page(
         path,

@@ -3,13 +3,12 @@
 import random
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
-from support import random_model
+from support import as_targets, random_model
 
 from show_attend_tell import SatError, evaluate_run
 from show_attend_tell.data.sets.boxes import read_boxes
@@ -19,6 +18,8 @@ from show_attend_tell.evaluate.scores import grounding
 from show_attend_tell.extract.encoder import seen_box
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.decoding import decode
+from show_attend_tell.shared.model.search.evidence import find_evidence
+from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.cache import (
     Cache,
@@ -77,29 +78,36 @@ def scores(boxes, resize="whole", shape=(2, 2), decoding=None, **settings):
     create_cache(Path("feats.h5"), Contents(encoding, Source("own", None, "given"), entries))
     cache = Cache(Path("feats.h5"), unfinished=True)
     grids = np.random.default_rng(0).normal(size=(2, shape[0] * shape[1], 6)).astype(np.float16)
-    cache.read = lambda rows: grids[list(rows)]
+    cache.read = lambda rows, views=None: grids[list(rows)]
     model = TrainedModel(*random_model(words=8, **settings), 20, shape[1])
     model.model.tokenizer = VOCABULARY
     decoding = decoding or Decoding(precision="float32")
-    found = grounding.attention_scores(model, cache, [0, 1], boxes, decoding)
+    found = grounding.box_scores(model, cache, [0, 1], boxes, decoding)
     (own,) = decode([model], [torch.from_numpy(grids[1:])], decoding, given="a dog")
-    return found, own
+    find_evidence([own.trace], torch.from_numpy(grids[1:]))
+    return found, own, model, torch.from_numpy(grids[1:])
 
 
 @pytest.fixture
 def looks_as_told(monkeypatch):
     alpha = torch.tensor([LOOKS.get(word, [0, 0, 1, 0]) for word in VOCABULARY.words])
     monkeypatch.setattr(
-        grounding, "teacher_forced", lambda _, g, words, policy: SimpleNamespace(alpha=alpha[words])
+        grounding,
+        "_maps",
+        lambda _, grids, words, decoding: {"attention": alpha[words].unflatten(3, (2, 2)).numpy()},
     )
+
+
+def without_falls(figures):
+    return {name: value for name, value in figures.items() if "fall" not in name}
 
 
 def test_a_whole_photo_worked_out_on_paper(looks_as_told):
     # The dog covers [[.6, 0], [0, 0]] of the cells. The balls overlap, and cover [[1/8, 1/4],
     # [1/4, 1]]. The grass fills the photo, and the sun has no box.
     boxes = [("1", 0, 0, 120, 100), ("2", 150, 50, 300, 200), ("23", 250, 100, 400, 200)]
-    found, _ = scores(annotate((400, 200), [*boxes, ("3", 0, 0, 400, 200)]))
-    assert found == pytest.approx(
+    found, *_ = scores(annotate((400, 200), [*boxes, ("3", 0, 0, 400, 200)]))
+    assert without_falls(found["attention"]) == pytest.approx(
         {
             "correctness": (0.45 * 0.6 + (0.2 / 4 + 0.2 / 4 + 0.6)) / 2,  # at "a" and at "balls"
             "uniform": (0.6 / 4 + 1.625 / 4) / 2,
@@ -115,8 +123,8 @@ def test_a_cropped_photo_worked_out_on_paper(looks_as_told):
     # and the balls [[1/8, 1/2], [1/4, 1]]. The grass fills the crop, and the sun is outside it.
     boxes = [("1", 0, 0, 344, 256), ("2", 456, 144, 1024, 512)]
     boxes += [("3", 200, 0, 800, 512), ("4", 800, 0, 1024, 100)]
-    found, _ = scores(annotate((1024, 512), boxes), "crop")
-    assert found == pytest.approx(
+    found, *_ = scores(annotate((1024, 512), boxes), "crop")
+    assert without_falls(found["attention"]) == pytest.approx(
         {
             "correctness": (0.45 / 4 + (0.2 / 2 + 0.2 / 4 + 0.6)) / 2,
             "uniform": (0.25 / 4 + 1.875 / 4) / 2,
@@ -137,10 +145,29 @@ def test_any_boxes_on_any_grid_equal_a_count_of_pixels(seed):
     rows, columns = draw.choice([2, 3, 5]), draw.choice([2, 3, 6])
     kind = ({}, {"attention": "hard"}, {"architecture": "transformer"})[seed % 3]
     decoding = Decoding(precision="float32", hard_read=("location", "expected")[seed % 2])
-    found, own = scores(annotate((120, 60), boxes), "whole", (rows, columns), decoding, **kind)
+    found, own, *_ = scores(annotate((120, 60), boxes), "whole", (rows, columns), decoding, **kind)
     cover = mask.reshape(rows, 60 // rows, columns, -1).mean((1, 3))
-    assert found["uniform"] == pytest.approx(mask.mean())
-    assert found["correctness"] == pytest.approx((own.attention * cover).sum((1, 2)).max(), 1e-4)
+    for kind in ("attention", "evidence"):
+        inside = (getattr(own, kind) * cover).sum((1, 2)).max()
+        assert found[kind]["uniform"] == pytest.approx(mask.mean())
+        assert found[kind]["correctness"] == pytest.approx(inside, 1e-4)
+
+
+def test_the_fall_is_that_of_the_named_word_without_the_maps_top_tenth():
+    found, own, trained, grid = scores(annotate((120, 60), [("1", 0, 0, 50, 30)]), shape=(4, 5))
+    targets = as_targets([[VOCABULARY.encode("a dog")]])
+
+    def fall(cells):
+        hidden = grid.clone()
+        hidden[0, cells] = trained.model.feature_mean.half()
+        whole, rest = (teacher_forced(trained.model, g, targets).log_p()[0] for g in (grid, hidden))
+        return pytest.approx((whole[1].exp() - rest[1].exp()).item(), rel=1e-3)
+
+    for kind in ("attention", "evidence"):
+        assert found[kind]["fall"] == fall(getattr(own, kind)[1].argsort(None)[-2:])
+        assert found[kind]["random_fall"] == fall(
+            np.random.default_rng(0).random(20).argsort()[-2:]
+        )
 
 
 def test_a_zip_reads_as_its_folder():
@@ -195,7 +222,7 @@ def test_shapes_gives_its_own_boxes(shapes_run, without_java):
     found = evaluate_run("run", boxes="shapes", precision="float32")["attention"]
 
     cache = Cache(run.features_path())
-    seen, areas = tuple(map(round, seen_box((224, 224), "crop", 224))), []
+    seen, areas = tuple(map(round, seen_box((224, 224), cache.encoding.resize, 224))), []
     for entry in (cache.entries[row] for row in cache.rows("val")):
         for thing in scene(entry.image_id):
             square = paint([thing._replace(shape="square", colour="black")]).crop(seen)

@@ -10,10 +10,11 @@ from PIL import Image
 
 from show_attend_tell import Caption
 from show_attend_tell.evaluate.views import pictures
-from show_attend_tell.evaluate.views.pictures import save_attention_picture
+from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Picture
+from show_attend_tell.shared.model.search.evidence import Trace
 
 
-def saved(words, form):
+def saved(words, form, **fields):
     attention = np.random.default_rng(0).random((len(words), 3, 3), np.float32)
     caption = Caption(
         text=" ".join(words),
@@ -25,9 +26,11 @@ def saved(words, form):
         cells=None,
         probabilities=[1] * len(words),
         alternatives=[],
+        **fields,
     )
     path = Path(f"picture.{form}")
-    save_attention_picture(path, Image.new("RGB", (40, 30), "teal"), caption, (5, 0, 35, 30), form)
+    photo = Image.new("RGB", (40, 30), "teal")
+    Picture.of(photo, caption, (5, 0, 35, 30), "evidence").save(path, form)
     return path
 
 
@@ -37,7 +40,20 @@ def texts_of(svg):
 
 def test_an_svg_holds_the_words_as_text():
     words = ["<b>&amp;", r"$\frac{$", "=1+1"]
-    assert set(texts_of(saved(words, "svg"))) == {*words, " ".join(words)}
+    assert set(texts_of(saved(words, "svg"))) == {*words, " ".join(words), MAP_NAMES["attention"]}
+
+
+def test_it_says_which_map_it_shows_and_marks_unknown_words():
+    trace = Trace(None, [], [], None, maps=np.ones((5, 3, 3), np.float32))
+    texts = texts_of(saved([*"abcd", "Dad"], "svg", trace=trace, unknown=["Dad"]))
+    assert {"d", "Dad*", f"{MAP_NAMES['evidence']} * A word that the model does not know."} < {
+        *texts
+    }
+
+
+def test_a_panel_is_sharp_on_a_slide():
+    teal = (np.asarray(Image.open(saved(["dog"], "png")).convert("RGB")) == (0, 128, 128)).all(-1)
+    assert teal.sum(1).max() > 490
 
 
 def test_a_pdf_holds_the_words_in_a_font_that_publishers_take():
@@ -54,11 +70,17 @@ def test_panels_run_in_the_direction_of_the_script():
         assert (second < first) == leftwards
 
 
+def test_characters_that_the_default_font_lacks_are_drawn_with_another(capsys):
+    """Matplotlib brings STIX, which has these."""
+    pictures._say_what_to_install.cache_clear()
+    one, other = (np.asarray(Image.open(saved([word], "png"))) for word in "𝒜𝒞")
+    assert (one != other).any()  # two boxes would be alike
+    assert (len(pictures.families_for("a 𝒜")), capsys.readouterr().err) == (2, "")
+
+
 def test_chinese_and_japanese_are_drawn_with_a_font_that_has_them(capsys):
     if not any("NotoSansCJK" in path for path in font_manager.findSystemFonts()):
         pytest.skip("needs Noto Sans CJK")
-    dog, cat = (np.asarray(Image.open(saved([word], "png"))) for word in "狗猫")
-    assert (dog != cat).any()  # two boxes would be alike
     assert "CJK" in texts_of(saved(["いぬ"], "svg"))["いぬ"].get("style")
     assert capsys.readouterr().err == ""
 

@@ -82,7 +82,7 @@ def data_of(page):
     [(["soft"], True), (["hard"], True), (["transformer"], False), (["soft", "hard"], True)],
 )
 def test_each_kind_of_run_shows_its_attention(browser, show, page_runs, kinds, gate):
-    evaluate_run([page_runs.run(kind) for kind in kinds], report=PAGE)
+    evaluate_run([page_runs.run(kind) for kind in kinds], report=PAGE, hard_read="location")
     show()
     frame, word = browser.one(".frame"), browser.one(".word")
     plain = browser.brightness(frame)
@@ -91,6 +91,12 @@ def test_each_kind_of_run_shows_its_attention(browser, show, page_runs, kinds, g
     readout = browser.one(".readout").text
     assert readout.startswith(f"{word.text}: probability ")
     assert ("gate" in readout) == gate
+    assert browser.one(".kind").text == "evidence"
+    word.click()
+    evidence = browser.brightness(frame)
+    choose(browser, maps="attention")
+    assert browser.one(".kind").text == "attention"
+    assert (browser.brightness(frame) != evidence)[:-40].any()  # above that label
     assert ("hard" in browser.one(".light").get_attribute("class")) == (kinds == ["hard"])
     assert len(browser.all(".chart:first-child .ring")) == len(kinds)
 
@@ -102,6 +108,8 @@ def test_the_light_falls_on_its_cell_of_a_black_photo(browser, show, page_runs, 
     show()
     choose(browser, order="As in the split")
     browser.all(".word")[1].click()
+    assert browser.one(".kind").text == "attention"  # as this caption has no evidence
+    browser.execute_script("document.querySelector('.kind').remove()")
     lit = browser.brightness(browser.one(".frame"))
     rows, columns = np.nonzero(lit > 70)  # which the crop's dashes do not move far
     side = 224 / 256
@@ -129,8 +137,12 @@ def test_mouse_and_keyboard(browser, show, result):
     assert browser.one(".readout").text == "wall: probability 0.50, gate 0.25"
     browser.press(Keys.HOME)
     assert browser.texts(".lit") == ["a"]
-    browser.press(Keys.ESCAPE, Keys.TAB)
+    browser.press(Keys.ESCAPE)
+    assert browser.all(".lit") == []
+    browser.press(Keys.TAB, Keys.TAB)
     assert browser.all(".lit") == browser.all(".card:nth-child(2) .word:first-child")
+    browser.press(Keys.TAB)
+    assert browser.all(".lit, .light:not([hidden])") == []
 
 
 def test_touch_on_a_phone_in_the_dark(browser, show, result):
@@ -150,21 +162,23 @@ def test_touch_on_a_phone_in_the_dark(browser, show, result):
 
 
 def test_search_filters_and_order_reach_the_whole_split(browser, show, result):
-    cider = np.arange(30) / 10
-    statistics = dataclasses.replace(result.evaluation.statistics, cider=cider)
+    tables = result.evaluation.statistics.tables | {"cider": np.arange(30.0)}
+    statistics = dataclasses.replace(result.evaluation.statistics, tables=tables)
     result = result._replace(
         captions=[saying(["a", "wall"])] * 30,
         evaluation=dataclasses.replace(result.evaluation, statistics=statistics),
     )
     repeating, dangling = saying(["a", "red", "wall"] * 2), saying(["a", "wall", "with"])
-    write_with(result, saying(["a", "man"]), repeating, dangling, saying(["a"], finished=False))
+    cut_off, stutter = saying(["a"], finished=False), saying(["a", "blue", "and", "blue", "wall"])
+    first = saying(["a", "man"]), repeating, dangling, cut_off, saying(["a", "town"]), stutter
+    write_with(result, *first)
     show()
     assert numbers(browser) == list(range(29, 5, -1))
     browser.box(browser.one("#more"))
     browser.until(lambda: len(numbers(browser)) == 30)
 
     choose(browser, order="Worst CIDEr")
-    filters = {"Repeats": [1], "Unfinished": [2, 3], "A word the references lack": [0]}
+    filters = {"Repeats": [1, 5], "Unfinished": [2, 3], "A word the references lack": [0]}
     for label, wanted in filters.items():
         choose(browser, filter=label)
         assert numbers(browser) == wanted
@@ -175,13 +189,38 @@ def test_search_filters_and_order_reach_the_whole_split(browser, show, result):
     for query, within, wanted in [
         ("MAN", "Everything", [0]),
         ("7.png", "Everything", [7, 17, 27]),
-        ('blue "woman 2"', "References", [2, 20, 23, 26, 29]),
+        ('blue "woman 2"', "References", [2]),
+        ("tow", "Captions", [4]),
+        ('"tow"', "Captions", []),
         ("red", "Captions", [1]),
         ("(.*", "Captions", []),
     ]:
         choose(browser, search=query, within=within)
         assert numbers(browser) == wanted
         assert browser.one("#count").text == f"{len(wanted)} of 30 photos"
+
+
+def test_the_address_holds_the_view_and_links_to_one_photo(browser, show, result):
+    def view():
+        controls = [each.get_property("value") for each in browser.all(".controls label > *")]
+        return controls, numbers(browser)
+
+    write_report(PAGE, result)
+    show()
+    choose(browser, search="blue", within="References", order="Random")
+    controls, order = wanted = view()
+    assert controls == ["blue", "References", "All photos", "Random"]
+    assert sorted(order) == list(range(2, 30, 3)) != order
+    browser.get("about:blank")
+    browser.back()
+    assert view() == wanted
+
+    browser.all(".card h3 a")[1].click()
+    assert numbers(browser) == [order[1]]
+    browser.refresh()
+    assert numbers(browser) == [order[1]]
+    browser.back()
+    browser.until(lambda: view() == wanted)
 
 
 def test_curves_mark_the_best_epoch_and_can_be_read(browser, show, result):
@@ -191,13 +230,17 @@ def test_curves_mark_the_best_epoch_and_can_be_read(browser, show, result):
     ]
     history[3]["loss"] = float("nan")
     run = Run.open(Path(shutil.copytree(result.runs[0].folder, "run")))
+    settings = dataclasses.replace(run.settings, select="bleu4", val_limit=7)
+    run = dataclasses.replace(run, settings=settings)
     Path("run/metrics.jsonl").write_text("\n".join(map(json.dumps, history)))
     write_report(PAGE, result._replace(runs=[run]))
     show()
     assert browser.texts(".chart figcaption") == ["Training loss", "Validation BLEU-4"]
     first, second, _ = browser.all(".chart:first-child circle")
     assert browser.all(".chart:first-child .ring") == [second]
-    assert browser.one(".chart li").text == "● 3.00 at epoch 2, the best"
+    assert browser.one(".chart li").text == "● 3.00 at epoch 2, the one kept"
+    validation = browser.one("#validation").text
+    assert "the best validation BLEU-4. Validation used at most 7 photos" in validation
     browser.point(*browser.centre(first))
     assert browser.one(".chart li").text == "● 4.00 at epoch 1"
     browser.execute_script("arguments[0].focus()", browser.one(".chart svg"))
@@ -218,7 +261,8 @@ def test_text_stays_text_in_any_script_and_nothing_is_fetched(browser, show, res
     )
     assert browser.one("h1").text == browser.title == "soft crop &lt;: val split"
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-    assert not browser.all(".notice")
+    (notice,) = browser.texts(".notice")
+    assert notice.startswith("These scores are of 30 photos. CIDEr")
 
     first, second, _ = browser.all(".card:nth-child(3) .word")
     assert second.rect["x"] < first.rect["x"]
@@ -241,7 +285,7 @@ def test_it_works_without_photos_or_attention_and_says_so(browser, show, page_ru
     monkeypatch.setattr(gallery, "load_cached_photo", lambda source, entry: None)
     evaluate_run(page_runs.run("none"), report=PAGE)
     show()
-    assert "never had: 30." in browser.one(".notice").text
+    assert "never had: 30." in browser.one("#photos .notice").text
     assert "Photo not found" in browser.one(".card").text
     assert browser.one(".readout").text == "This model has no attention"
 
@@ -307,10 +351,15 @@ def test_both_reports_say_when_a_run_was_trained_on_the_photos(page_runs):
 
 def test_it_gives_the_figures_of_wording_and_of_boxes(result):
     figures = {"correctness": 0.6, "uniform": 0.3, "pointing": 0.7, "centre": 0.5, "phrases": 1200}
-    result.evaluation.scores["attention"] = figures
+    result.evaluation.scores["attention"] = figures | {"fall": 0.1, "random_fall": 0.01}
+    result.evaluation.scores["evidence"] = figures | {"fall": 0.2, "random_fall": 0.01}
+    result.evaluation.scores["left_out"] = 3
     result.evaluation.scores["wording"] |= {"repeating": 0.053, "copied": None}
     write_report(PAGE, result)
     page = PAGE.read_text("utf-8")
     assert "1,200 phrases of the references, 60% of the attention" in page
+    assert "60% of the evidence" in page
+    assert "probability by 0.200, and a random tenth by 0.010" in page
+    assert "on copies of them: 3." in page
     assert "5.3% repeat themselves" in page
     assert "are training captions" not in page

@@ -1,4 +1,4 @@
-// Learning curves, from `curves.py`: the best epoch ringed, and any epoch's values to be read.
+// Learning curves, from `curves.py`: the epoch that was kept ringed, and any epoch's values to be read.
 
 const CHART = { width: 300, height: 170, left: 40, right: 290, top: 10, bottom: 134 };
 const LINE_COLOURS = 6; // as many as the style has
@@ -50,7 +50,7 @@ function chart({ title, lines }) {
 
   const readout = element("ul", { ariaLive: "polite" });
   let chosen = null;
-  /** Each line's value at an epoch, or at its best (null). */
+  /** Each line's value at an epoch, or at the one that was kept (null). */
   function read(epoch) {
     chosen = epoch === null ? null : Math.min(last, Math.max(1, epoch));
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, chosen ? x(chosen) : -10);
@@ -61,7 +61,7 @@ function chart({ title, lines }) {
         element("span", { className: series(index) }, "● "),
         lines.length > 1 && element("bdi", {}, name), lines.length > 1 && ": ",
         element("b", {}, value),
-        points.length ? ` at epoch ${at}${at === best ? ", the best" : ""}` : " not recorded");
+        points.length ? ` at epoch ${at}${at === best ? ", the one kept" : ""}` : " not recorded");
     }));
   }
   svg.onpointermove = svg.onpointerdown = ({ clientX }) => {
@@ -80,3 +80,7 @@ function chart({ title, lines }) {
 }
 
 $(".charts").append(...data.charts.map(chart));
+const allAlike = new Set(data.validation.map(({ text }) => text)).size === 1;
+$("#validation").append(...(allAlike
+  ? [element("li", {}, data.validation[0].text)]
+  : data.validation.map(({ name, text }) => element("li", {}, element("bdi", {}, name), `: ${text}`))));

@@ -18,6 +18,13 @@ $("#theme").onclick = () => {
   style.colorScheme = dark ? "light" : "dark";
 };
 
+$("#maps").addEventListener("change", () => {
+  for (const each of document.querySelectorAll(".viewer:has(.lit)")) each.relight();
+});
+
+/** The kind of map that is wanted, or attention where a caption has no other. */
+const mapKind = ({ maps }) => ($("#maps").value in maps ? $("#maps").value : "attention");
+
 const UPSAMPLING = 8;
 const BLUR = 0.6; // in cells
 const SHADE = 0.7; // of black, where the model does not look
@@ -41,8 +48,8 @@ function spread(values, rows, columns) {
   return result;
 }
 
-function paintLight(canvas, { grid: [rows, columns], maps, hard }, word) {
-  const bytes = atob(maps).slice(word * rows * columns, (word + 1) * rows * columns);
+function paintLight(canvas, { grid: [rows, columns], levels, hard }, word) {
+  const bytes = atob(levels).slice(word * rows * columns, (word + 1) * rows * columns);
   let map = Array.from(bytes, (byte) => byte.charCodeAt(0));
   if (!hard) map = spread(spread(map, rows, columns), columns * UPSAMPLING, rows);
   const scale = hard ? 1 : UPSAMPLING;
@@ -58,28 +65,31 @@ function paintLight(canvas, { grid: [rows, columns], maps, hard }, word) {
 }
 
 /** The photo, and a function that lights it for a word, or for none (null). */
-function photoFrame({ name, picture, size: [width, height] }, attention) {
+function photoFrame({ name, picture, size: [width, height] }, caption) {
   const frame = element("div", { className: "frame" }, picture
     ? element("img", { src: picture, alt: name, draggable: false })
     : element("span", { className: "quiet" }, "Photo not found"));
   frame.style.setProperty("--aspect", width / height);
-  if (!attention) return [frame, () => {}];
+  if (!caption.maps.attention) return [frame, () => {}];
 
   const canvas = element("canvas", { className: "light", hidden: true, width: 1, height: 1 });
-  const [left, top, right, bottom] = attention.box;
+  const [left, top, right, bottom] = caption.box;
   const box = { left, top, width: right - left, height: bottom - top };
   for (const [side, share] of Object.entries(box)) canvas.style[side] = `${100 * share}%`;
-  canvas.classList.toggle("hard", attention.hard);
   canvas.classList.toggle("cropped", box.width * box.height < 1);
-  frame.append(canvas);
+  const label = element("span", { className: "kind" });
+  frame.append(canvas, label);
   return [frame, (word) => {
-    if (word !== null) paintLight(canvas, attention, word);
-    canvas.hidden = word === null;
+    canvas.hidden = label.hidden = word === null;
+    if (word === null) return;
+    const kind = (label.textContent = mapKind(caption));
+    canvas.classList.toggle("hard", caption.maps[kind].hard);
+    paintLight(canvas, caption.maps[kind], word);
   }];
 }
 
 /** The caption's words, with spaces only where its text has them: not in Chinese, nor in "it's". */
-function captionLine({ text, words, probabilities, novel = [] }) {
+function captionLine({ text, words, probabilities, unknown, novel = [] }) {
   const line = element("p", { className: "caption", dir: "auto" });
   let end = 0;
   words.forEach((word, index) => {
@@ -89,29 +99,31 @@ function captionLine({ text, words, probabilities, novel = [] }) {
     const span = element("span", { className: "word", role: "button", tabIndex: -1 }, word);
     span.dataset.index = index;
     span.classList.toggle("novel", novel.includes(index));
+    span.classList.toggle("unknown", unknown.includes(word));
     span.style.setProperty("--probability", `${100 * probabilities[index]}%`);
     line.append(span);
   });
   return line;
 }
 
-function wordFacts({ words, probabilities, gates }, index) {
+function wordFacts({ words, probabilities, gates, unknown }, index) {
   const probability = probabilities[index] < 0.005 ? "under 0.01" : probabilities[index].toFixed(2);
   return [
     element("b", {}, element("bdi", {}, words[index])),
-    `: probability ${probability}`,
+    unknown.includes(words[index]) ? ": a word that the model does not know" : `: probability ${probability}`,
     gates ? `, gate ${gates[index].toFixed(2)}` : "",
   ];
 }
 
 /** A photo and one caption, for mouse, touch and keyboard. */
 function viewer(photo, caption) {
-  const [frame, lightFor] = photoFrame(photo, caption.attention);
+  const [frame, lightFor] = photoFrame(photo, caption);
   const line = captionLine(caption);
   const words = [...line.children];
   const readout = element("p", { className: "readout quiet", ariaLive: "polite" });
-  const hint = caption.attention ? "Point at a word, or tap it" : "This model has no attention";
+  const hint = caption.maps.attention ? "Point at a word, or tap it" : "This model has no attention";
   let kept = null;
+  let pinned = false; // by a click or a tap, and not just by the keyboard passing through
 
   function show(span) {
     const index = span && Number(span.dataset.index);
@@ -120,8 +132,8 @@ function viewer(photo, caption) {
     lightFor(index);
   }
 
-  function keep(span) {
-    kept = span;
+  function keep(span, pin = false) {
+    [kept, pinned] = [span, pin];
     for (const word of words) {
       word.ariaPressed = word === span;
       word.tabIndex = word === (span ?? words[0]) ? 0 : -1; // one stop of Tab for each caption
@@ -131,11 +143,12 @@ function viewer(photo, caption) {
 
   for (const word of words) {
     word.onpointerenter = (event) => event.pointerType !== "touch" && show(word);
-    word.onclick = () => keep(word === kept ? null : word);
+    word.onclick = () => keep(word === kept && pinned ? null : word, true);
     word.onfocus = () => word.matches(":focus-visible") && keep(word);
   }
   // Only leaving the whole line puts the light out, so that it does not flash between words.
   line.onpointerleave = () => show(kept);
+  line.addEventListener("focusout", (event) => pinned || line.contains(event.relatedTarget) || keep(null));
   frame.onclick = () => keep(null);
   line.onkeydown = (event) => {
     const here = words.indexOf(event.target);
@@ -150,5 +163,5 @@ function viewer(photo, caption) {
   keep(null);
   if (!words.length) line.append(element("i", { className: "quiet" }, "No words"));
   const stage = element("div", { className: "stage" }, frame);
-  return element("div", { className: "viewer" }, stage, line, readout);
+  return element("div", { className: "viewer", relight: () => show(line.querySelector(".lit")) }, stage, line, readout);
 }

@@ -7,10 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.text.tokenizer import (
-    FIRST_FOUR,
-    Special,
-)
+from show_attend_tell.shared.text.tokenizer import FIRST_FOUR, Special
 
 State = tuple[Tensor, ...]  # each (images, hypotheses, ...)
 # From a state and the last words, to the next words' log-probabilities and the next state.

@@ -2,17 +2,16 @@
 
 import functools
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from show_attend_tell.shared.messages import SatError, some
+from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.lstm import LocationPolicy, draw
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.beam import (
@@ -22,15 +21,14 @@ from show_attend_tell.shared.model.search.beam import (
     constrained,
     roll_out,
 )
+from show_attend_tell.shared.model.search.evidence import Maps, Trace
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.runtime.device import autocast, memory_blamed_on, product_dtype
 from show_attend_tell.shared.runtime.prefetch import prefetch
 from show_attend_tell.shared.settings import Captioning, Decoding
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.text.tokenizer import (
-    Tokenizer,
-)
-from show_attend_tell.shared.text.words import as_sentence
+from show_attend_tell.shared.text.tokenizer import Tokenizer, Vocabulary
+from show_attend_tell.shared.text.words import as_sentence, detokenize
 
 _MOST_IMAGES, _MOST_HYPOTHESES = 192, 576  # in a batch
 
@@ -42,25 +40,41 @@ class Alternative(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Caption:
-    """One photo's caption. An ensemble's attention, gates and cells are its first member's."""
+    """One photo's caption. An ensemble's maps, gates and cells are its first member's."""
 
     text: str
     words: list[str]
     score: float  # log-probability, over length to the power of the length penalty
     finished: bool  # False if it reached the length limit before the end token
-    attention: NDArray[np.float32] | None = field(repr=False)  # (words, rows, columns)
+    attention: Maps | None = field(repr=False)
     gates: list[float] | None  # beta, for each word
     cells: list[tuple[int, int]] | None  # the (row, column) that hard attention read for each word
     probabilities: list[float]  # of each word, after those before it
     alternatives: list[Alternative]  # if asked for; this one first
+    unknown: list[str] = field(default_factory=list)  # typed words that the model does not know
+    trace: Trace | None = field(default=None, repr=False)  # None if no model said it
+
+    @property
+    def evidence(self) -> Maps | None:
+        """Where each word's evidence lies. None if the decoder's alpha carries no gradient."""
+        return None if self.trace is None else self.trace.read()
 
     def as_json(self, image: str) -> dict[str, Any]:
         """The object that `sat-caption --json` prints for the photo named `image`."""
         line = {"image": image, "caption": self.text, "score": self.score}
         line |= {"words": self.words, "probabilities": self.probabilities}
+        if self.unknown:
+            line["unknown"] = self.unknown
         if self.alternatives:
             line["alternatives"] = [{"caption": t, "score": s} for t, s in self.alternatives]
         return line
+
+
+class Typed(NamedTuple):
+    """Text that the model is made to say."""
+
+    ids: list[int]
+    unknown: dict[int, str]  # the words that it does not know, as typed, by their places
 
 
 def batch_size(decoding: Decoding) -> int:
@@ -86,11 +100,11 @@ def decode(
     """
     wanted = Captioning(**vars(decoding))
     if given is None:
-        forced = _typed_ids(models[0], wanted.prefix, "prefix")
+        typed = _typed(models[0], wanted.prefix, "prefix")
     else:
-        if not (forced := _typed_ids(models[0], given, "given caption")):
+        if not (typed := _typed(models[0], given, "given caption")).ids:
             raise SatError("The given caption holds no words.")
-        forced.append(models[0].model.special.end)
+        typed.ids.append(models[0].model.special.end)
         wanted = replace(wanted, beam=1, sample=False, alternatives=min(wanted.alternatives, 1))
     device = models[0].model.feature_mean.device
     dtype = product_dtype(device, wanted.precision)
@@ -99,12 +113,12 @@ def decode(
         trained.model.eval()
     for grids in batches:
         with torch.no_grad(), autocast(device, dtype), _memory_of_beams(wanted):
-            found, stepper = _search(models, grids.to(device), wanted, forced, generator)
-        yield from _captions(models[0], found, stepper, wanted)
+            found, stepper = _search(models, grids.to(device), wanted, typed.ids, generator)
+        yield from _captions(models[0], found, stepper, wanted, typed)
 
 
-def _typed_ids(trained: TrainedModel, text: str, role: str) -> list[int]:
-    """The ids of text that the model is made to say. `role` names the text in a refusal."""
+def _typed(trained: TrainedModel, text: str, role: str) -> Typed:
+    """`role` names the text in a refusal."""
     tokenizer, unknown = trained.model.tokenizer, trained.model.special.unknown
     if len(ids := tokenizer.encode(text)) > trained.max_steps:
         unit = "words" if trained.settings.tokenizer == "words" else "characters"
@@ -112,13 +126,19 @@ def _typed_ids(trained: TrainedModel, text: str, role: str) -> list[int]:
             f"The {role} has {len(ids):,} {unit}, and this model's captions stop at "
             f"{trained.max_steps}. Shorten it."
         )
-    if unknown in ids:
-        pairs = zip(tokenizer.split(text), ids, strict=False)
-        lacking = dict.fromkeys(repr(word) for word, index in pairs if index == unknown)
-        raise SatError(
-            f"The model's vocabulary lacks {some(lacking, 10)}. Reword the {role} without that."
-        )
-    return ids
+    if unknown not in ids:
+        return Typed(ids, {})
+    words = tokenizer.words_in(ids)
+    spellings = tokenizer.split(text) if isinstance(tokenizer, Vocabulary) else text.split()
+    if len(spellings) != len(words):  # a tokenizer of one's own may part words anywhere
+        spellings = [word.text for word in words]
+    lacking, rest = {}, text
+    for place, (word, spelling) in enumerate(zip(words, spellings, strict=True)):
+        if as_typed := re.search(re.escape(spelling), rest, re.IGNORECASE):
+            spelling, rest = as_typed[0], rest[as_typed.end() :]
+        if unknown in ids[word.tokens]:
+            lacking[place] = spelling
+    return Typed(ids, lacking)
 
 
 def _memory_of_beams(wanted: Captioning) -> AbstractContextManager[None]:
@@ -148,9 +168,10 @@ def _search(
     forced: list[int],
     generator: torch.Generator,
 ) -> tuple[BestCaptions, Stepper]:
+    policies = [reading_policy(each, grids, wanted, generator) for each in models]
     members = [
-        Stepper(each.model, grids, wanted.width, reading_policy(each, grids, wanted, generator))
-        for each in models
+        Stepper(each.model, grids, wanted.width, policy, forced)
+        for each, policy in zip(models, policies, strict=True)
     ]
     start, special = Ensemble(members).start, models[0].model.special
     step: StepFunction = members[0] if len(members) == 1 else Ensemble(members)
@@ -170,7 +191,7 @@ def _search(
 
 
 def _captions(
-    trained: TrainedModel, found: BestCaptions, stepper: Stepper, wanted: Captioning
+    trained: TrainedModel, found: BestCaptions, stepper: Stepper, wanted: Captioning, typed: Typed
 ) -> Iterator[Caption]:
     image = torch.arange(len(found.score), device=found.score.device)
 
@@ -181,6 +202,12 @@ def _captions(
         pairs = zip(stepper.looked, found.beams[..., 0], strict=True)
         return torch.stack([getattr(step, name)[image, beam] for step, beam in pairs], 1).cpu()
 
+    def text_of(ids: list[int]) -> str:
+        text = tokenizer.decode(said := tokenizer.said(ids))
+        if typed.unknown:
+            text = detokenize(_spelled(tokenizer, said, typed), trained.settings.tokenizer)
+        return as_sentence(text) if wanted.sentence else text
+
     alpha, gate = along_best_path("alpha"), along_best_path("gate")
     location = along_best_path("location") if wanted.hard_read == "location" else None
     tokenizer = trained.model.tokenizer
@@ -188,35 +215,32 @@ def _captions(
     for i, (ids, scores) in enumerate(
         zip(found.words.permute(1, 2, 0).tolist(), found.score.tolist(), strict=True)
     ):
-        words = tokenizer.words_in(tokenizer.said(ids[0]))
-        own = (i, [word.tokens.start for word in words])  # where it looked as it began each
-        maps = None if alpha is None else alpha[own].unflatten(1, (-1, trained.columns))
-        places = None if location is None else location[own].tolist()
+        words = tokenizer.words_in(said := tokenizer.said(ids[0]))
+        starts = [word.tokens.start for word in words]  # a word's maps are its first token's
+        maps = None if alpha is None else alpha[i, starts].unflatten(1, (-1, trained.columns))
+        read = None if location is None else location[i, : len(said)].tolist()
         yield Caption(
-            text=_text(tokenizer, ids[0], wanted),
-            words=[word.text for word in words],
+            text=text_of(ids[0]),
+            words=_spelled(tokenizer, said, typed),
             score=scores[0],
             finished=trained.model.special.end in ids[0],
             attention=None if maps is None else maps.float().numpy().copy(),
-            gates=None if gate is None else gate[own].tolist(),
-            cells=None if places is None else [divmod(place, trained.columns) for place in places],
+            gates=None if gate is None else gate[i, starts].tolist(),
+            cells=None if read is None else [divmod(read[t], trained.columns) for t in starts],
             probabilities=[math.prod(probabilities[i][word.tokens]) for word in words],
-            alternatives=_alternatives(tokenizer, ids, scores, wanted)
-            if wanted.alternatives
-            else [],
+            alternatives=_alternatives(map(text_of, ids), scores, wanted.alternatives),
+            unknown=list(dict.fromkeys(typed.unknown.values())),
+            trace=Trace(trained, said, starts, read) if said else None,
         )
 
 
-def _text(tokenizer: Tokenizer, ids: list[int], wanted: Captioning) -> str:
-    text = tokenizer.decode(tokenizer.said(ids))
-    return as_sentence(text) if wanted.sentence else text
+def _spelled(tokenizer: Tokenizer, ids: list[int], typed: Typed) -> list[str]:
+    return [typed.unknown.get(at, word.text) for at, word in enumerate(tokenizer.words_in(ids))]
 
 
-def _alternatives(
-    tokenizer: Tokenizer, captions: list[list[int]], scores: list[float], wanted: Captioning
-) -> list[Alternative]:
+def _alternatives(texts: Iterable[str], scores: list[float], count: int) -> list[Alternative]:
     distinct: dict[str, float] = {}  # characters that differ only by an outer space read the same
-    for ids, score in zip(captions, scores, strict=True):
+    for text, score in zip(texts, scores, strict=True):
         if score > -math.inf:
-            distinct.setdefault(_text(tokenizer, ids, wanted), score)
-    return [Alternative(*each) for each in distinct.items()][: wanted.alternatives]
+            distinct.setdefault(text, score)
+    return [Alternative(*each) for each in distinct.items()][:count]

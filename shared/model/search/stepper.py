@@ -12,9 +12,7 @@ from show_attend_tell.shared.model.fast.recurrence import Recurrence
 from show_attend_tell.shared.model.fast.rows import ROUND, live_rows, put, take
 from show_attend_tell.shared.model.lstm import LocationPolicy
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.text.tokenizer import (
-    Special,
-)
+from show_attend_tell.shared.text.tokenizer import Special
 
 
 def ban_special_tokens(logits: Tensor, previous: Tensor, special: Special) -> Tensor:
@@ -36,8 +34,15 @@ class Stepper:
     """One model's step function, on a batch of grids."""
 
     def __init__(
-        self, model: Model, grids: Tensor, width: int, policy: LocationPolicy | None
+        self,
+        model: Model,
+        grids: Tensor,
+        width: int,
+        policy: LocationPolicy | None,
+        typed: Sequence[int] = (),
     ) -> None:
+        """`typed` are the ids that captions must start with, which may hold the unknown word."""
+        self._unknown_at = {t for t, index in enumerate(typed) if index == model.special.unknown}
         self._model, self._decoder = model, model.decoder
         self._recurrence = Recurrence(len(grids), width)
         self._memory, self.start = model.start(grids, width, policy)
@@ -49,11 +54,12 @@ class Stepper:
         embedded = self._model.embed(words)
         with self._recurrence.step(live, going):
             step = self._decoder.step(self._memory, state, embedded, live)
-        self.looked.append(Looked(step.alpha, step.gate, step.location))
         previous = take(words.flatten(), live)
         logits = self._decoder.logits(take(step.output.flatten(0, 1), live), previous).float()
-        log_p = ban_special_tokens(logits, previous, self._model.special).log_softmax(-1)
-        return put(log_p, live, words.shape), tuple(step.state)
+        if len(self.looked) not in self._unknown_at:
+            ban_special_tokens(logits, previous, self._model.special)
+        self.looked.append(Looked(step.alpha, step.gate, step.location))
+        return put(logits.log_softmax(-1), live, words.shape), tuple(step.state)
 
 
 class Ensemble:

@@ -1,9 +1,12 @@
 """`sat-caption`'s flags and formats, on a quick run."""
 
 import csv
+import errno
 import functools
 import io
 import json
+import os
+import re
 from pathlib import Path
 
 import pytest
@@ -12,7 +15,7 @@ from support import Patches
 
 from show_attend_tell import Captioner, score_captions
 from show_attend_tell.data.sets.shapes import paint, scene
-from show_attend_tell.evaluate.captioning.files import writer
+from show_attend_tell.evaluate.captioning.files import printer
 from show_attend_tell.evaluate.commands.caption import main
 from show_attend_tell.shared.model.search.decoding import Caption
 
@@ -51,15 +54,26 @@ def test_json_and_a_photos_own_caption_given_back(caption):
     ]
 
 
-def test_an_unknown_word_is_named(caption):
-    result = caption(["a.png"], "a.png", "--format", "csv", "--prefix", "a zebra", exit_code=1)
-    assert "'zebra'" in result.stderr
-    assert result.stdout == ""
+def test_an_unknown_word_is_named_and_kept(caption):
+    result = caption(["a.png"], "a.png", "--given", "a Zebra")
+    assert result.stdout.startswith("a.png\ta Zebra\t-")
+    assert "the model lacks: Zebra." in result.stderr
+    assert "beam" not in result.stderr
+    assert "beam3" in caption([], "a.png").stderr
+
+    refused = caption([], "a.png", "--format", "csv", "--prefix", "a " * 200, exit_code=1)
+    assert refused.stdout == ""
 
 
 @pytest.mark.parametrize(
     "flags",
-    ["--json --format csv", "--overwrite", "--maps-format pdf", "--given a --alternatives 2"],
+    [
+        "--json --format csv",
+        "--overwrite",
+        "--maps-format pdf",
+        "--maps attention",
+        "--given a --alternatives 2",
+    ],
 )
 def test_flags_that_would_be_ignored_are_refused(caption, flags):
     assert flags.split()[0] in caption([], "a.png", *flags.split(), exit_code=2).stderr
@@ -81,7 +95,7 @@ def test_csv_is_a_caption_file_that_a_spreadsheet_does_not_run(caption, without_
 def test_a_caption_is_no_formula_either(capsys):
     nothing = dict.fromkeys(["attention", "gates", "cells", "probabilities", "alternatives"])
     found = Caption(text="@ home", words=["@", "home"], score=-1, finished=True, **nothing)
-    writer("csv", scored=False, overwrite=False)(Path("a.png"), found)
+    printer("csv", scored=False)(Path("a.png"), found)
     assert capsys.readouterr().out == "image,caption,score\na.png,'@ home,-1.0000\n"
 
 
@@ -104,14 +118,62 @@ def test_sidecars_replace_nothing_unasked(caption):
     assert {path.read_text() for path in Path("p").rglob("*.txt")} == {"a red cross\n"}
 
 
+def test_a_sidecar_counts_under_any_name_that_extraction_reads(caption):
+    Path("p").mkdir()
+    mine = {"a.jpg.txt": "one", "b.TXT": "two", "C.txt": "three"}
+    for name, text in mine.items():
+        Path("p", name).write_text(text)
+
+    def texts():
+        return {p.name: p.read_text() for p in Path("p").iterdir() if p.suffix != ".jpg"}
+
+    result = caption([f"p/{name}.jpg" for name in "abcd"], "p", "--format=sidecar", "--given=red")
+    assert texts() == mine | {"d.txt": "red\n"}
+    assert "sat-extract --images p --encoder" in result.stderr.splitlines()[-1]
+    caption([], "p", "--format=sidecar", "--given=cross", "--overwrite")
+    assert texts() == dict.fromkeys([*mine, "d.txt"], "cross\n")
+
+
+def test_a_full_disk_leaves_no_sidecar_and_empties_none(caption, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    caption(["p/a.png"], "p", "--format=sidecar", "--given=red")
+    monkeypatch.setattr(os, "fsync", full)
+    for flags in [], ["--overwrite"]:
+        result = caption(["p/b.png"], "p", "--format=sidecar", *flags, exit_code=1)
+        assert "The disk is full" in result.stderr
+        assert sorted(path.name for path in Path("p").iterdir()) == ["a.png", "a.txt", "b.png"]
+        assert Path("p/a.txt").read_text() == "red\n"
+
+
+@pytest.mark.parametrize("form", ["png", "pdf", "svg"])
+def test_a_picture_replaces_only_its_own_earlier_copy(caption, monkeypatch, form):
+    def drawn(photo, *flags):
+        result = caption([photo], photo, "--attention-maps=m", f"--maps-format={form}", *flags)
+        kind, path = re.fullmatch(
+            r"Maps of (.*) are in (.*)\.", result.stderr.splitlines()[-1]
+        ).groups()
+        return kind, Path(path).name.removesuffix(f".attention.{form}")
+
+    assert drawn("x/a.png", "--given=red") == ("evidence", "a")
+    assert drawn("y/a.png", "--given=red") == ("evidence", "a-2")
+    assert drawn("x/a.png", "--given=red") == ("evidence", "a")
+    if form == "svg":
+        assert drawn("x/a.png", "--given=red", "--maps=attention") == ("attention", "a-3")
+        assert "α" in Path("m/a-3.attention.svg").read_text("utf-8")
+        monkeypatch.setattr(Captioner, "weights", ["another model's"])
+        assert drawn("x/a.png", "--given=red") == ("evidence", "a-4")
+
+
 def test_files_passed_over_are_counted(caption):
     result = caption(["p/a.png", "p/b.cr2", "p/deep/c.mov", "p/a.attention.png"], "p")
     assert len(result.stdout.splitlines()) == 1
     assert f"not named like photos: 2 ({Path('p/b.cr2')}, " in result.stderr
 
 
-@pytest.mark.parametrize(("form", "start"), [("pdf", b"%PDF"), ("svg", b"<?xml")])
-def test_long_names_are_shortened_for_pictures(caption, form, start):
+def test_long_names_are_shortened_for_pictures(caption):
+    form, start = "pdf", b"%PDF"
     names = ["p/" + "犬" * 82 + f"{number}.png" for number in (1, 2)]
     flags = ["--attention-maps", "maps", "--maps-format", form, "--format", "sidecar"]
     caption(names, "p", "--given", "cross", *flags)

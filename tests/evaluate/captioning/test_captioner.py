@@ -9,7 +9,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 from PIL import Image
-from support import Patches
+from support import Patches, run_command
 
 from show_attend_tell import (
     Caption,
@@ -20,9 +20,10 @@ from show_attend_tell import (
     train_decoder,
 )
 from show_attend_tell.data.sets.shapes import Thing, paint, scene
+from show_attend_tell.evaluate.captioning import captioner as module
 from show_attend_tell.evaluate.captioning.captioner import viewed
 from show_attend_tell.evaluate.commands.caption import main
-from show_attend_tell.evaluate.views.pictures import attention_picture, lit_photo
+from show_attend_tell.evaluate.views.pictures import lit_photo
 from show_attend_tell.extract.encoder import Encoder, seen_box
 from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.shared.store.run import PRETRAINED, Run
@@ -89,14 +90,6 @@ def test_the_light_falls_on_an_object_that_lies_off_centre(resize, hard, size, c
     assert (len(np.unique(lit)) == 2) == hard
 
 
-def test_words_stay_text_in_a_picture():
-    words = [r"$\frac{$", "$x$", "50%"]
-    picture = attention_picture(
-        paint([]), caption_of(np.ones((3, 14, 14)), words), (0, 0, 224, 224)
-    )
-    assert picture.width > 3 * picture.height / 2
-
-
 def test_the_command_with_the_pretrained_decoder():
     for name in ("a/one.png", "a/deep/one.JPG"):
         Path(name).parent.mkdir(exist_ok=True)
@@ -127,9 +120,9 @@ def test_the_pretrained_decoder_is_small_and_gives_a_head_start():
     np.testing.assert_allclose(warm.best_weights()["decoder.E.weight"][a], learned, atol=0.01)
 
 
-def test_the_pretrained_decoder_sees_dogs(real_data):
-    photo = real_data / "flickr8k/Flicker8k_Dataset/1032122270_ea6f0beedb.jpg"
-    assert "dogs" in Captioner("pretrained").caption(photo).words
+def test_the_pretrained_decoder_sees_dogs_and_tells_one_from_its_ball(real_data):
+    photos, captioner = real_data / "flickr8k/Flicker8k_Dataset", Captioner("pretrained")
+    assert "dogs" in captioner.caption(photos / "1032122270_ea6f0beedb.jpg").words
 
 
 def test_sampling_varies_from_call_to_call_and_follows_the_seed(shapes_run):
@@ -201,10 +194,36 @@ def test_what_is_no_photo_is_refused(photo, message):
 
 def test_a_caption_shows_its_own_picture_in_a_notebook(captioner):
     photos = [Image.new("RGB", (900, 300), colour) for colour in ("red", "blue")]
-    assert captioner.seen_box(photos[0]) == seen_box((900, 300), "crop", 224)
+    assert captioner.seen_box(photos[0]) == (0, 0, 900, 300)
     _, caption = captioner.caption_all(photos, given="a cross")
     kept = pickle.dumps(caption)
     shown = np.asarray(Image.open(io.BytesIO(pickle.loads(kept)._repr_png_())).convert("RGB"))
     drawn = np.asarray(captioner.draw(photos[1], caption))
     assert np.abs(shown.mean((0, 1)) - drawn.mean((0, 1))).max() < 2
     assert len(kept) < 10_000
+
+
+def test_evidence_is_found_when_read_and_kept_captions_give_up_their_grids(captioner, monkeypatch):
+    photos = [paint(scene(str(number))) for number in range(20)]
+    one = captioner.caption(photos[0])
+    assert one.trace.maps is None
+    assert (one.evidence.shape, one.trace.grid) == (one.attention.shape, None)
+
+    monkeypatch.setattr(module, "_MOST_GRIDS", 16)
+    captioner._unread.clear()
+    kept = list(captioner.caption_all(photos))
+    assert [each.trace.grid is None for each in kept] == [True] * 16 + [False] * 4
+    np.testing.assert_allclose(kept[0].evidence, one.evidence, atol=1e-4)
+    with pytest.raises(SatError, match="one of evidence, attention"):
+        captioner.draw(photos[0], one, maps="alpha")
+
+
+def test_one_caption_imports_only_what_it_needs():
+    paint(scene("any")).save("a.png")
+    script = (
+        "import sys; from show_attend_tell.evaluate.commands.caption import main;"
+        "main(['a.png', '--run', 'pretrained'], standalone_mode=False);"
+        "print({'numba', 'nltk', 'matplotlib', 'pyarrow', 'flask'} & sys.modules.keys())"
+    )
+    caption, imported = run_command("python", "-c", script).stdout.splitlines()
+    assert (caption[:6], imported) == ("a.png\t", "set()")

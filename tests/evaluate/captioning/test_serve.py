@@ -4,7 +4,9 @@ import base64
 import http.client
 import io
 import json
+import shutil
 import socket
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -16,16 +18,19 @@ from click.testing import CliRunner
 from pages import MARKUP, NAME
 from PIL import Image
 from selenium.webdriver import Keys
+from selenium.webdriver.support.ui import Select
 from support import Patches
 from werkzeug.datastructures import FileStorage
 from werkzeug.test import encode_multipart
 
-from show_attend_tell import Captioner
-from show_attend_tell.evaluate.captioning import server
+from show_attend_tell import Captioner, extract_features
+from show_attend_tell.data import photos
+from show_attend_tell.evaluate.captioning import routes, server
 from show_attend_tell.evaluate.captioning.routes import make_app
 from show_attend_tell.evaluate.captioning.server import listen, trusted_hosts, url_of
 from show_attend_tell.evaluate.commands.serve import main
 from show_attend_tell.evaluate.views.limits import MOST_UPLOAD_BYTES
+from show_attend_tell.shared.store.cache import Cache
 
 RUNS = [("soft", "crop"), ("hard", "whole"), ("transformer", "crop")]
 NAMES = ["<b>soft", "hard", "transformer"]
@@ -44,16 +49,18 @@ def captioners(page_runs):
 
 
 @contextmanager
-def serving(names, loaded):
-    app = make_app(names, loaded, trusted_hosts("127.0.0.1"), 3)
-    with listen("127.0.0.1", 0) as listener, server.answering(listener, app):
+def serving(names, loaded, port=0, origins=()):
+    if not isinstance(loaded, Future):
+        captioners, loaded = loaded, Future()
+        loaded.set_result(captioners)
+    app = make_app(names, loaded, trusted_hosts("127.0.0.1"), 3, origins)
+    with listen("127.0.0.1", port) as listener, server.answering(listener, app):
         yield url_of(listener)
 
 
 @pytest.fixture(scope="module")
 def url(captioners):
-    (loaded := Future()).set_result(captioners)
-    with serving(NAMES, loaded) as url:
+    with serving(NAMES, captioners) as url:
         yield url
 
 
@@ -99,7 +106,9 @@ def test_bad_requests_are_refused_and_the_next_works(url, page_runs):
         (photo, {"run": str(page_runs.run("soft"))}, 400, "from 0 to 2"),
         (photo, {"alternatives": -1}, 400, "from 0 to 20"),
         (photo, {"beam": 5}, 400, "no field 'beam'"),
-        (photo, {"given": "a zebra"}, 400, "lacks 'zebra'"),
+        (photo, {"given": "a " * 200}, 400, "Shorten it"),
+        (photo, {"route": "/api/picture", "maps": "alpha"}, 400, "evidence, attention"),
+        (photo, {"route": "/api/picture", "shown": "{}"}, 400, "as the page shows it"),
         (photo, {"given": "a", "prefix": "a"}, 400, "no search"),
         (photo, {"route": "/api/picture", "format": "eps"}, 400, "png, pdf, svg"),
     ]:
@@ -121,6 +130,43 @@ def test_other_sites_and_names_are_refused(url, page_runs):
         ({"Host": "localhost.site.invalid"}, 403),
     ]:
         assert post(url, photo, headers=headers)[0] == status, headers
+
+
+def test_a_page_of_an_allowed_origin_reads_the_answer(browser, url, captioners, page_runs):
+    """The other site is the test's first server, on its own port."""
+    script = """
+        const [route, content, done] = arguments, body = new FormData();
+        body.append("image", new Blob([Uint8Array.from(atob(content), (c) => c.charCodeAt(0))]));
+        fetch(route, { method: "POST", body, headers: { "X-Own": "1" } })
+          .then((reply) => reply.json()).then(done, () => done("blocked"));
+    """
+    photo = page_runs.photo(0)
+    content = base64.b64encode(photo.read_bytes()).decode()
+    browser.visit(f"{url}api/status")  # which, unlike the page, may connect anywhere
+    for origins, allowed in ([], False), (["http://site.invalid"], False), ([url[:-1]], True):
+        with serving(["soft"], captioners[:1], origins=origins) as other:
+            answer = browser.execute_async_script(script, f"{other}api/caption", content)
+        assert answer == (captioners[0].caption(photo).as_json("blob") if allowed else "blocked")
+
+
+def test_origins_are_taken_as_people_type_them(monkeypatch):
+    served = []
+    monkeypatch.setattr(server, "serve", lambda _, host, origins, *a, **k: served.extend(origins))
+    typed = ["HTTPS://App.invalid:443/", "http://localhost:3000", "*"]
+    CliRunner().invoke(main, ["--port=0", *(f"--allow-origin={each}" for each in typed)])
+    assert served == ["https://app.invalid", "http://localhost:3000", "*"]
+    for wrong in ("app.invalid", "https://app.invalid/page"):
+        assert "with no path" in CliRunner().invoke(main, ["--allow-origin", wrong]).stderr
+
+
+def test_a_large_photo_is_scaled_down_as_it_is_read(url, monkeypatch):
+    decoded, as_viewed = [], photos.as_viewed
+    monkeypatch.setattr(routes, "_AMPLE_SIDE", 100)
+    monkeypatch.setattr(photos, "as_viewed", lambda im: decoded.append(im.size) or as_viewed(im))
+    for form in ("JPEG", "PNG"):
+        Image.new("RGB", (1200, 800)).save(photo := io.BytesIO(), form)
+        assert post(url, photo.getvalue(), view=1)[1]["view"]["size"] == [150, 100]
+    assert decoded == [(150, 100), (1200, 800)]
 
 
 def test_opened_to_other_machines_it_answers_to_its_own_name_alone():
@@ -165,39 +211,156 @@ def settled(browser):
     return browser.texts(".card:first-child .caption")
 
 
-def test_runs_side_by_side_finish_and_look_for_typed_words(browser, url, captioners, page_runs):
+def pick(browser, *paths):
+    count = len(browser.all(".card"))
+    browser.one("#files").send_keys("\n".join(map(str, paths)))
+    browser.until(lambda: len(browser.all(".card")) > count)
+
+
+def press(browser, label):
+    button = browser.find_element("xpath", f"//button[.='{label}']")
+    browser.box(button, "center")
+    button.click()
+
+
+def downloaded(browser, label, name):
+    downloads = {"behavior": "allow", "downloadPath": str(Path.cwd())}
+    browser.execute_cdp_cmd("Browser.setDownloadBehavior", downloads)
+    press(browser, label)
+    browser.until(lambda: Path(name).exists() and Path(name).stat().st_size)
+    return Path(name).read_text("utf-8")
+
+
+def retype(browser, *keys):
+    browser.one("form input").send_keys(Keys.CONTROL, "a", Keys.NULL, *keys)
+
+
+def asks_before_leaving(browser):
+    return not browser.execute_script(
+        "return dispatchEvent(new Event('beforeunload', { cancelable: true }))"
+    )
+
+
+def test_runs_side_by_side_keep_finish_and_light_typed_words(browser, url, captioners, page_runs):
     photo = page_runs.photo(1)
     browser.visit(url)
-    browser.one("#files").send_keys(str(photo))
-    browser.until(lambda: browser.all(".card"))
+    pick(browser, photo)
     assert settled(browser) == [each.caption(photo).text for each in captioners]
     assert browser.texts(".facts") == NAMES
     assert browser.one("h3 bdi").text == f"{NAME} 01.png"
     assert len({frame.rect["y"] for frame in browser.all(".frame")}) == 1
     for pane in browser.all(".pane"):
-        frame = pane.find_element("class name", "frame")
-        plain = browser.brightness(frame)
         pane.find_element("class name", "word").click()
-        assert (browser.brightness(frame) != plain).any()
+    assert browser.texts(".kind") == ["evidence"] * 3
 
     second = captioners[0].caption(photo, alternatives=3).alternatives[1].text
     browser.all(".alternatives button")[1].click()
-    assert settled(browser)[0] == second
-    typed = browser.one("form input")
-    typed.send_keys("a blue", Keys.ENTER)
+    assert settled(browser)[0] == second == browser.one("form input").get_property("value")
+    retype(browser, "a blue", Keys.ENTER)
+    assert settled(browser) == ["a blue"] * 3
+    press(browser, "Finish it")
     assert settled(browser) == [each.caption(photo, prefix="a blue").text for each in captioners]
-    typed.send_keys(Keys.TAB, Keys.TAB, Keys.ENTER)
-    assert settled(browser) == ["a blue"] * 3
-    typed.send_keys(" zebra", Keys.ENTER)
-    assert settled(browser) == ["a blue"] * 3
-    assert "lacks 'zebra'" in browser.one(".message").text
 
-    downloads = {"behavior": "allow", "downloadPath": str(Path.cwd())}
-    browser.execute_cdp_cmd("Browser.setDownloadBehavior", downloads)
-    browser.all(".saves button")[2].click()
-    saved = Path(f"{NAME} 01.attention.svg")
-    browser.until(saved.exists)
-    assert ">a blue</text>" in saved.read_text("utf-8")
+    lights = []
+    for text in ("a red", "a black"):
+        retype(browser, text, Keys.ENTER)
+        settled(browser)
+        browser.all(".word")[1].click()
+        for kind in ("attention", "evidence"):
+            Select(browser.one("#maps")).select_by_value(kind)
+            lights.append(
+                browser.execute_script("return document.querySelector('canvas').toDataURL()")
+            )
+    assert (lights[0] == lights[2], lights[1] == lights[3]) == (True, False)
+
+    retype(browser, "a wall of my Dad")  # and the picture is saved with no Enter
+    picture = downloaded(browser, "SVG", f"{NAME} 01.b-soft.evidence.svg")
+    assert ">a wall of my Dad</text>" in picture
+    assert settled(browser) == ["a wall of my Dad"] * 3
+    assert browser.texts(".pane:first-child .unknown") == ["my", "Dad"]
+
+
+def test_a_dropped_folder_is_corrected_and_comes_back_as_a_caption_file(
+    browser, captioners, page_runs
+):
+    names = [f"mine/{name}.png" for name in ("a", "b", "c", "d", "deep/a")]
+    Path("mine/deep").mkdir(parents=True)
+    for number, name in enumerate(names):
+        shutil.copy(page_runs.photo(number), name)
+    Path("mine/notes.txt").touch()
+    with serving(["runs/soft"], captioners[:1]) as url:
+        browser.visit(url)
+        browser.until(lambda: browser.one("#models").text == "runs/soft, on custom:Patches")
+        assert not asks_before_leaving(browser)
+        dragged = {"items": [], "files": [str(Path("mine").resolve())], "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            event = {"type": kind, "x": 300, "y": 150, "data": dragged}
+            browser.execute_cdp_cmd("Input.dispatchDragEvent", event)
+        browser.until(lambda: browser.texts("h3 bdi") == names)
+        settled(browser)
+        assert browser.one("#passed").text.endswith("1 file.")
+
+        correction = '=My "café", at last!'
+        retype(browser, correction)
+        press(browser, "Copy")
+        browser.all("form input")[1].send_keys(Keys.CONTROL, "a", "v")
+        assert browser.one("#tally").text == "5 captions, 2 corrected"
+        assert asks_before_leaving(browser)
+        downloaded(browser, "Download the captions", "captions.json")
+        assert not asks_before_leaving(browser)
+
+        Path(names[0]).rename("moved.png")
+        press(browser, "Keep")
+        settled(browser)
+        assert browser.one(".card .message").text.startswith(
+            "a.png cannot be read. If it was moved"
+        )
+        Path("moved.png").rename(names[0])
+
+    cache = Cache(extract_features(images="mine", captions="captions.json", encoder=Patches()))
+    said = [correction] * 2 + [captioners[0].caption(name).text for name in names[2:]]
+    wanted = {name.removeprefix("mine/"): [text] for name, text in zip(names, said, strict=True)}
+    assert {entry.image_id: list(entry.captions) for entry in cache.entries} == wanted
+
+
+def test_removed_photos_leave_the_queue_and_a_new_server_is_named(
+    browser, captioners, page_runs, monkeypatch
+):
+    asked, go_on, caption = [], threading.Event(), captioners[0].caption
+
+    def slowly(photo, **wanted):
+        asked.append(photo)
+        go_on.wait(30)
+        return caption(photo, **wanted)
+
+    monkeypatch.setattr(captioners[0], "caption", slowly)
+    with serving(["soft"], captioners[:1]) as url:
+        browser.visit(url)
+        pick(browser, *map(page_runs.photo, range(20)))
+        browser.until(lambda: asked)
+        press(browser, "Remove all")
+        go_on.set()
+        assert (settled(browser), len(asked)) == ([], 1)
+        pick(browser, page_runs.photo(1))
+        settled(browser)
+    browser.until(lambda: "does not answer" in browser.one("#status").text)
+
+    sampling = Captioner(
+        page_runs.run(*RUNS[1]), encoder=Patches(), sample=True, hard_read="location"
+    )
+    drawn, save = [], routes.Picture.save
+    monkeypatch.setattr(routes.Picture, "save", lambda *a: drawn.append(a[0]) or save(*a))
+    said, caption = [], sampling.caption
+    sampling.caption = lambda photo, **_: said.append(caption(photo)) or said[-1]
+    with serving(["hard"], [sampling], urlsplit(url).port):
+        pick(browser, page_runs.photo(2))
+        settled(browser)
+        assert browser.texts(".facts") == ["hard", "soft"]
+        assert browser.one("#models").text.startswith("hard, on")
+        Select(browser.one("#maps")).select_by_value("attention")
+        downloaded(browser, "SVG", f"{NAME} 02.hard.attention.svg")
+    ((shown,), (picture,)) = said, drawn
+    assert [divmod(int(each.argmax()), 4) for each in picture.lights.levels] == shown.cells
 
 
 def test_on_a_phone_it_says_that_it_loads_and_takes_drops_and_pastes(
@@ -206,17 +369,18 @@ def test_on_a_phone_it_says_that_it_loads_and_takes_drops_and_pastes(
     photo, loaded = page_runs.photo(2), Future()
     with serving(["soft"], loaded) as url:
         browser.visit(url, width=PHONE)
-        give(browser, "drop", MARKUP, photo.read_bytes())
-        assert browser.texts("#status, .message") == ["Loading the model…", "Working…"]
+        give(browser, "drop", MARKUP.replace("/", ""), photo.read_bytes())
+        browser.until(lambda: browser.all(".card"))
+        assert browser.texts("#status, .card .message") == ["Loading the model…", "Working…"]
         loaded.set_result(captioners[:1])
         assert settled(browser) == [captioners[0].caption(photo).text]
-        assert browser.one("h3 bdi").text == MARKUP
+        assert browser.one("h3 bdi").text == MARKUP.replace("/", "")
         assert not browser.overflows()
         browser.tap(browser.one(".word"))
         browser.until(browser.one(".light").is_displayed)
 
         give(browser, "paste", "<i>notes.txt", b"words")
         assert settled(browser) == []
-        assert browser.one(".message").text.startswith("<i>notes.txt is not a photo")
-        browser.tap(browser.one("h3 button"))
+        assert browser.one(".card .message").text.startswith("<i>notes.txt is not a photo")
+        browser.tap(browser.one(".remove"))
         browser.until(lambda: len(browser.all(".card")) == 1)

@@ -146,8 +146,6 @@ def test_a_hard_model_that_reads_the_expected_context_is_the_soft_model():
 @pytest.mark.parametrize(
     ("search", "message"),
     [
-        ({"prefix": "a Zebra b yak zebra"}, "lacks 'zebra', 'yak'. Reword the prefix"),
-        ({"given": "a <unk> b"}, "lacks .*'unk'.* Reword the given caption"),
         ({"given": " ... "}, "holds no words"),
         ({"prefix": "a " * 7}, "has 7 words.*stop at 6"),
         ({"sample": True, "alternatives": 2}, "come from beam search"),
@@ -156,6 +154,22 @@ def test_a_hard_model_that_reads_the_expected_context_is_the_soft_model():
 def test_what_cannot_be_said_is_refused(search, message):
     with pytest.raises(SatError, match=message):
         captions([trained(0)], torch.randn(1, 6, 6), **search)
+
+
+@pytest.mark.parametrize("settings", [{}, {"architecture": "transformer"}])
+def test_unknown_words_are_read_as_such_and_stay_as_typed(settings):
+    model, grid = trained(0, **settings), torch.randn(1, 6, 6)
+    (found,) = captions([model], grid, given="A Zebra b yak, Zebra.")
+    assert (found.text, found.unknown) == ("a Zebra b yak Zebra", ["Zebra", "yak"])
+    assert found.words == found.text.split()
+    forced = teacher_forced(model.model.eval(), grid, as_targets([[[4, 3, 5, 3, 3]]]))
+    np.testing.assert_allclose(found.attention, forced.alpha.detach().view(-1, 2, 3), atol=1e-5)
+    assert found.probabilities[1] == pytest.approx(forced.log_p()[0][1].exp().item(), 1e-3)
+
+    (found,) = captions([model] * 2, grid, prefix="yak a", alternatives=3)
+    assert found.as_json("x")["unknown"] == ["yak"]
+    assert [text[:5] for text, _ in found.alternatives] == ["yak a"] * 3
+    assert set(found.words[1:]) <= set("abcdefg")
 
 
 @pytest.mark.parametrize(("version", "words"), [(1, ["क", "ि", "ल"]), (2, ["कि", "ल"])])

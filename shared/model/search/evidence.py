@@ -1,0 +1,128 @@
+"""Evidence maps: attention, weighted by what each location adds to the word that was said.
+
+Attention is chosen before the word is, so "a cat" and "a bird" get the same. Evidence is
+
+    smoothed(alpha · exp(k g)) ** POWER
+
+where g is d log p(word) / d alpha, standardised over the locations. Smoothing moves the peak from
+a stray cell to a whole thing, and the power takes back the haze that smoothing leaves.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from show_attend_tell.shared.model.lstm import LocationPolicy
+from show_attend_tell.shared.model.model import TrainedModel
+from show_attend_tell.shared.model.teacher_forcing import words_fed
+
+Maps = NDArray[np.float32]  # (words, rows, columns)
+
+# Chosen against the boxes of Flickr8k's validation photos; see docs/captioning.md.
+SHARPNESS = 0.75  # k
+SMOOTHING = 1.25  # a Gaussian's deviation, in cells
+POWER = 3
+
+
+def evidence(alpha: Tensor, gradient: Tensor) -> Tensor:
+    """All are (..., rows, columns), and each map sums to 1."""
+    deviation, mean = torch.std_mean(gradient, (-2, -1), correction=0, keepdim=True)
+    g = (gradient - mean) / deviation.clamp(min=1e-12)
+    weighted = (alpha.clamp(min=1e-30).log() + SHARPNESS * g).flatten(-2).softmax(-1).view_as(g)
+    down, across = (_spread(cells).to(g) for cells in g.shape[-2:])
+    maps: Tensor = (down.T @ weighted @ across) ** POWER
+    return maps / maps.sum((-2, -1), keepdim=True)
+
+
+def _spread(cells: int) -> Tensor:
+    """Row i shares cell i's weight among its neighbours, so that none is lost at an edge."""
+    place = torch.arange(cells)
+    return (-0.5 * ((place[:, None] - place) / SMOOTHING) ** 2).softmax(-1)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def attention_and_gradient(
+    trained: TrainedModel, grids: Tensor, targets: Tensor, policy: LocationPolicy | None
+) -> tuple[Tensor, Tensor] | None:
+    """For (steps, images, captions) of words, two (steps, images, captions, rows, columns).
+
+    None if the decoder's `alpha` is not the very tensor that it read with.
+    """
+    model, decoder, targets = trained.model.eval(), trained.model.decoder, targets.clone()
+    if trained.settings.attention == "hard":
+        policy = (policy or LocationPolicy())._replace(straight_through=True)
+    with torch.no_grad():
+        memory, state = model.start(grids, targets.shape[2], policy)
+    alphas, gradients = [], []
+    for fed, target in zip(words_fed(targets, model.special), targets, strict=True):
+        with torch.backends.cudnn.flags(enabled=False):  # its RNNs differentiate only in training
+            step = decoder.step(memory, tuple(map(_held, state)), _held(decoder.embed(fed)), None)
+        if step.alpha is None or not step.alpha.requires_grad:
+            return None
+        logits = decoder.logits(step.output.flatten(0, 1), fed.flatten())
+        log_p = -F.cross_entropy(logits, target.flatten(), reduction="sum")
+        (gradient,) = torch.autograd.grad(log_p, step.alpha, allow_unused=True)
+        if gradient is None:
+            return None
+        alphas.append(step.alpha.detach())
+        gradients.append(gradient)
+        state = step.state
+    grid = (-1, trained.columns)
+    alpha, gradient = (torch.unflatten(torch.stack(each), 3, grid) for each in (alphas, gradients))
+    return alpha.float(), gradient.float()
+
+
+def _held(x: Tensor) -> Tensor:
+    """Cut off from earlier steps. What follows from it has a gradient, even if no weight does."""
+    return x.detach().requires_grad_(x.is_floating_point())
+
+
+@dataclass(eq=False)
+class Trace:
+    """How a model came to a caption: with its grid, all that its evidence takes."""
+
+    trained: TrainedModel
+    ids: list[int]
+    starts: list[int]  # the step at which each word began
+    locations: list[int] | None  # that hard attention read, at each step
+    grid: Tensor | None = None  # kept only until the maps are found
+    maps: Maps | None = None
+
+    def read(self) -> Maps | None:
+        if self.grid is not None:
+            find_evidence([self], self.grid[None])
+        return self.maps
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled caption takes its maps along, and not the model."""
+        return {"maps": self.read(), "grid": None}
+
+
+def find_evidence(traces: Sequence[Trace], grids: Tensor) -> None:
+    """Fill in the `maps` of one model's traces, as a batch."""
+    trained = traces[0].trained
+    device = trained.model.feature_mean.device
+
+    def by_step(rows: list[list[int]], padding: int) -> Tensor:
+        columns = [torch.tensor(row, device=device) for row in rows]
+        return pad_sequence(columns, padding_value=padding).unsqueeze(-1)
+
+    targets, policy = by_step([trace.ids for trace in traces], trained.model.special.pad), None
+    if trained.settings.attention == "hard":  # read as the caption was, sampled or not
+        chosen = iter(by_step([t.locations or [0] * len(t.ids) for t in traces], 0))
+        with torch.inference_mode(False):
+            expected = torch.tensor([t.locations is None for t in traces], device=device)
+        policy = LocationPolicy(lambda _: next(chosen).clone(), expected=expected)
+    found = attention_and_gradient(trained, grids.to(device), targets, policy)
+    maps = None if found is None else evidence(*found).cpu()
+    for image, trace in enumerate(traces):
+        trace.maps = None if maps is None else maps[trace.starts, image, 0].numpy()
+        trace.grid = None
