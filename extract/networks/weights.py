@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from show_attend_tell.extract.choices import Preprocessing
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.store.hub import download
+from show_attend_tell.shared.store.hub import TooLargeError, download
 
 
 class Network(NamedTuple):
@@ -36,7 +36,12 @@ class Origin(NamedTuple):
     def download(self, repository: str, file: str, parts: int = 1) -> tuple[Path, str]:
         """One of the `parts` files that hold the network, and the commit that it is from."""
         most_bytes = _MOST_FOR_A_STRANGER // parts if self.stranger else None
-        return download(repository, file, self.revision, most_bytes=most_bytes)
+        try:
+            return download(repository, file, self.revision, most_bytes=most_bytes)
+        except TooLargeError as error:
+            raise SatError(
+                f"{error} If you want it, fetch it and name it with --weights."
+            ) from None
 
 
 def read_weights(path: Path) -> Weights:

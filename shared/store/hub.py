@@ -6,12 +6,16 @@ from pathlib import Path
 
 from show_attend_tell.shared.messages import SatError, note
 
-COMMIT = re.compile("[0-9a-f]{40}")
+_COMMIT = re.compile("[0-9a-f]{40}")
 REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 class NoSuchFileError(SatError):
     """The repository exists, and does not hold this file."""
+
+
+class TooLargeError(SatError):
+    """The file is over the limit that was set for it."""
 
 
 def on_hub(name: Path | str) -> bool:
@@ -50,7 +54,7 @@ def download(
     absent = NoSuchFileError(f"{repository} on the hub has no {file}. Check the name.")
     # A path, None if the hub has not been asked, or a mark that it had no such file.
     cached = try_to_load_from_cache(repository, file, revision=revision)
-    if cached and COMMIT.fullmatch(revision or ""):
+    if cached and _COMMIT.fullmatch(revision or ""):
         if not isinstance(cached, str):
             raise absent
         return Path(cached), Path(cached).parents[file.count("/")].name
@@ -80,7 +84,7 @@ def _require_at_most(url: str, most_bytes: int) -> None:
     with suppress(Exception):  # the download tries again, and says what is wrong
         size = get_hf_file_metadata(url).size
     if size is not None and size > most_bytes:
-        raise SatError(
+        raise TooLargeError(
             f"{url} has {size / 1e6:,.0f} MB, and a shared run may ask for "
             f"{most_bytes / 1e6:,.0f} at most. It was not downloaded."
         )

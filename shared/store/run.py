@@ -81,8 +81,10 @@ class Run:
             if (version := stored.pop("format_version")) > FORMAT_VERSION:
                 raise SatError(f"A newer show-attend-tell wrote {folder}. Upgrade to read it.")
             stored = migrations.run(stored, version)
-            if from_hub or stored.get("exported"):
-                stored = untrusted.as_shared(stored, _name(folder))
+            shared = from_hub or bool(stored.get("exported"))
+            untrusted.require_within_limits(stored, shared, _name(folder))
+            if shared:
+                stored = untrusted.without_paths(stored, _name(folder))
                 for name, most_bytes in SHARED_FILES.items():
                     untrusted.require_small(folder / name, most_bytes)
             settings = Settings(**stored.pop("settings"))
@@ -117,8 +119,8 @@ class Run:
 
     @property
     def read_only(self) -> bool:
-        """Nothing is written into the package, or into the hub's cache."""
-        return self.folder in SHIPPED_RUNS or hub.repository_of(self.folder) is not None
+        """A shared folder keeps no evaluations, whose photos' names would travel with it."""
+        return self.exported or self.folder in SHIPPED_RUNS
 
     def save(self) -> None:
         stored = {"format_version": FORMAT_VERSION, **vars(self)}

@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field, ValidationError
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.store.hub import COMMIT
 
 _FREE_PARAMETERS = 50_000_000  # a decoder this small is built whatever its file holds
 
@@ -50,43 +49,56 @@ def require_backed(settings: Settings, words: int, channels: int, weights: Path)
         )
 
 
+_NO_CONTROLS = r"^\P{Cc}*$"  # of text that is printed to a terminal
+
+
 class _Encoding(BaseModel, strict=True):
-    encoder: Annotated[str, Field(max_length=200, pattern=r"^\P{Cc}*$")]
-    weights: Annotated[str, Field(pattern="^[0-9a-f]{0,64}$")]
-    pixels: Annotated[int, Field(ge=0, le=1024)]
-    shape: Annotated[
-        list[Annotated[int, Field(ge=1, le=16_384)]], Field(min_length=3, max_length=3)
-    ]
-    revision: Annotated[str, Field(pattern=f"^{COMMIT.pattern}$")] | None
+    encoder: Annotated[str, Field(pattern=_NO_CONTROLS)]
+    pixels: Annotated[int, Field(ge=0, le=4096)]
+    shape: list[Annotated[int, Field(ge=1, le=2**20)]]
+    revision: Annotated[str, Field(pattern=r"^\w+$")] | None  # the hub's client makes it a path
 
 
 class _Settings(BaseModel, strict=True):
-    decoder: Annotated[str, Field(pattern=r"^([\w.]+:\w+)?$")]  # it is printed as a flag to type
+    decoder: Annotated[str, Field(pattern=r"^([\w.-]+:\w+)?$")]  # it is printed as a flag to type
 
 
-class _Shared(BaseModel, strict=True):
-    """The limits of a shared `run.json`."""
+class _AnyRun(BaseModel, strict=True):
+    """The limits of every `run.json`, which no training comes near."""
 
     encoding: _Encoding
     settings: _Settings
+    max_steps: Annotated[int, Field(ge=1, le=10_000)]
+    vocabulary: Annotated[list[str], Field(min_length=4)]
+
+
+class _SharedEncoding(_Encoding):
+    weights: Annotated[str, Field(pattern="^[0-9a-f]{0,64}$")]
+    pixels: Annotated[int, Field(ge=0, le=1024)]
+
+
+class _SharedRun(_AnyRun):
+    encoding: _SharedEncoding
     max_steps: Annotated[int, Field(ge=1, le=2048)]
-    # No control characters, since captions are printed to a terminal.
     vocabulary: Annotated[
-        list[Annotated[str, Field(max_length=2000, pattern=r"^\P{Cc}*$")]],
+        list[Annotated[str, Field(max_length=2000, pattern=_NO_CONTROLS)]],
         Field(min_length=4, max_length=300_000),
     ]
 
 
-def as_shared(stored: dict[str, Any], origin: object) -> dict[str, Any]:
-    """A `run.json` within the limits of a shared one, and with no path to follow."""
+def require_within_limits(stored: dict[str, Any], shared: bool, origin: str) -> None:
     try:
-        _Shared.model_validate(stored)
+        (_SharedRun if shared else _AnyRun).model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
         raise SatError(
-            f"{origin} is outside the limits of a shared run. "
+            f"The run.json of {origin} is damaged, or asks for too much. "
             f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
         ) from None
+
+
+def without_paths(stored: dict[str, Any], origin: str) -> dict[str, Any]:
+    """A shared `run.json`, with no path left to follow."""
 
     def refuse(path: str) -> str:
         raise SatError(f"{origin} names the path {path!r}, which a shared run may not.")
@@ -95,10 +107,15 @@ def as_shared(stored: dict[str, Any], origin: object) -> dict[str, Any]:
     replace_paths([encoder.partition(":")[2], stored["settings"]["decoder_options"]], refuse)
     return stored | {
         "exported": True,
-        "init_from": None,
+        "init_from": public_source(stored["init_from"]),
         "encoding": stored["encoding"] | {"weights_file": None},
         "caches": [each | {"features": []} for each in stored["caches"]],
     }
+
+
+def public_source(init_from: str | None) -> str | None:
+    """A shipped model's name is no path, and decides how a run that started from it decodes."""
+    return init_from if init_from in ("general", "pretrained") else None
 
 
 def replace_paths(value: Any, replacement: Callable[[str], str]) -> Any:
@@ -116,6 +133,6 @@ def _is_path(text: str) -> bool:
     if ".." in path.parts or len(path.parts) > 2:
         return True
     # One slash may also be a name on the hub, such as openai-community/gpt2.
-    from_a_root = bool(path.anchor) or text.startswith(("~/", "~\\", "./", ".\\"))
+    from_a_root = bool(path.root) or text.startswith(("~/", "~\\", "./", ".\\"))
     to_a_file = len(path.parts) == 2 and bool(re.fullmatch(r"\.[a-z]+\d?", path.suffix))
     return bool(path.name) and (from_a_root or to_a_file)

@@ -1,0 +1,1 @@
+"""A run as a folder to share, and as ONNX."""

@@ -1,0 +1,79 @@
+"""The model card, in the format of the Hugging Face hub."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from show_attend_tell.evaluate.saved import saved_evaluations
+from show_attend_tell.evaluate.scores.scoring import METRICS
+from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.run import BEST, CARD, Run
+
+_ONNX_HEADING = "\n## Without torch\n"
+
+
+class Data(NamedTuple):
+    """What one cache gave to the training."""
+
+    name: str
+    photos: int
+    captions: int
+
+
+def model_card(source: Run, shared: Run, onnx: bool) -> str:
+    """A run that was exported before keeps its card, which may hold its owner's terms."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    if source.exported and (source.folder / CARD).exists():
+        card = _without_onnx((source.folder / CARD).read_text(encoding="utf-8", errors="replace"))
+    else:
+        card = templates.get_template("card.md").render(
+            run=shared,
+            own_weights=source.encoding.weights_file is not None,
+            megabytes=(shared.folder / BEST).stat().st_size / 1e6,
+            fine_tuned=source.init_from is not None,
+            data=_data(source),
+            scores=_kept_scores(source),
+            metrics=METRICS,
+        )
+    return card + _ONNX_HEADING + templates.get_template("onnx.md").render() if onnx else card
+
+
+def _without_onnx(card: str) -> str:
+    before, _, section = card.partition(_ONNX_HEADING)
+    _, heading, after = section.partition("\n## ")
+    return before + heading + after
+
+
+def _data(run: Run) -> list[Data]:
+    """Nothing, if the caches are gone or have changed."""
+    try:
+        caches = [Cache(path) for path in run.features_paths()]
+        if [run.training_data(cache) for cache in caches] != run.all_training_data:
+            return []
+    except SatError:
+        return []
+    data = []
+    for cache in caches:
+        rows = run.training_rows(cache)
+        captions = sum(len(cache.entries[row].captions) for row in rows)
+        data.append(Data(cache.contents.source.dataset, len(rows), captions))
+    return data
+
+
+def _kept_scores(run: Run) -> list[dict[str, Any]]:
+    """Of these weights alone: the newest for each set of photos and way of decoding."""
+    alone, newest = [run.weights_digest()], {}
+    for split in ("test", "val"):
+        for each in saved_evaluations(run.folder, split):
+            if each.weights == alone and (each.data, each.decoding.name) not in newest:
+                data = each.scores["signature"].partition("|")[0].removeprefix("data:")
+                described = {"data": data, "split": split, "decoding": each.decoding.name}
+                newest[each.data, each.decoding.name] = each.scores | described
+    return list(newest.values())
