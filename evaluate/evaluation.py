@@ -1,32 +1,33 @@
 """Stage three: decode a split from the cache, and score it."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from show_attend_tell.evaluate.chosen import Chosen, check_split, choose, sample_of
 from show_attend_tell.evaluate.members import (
     Runs,
     folders_of,
     load_members,
     open_members,
+    present_code,
 )
 from show_attend_tell.evaluate.saved import Evaluated, Evaluation
-from show_attend_tell.evaluate.scores.grounding import attention_scores
-from show_attend_tell.evaluate.scores.scoring import Scores, measure
-from show_attend_tell.evaluate.scores.wording import in_english_words, wording_figures
+from show_attend_tell.evaluate.scores.english import is_english
+from show_attend_tell.evaluate.scores.grounding import box_scores
+from show_attend_tell.evaluate.scores.metrics import Captioned, Metric, Metrics, further_metrics
+from show_attend_tell.evaluate.scores.scoring import Scores, Statistics, measure_with, prepared
+from show_attend_tell.evaluate.scores.wording import wording_figures
 from show_attend_tell.evaluate.views.limits import MOST_PHOTOS, check_report
 from show_attend_tell.shared.files import StrPath, optional_path
-from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.model.model import TrainedModel
+from show_attend_tell.shared.messages import SatError, note, progress, some, without_repeated_notes
 from show_attend_tell.shared.model.search.decoding import Caption, cached_batches, decode
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.runtime.device import choose_device
-from show_attend_tell.shared.settings import SPLITS, Decoding
+from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import SHIPPED_RUNS, Run, Trusted, newest_run
-from show_attend_tell.shared.store.trained_on import TrainedOn, trained_on
-
-_NOT_PUBLISHED = "(does not compare with published scores)"
-_FLATTERED = "(training photos flatter these scores)"
+from show_attend_tell.shared.store.run import Run, Trusted, newest_run
 
 
 def evaluate_run(
@@ -34,6 +35,9 @@ def evaluate_run(
     *,
     split: str = "val",
     features: StrPath | None = None,
+    limit: int = 0,
+    by: str | None = None,
+    metric: Metrics = (),
     boxes: StrPath | None = None,
     report: StrPath | None = None,
     report_photos: int = MOST_PHOTOS,
@@ -45,13 +49,18 @@ def evaluate_run(
 
     The arguments are `sat-evaluate`'s flags. Several runs are an ensemble.
     """
+    check_split(split, limit)
     if report is not None:
         check_report(Path(report), report_photos)
-    search = from_keywords(Decoding, decoding)
+    search, further = from_keywords(Decoding, decoding), further_metrics(metric, device)
     runs = open_members(folders_of(run) or [newest_run()])
-    result = evaluate(
-        runs, split, search, optional_path(features), decoder, device, optional_path(boxes)
-    )
+    cache = Cache(optional_path(features) or runs[0].features_path())
+    runs[0].require_encoding(cache.encoding, cache.path)
+    if features is None:
+        note_changed_cache(runs[0], cache)
+    chosen = choose(runs, cache, split).narrowed(sample_of(cache, split, limit), ())
+    with without_repeated_notes():
+        result = evaluate(runs, chosen, search, decoder, device, optional_path(boxes), by, further)
     if report is not None:
         from show_attend_tell.evaluate.views.report import write_report
 
@@ -60,106 +69,140 @@ def evaluate_run(
     return result.evaluation.scores
 
 
+def note_changed_cache(run: Run, cache: Cache) -> None:
+    with suppress(SatError):  # it may no longer have the splits of training
+        if run.training_data(cache) == run.caches[0].training_data:
+            return
+    note(f"{cache.path} has changed since {run.name} was trained.")
+
+
 def evaluate(
     runs: list[Run],
-    split: str,
+    chosen: Chosen,
     decoding: Decoding,
-    features: Path | None = None,
     decoder: Trusted = None,
     device: str | None = None,
     boxes: Path | None = None,
+    by: str | None = None,
+    further: Sequence[Metric] = (),
 ) -> Evaluated:
-    if split not in SPLITS:
-        raise SatError(f"split must be one of {', '.join(SPLITS)}, not {split!r}.")
-    cache = Cache(features or runs[0].features_path())
-    runs[0].require_encoding(cache.encoding, cache.path)
-    if features is None and runs[0].training_data(cache) != runs[0].caches[0].training_data:
-        note(f"{cache.path} has changed since {runs[0].folder} was trained.")
-    rows, weights = cache.rows(split), [run.weights_digest() for run in runs]
+    groups = None if by is None else chosen.photos.groups(by)
+    decoded, captions = decode_chosen(runs, chosen, decoding, decoder, device, boxes)
+    for name, caption in zip(chosen.photos.names[:3], captions, strict=False):
+        note(f"{name}: {caption.text}")
+    statistics = measure_with(further, decoded.captioned)
+    evaluation = decoded.evaluation(statistics, groups)
+    folder = keep(evaluation, runs, chosen)
+    if chosen.left_out:
+        where = "--json" if folder is None else folder / "scores.json"
+        note(
+            f"Left out, as the model was trained on them or on copies: {len(chosen.left_out):,} "
+            f"of {len(chosen.left_out) + len(chosen.rows):,} photos ({some(chosen.left_out_ids)}). "
+            f"{where} has their names, under left_out_ids."
+        )
+    if folder is not None:
+        note(f"Captions and scores are in {folder}.")
+    return Evaluated(runs, chosen.cache, chosen.rows, captions, evaluation)
+
+
+class Decoded(NamedTuple):
+    """All of an evaluation but its metrics, which a comparison measures for its runs at once."""
+
+    runs: list[Run]
+    chosen: Chosen
+    decoding: Decoding
+    weights: list[str]
+    code: list[str | None]
+    texts: list[str]
+    captioned: Captioned
+    findings: Scores
+
+    def evaluation(
+        self, statistics: Statistics, groups: dict[str, list[int]] | None = None
+    ) -> Evaluation:
+        signature = signed(self.runs, self.chosen, self.decoding, self.code)
+        return Evaluation(
+            split=self.chosen.split,
+            decoding=self.decoding,
+            weights=self.weights,
+            code=self.code,
+            data=self.chosen.cache.fingerprint(self.chosen.rows),
+            image_ids=list(self.chosen.photos.names),
+            captions=self.texts,
+            statistics=statistics,
+            scores=statistics.scores(signature, groups) | self.findings,
+        )
+
+
+def decode_chosen(
+    runs: list[Run],
+    chosen: Chosen,
+    decoding: Decoding,
+    decoder: Trusted,
+    device: str | None,
+    boxes: Path | None = None,
+) -> tuple[Decoded, list[Caption]]:
+    cache, rows, tokenizer = chosen.cache, chosen.rows, runs[0].settings.tokenizer
+    weights = [run.weights_digest() for run in runs]
     models = load_members(runs, choose_device(device), decoder)
-    known = TrainedOn.union([trained_on(run, [cache]) for run in runs])
     # Before the slow part, as the boxes may be refused.
-    attention = boxes and attention_scores(models[0], cache, rows, boxes, decoding)
+    against_boxes = {} if boxes is None else box_scores(models[0], cache, rows, boxes, decoding)
 
-    captions = _decoded(models, cache, rows, decoding)
-    if unfinished := sum(not caption.finished for caption in captions):
-        note(f"Captions cut off at the limit of {runs[0].max_steps} words: {unfinished:,}.")
-
-    entries, tokenizer = [cache.entries[row] for row in rows], runs[0].settings.tokenizer
-    texts = [caption.text for caption in captions]
-    statistics = measure(texts, [entry.captions for entry in entries], tokenizer)
-    english = in_english_words(reference for entry in entries for reference in entry.captions)
-
-    signed = _signed(runs, cache, split, decoding)
-    if seen := _count_trained_on(known, cache, rows):
-        signed["trained_on"] = f"{seen} {_FLATTERED}"
-    scores = statistics.scores(signed) | {"unfinished": unfinished, "trained_on": seen}
-    scores["wording"] = wording_figures(texts, tokenizer, english, known.share_of_captions(texts))
-    if attention:
-        scores["attention"] = attention
-    evaluation = Evaluation(split, decoding, weights, cache.fingerprint(rows), statistics, scores)
-    ids = [entry.image_id if entry.coco_id is None else entry.coco_id for entry in entries]
-    _keep(
-        evaluation,
-        runs[0],
-        [{"image_id": i, "caption": t} for i, t in zip(ids, texts, strict=True)],
-    )
-    return Evaluated(runs, cache, rows, captions, evaluation)
-
-
-def _count_trained_on(known: TrainedOn, cache: Cache, rows: list[int]) -> int | None:
-    count = known.count_photos(cache, rows)
-    if count is None:
-        note(
-            "Whether the model was trained on these photos cannot be known: a run that keeps no "
-            "record of its photos needs its cache unchanged, and any run that it started from."
-        )
-    elif count:
-        note(
-            f"Warning: the model was trained on {'' if known.complete else 'at least '}{count:,} "
-            f"of these {len(rows):,} photos, which flatters its scores."
-        )
-    return count
-
-
-def _decoded(
-    models: list[TrainedModel], cache: Cache, rows: list[int], decoding: Decoding
-) -> list[Caption]:
     captions = []
     with progress("Decoding", len(rows), "photos") as bar:
         for caption in decode(models, cached_batches(cache, rows, decoding), decoding):
             captions.append(caption)
             bar.update()
-    for row, caption in zip(rows[:3], captions, strict=False):
-        note(f"{cache.entries[row].image_id}: {caption.text}")
-    return captions
+    if unfinished := sum(not caption.finished for caption in captions):
+        note(f"Captions cut off at the limit of {runs[0].max_steps} words: {unfinished:,}.")
+
+    texts = [caption.text for caption in captions]
+    english = is_english([text for own in chosen.references for text in own])
+    copied = None if chosen.known is None else chosen.known.share_of_captions(texts)
+    findings = {
+        "unfinished": unfinished,
+        "trained_on": chosen.trained_on,
+        "left_out": len(chosen.left_out),
+        "left_out_ids": chosen.left_out_ids,
+        "wording": wording_figures(texts, tokenizer, english, copied),
+        **against_boxes,
+    }
+    code = [present_code(run, decoder) for run in runs]
+    captioned = prepared(texts, chosen.references, tokenizer, chosen.photos)
+    return Decoded(runs, chosen, decoding, weights, code, texts, captioned, findings), captions
 
 
-def _signed(runs: list[Run], cache: Cache, split: str, decoding: Decoding) -> dict[str, object]:
-    source, encoding = cache.contents.source, cache.encoding
-    splits = source.splits + (f",limit={source.limit}" if source.limit else "")
-    models = [
-        run.settings.model_name
-        + ",self-critical" * (run.settings.objective == "self-critical")
-        + ",unfinished" * (not run.is_finished(run.history()))
-        for run in runs
-    ]
-    return {
-        "data": source.dataset,
-        "split": split,
-        "splits": splits if splits == "published" else f"{splits} {_NOT_PUBLISHED}",
+def signed(
+    runs: list[Run], chosen: Chosen, decoding: Decoding, code: Sequence[str | None]
+) -> dict[str, object]:
+    encoding = runs[0].encoding
+    return chosen.signed() | {
         "encoder": encoding.encoder + (f"@{encoding.weights[:8]}" if encoding.weights else ""),
         "resize": encoding.resize,
         "grid": "x".join(map(str, encoding.shape)),
-        "model": "+".join(models),
-        "decoding": decoding.name,
+        "model": "+".join(map(_model_name, runs, code)),
+        "decoding": decoding.name_for(*(run.settings for run in runs)),
     }
 
 
-def _keep(evaluation: Evaluation, run: Run, captions: list[dict[str, Any]]) -> None:
-    if run.folder in SHIPPED_RUNS:
-        return
+def _model_name(run: Run, code: str | None) -> str:
+    marks = {
+        "self-critical": run.settings.objective == "self-critical",
+        "unfinished": not run.is_finished(run.history()),
+        "code-changed": code is not None and run.decoder_code not in (None, code),
+    }
+    return ",".join([run.settings.model_name, *(mark for mark, holds in marks.items() if holds)])
+
+
+def keep(evaluation: Evaluation, runs: list[Run], chosen: Chosen) -> Path | None:
+    """In the first run's folder, if that can be written to."""
+    if runs[0].read_only:
+        return None
+    entries = [chosen.cache.entries[row] for row in chosen.rows]
+    ids = [entry.image_id if entry.coco_id is None else entry.coco_id for entry in entries]
+    name = evaluation.decoding.name_for(*(run.settings for run in runs))
     try:
-        note(f"Captions and scores are in {evaluation.save(run.folder, captions)}.")
+        return evaluation.save(runs[0], name, ids)
     except OSError as error:  # the scores are still worth printing
-        note(f"Captions and scores could not be kept in {run.folder}: {error.strerror}.")
+        note(f"Captions and scores could not be kept in {runs[0].name}: {error.strerror}.")
+        return None

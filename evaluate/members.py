@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from show_attend_tell.shared.files import StrPath
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.model import TrainedModel, load_trained
-from show_attend_tell.shared.store.run import BEST, Run, Trusted
+from show_attend_tell.shared.model.own_decoder import code_digest
+from show_attend_tell.shared.store.run import BEST, Run, Trusted, require_trusted
 
 Runs = StrPath | Sequence[StrPath]
 
@@ -25,13 +27,13 @@ def open_members(folders: list[Path]) -> list[Run]:
         first.require_encoding(other.encoding, other.folder)
         if other.vocabulary.words != first.vocabulary.words:
             raise SatError(
-                f"{first.folder} and {other.folder} have different vocabularies. Train an "
+                f"{first.name} and {other.name} have different vocabularies. Train an "
                 "ensemble's members on the same captions, with the same text settings."
             )
     for run in runs:
         if (history := run.history()) and not run.is_finished(history):
             note(
-                f"{run.folder} is unfinished: this is its best of {len(history)} epochs out of "
+                f"{run.name} is unfinished: this is its best of {len(history)} epochs out of "
                 f"{run.settings.epochs}. sat-train --resume continues it."
             )
     return runs
@@ -40,10 +42,30 @@ def open_members(folders: list[Path]) -> list[Run]:
 def load_members(runs: list[Run], device: torch.device, decoder: Trusted) -> list[TrainedModel]:
     members = [load_trained(run, device, decoder) for run in runs]
     for run, member in zip(runs, members, strict=True):
-        for name, weights in member.model.state_dict().items():
-            if not (weights < math.inf).all():  # minus infinity is how a mask rules things out
-                raise SatError(
-                    f"{run.folder / BEST} holds NaN or infinity in {name}. Restore it, or train "
-                    "again with a lower --learning-rate."
-                )
+        require_numbers(run, member.model.state_dict())
+        present_code(run, decoder)
     return members
+
+
+def require_numbers(run: Run, weights: dict[str, Tensor]) -> None:
+    for name, tensor in weights.items():
+        if not (tensor < math.inf).all():  # minus infinity is how a mask rules things out
+            raise SatError(
+                f"{run.folder / BEST} holds NaN or infinity in {name}. Restore it, or train "
+                "again with a lower --learning-rate."
+            )
+
+
+def present_code(run: Run, decoder: Trusted) -> str | None:
+    """The digest of the run's own decoder as it is now. A change since training is noted."""
+    if not run.settings.decoder:
+        return None
+    require_trusted(run, decoder)
+    code = code_digest(run.settings.decoder)
+    if run.decoder_code not in (None, code):
+        note(
+            f"The code of {run.settings.decoder} has changed since {run.name} was trained. These "
+            "captions come from its weights in the new code: if that computes anything else, put "
+            "the old code back or train again."
+        )
+    return code

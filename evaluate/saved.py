@@ -8,14 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from show_attend_tell.evaluate.scores.scoring import Scores, Statistics
+from show_attend_tell.evaluate.chosen import Chosen
+from show_attend_tell.evaluate.members import present_code
+from show_attend_tell.evaluate.scores.scoring import Scores, Statistics, tokenizer_name
 from show_attend_tell.shared.files import write_bytes, write_json
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.search.decoding import Caption
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store import migrations
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run import Run, Trusted
+
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -23,72 +27,27 @@ class Evaluation:
     split: str
     decoding: Decoding
     weights: list[str]  # each member's hash
+    code: list[str | None] | None  # that of each member's own decoder, if it was recorded
     data: str  # the fingerprint of the photos and references
+    image_ids: list[str] | None  # in the order of the statistics, if they were recorded
+    captions: list[str]
     statistics: Statistics
     scores: Scores
+    format_version: int = FORMAT_VERSION
 
-    def save(self, run: Path, captions: list[dict[str, Any]]) -> Path:
+    def save(self, run: Run, decoding_name: str, ids: list[int | str]) -> Path:
         """Into a folder named after the content, so that it replaces no different evaluation."""
         tables = {name: table.tolist() for name, table in self.statistics.tables.items()}
-        statistics = vars(self.statistics) | {"tables": tables}
+        statistics = {"tokenizer": self.statistics.tokenizer, "tables": tables}
         details = {**vars(self), "decoding": asdict(self.decoding), "statistics": statistics}
+        pairs = zip(ids, details.pop("captions"), strict=True)
+        captions = [{"image_id": image, "caption": text} for image, text in pairs]
         digest = hashlib.sha256(json.dumps([details, captions]).encode()).hexdigest()
-        folder = run / "evaluations" / f"{self.split}-{self.decoding.name}-{digest[:8]}"
+        folder = run.folder / "evaluations" / f"{self.split}-{decoding_name}-{digest[:8]}"
         write_json(folder / "captions.json", captions)
         write_json(folder / "scores.json", self.scores)
         write_bytes(folder / "details.json", json.dumps(details).encode())  # last: marks it whole
         return folder
-
-
-def saved_evaluations(run: Path, split: str) -> list[Evaluation]:
-    """The newest first."""
-    paths = (run / "evaluations").glob(f"{split}-*/details.json")
-    return [_read(path) for path in sorted(paths, key=lambda path: -path.stat().st_mtime_ns)]
-
-
-def _read(path: Path) -> Evaluation:
-    try:
-        details = migrations.evaluation(json.loads(path.read_bytes()))
-        stored, decoding = details.pop("statistics"), Decoding(**details.pop("decoding"))
-        stored["tables"] = {name: np.array(rows) for name, rows in stored["tables"].items()}
-        return Evaluation(decoding=decoding, statistics=Statistics(**stored), **details)
-    except (ValueError, KeyError, TypeError) as error:
-        raise SatError(f"{path} is damaged ({error}). Delete its folder.") from None
-
-
-def of_own_weights(run: Run, split: str) -> list[Evaluation]:
-    """Those of the run alone, as it is now. The newest first."""
-    alone = [run.weights_digest()]
-    return [each for each in saved_evaluations(run.folder, split) if each.weights == alone]
-
-
-def usual_decoding(kept: list[list[Evaluation]]) -> Decoding:
-    """That of the newest search which all runs keep, else which any does."""
-    known = [each.decoding for own in kept for each in own if not each.decoding.sample]
-    common = [d for d in known if all(any(e.decoding == d for e in own) for own in kept)]
-    return [*common, *known, Decoding()][0]
-
-
-def of_own_data(run: Run, split: str, kept: list[Evaluation]) -> Evaluation | None:
-    """The newest that came from the photos and references which the run's cache holds now."""
-    if not kept:
-        return None
-    try:
-        path = run.features_path()
-    except SatError:
-        if len({each.data for each in kept}) > 1:
-            raise SatError(
-                f"{run.folder} keeps scores on several sets of photos, and its cache is gone. "
-                "Name the one to compare on with --features."
-            ) from None
-        note(f"The cache of {run.folder} is gone, so its kept scores cannot be checked against it.")
-        return kept[0]
-    cache = Cache(path)
-    rows = cache.rows(split)
-    references = [text for row in rows for text in cache.entries[row].captions]
-    kept = [e for e in kept if migrations.counts_alike(e.statistics.tokenizer_version, references)]
-    data = cache.fingerprint(rows)
-    return next((each for each in kept if each.data == data), None)
 
 
 class Evaluated(NamedTuple):
@@ -97,3 +56,66 @@ class Evaluated(NamedTuple):
     rows: list[int]
     captions: list[Caption]
     evaluation: Evaluation
+
+
+def saved_evaluations(run: Path, split: str) -> list[Evaluation]:
+    """The newest first."""
+    paths = (run / "evaluations").glob(f"{split}-*/details.json")
+    newest_first = sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
+    return [evaluation for path in newest_first if (evaluation := _read(path))]
+
+
+def _read(path: Path) -> Evaluation | None:
+    try:
+        details = migrations.evaluation(json.loads(path.read_bytes()))
+        if details is None or details["format_version"] > FORMAT_VERSION:
+            return None
+        said: list[dict[str, Any]] = json.loads(path.with_name("captions.json").read_bytes())
+        stored = details["statistics"]
+        tables = {name: np.array(rows) for name, rows in stored["tables"].items()}
+        details["statistics"] = Statistics(stored["tokenizer"], tables)
+        details["decoding"] = Decoding(**details["decoding"])
+        return Evaluation(captions=[each["caption"] for each in said], **details)
+    except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError) as error:
+        raise SatError(f"{path.parent} is damaged ({error}). Delete that folder.") from None
+
+
+def of_same_model(run: Run, split: str, decoding: Decoding, decoder: Trusted) -> list[Evaluation]:
+    """Those of the run alone, with its present weights and code, and decoded like this."""
+    weights, name = [run.weights_digest()], decoding.name_for(run.settings)
+    # What float32 gave is as good as anything that a machine chooses.
+    precisions = {decoding.precision, "float32" if decoding.precision == "auto" else None}
+    kept = [
+        each
+        for each in saved_evaluations(run.folder, split)
+        if each.weights == weights
+        and each.decoding.name_for(run.settings) == name
+        and each.decoding.precision in precisions
+    ]
+    if not (kept and run.settings.decoder):
+        return kept
+    if run.settings.decoder in ([decoder] if isinstance(decoder, str) else decoder or []):
+        code = present_code(run, decoder)
+        return [each for each in kept if each.code == [code]]
+    note(
+        f"Only kept scores of the code that {run.name} was trained with are used. To see "
+        f"whether that code has changed, and score it again, add --decoder {run.settings.decoder}"
+    )
+    return [each for each in kept if each.code in (None, [run.decoder_code])]
+
+
+def of_same_photos(kept: list[Evaluation], chosen: Chosen, tokenizer: str) -> Evaluation | None:
+    """The newest that came from these photos and references, split into today's tokens."""
+    if not kept:
+        return None
+    references = [text for own in chosen.references for text in own]
+    data, name = chosen.cache.fingerprint(chosen.rows), tokenizer_name(references, tokenizer)
+
+    def fits(each: Evaluation) -> bool:
+        return (
+            (each.data, each.statistics.tokenizer) == (data, name)
+            and ("meteor" in each.statistics.tables or name != "ptb-java")  # Java may have failed
+            and migrations.counts_alike(each.format_version, references)
+        )
+
+    return next(filter(fits, kept), None)

@@ -190,12 +190,17 @@ class Decoding:
         0.7, "Beams are ranked by log-probability over length to this power.", most=10
     )
     no_repeat: int = option(0, "No N words in a row come twice; 0 allows any.")
-    hard_read: str = option(
-        "location",
-        "What a hard model reads: one location, or the mean under its attention.",
-        choices=("location", "expected"),
+    repeats: str = option(
+        "auto",
+        "Whether a caption may name a thing twice. auto: general and its like avoid it.",
+        choices=("auto", "avoid", "allow"),
     )
-    sample: bool = option(False, "Sample words, and a hard model's locations, instead.")
+    hard_read: str = option(
+        "expected",
+        "What a hard model reads: the mean under its attention, or one location.",
+        choices=("expected", "location"),
+    )
+    sample: bool = option(False, "Sample the words instead, and locations if one is read.")
     temperature: float = option(1.0, "Temperature of sampled words.", least=0.01)
     seed: int = option(0, "Seed of sampling.", most=2**32 - 1)
     precision: str = precision_option()
@@ -217,9 +222,14 @@ class Decoding:
             name = "greedy" if self.width == 1 else f"beam{self.width}-lp{self.length_penalty:g}"
         if self.no_repeat:
             name += f"-norepeat{self.no_repeat}"
-        if self.hard_read == "expected":
-            name += "-expected"
+        if self.repeats == "avoid":
+            name += "-fewrepeats"
         return name
+
+    def name_for(self, *models: Settings) -> str:
+        """With how a hard model read, if one of these is."""
+        hard = any(each.model_kind == "hard" for each in models)
+        return f"{self.name}-{self.hard_read}" if hard else self.name
 
 
 @dataclass(frozen=True, kw_only=True)

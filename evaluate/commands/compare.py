@@ -6,16 +6,19 @@ import click
 
 from show_attend_tell.evaluate.commands.flags import (
     decoder_option,
+    limit_option,
+    metric_option,
     report_photos_option,
     split_option,
 )
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
+from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.settings import Decoding
 
 
 @command(
     example="sat-compare runs/soft runs/hard --format latex",
-    usual="split features format report beam decoder",
+    usual="split features format label columns metric curves figure report beam decoder",
 )
 @click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
 @split_option
@@ -29,6 +32,19 @@ from show_attend_tell.shared.settings import Decoding
     help="How the table is written.",
 )
 @click.option(
+    "--label", multiple=True, metavar="TEXT", help="A row's name; one for each, in order."
+)
+@click.option(
+    "--columns",
+    metavar="NAME,...",
+    help="What the table shows, of bleu1 to bleu4, meteor, rouge_l, cider, parameters, flops, "
+    "training_time, seeds, settings, or a setting's name.  [default: bleu4,meteor,cider]",
+)
+@metric_option
+@limit_option
+@click.option("--curves", type=PATH, metavar="FILE", help="Draw learning curves: PDF, SVG or PNG.")
+@click.option("--figure", type=PATH, metavar="FILE", help="Draw captions and maps side by side.")
+@click.option(
     "--report", type=PATH, metavar="FILE.html", help="Also write a page of captions side by side."
 )
 @report_photos_option
@@ -36,12 +52,17 @@ from show_attend_tell.shared.settings import Decoding
 @decoder_option
 @device_option
 def main(form: str, **flags: Any) -> None:
-    """Show the settings that differ, the scores with intervals, and tests against the first run.
+    """Set runs side by side: scores with intervals, and tests against the first row.
 
-    Runs that differ only in their seed become one row. Without decoding flags, the decoding is
-    that of the runs' newest evaluation without --sample; a run that lacks it is evaluated now.
+    RUN is a run, a folder of runs, or a file of another system's predictions. Runs that differ only
+    in their seed become one row. All are decoded as sat-evaluate would with the same flags, on the
+    photos that none of them was trained on.
     """
     from show_attend_tell.evaluate.compare.comparison import compare_runs
     from show_attend_tell.evaluate.compare.tables import format_comparison
 
     click.echo(format_comparison(compare_runs(**given(flags)), form))
+    if form == "markdown":
+        note("Next, for a paper: add --format latex, and a --label for each row.")
+    elif not flags["report"]:
+        note("Next, to read the captions side by side: add --report compare.html")

@@ -6,10 +6,14 @@ from typing import Any
 import click
 
 from show_attend_tell.evaluate.commands.flags import (
+    by_option,
     decoder_option,
     json_option,
+    limit_option,
+    metric_option,
     report_photos_option,
     split_option,
+    suggest,
 )
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
 from show_attend_tell.shared.settings import Decoding
@@ -19,11 +23,15 @@ _SHARES = {
     "repeating": "repeat themselves",
     "dangling": "end on a function word",
 }
+_AGAINST_BOXES = (
+    "on {phrases:,} phrases: correctness {correctness:.2f} (uniform {uniform:.2f}), pointing "
+    "{pointing:.2f} (centre {centre:.2f}), fall {fall:.2f} (random {random_fall:.2f})"
+)
 
 
 @command(
     example="sat-evaluate --split test --beam 3 --report report.html",
-    usual="split run features report json beam decoder device",
+    usual="split run features by metric limit report json beam decoder device",
 )
 @split_option
 @click.option(
@@ -33,10 +41,13 @@ _SHARES = {
     help="A run folder; repeat it for an ensemble.  [default: the newest under runs/]",
 )
 @click.option("--features", type=PATH, help="The cache.  [default: the run's]")
+@by_option
+@metric_option
+@limit_option
 @click.option(
     "--boxes",
     type=PATH,
-    help="Also score attention against boxes: Flickr30k Entities' zip or folder, or shapes.",
+    help="Also score the maps against boxes: Flickr30k Entities' zip or folder, or shapes.",
 )
 @click.option("--report", type=PATH, metavar="FILE.html", help="Also write a page to explore.")
 @report_photos_option
@@ -47,9 +58,17 @@ _SHARES = {
 def main(as_json: bool, **flags: Any) -> None:
     """Caption a split from the cache, and score it as the COCO toolkit does."""
     from show_attend_tell.evaluate.evaluation import evaluate_run
+    from show_attend_tell.shared.store.run import newest_run
 
-    scores = evaluate_run(**given(flags))
+    runs = flags.pop("run") or [newest_run()]
+    scores = evaluate_run(runs, **given(flags))
     click.echo(json.dumps(scores) if as_json else _summary(scores))
+    trusted = [part for name in flags["decoder"] for part in ("--decoder", name)]
+    if "|encoder:arrays:" in scores["signature"]:  # it cannot read photos
+        suggest("sat-compare", runs[0], "OTHER_RUN", *trusted)
+    else:
+        members = [part for run in runs for part in ("--run", run)]
+        suggest("sat-caption", "PHOTO", *members, *trusted)
 
 
 def _summary(scores: dict[str, Any]) -> str:
@@ -63,9 +82,7 @@ def _summary(scores: dict[str, Any]) -> str:
         f"{wording['distinct_words']:,} distinct words",
         f"  {', '.join(shares)}",
     ]
-    if attention := scores.get("attention"):
-        table.append(
-            "Attention on {phrases:,} phrases: correctness {correctness:.2f} (uniform "
-            "{uniform:.2f}), pointing {pointing:.2f} (centre {centre:.2f})".format(**attention)
-        )
+    for kind in ("attention", "evidence"):
+        if found := scores.get(kind):
+            table.append(f"{kind.title()} {_AGAINST_BOXES.format(**found)}")
     return "\n".join([*table, signature])

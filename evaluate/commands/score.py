@@ -5,12 +5,15 @@ from typing import Any
 
 import click
 
-from show_attend_tell.evaluate.commands.flags import json_option
+from show_attend_tell.evaluate.commands.flags import by_option, json_option, metric_option, suggest
 from show_attend_tell.shared.command import PATH, command
 from show_attend_tell.shared.settings import TOKENIZERS
 
 
-@command(example="sat-score predictions.json captions_val2014.json", usual="tokenizer json")
+@command(
+    example="sat-score predictions.json captions_val2014.json",
+    usual="tokenizer by metric images json",
+)
 @click.argument("predictions", type=PATH)
 @click.argument("references", type=PATH)
 @click.option(
@@ -18,6 +21,9 @@ from show_attend_tell.shared.settings import TOKENIZERS
     type=click.Choice(TOKENIZERS),
     help="What scores count.  [default: chars for text without spaces, else words]",
 )
+@by_option
+@metric_option
+@click.option("--images", type=PATH, help="The photos' folder, for a metric that looks at them.")
 @json_option
 def main(as_json: bool, **flags: Any) -> None:
     """Score any system's captions as the COCO toolkit does.
@@ -31,3 +37,4 @@ def main(as_json: bool, **flags: Any) -> None:
 
     scores = score_captions(**flags)
     click.echo(json.dumps(scores) if as_json else score_table(scores))
+    suggest("sat-compare", "RUN", flags["predictions"])

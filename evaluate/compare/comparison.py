@@ -1,205 +1,199 @@
 """Runs side by side: what differs, how they score, and whether the gaps are more than chance."""
 
-import hashlib
-import json
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from show_attend_tell.evaluate.evaluation import evaluate
-from show_attend_tell.evaluate.members import Runs, folders_of, open_members
-from show_attend_tell.evaluate.saved import (
-    Evaluated,
-    Evaluation,
-    of_own_data,
-    of_own_weights,
-    usual_decoding,
-)
-from show_attend_tell.evaluate.scores.bootstrap import (
-    RESAMPLES,
-    as_row,
-    gap_between,
-    paired_p,
-    resampled,
-)
+from show_attend_tell.evaluate.chosen import check_split
+from show_attend_tell.evaluate.compare.cells import COSTS, Comparison
+from show_attend_tell.evaluate.compare.costs import costs
+from show_attend_tell.evaluate.compare.entries import Entry, Scorer, kept_alone
+from show_attend_tell.evaluate.compare.rows import Row, differences, find_rows
+from show_attend_tell.evaluate.compare.same_photos import same_photos
+from show_attend_tell.evaluate.compare.significance import RESAMPLES, samples_of, summary
+from show_attend_tell.evaluate.members import Runs, folders_of
+from show_attend_tell.evaluate.scores.metrics import Metrics, further_metrics
 from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS
 from show_attend_tell.evaluate.views.limits import MOST_PHOTOS, check_report
 from show_attend_tell.shared.files import StrPath, optional_path
-from show_attend_tell.shared.messages import SatError, note, without_repeated_notes
+from show_attend_tell.shared.messages import SatError, note, progress, some, without_repeated_notes
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store.run import DESCRIPTION, Run, Trusted, earlier_stages
-
-Comparison = dict[str, Any]  # what --format json prints
-Scored = list[tuple[Run, Evaluation]]
+from show_attend_tell.shared.settings import Decoding, Settings
+from show_attend_tell.shared.store.run import Trusted
 
 
+@without_repeated_notes()
 def compare_runs(
     runs: Runs,
     *,
     split: str = "val",
     features: StrPath | None = None,
+    limit: int = 0,
+    metric: Metrics = (),
+    label: str | Sequence[str] = (),
+    columns: str | Sequence[str] | None = None,
+    curves: StrPath | None = None,
+    figure: StrPath | None = None,
     report: StrPath | None = None,
     report_photos: int = MOST_PHOTOS,
     decoder: Trusted = None,
     device: str | None = None,
     **decoding: Any,
 ) -> Comparison:
-    """What `sat-compare --format json` prints. A folder of runs stands for all of them.
+    """What `sat-compare --format json` prints. The arguments are its flags.
 
-    A run's kept evaluation is used if it has one that fits; else it is evaluated now. Given
-    `features`, every run is evaluated on that cache. `report` names a page of their captions.
+    A folder stands for all the runs in it, and a file of predictions is a row of its own.
     """
-    if report is not None:
-        check_report(Path(report), report_photos)
-    found = [each for folder in folders_of(runs) for each in _runs_in(folder) or [folder]]
-    opened = [open_members([folder])[0] for folder in {f.resolve(): f for f in found}.values()]
-    if not opened:
-        raise SatError("Name at least one run to compare.")
-    groups = _by_settings(opened)
-    kept = {run.folder: of_own_weights(run, split) for run in opened}
-    search = from_keywords(Decoding, decoding) if decoding else usual_decoding([*kept.values()])
-    shown: list[Evaluated] = []
+    check_split(split, limit)
+    search, further = from_keywords(Decoding, decoding), further_metrics(metric, device)
+    rows, skipped = find_rows(folders_of(runs))
+    _label(rows, [label] if isinstance(label, str) else label)
+    shown = _columns(columns, rows, [*METRICS, *(each.name for each in further)])
+    _check_outputs(rows, curves, figure, report, report_photos)
 
-    def evaluation_of(run: Run, show: bool) -> Evaluation:
-        # No attention is kept, so the runs that a report shows are decoded again.
-        alike = [each for each in kept[run.folder] if each.decoding == search]
-        if features is None and not show and (old := of_own_data(run, split, alike)):
-            return old
-        note(f"Evaluating {run.folder} on the {split} split, {search.name}.")
-        result = evaluate([run], split, search, optional_path(features), decoder, device)
-        if show:
-            shown.append(result)
-        return result.evaluation
+    all_runs = [run for row in rows for run in row.runs]
+    if photos := same_photos(all_runs, split, optional_path(features), limit):
+        scorer = Scorer(*photos, search, further, decoder, device)
+        entries = scorer.entries(rows, show=report is not None)
+        left_out = scorer.common.left_out_ids
+    elif limit or further or figure or report or not all(row.runs for row in rows):
+        raise SatError(
+            "This needs a cache, for its photos and references. Name it with --features."
+        )
+    else:
+        kept = kept_alone(all_runs, split, search, decoder)
+        entries = [[Entry.of_kept(kept[run.folder]) for run in row.runs] for row in rows]
+        left_out = kept[all_runs[0].folder].scores.get("left_out_ids", [])
+    _require_one_tokenizer(rows, entries)
 
-    with without_repeated_notes():
-        scored = [
-            [(run, evaluation_of(run, report is not None and run is group[0])) for run in group]
-            for group in groups
-        ]
-    _require_same_test([pair for group in scored for pair in group])
-    images = scored[0][0][1].scores["images"]
-    if images < FEW_IMAGES:
+    first = entries[0][0].statistics
+    if left_out:
+        note(
+            f"Left out, as a run was trained on them or on copies: {len(left_out):,} of "
+            f"{len(left_out) + len(first):,} photos ({some(left_out)}). --format json has their "
+            "names, under left_out_ids."
+        )
+    if len(first) < FEW_IMAGES:
         note("Intervals and p-values from so few images cannot be trusted.")
-    comparison = {"split": split, "images": images, "resamples": RESAMPLES, "rows": _rows(scored)}
+    comparison: Comparison = {
+        "split": split,
+        "images": len(first),
+        "left_out": len(left_out),
+        "left_out_ids": left_out,
+        "resamples": RESAMPLES,
+        "labels": first.labels,
+        "columns": shown,
+        "skipped": skipped,
+        "rows": _results(rows, entries, shown or []),
+    }
+    for row, own, result in zip(rows, entries, comparison["rows"], strict=True):
+        result |= dict.fromkeys(name for name in shown or () if name in COSTS)
+        if row.runs and shown:
+            result |= costs(shown, row.runs, own[0].texts, search.width, decoder)
+
+    if curves is not None:
+        from show_attend_tell.evaluate.compare.figures import write_curves
+
+        write_curves(Path(curves), rows)
+        note(f"The learning curves are in {curves}.")
+    if figure is not None:
+        from show_attend_tell.evaluate.compare.figures import write_figure
+
+        write_figure(Path(figure), rows, entries, scorer)
+        note(f"The captions and maps are in {figure}.")
     if report is not None:
         from show_attend_tell.evaluate.compare.report import write_comparison
 
-        write_comparison(Path(report), comparison, shown, report_photos)
+        write_comparison(Path(report), comparison, [own[0].shown for own in entries], report_photos)
         note(f"The report is in {report}.")
     return comparison
 
 
-def _runs_in(folder: Path) -> list[Path]:
-    """The folder, if it is a run, and the runs in it, but for its own earlier stages."""
-    inner = sorted(
-        {path.parent for path in folder.glob(f"*/{DESCRIPTION}")} - {*earlier_stages(folder)}
-    )
-    own = [folder] if (folder / DESCRIPTION).is_file() else []
-    return own + [run for each in inner for run in _runs_in(each)]
+def _label(rows: list[Row], labels: Sequence[str]) -> None:
+    if labels and len(labels) != len(rows):
+        raise SatError(
+            f"Give one --label for each row, not {len(labels)} for {len(rows)}. The rows are, in "
+            f"order: {'; '.join(row.name for row in rows)}."
+        )
+    for row, text in zip(rows, labels, strict=False):
+        row.label = text
 
 
-def _by_settings(runs: list[Run]) -> list[list[Run]]:
-    # The same settings and seed twice are no replicates: something else changed, such as the code.
-    groups: dict[tuple[str, int], list[Run]] = {}
-    repeats: Counter[tuple[str, int]] = Counter()
-    for run in runs:
-        kind = json.dumps(_described(run), sort_keys=True)
-        repeats[kind, run.settings.seed] += 1
-        groups.setdefault((kind, repeats[kind, run.settings.seed]), []).append(run)
-    return list(groups.values())
+def _columns(
+    wanted: str | Sequence[str] | None, rows: list[Row], scores: list[str]
+) -> list[str] | None:
+    """With `settings` replaced by those that differ. Any setting may be asked for by its name."""
+    if wanted is None:
+        return None
+    described = [name for row in rows for name in row.described]
+    settings = {*described, *(each.name for each in fields(Settings))} - {"seed"}
+    columns: list[str] = []
+    for written in wanted.split(",") if isinstance(wanted, str) else wanted:
+        name = written.strip()
+        name = name if name in scores else name.lower().replace("-", "_")
+        if name not in (*scores, *COSTS, "seeds", "settings", *settings):
+            raise SatError(
+                f"There is no column {written!r}. Choose from {', '.join([*scores, *COSTS])}, "
+                "seeds, settings (all that differ) or a setting's name. --metric adds scores."
+            )
+        columns += differences(rows)[0] if name == "settings" else [name]
+    return list(dict.fromkeys(columns))
 
 
-def _rows(groups: list[Scored]) -> list[dict[str, Any]]:
-    described = [_described(group[0][0]) for group in groups]
-    differing = [
-        name for name, first in described[0].items() if any(d[name] != first for d in described)
-    ]
-    rows = []
-    for group, description, scores in zip(groups, described, _scores(groups), strict=True):
+def _check_outputs(
+    rows: list[Row],
+    curves: StrPath | None,
+    figure: StrPath | None,
+    report: StrPath | None,
+    report_photos: int,
+) -> None:
+    if report is not None:
+        check_report(Path(report), report_photos)
+    for path in filter(None, (curves, figure)):
+        if Path(path).suffix.lower() not in (".pdf", ".svg", ".png"):
+            raise SatError(f"A figure is a PDF, SVG or PNG file. Name it so, not {path}.")
+    if curves and figure and Path(curves).resolve() == Path(figure).resolve():
+        raise SatError("--curves and --figure are two pictures. Give each a name of its own.")
+    if (curves or report) and not any(row.runs for row in rows):
+        raise SatError("--curves and --report show runs, and only predictions were named.")
+
+
+def _require_one_tokenizer(rows: list[Row], entries: list[list[Entry]]) -> None:
+    ours = entries[0][0].statistics.tokenizer
+    for row, own in zip(rows, entries, strict=True):
+        for path, entry in zip(row.paths, own, strict=True):
+            if (theirs := entry.statistics.tokenizer) != ours:
+                raise SatError(
+                    f"{rows[0].paths[0]} was scored with the {ours} tokeniser and {path} with "
+                    f"{theirs}. Run sat-evaluate on both on one machine."
+                )
+
+
+def _results(
+    rows: list[Row], entries: list[list[Entry]], columns: list[str]
+) -> list[dict[str, Any]]:
+    with progress("Resampling", sum(map(len, entries)), "runs") as bar:
+        samples = [samples_of([entry.statistics for entry in own], bar.update) for own in entries]
+    results = []
+    asked = [name for name in columns if name not in (*samples[0], *COSTS, "seeds")]
+    for row, own, settings, ours in zip(
+        rows, entries, differences(rows, asked), samples, strict=True
+    ):
+        baseline = {} if row is rows[0] else samples[0]
         # One seed that was trained on the scored photos flatters the whole row.
-        signed = max((each.scores for _, each in group), key=lambda s: s.get("trained_on") or 0)
-        rows.append(
+        worst = max(own, key=lambda entry: entry.trained_on or 0)
+        results.append(
             {
-                "runs": [run.folder.as_posix() for run, _ in group],
-                "seeds": [run.settings.seed for run, _ in group],
-                "settings": {name: description[name] for name in differing},
-                "scores": scores,
-                "signature": signed["signature"],
-                "trained_on": signed.get("trained_on"),
+                "name": row.name,
+                "label": row.label,
+                "runs": row.paths,
+                "seeds": [run.settings.seed for run in row.runs],
+                "unfinished": row.unfinished,
+                "settings": settings,
+                "scores": {name: summary(name, ours[name], baseline.get(name)) for name in ours},
+                "signature": worst.signature,
+                "trained_on": worst.trained_on,
             }
         )
-    return rows
-
-
-def _require_same_test(scored: Scored) -> None:
-    (first, ours), *others = scored
-    for run, theirs in others:
-        if theirs.data != ours.data:
-            raise SatError(
-                f"{first.folder} and {run.folder} were scored on different images or references. "
-                "Name one cache for both with --features, or give them caches of the same photos, "
-                "captions and splits."
-            )
-        if (a := ours.statistics.tokenizer) != (b := theirs.statistics.tokenizer):
-            raise SatError(
-                f"{first.folder} was scored with the {a} tokeniser and {run.folder} with {b}. "
-                "Run sat-evaluate on both on one machine, and compare words with words."
-            )
-
-
-def _described(run: Run) -> dict[str, Any]:
-    """All that sets a run apart from another but its seed."""
-    encoding = run.encoding
-    settings = {name: value for name, value in asdict(run.settings).items() if name != "seed"}
-    return settings | {
-        "init_from": _origin(run),
-        "encoder": f"{encoding.encoder}@{encoding.weights[:8]}",
-        "resize": encoding.resize,
-        "pixels": encoding.pixels,
-        "grid": "x".join(map(str, encoding.shape[:2])),
-        "training_data": "+".join(each[:8] for each in run.all_training_data),
-        "decoder_code": run.decoder_code and run.decoder_code[:8],
-        "restarted_at": run.schedule_start,
-        "finished": run.is_finished(run.history()),
-    }
-
-
-def _origin(run: Run) -> str | None:
-    """What it started from. Earlier stages count by how they were set, not by their folders."""
-    stages = [_described(Run.open(folder)) for folder in earlier_stages(run.folder)]
-    if not stages:
-        return run.init_from
-    for later in stages[1:]:
-        del later["init_from"]
-    digest = hashlib.sha256(json.dumps(stages, sort_keys=True).encode()).hexdigest()
-    return f"stage-{len(stages)}@{digest[:8]}"
-
-
-def _scores(groups: Sequence[Scored]) -> list[dict[str, dict[str, float | None]]]:
-    seeds = [[evaluation.statistics for _, evaluation in group] for group in groups]
-    values = [np.array([as_row(each) for each in group]) for group in seeds]
-    samples = [resampled(group) for group in seeds]
-    absent = np.full(len(METRICS), np.nan)
-    rows: list[dict[str, dict[str, float | None]]] = []
-    for own, sample in zip(values, samples, strict=True):
-        columns = {
-            "mean": own.mean(0),
-            "deviation": own.std(0, ddof=1) if len(own) > 1 else absent,
-            "low": np.quantile(sample, 0.025, axis=0),
-            "high": np.quantile(sample, 0.975, axis=0),
-            "p": paired_p(gap_between(own.mean(0), values[0].mean(0)), sample - samples[0])
-            if rows
-            else absent,
-        }
-        rows.append(
-            {
-                metric: {k: None if np.isnan(v[i]) else float(v[i]) for k, v in columns.items()}
-                for i, metric in enumerate(METRICS)
-            }
-        )
-    return rows
+    return results

@@ -5,43 +5,64 @@ from typing import Any
 
 import numpy as np
 
-from show_attend_tell.evaluate.compare.cells import label_cells, legend, score_cell, signatures
+from show_attend_tell.evaluate.compare.cells import (
+    COSTS,
+    Comparison,
+    legend,
+    row_name,
+    score_cell,
+    signatures,
+    text_cell,
+)
 from show_attend_tell.evaluate.saved import Evaluated
-from show_attend_tell.evaluate.scores.scoring import METRICS
 from show_attend_tell.evaluate.views.curves import curves_of
 from show_attend_tell.evaluate.views.gallery import gallery_of
 from show_attend_tell.evaluate.views.page import write_page
+from show_attend_tell.shared.settings import Settings
 
 
 def write_comparison(
-    path: Path, comparison: dict[str, Any], results: list[Evaluated], most_photos: int
+    path: Path, comparison: Comparison, shown: list[Evaluated | None], most_photos: int
 ) -> None:
-    """`results` hold one run for each row of the comparison."""
+    """`shown` has the first run of each row, or None for a file of predictions."""
+    rows, names = comparison["rows"], _short_names(comparison["rows"])
+    results = [result for result in shown if result]
+    run_names = [name for name, result in zip(names, shown, strict=True) if result]
     cider = np.array([result.evaluation.statistics.cider for result in results])
     largest_first = (-np.ptp(cider, axis=0)).argsort(kind="stable").tolist()
-    runs = [result.runs[0] for result in results]
-    names = [run.folder.resolve().name for run in runs]
-    if len(set(names)) < len(names):
-        names = [run.folder.as_posix() for run in runs]
-    rows, (head, *labels) = comparison["rows"], label_cells(comparison)
     table = [
         {
-            "name": name + (f" and {len(row['runs']) - 1} more" if row["runs"][1:] else ""),
-            "settings": list(zip(head[1:], own[1:], strict=True)),
-            "cells": [score_cell(rows, row, metric) for metric in METRICS],
+            "name": row_name(row | {"name": name}),
+            "settings": [(column, text_cell(row, column)) for column in _worth_saying(row)],
+            "cells": [score_cell(comparison, row, metric) for metric in comparison["labels"]],
         }
-        for name, own, row in zip(names, labels, rows, strict=True)
+        for name, row in zip(names, rows, strict=True)
     ]
     write_page(
         path,
         "comparison.html",
-        gallery_of(results, names, largest_first[:most_photos]) | curves_of(runs, names),
+        gallery_of(results, run_names, largest_first[:most_photos])
+        | curves_of([result.runs[0] for result in results], run_names),
         title=" against ".join(names) if len(names) <= 3 else f"{len(names)} runs",
         split=comparison["split"],
         images=comparison["images"],
+        metrics=comparison["labels"],
         signatures=signatures(comparison),
         table=table,
-        legend=legend(comparison),
+        legend=legend(comparison, list(rows[0]["settings"])),
         leaks={n: r["trained_on"] for n, r in zip(names, rows, strict=True) if r["trained_on"]},
         seeds=any(row["runs"][1:] for row in rows),
     )
+
+
+def _short_names(rows: list[dict[str, Any]]) -> list[str]:
+    """Without their folders, if that tells them apart."""
+    short = [row["label"] or Path(row["name"]).resolve().name for row in rows]
+    return short if len(set(short)) == len(short) else [row["name"] for row in rows]
+
+
+def _worth_saying(row: dict[str, Any]) -> list[str]:
+    """Of the settings that differ between the rows, those that are not the defaults."""
+    usual = vars(Settings()) | {"finished": row["settings"].get("finished"), "restarted_at": 0}
+    unusual = [name for name, value in row["settings"].items() if value != usual.get(name)]
+    return ["seeds", *unusual, *(name for name in COSTS if name in row)]

@@ -5,66 +5,73 @@ import io
 import json
 from typing import Any
 
-from show_attend_tell.evaluate.compare.cells import label_cells, legend, score_cell, signatures
+from show_attend_tell.evaluate.compare.cells import (
+    COSTS,
+    Comparison,
+    columns_of,
+    every_column,
+    heading,
+    legend,
+    row_name,
+    score_cell,
+    signatures,
+    text_cell,
+    with_leaks,
+)
+from show_attend_tell.evaluate.compare.significance import PARTS
 from show_attend_tell.evaluate.escaping import for_latex, for_markdown, for_spreadsheet
-from show_attend_tell.evaluate.scores.scoring import METRICS
-
-_PARTS = ("mean", "deviation", "low", "high", "p")
 
 
-def format_comparison(comparison: dict[str, Any], form: str) -> str:
+def format_comparison(comparison: Comparison, form: str) -> str:
     if form == "json":
         return json.dumps(comparison)
-    return {"markdown": _markdown, "csv": _csv, "latex": _latex}[form](comparison)
+    columns = columns_of(comparison)
+    if form == "csv" and comparison["columns"] is None:  # it is read by programs
+        columns = every_column(comparison)
+    write = {"markdown": _markdown, "csv": _csv, "latex": _latex}[form]
+    return write(comparison, with_leaks(comparison, columns))
 
 
-def _markdown(comparison: dict[str, Any]) -> str:
-    def score(row: dict[str, Any], metric: str) -> str:
-        cell = score_cell(comparison["rows"], row, metric)
-        return " ".join(filter(None, [cell.mean, cell.deviation, cell.interval, cell.p]))
+def _markdown(comparison: Comparison, columns: list[str]) -> str:
+    def cell(row: dict[str, Any], column: str) -> str:
+        if column not in row["scores"]:
+            return for_markdown(text_cell(row, column))
+        score = score_cell(comparison, row, column)
+        return " ".join(filter(None, [score.mean, score.deviation, score.interval, score.p]))
 
-    scores = [list(METRICS.values())]
-    scores += [[score(row, metric) for metric in METRICS] for row in comparison["rows"]]
-    pairs = zip(label_cells(comparison), scores, strict=True)
-    rows = [[*map(for_markdown, own), *numbers] for own, numbers in pairs]
+    rows = [["run", *(for_markdown(heading(comparison, column)) for column in columns)]]
+    for row in comparison["rows"]:
+        rows.append([for_markdown(row_name(row)), *(cell(row, column) for column in columns)])
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
-    return "\n".join(
-        [
-            *lines,
-            "",
-            legend(comparison),
-            "",
-            *(f"- {for_markdown(s)}" for s in signatures(comparison)),
-        ]
-    )
+    signed = [f"- {for_markdown(signature)}" for signature in signatures(comparison)]
+    return "\n".join([*lines, "", for_markdown(legend(comparison, columns)), "", *signed])
 
 
-def _latex(comparison: dict[str, Any]) -> str:
-    """A run takes up to three lines, so that the table fits across a page."""
-    rows, (head, *labels) = comparison["rows"], label_cells(comparison)
-    blank = [""] * len(head)
-    names, _, remarks = zip(*(label.partition(" ") for label in METRICS.values()), strict=True)
-    lines = [r"\toprule", _latex_line([*map(for_latex, head), *names])]
-    lines += [_latex_line([*blank, *map(_small, remarks)]), r"\midrule"]
-    for own, row in zip(labels, rows, strict=True):
-        cells = [score_cell(rows, row, metric) for metric in METRICS]
-        means = [
-            (rf"\textbf{{{cell.mean}}}" if cell.best else cell.mean) + _small(cell.deviation)
-            for cell in cells
-        ]
-        if row is not rows[0]:
+def _latex(comparison: Comparison, columns: list[str]) -> str:
+    """Intervals and p go on lines of their own, so that the table fits across a page."""
+
+    def stacked(row: dict[str, Any], column: str) -> tuple[str, str, str]:
+        if column not in row["scores"]:
+            return for_latex(text_cell(row, column)), "", ""
+        cell = score_cell(comparison, row, column)
+        mean = rf"\textbf{{{cell.mean}}}" if cell.best else cell.mean
+        return mean + _small(cell.deviation), _small(cell.interval), _small(cell.p)
+
+    headings = [heading(comparison, column).removesuffix(" (English)") for column in columns]
+    lines = [r"\toprule", _latex_line(["Model", *map(for_latex, headings)]), r"\midrule"]
+    for row in comparison["rows"]:
+        if row is not comparison["rows"][0]:
             lines.append(r"\addlinespace")
-        lines.append(_latex_line([*map(for_latex, own), *means]))
-        for parts in [cell.interval for cell in cells], [cell.p for cell in cells]:
-            if any(parts):
-                lines.append(_latex_line([*blank, *map(_small, parts)]))
-    columns = "@{}" + r"@{\enspace}".join("l" * len(head) + "c" * len(METRICS)) + "@{}"
-    notes = [r"Needs \usepackage{booktabs}.", legend(comparison), *signatures(comparison)]
+        cells = [(for_latex(row_name(row)), "", ""), *(stacked(row, each) for each in columns)]
+        lines += [_latex_line(list(parts)) for parts in zip(*cells, strict=True) if any(parts)]
+    numbers = {*comparison["labels"], *COSTS}
+    alignment = "l" + "".join("c" if column in numbers else "l" for column in columns)
+    notes = [r"Needs \usepackage{booktabs}.", legend(comparison, columns), *signatures(comparison)]
     return "\n".join(
         [
-            rf"\begin{{tabular}}{{{columns}}}",
+            rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
             *lines,
             r"\bottomrule",
             r"\end{tabular}",
@@ -81,15 +88,26 @@ def _small(text: str) -> str:
     return rf"{{\scriptsize {for_latex(text)}}}" if text else ""
 
 
-def _csv(comparison: dict[str, Any]) -> str:
-    head, *labels = label_cells(comparison)
-    names = [
-        metric if part == "mean" else f"{metric}_{part}" for metric in METRICS for part in _PARTS
-    ]
+def _csv(comparison: Comparison, columns: list[str]) -> str:
+    def cells(row: dict[str, Any], column: str) -> dict[str, object]:
+        if column in COSTS:
+            return {column: _rounded(row[column])}
+        if column not in row["scores"]:
+            return {column: text_cell(row, column)}
+        score = row["scores"][column]
+        return {column if p == "mean" else f"{column}_{p}": _rounded(score[p]) for p in PARTS}
+
     writer = csv.writer(out := io.StringIO(), lineterminator="\n")
-    writer.writerow([*head, *names, "signature"])
-    for own, row in zip(labels, comparison["rows"], strict=True):
-        numbers = [row["scores"][metric][part] for metric in METRICS for part in _PARTS]
-        rounded = [None if number is None else round(number, 4) for number in numbers]
-        writer.writerow([*map(for_spreadsheet, own), *rounded, row["signature"]])
+    for row in comparison["rows"]:
+        line: dict[str, object] = {"run": row_name(row)}
+        for column in columns:
+            line |= cells(row, column)
+        line["signature"] = row["signature"]
+        if row is comparison["rows"][0]:
+            writer.writerow(map(for_spreadsheet, line))
+        writer.writerow(for_spreadsheet(v) if isinstance(v, str) else v for v in line.values())
     return out.getvalue().removesuffix("\n")
+
+
+def _rounded(number: float | None) -> float | None:
+    return None if number is None else round(number, 4)

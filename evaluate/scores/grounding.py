@@ -89,12 +89,6 @@ def box_scores(
     }
 
 
-def attention_scores(
-    trained: TrainedModel, cache: Cache, rows: Sequence[int], boxes: Path, decoding: Decoding
-) -> dict[str, float]:
-    return box_scores(trained, cache, rows, boxes, decoding)["attention"]
-
-
 def _targets(trained: TrainedModel, captions: Sequence[list[BoxedCaption]]) -> Tensor:
     """(steps, photos, captions)."""
     tokenizer, pad = trained.model.tokenizer, trained.model.special.pad

@@ -56,18 +56,27 @@ def meteor_counts(
         raise JavaError(f"METEOR's answer is not numbers ({error})") from None
 
 
-def _run(folder: str, arguments: str, lines: list[str]) -> list[str]:
-    """One line of output for each line of input."""
-    java, toolkit = shutil.which("java"), find_spec("pycocoevalcap")
+def toolkit_folder(name: str) -> Path:
+    toolkit = find_spec("pycocoevalcap")
     assert toolkit is not None
     assert toolkit.submodule_search_locations
+    return Path(next(iter(toolkit.submodule_search_locations)), name)
+
+
+def find_java() -> str | None:
+    return shutil.which("java")
+
+
+def _run(folder: str, arguments: str, lines: list[str]) -> list[str]:
+    """One line of output for each line of input."""
+    java = find_java()
     if java is None:
         raise JavaError("Java was not found")
     try:
         # From the jar's folder and by relative names, as METEOR cannot read a path with a space.
         done = subprocess.run(
             [java, *arguments.split()],
-            cwd=Path(next(iter(toolkit.submodule_search_locations)), folder),
+            cwd=toolkit_folder(folder),
             # This variable has the last word, over the command line and JAVA_TOOL_OPTIONS.
             env={**os.environ, "_JAVA_OPTIONS": f"{os.environ.get('_JAVA_OPTIONS', '')} {_LOCALE}"},
             input="".join(line + "\n" for line in lines),

@@ -1,8 +1,11 @@
-"""What a score is, and the COCO toolkit's four."""
+"""What a score is, the COCO toolkit's four, and finding further ones by name."""
 
+import pkgutil
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,7 +13,8 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from show_attend_tell.evaluate.scores import meteor
 from show_attend_tell.evaluate.scores.java import JavaError, meteor_counts
-from show_attend_tell.shared.messages import note
+from show_attend_tell.evaluate.scores.photos import Photos
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.ngrams import CiderD, bleu, bleu_counts
 
 Table = NDArray[np.float64]  # (photos,) or (photos, numbers)
@@ -20,9 +24,12 @@ Table = NDArray[np.float64]  # (photos,) or (photos, numbers)
 class Captioned:
     """What a metric is shown. Each list has an item for each photo."""
 
-    tokenizer: str
+    captions: list[str]
+    references: list[list[str]]
+    tokenizer: str  # its name in the signature
     tokenized: list[str]  # the captions in lower case, with spaces between their tokens
     tokenized_references: list[list[str]]
+    photos: Photos
 
     def tokens(self) -> list[tuple[list[str], list[list[str]]]]:
         pairs = zip(self.tokenized, self.tokenized_references, strict=True)
@@ -32,8 +39,12 @@ class Captioned:
 class Metric(ABC):
     """Statistics for each photo, and a score from any resample of them."""
 
-    name: str  # its key in JSON
+    name: str  # its key in JSON; by default the class's name in lower case
     label: str  # its heading in a table
+
+    def __init_subclass__(cls) -> None:
+        cls.label = vars(cls).get("label") or vars(cls).get("name") or cls.__name__
+        cls.name = vars(cls).get("name") or cls.__name__.lower()
 
     @property
     def table(self) -> str:
@@ -47,6 +58,14 @@ class Metric(ABC):
     def score(self, rows: Table) -> float:
         """From the statistics of some photos, in which one may come several times."""
         return float(rows.mean())
+
+    def statistics_of_each(self, systems: Sequence[Captioned]) -> Sequence[ArrayLike | None]:
+        """For a metric that is slow to start, and would rather take a comparison's rows at once."""
+        return [self.statistics(each) for each in systems]
+
+    def signature(self, photos: Photos) -> str:
+        """How a signature names it, with any setting that changes its value."""
+        return self.name
 
 
 class Bleu(Metric):
@@ -66,14 +85,20 @@ class Meteor(Metric):
     name, label = "meteor", "METEOR (English)"
 
     def statistics(self, captioned: Captioned) -> ArrayLike | None:
-        if captioned.tokenizer != "ptb-java":
-            return None
+        return self.statistics_of_each([captioned])[0]
+
+    def statistics_of_each(self, systems: Sequence[Captioned]) -> Sequence[ArrayLike | None]:
+        if any(each.tokenizer != "ptb-java" for each in systems):
+            return [None] * len(systems)
+        note("Scoring METEOR. Java first loads its paraphrases, which can take 20 seconds.")
+        ours = [text for each in systems for text in each.tokenized]
+        theirs = [own for each in systems for own in each.tokenized_references]
         try:
-            counts = meteor_counts(captioned.tokenized, captioned.tokenized_references)
+            table = meteor.summable(meteor_counts(ours, theirs))
         except JavaError as error:
             note(f"{error}, so METEOR is missing. It needs 2 GB of memory.")
-            return None
-        return meteor.summable(counts)
+            return [None] * len(systems)
+        return np.split(table, np.cumsum([len(each.tokenized) for each in systems[:-1]], dtype=int))
 
     def score(self, rows: Table) -> float:
         return meteor.meteor(rows.sum(0))
@@ -93,7 +118,58 @@ class Cider(Metric):
     def statistics(self, captioned: Captioned) -> ArrayLike | None:
         pairs = captioned.tokens()
         cider = CiderD(theirs for _, theirs in pairs)
+        if not any(any(cider(theirs, theirs)) for _, theirs in pairs):
+            note("CIDEr is missing: it weighs words by how few photos have them, and all do.")
+            return None
         return [100 * cider([ours], theirs)[0] for ours, theirs in pairs]
 
 
 STANDARD: Sequence[Metric] = (*map(Bleu, (1, 2, 3, 4)), Meteor(), RougeL(), Cider())
+
+Metrics = str | Metric | Sequence[str | Metric]
+
+
+def further_metrics(wanted: Metrics, device: str | None = None) -> list[Metric]:
+    """Those that `--metric` names."""
+    named = [wanted] if isinstance(wanted, str | Metric) else dict.fromkeys(wanted)
+    metrics = [each if isinstance(each, Metric) else _named(each, device) for each in named]
+    taken = {*_OTHER_KEYS, *(key for each in STANDARD for key in (each.name, each.table))}
+    for metric in metrics:
+        if metric.name in taken:
+            raise SatError(f"The key {metric.name!r} is taken. Give that metric another `name`.")
+        taken.add(metric.name)
+    return metrics
+
+
+# Of the scores as JSON, and of a comparison's columns.
+_OTHER_KEYS = (
+    *("bleu_without_brevity_penalty", "images", "signature", "labels", "groups", "unfinished"),
+    *("trained_on", "left_out", "left_out_ids", "wording", "attention", "evidence"),
+    *("seeds", "settings", "parameters", "flops", "training_time"),
+)
+
+
+def _named(name: str, device: str | None) -> Metric:
+    short, _, folder = name.partition("=")
+    if short == "siglip":  # by its path, as it imports this module, and torch
+        kind = pkgutil.resolve_name("show_attend_tell.evaluate.scores.siglip:SigLIP")
+        siglip: Metric = kind(folder or None, device)
+        return siglip
+    if ":" not in name:
+        raise SatError(
+            f"There is no further metric {name!r}. Choose siglip, or your own as module:Class. "
+            "BLEU, METEOR, ROUGE-L and CIDEr are always scored."
+        )
+    # As `python -m` would, but last, so that the user's files shadow no library.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        kind = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise SatError(
+            f"Cannot import the metric {name!r}: {error}. "
+            "Write it as module:Class, with the module in this folder or on PYTHONPATH."
+        ) from None
+    if not (isinstance(kind, type) and issubclass(kind, Metric)) or kind.__abstractmethods__:
+        raise SatError(f"{name} must be a show_attend_tell.Metric with a method `statistics`.")
+    return kind()

@@ -1,31 +1,29 @@
-"""BLEU, METEOR, ROUGE-L and CIDEr as the COCO toolkit computes them."""
+"""Captions into statistics, and those into scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from show_attend_tell import __version__
-from show_attend_tell.evaluate.scores.java import GET_JAVA, JavaError, ptb_tokenize
-from show_attend_tell.evaluate.scores.metrics import STANDARD, Captioned, Table
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.evaluate.scores.english import is_english
+from show_attend_tell.evaluate.scores.java import GET_JAVA, JavaError, find_java, ptb_tokenize
+from show_attend_tell.evaluate.scores.metrics import STANDARD, Captioned, Metric, Table
+from show_attend_tell.evaluate.scores.photos import Photos
+from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.text.ngrams import bleu
-from show_attend_tell.shared.text.words import MARKER, TOKENIZER_VERSION, scored_tokens
-from show_attend_tell.shared.text.writing import (
-    as_seen,
-    is_english,
-    is_turkish,
-    lacks_spaces,
-    lower,
-)
+from show_attend_tell.shared.text.words import MARKER, scored_tokens
+from show_attend_tell.shared.text.writing import as_seen, is_turkish, lacks_spaces, lower
 
 METRICS = {metric.name: metric.label for metric in STANDARD}
 FEW_IMAGES = 100
 
 Scores = dict[str, Any]  # what --json prints
+Places = NDArray[np.int64] | list[int] | slice  # of images
+ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -34,59 +32,139 @@ class Statistics:
 
     tokenizer: str
     tables: dict[str, Table]  # without those of the metrics that do not apply
-    tokenizer_version: int = TOKENIZER_VERSION
+    further: tuple[Metric, ...] = ()  # beyond the standard ones
+    further_signed: str = ""
 
     def __len__(self) -> int:
         return len(next(iter(self.tables.values())))
 
     @property
-    def cider(self) -> Table:
-        """Each image's, on the toolkit's scale."""
-        return self.tables["cider"] / 100
+    def labels(self) -> dict[str, str]:
+        return METRICS | {metric.name: metric.label for metric in self.further}
 
-    def metrics(self, images: NDArray[np.int64] | slice = slice(None)) -> dict[str, float | None]:
+    @property
+    def cider(self) -> Table:
+        """Each image's, on the toolkit's scale, for putting them in order."""
+        return self.tables.get("cider", np.zeros(len(self))) / 100
+
+    def plus(self, further: Sequence[Metric], captioned: Captioned) -> "Statistics":
+        tables = self.tables | _tables(further, [captioned])[0]
+        signed = "+".join(metric.signature(captioned.photos) for metric in further)
+        return replace(self, tables=tables, further=tuple(further), further_signed=signed)
+
+    def metrics(self, images: Places = ALL) -> dict[str, float | None]:
         """The scores of all the images, or of those at these places."""
         rows = {name: table[images] for name, table in self.tables.items()}
-        return {m.name: m.score(rows[m.table]) if m.table in rows else None for m in STANDARD}
-
-    def scores(self, settings: dict[str, object]) -> Scores:
-        """With a signature of `settings` and of how they were scored."""
-        signed = settings | {"tokenizer": self.tokenizer, "version": __version__}
-        unpenalised = bleu(self.tables["bleu"].sum(0), brevity_penalty=False)
         return {
+            metric.name: float(metric.score(rows[metric.table])) if metric.table in rows else None
+            for metric in (*STANDARD, *self.further)
+        }
+
+    def signature(self, settings: dict[str, object]) -> str:
+        """Of `settings`, and of how the captions were scored."""
+        further = {"metrics": self.further_signed} if self.further else {}
+        signed = settings | further | {"tokenizer": self.tokenizer, "version": __version__}
+        return "|".join(f"{name}:{value}" for name, value in signed.items())
+
+    def scores(
+        self, settings: dict[str, object], groups: dict[str, list[int]] | None = None
+    ) -> Scores:
+        """A group is scored from the same statistics, so CIDEr has the whole set's weights."""
+        unpenalised = bleu(self.tables["bleu"].sum(0), brevity_penalty=False)
+        scores: Scores = {
             **self.metrics(),
             "bleu_without_brevity_penalty": unpenalised.tolist(),
             "images": len(self),
-            "signature": "|".join(f"{name}:{value}" for name, value in signed.items()),
+            "signature": self.signature(settings),
         }
+        if self.further:
+            scores["labels"] = {metric.name: metric.label for metric in self.further}
+        if groups is not None:
+            scores["groups"] = {
+                value: {"images": len(places), **self.metrics(places)}
+                for value, places in groups.items()
+            }
+        return scores
 
 
 def measure(
     candidates: Sequence[str], references: Sequence[Sequence[str]], tokenizer: str = "words"
 ) -> Statistics:
     """Score one raw caption for each image against that image's raw references."""
+    return measure_with((), prepared(candidates, references, tokenizer, Photos()))
+
+
+def measure_with(further: Sequence[Metric], captioned: Captioned) -> Statistics:
+    """The further metrics go first, so that one which fails does so before METEOR's wait."""
+    found = Statistics(captioned.tokenizer, {}).plus(further, captioned)
+    return replace(found, tables=measure_each([captioned])[0].tables | found.tables)
+
+
+def measure_each(systems: Sequence[Captioned]) -> list[Statistics]:
+    """The standard metrics of several systems' captions."""
+    pairs = zip(systems, _tables(STANDARD, systems), strict=True)
+    return [Statistics(captioned.tokenizer, tables) for captioned, tables in pairs]
+
+
+def _tables(metrics: Sequence[Metric], systems: Sequence[Captioned]) -> list[dict[str, Table]]:
+    tables: list[dict[str, Table]] = [{} for _ in systems]
+    distinct = {metric.table: metric for metric in metrics} if systems else {}
+    with progress("Scoring", len(distinct), "metrics") as bar:
+        for name, metric in distinct.items():
+            found = metric.statistics_of_each(systems)
+            for own, captioned, rows in zip(tables, systems, found, strict=True):
+                if rows is not None:
+                    own[name] = _checked(metric, rows, len(captioned.captions))
+            bar.update()
+    return tables
+
+
+def _checked(metric: Metric, rows: ArrayLike, photos: int) -> Table:
+    try:
+        table = np.asarray(rows, np.float64)
+    except (TypeError, ValueError):
+        table = np.empty(0)
+    if table.shape[:1] != (photos,) or not np.isfinite(table).all():
+        raise SatError(
+            f"The statistics of {metric.label} must be a finite number, or a row of them, for "
+            f"each of the {photos:,} photos."
+        )
+    return table
+
+
+def prepared(
+    candidates: Sequence[str], references: Sequence[Sequence[str]], tokenizer: str, photos: Photos
+) -> Captioned:
+    """Raw captions, as metrics are shown them."""
     if len(candidates) < FEW_IMAGES:
         note(f"CIDEr weighs words by the set, so with under {FEW_IMAGES} images it says little.")
-    name, texts = _tokenized(candidates, [text for own in references for text in own], tokenizer)
-    remaining = iter(texts)
-    ours = list(islice(remaining, len(candidates)))
-    theirs = [list(islice(remaining, len(each))) for each in references]
-    if not any(map(any, theirs)):
-        raise SatError("The references hold no words, so there is nothing to score against.")
 
-    captioned, distinct = Captioned(name, ours, theirs), {m.table: m for m in STANDARD}
-    found = {table: metric.statistics(captioned) for table, metric in distinct.items()}
-    return Statistics(name, {k: np.array(v, np.float64) for k, v in found.items() if v is not None})
+    def parted(texts: list[str]) -> tuple[list[str], list[list[str]]]:
+        remaining = iter(texts)
+        ours = list(islice(remaining, len(candidates)))
+        return ours, [list(islice(remaining, len(own))) for own in references]
+
+    flat = [text for own in references for text in own]
+    texts = [as_seen(text) for text in (*candidates, *flat)]
+    if any(map(MARKER.search, texts)):
+        note("Start, end and padding tokens were removed before scoring.")
+        texts = [MARKER.sub(" ", text) for text in texts]
+    name, tokenized = _tokenized(texts, flat, tokenizer)
+    if not any(tokenized[len(candidates) :]):
+        raise SatError("The references hold no words, so there is nothing to score against.")
+    return Captioned(*parted(texts), name, *parted(tokenized), photos)
+
+
+def tokenizer_name(references: Sequence[str], tokenizer: str) -> str:
+    """What would split captions for these references, here and now."""
+    toolkits = tokenizer == "words" and find_java() and is_english(references)
+    return "ptb-java" if toolkits else f"python-{tokenizer}"
 
 
 def _tokenized(
-    candidates: Sequence[str], references: Sequence[str], tokenizer: str
+    captions: list[str], references: Sequence[str], tokenizer: str
 ) -> tuple[str, list[str]]:
     """The references choose the tokeniser, so that all systems are scored alike."""
-    captions = [as_seen(caption) for caption in (*candidates, *references)]
-    if any(map(MARKER.search, captions)):
-        note("Start, end and padding tokens were removed before scoring.")
-        captions = [MARKER.sub(" ", caption) for caption in captions]
     if tokenizer == "chars":
         note("Scores count characters. METEOR is missing, as it is defined on English words.")
     elif is_english(references):
@@ -112,15 +190,34 @@ def _tokenized(
     return f"python-{tokenizer}", [" ".join(scored_tokens(text, tokenizer)) for text in captions]
 
 
+def as_shown(name: str, value: float | None) -> str:
+    """A further metric may be on any scale."""
+    if value is None:
+        return "-"
+    return f"{value:.1f}" if name in METRICS or abs(value) >= 100 else f"{value:#.4g}"
+
+
 def score_table(scores: Scores) -> str:
-    """The scores as a person reads them."""
-    values = ("-" if scores[name] is None else f"{scores[name]:.1f}" for name in METRICS)
-    widths = [max(7, len(label)) for label in METRICS.values()]
+    """The scores as a person reads them. The last line is their signature."""
+    labels = METRICS | scores.get("labels", {})
+    groups = scores.get("groups", {})
+    rows = [list(labels.values())]
+    rows += [[as_shown(name, each[name]) for name in labels] for each in (scores, *groups.values())]
+    widths = [max(7, *map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+    if groups:  # last, where a name of any length or script upsets no column
+        names = [" ".join(value.split()) or "(none)" for value in groups]
+        counts = [each["images"] for each in (scores, *groups.values())]
+        ends = [
+            f"{count:>7,}  {name}" for count, name in zip(counts, ["(all)", *names], strict=True)
+        ]
+        lines = [
+            f"{line}  {end}" for line, end in zip(lines, [" Images  Group", *ends], strict=True)
+        ]
     unpenalised = " ".join(f"{value:.1f}" for value in scores["bleu_without_brevity_penalty"])
     return "\n".join(
         [
-            "  ".join(map(str.rjust, METRICS.values(), widths)),
-            "  ".join(map(str.rjust, values, widths)),
+            *lines,
             f"BLEU-1 to 4 without the brevity penalty: {unpenalised}",
             f"{scores['images']:,} images; {scores['signature']}",
         ]

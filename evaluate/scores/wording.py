@@ -1,6 +1,6 @@
 """What a good CIDEr can hide: captions that stutter, trail off, or are all alike."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
 from show_attend_tell.shared.text.ngrams import repeats_itself
@@ -15,19 +15,11 @@ FUNCTION_WORDS = frozenset(
     | {"and", "or", "but", "as", "while", "is", "are"}
     | {"at", "for", "from", "in", "into", "near", "next", "of", "onto", "to", "under", "with"}
 )
-# These make about a tenth of the words of Flickr's and of COCO's captions.
-_ONLY_ENGLISH, _ENGLISH_SHARE = {"the", "and", "with", "of", "is"}, 0.03
 
 
 def ends_on_function_word(words: Words) -> bool:
     """For English."""
     return bool(words) and words[-1] in FUNCTION_WORDS
-
-
-def in_english_words(captions: Iterable[str]) -> bool:
-    """Letters do not tell: in Spanish, say, "a" is another word."""
-    words = [word for caption in captions for word in caption.lower().split()]
-    return sum(word in _ONLY_ENGLISH for word in words) > _ENGLISH_SHARE * len(words)
 
 
 def wording_figures(

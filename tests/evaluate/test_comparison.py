@@ -1,191 +1,305 @@
-import csv
 import json
+import math
 import shutil
 import statistics
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
+import safetensors.torch
 from click.testing import CliRunner
-from support import QUICK, toy_cache
+from support import QUICK, ROOT, random_model, toy_cache
 
-from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder
+from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder, train_recipe
 from show_attend_tell.evaluate.commands.compare import main
-from show_attend_tell.evaluate.compare.tables import format_comparison
-from show_attend_tell.evaluate.scores.bootstrap import as_row, gap_between, paired_p, resampled
-from show_attend_tell.evaluate.scores.scoring import METRICS, Statistics, measure
+from show_attend_tell.evaluate.compare.costs import flops
+from show_attend_tell.evaluate.scores import metrics, scoring
+from show_attend_tell.shared.store.run import Run
 
 pytestmark = pytest.mark.usefixtures("without_java")
 
+# The toy cache's photos, so that 5 of the 14 in val are among its training photos.
+MIXED = ["val"] * 5 + ["train"] * 37 + ["val"] * 9 + ["test"] * 9
 
-def with_cider(values):
-    return Statistics("any", {"cider": 100 * values})
+
+def ciders(comparison):
+    return [row["scores"]["cider"]["mean"] for row in comparison["rows"]]
 
 
-def test_seeds_become_one_row_tested_against_the_first(toy, toy_run):
-    weak = [train_decoder(toy, out=f"weak/{s}", epochs=7, seed=s, **QUICK) for s in range(3)]
-    ciders = [evaluate_run(run, beam=2)["cider"] for run in weak]
+def copy_of(run, folder, cache=None, **settings):
+    """The same weights, as if they had been trained otherwise."""
+    copy = Run.open(Path(shutil.copytree(run, folder)))
+    caches = [replace(copy.caches[0], features=[str(Path(cache).resolve())])] if cache else None
+    replace(copy, settings=replace(copy.settings, **settings), caches=caches or copy.caches).save()
+    return copy.folder
+
+
+def test_seeds_become_one_row_and_p_needs_two_on_each_side(toy, toy_run):
+    weak = [train_decoder(toy, out=f"weak/seed={s}", epochs=2, seed=s, **QUICK) for s in range(3)]
+    scores = [evaluate_run(run)["cider"] for run in weak]
     first, second = compare_runs([toy_run, "weak"])["rows"]
-    assert (first["settings"], second["seeds"]) == (
-        {"dropout": 0, "epochs": 25, "patience": 25},
-        [0, 1, 2],
-    )
-    assert "beam2" in first["signature"]
+    assert (first["settings"]["epochs"], second["seeds"]) == (25, [0, 1, 2])
     cider = second["scores"]["cider"]
-    assert cider["mean"] == pytest.approx(statistics.mean(ciders))
-    assert cider["deviation"] == pytest.approx(statistics.stdev(ciders))
+    assert (second["name"], cider["mean"]) == ("weak", pytest.approx(statistics.mean(scores)))
+    assert cider["deviation"] == pytest.approx(statistics.stdev(scores))
     assert cider["low"] < cider["mean"] < cider["high"]
-    assert cider["p"] < 0.01
-    assert first["scores"]["cider"]["p"] is second["scores"]["meteor"]["mean"] is None
+    assert (cider["p"], cider["p_photos"] < 0.01) == (None, True)
+    assert first["scores"]["cider"]["p_photos"] is second["scores"]["meteor"]["mean"] is None
+
+    rows = compare_runs([toy_run, copy_of(toy_run, "again", seed=1), "weak"])["rows"]
+    assert cider["p_photos"] <= rows[1]["scores"]["cider"]["p"] < 0.05
 
 
-def test_sampling_is_compared_only_when_asked_for(toy_run, capsys):
+def test_runs_are_decoded_as_the_flags_say_whatever_they_keep(toy_run, capsys):
     evaluate_run(toy_run, beam=2)
-    evaluate_run(toy_run, sample=True)
-    assert "beam2" in compare_runs(toy_run)["rows"][0]["signature"]
-    assert "decoding:sample" in compare_runs(toy_run, sample=True)["rows"][0]["signature"]
+    assert "decoding:beam3-lp0.7|" in compare_runs(toy_run)["rows"][0]["signature"]
     assert "so few images" in capsys.readouterr().err
+    assert "beam2" in compare_runs(toy_run, beam=2, hard_read="location")["rows"][0]["signature"]
+    assert "Evaluating" not in capsys.readouterr().err
 
 
-def test_runs_scored_on_different_images_are_refused(toy_run):
+def test_runs_of_different_photos_are_refused_until_one_cache_is_named(toy_run):
     other = train_decoder(toy_cache(Path("other.h5"), seed=1), epochs=1, **QUICK)
     with pytest.raises(SatError, match="scored on different images"):
         compare_runs([toy_run, other])
+    assert len(compare_runs([toy_run, other], features="other.h5")["rows"]) == 2
+
+
+def test_arrays_of_two_encoders_are_compared_by_their_names(toy, toy_run):
+    other = train_decoder(toy_cache(Path("b.h5"), seed=1, encoder="b"), epochs=1, **QUICK)
+    alone = [evaluate_run(run)["cider"] for run in (toy_run, other)]
+    for features in (None, toy, "b.h5"):
+        comparison = compare_runs([toy_run, other], features=features)
+        assert ciders(comparison) == alone
+    assert [row["settings"]["encoder"] for row in comparison["rows"]] == ["arrays:toy", "arrays:b"]
+    with pytest.raises(SatError, match="different images or references"):
+        compare_runs(toy_run, features=toy_cache(Path("c.h5"), animals="xyz", encoder="c"))
+
+
+def test_runs_are_compared_on_the_photos_that_none_was_trained_on(toy_run, capsys):
+    mixed = toy_cache(Path("mixed.h5"), splits=MIXED)
+    clean = train_decoder(mixed, epochs=2, **QUICK)
+    assert evaluate_run(clean)["images"] == 14
+    comparison = compare_runs([clean, toy_run], features=mixed)
+    assert (comparison["images"], comparison["left_out"]) == (9, 5)
+    assert comparison["left_out_ids"] == [f"{row}.jpg" for row in range(5)]
+    assert "5 of 14 photos" in capsys.readouterr().err
+    unmixed = Run.open(toy_run).features_path()
+    assert ciders(comparison) == [
+        evaluate_run(r, features=unmixed)["cider"] for r in (clean, toy_run)
+    ]
+    assert [row["trained_on"] for row in comparison["rows"]] == [0, 0]
 
 
 def test_an_evaluation_of_older_weights_is_not_used(toy):
     run = train_decoder(toy, epochs=1, **QUICK)
     old = evaluate_run(run)["cider"]
     train_decoder(out=run, resume=True, epochs=8)
-    assert (
-        old != compare_runs(run)["rows"][0]["scores"]["cider"]["mean"] == evaluate_run(run)["cider"]
-    )
-
-
-def test_intervals_and_p_agree_with_normal_theory():
-    random = np.random.default_rng(0)
-    base, noise = random.normal(1, 0.5, 400), random.normal(0, 0.1, 400)
-    noise -= noise.mean()
-    gap = 1.96 * noise.std() / 20  # just significant in pairs, and far inside the interval
-    a, b = with_cider(base), with_cider(base + noise + gap)
-    assert resampled([a])[:, -1].std() == pytest.approx(100 * base.std() / 20, rel=0.1)
-    assert paired_p(as_row(b) - as_row(a), resampled([b]) - resampled([a]))[-1] == pytest.approx(
-        0.05, abs=0.02
-    )
-    assert paired_p(as_row(a) - as_row(a), resampled([a]) - resampled([a]))[-1] == 1
-
-
-def test_names_stay_text_in_each_format(toy_run):
-    name = "=1+1,[a]_50%&b"
-    shutil.move(toy_run, name)
-
-    def printed(form):
-        return CliRunner().invoke(main, [name, "--format", form], catch_exceptions=False).stdout
-
-    assert json.loads(printed("json"))["rows"][0]["runs"] == [name]
-    (row,) = csv.DictReader(printed("csv").splitlines())
-    assert (row["run"], row["meteor"], float(row["bleu1"]) > 80) == ("'" + name, "", True)
-    assert r"| =1+1,\[a\]\_50%\&b |" in printed("markdown")
-    assert r"=1+1,{[}a{]}\_50\%\&b & 0 &" in printed("latex")
-
-
-def test_runs_of_one_seed_keep_a_row_each(toy_run):
-    rows = compare_runs([toy_run, shutil.copytree(toy_run, "again")])["rows"]
-    assert [(row["seeds"], row["scores"]["cider"]["p"]) for row in rows] == [([0], None), ([0], 1)]
-
-
-def test_a_named_cache_overrides_kept_evaluations(toy_run):
-    other = train_decoder(toy_cache(Path("other.h5"), seed=1), epochs=1, **QUICK)
-    for run in (toy_run, other):
-        evaluate_run(run)
-    assert len(compare_runs([toy_run, other], features="other.h5")["rows"]) == 2
-
-
-def cider_of(run):
-    return compare_runs(run)["rows"][0]["scores"]["cider"]["mean"]
+    assert [old] != ciders(compare_runs(run)) == [evaluate_run(run)["cider"]]
 
 
 def test_kept_scores_stand_only_for_the_data_that_they_came_from(toy, toy_run, capsys):
-    description = json.loads((toy_run / "run.json").read_bytes())
-    description["caches"][0]["features"] = [str(Path(shutil.copy(toy, "own.h5")).resolve())]
-    (toy_run / "run.json").write_text(json.dumps(description))
-    own = evaluate_run(toy_run)["cider"]
+    run = copy_of(toy_run, "run", cache=shutil.copy(toy, "own.h5"))
+    own = evaluate_run(run)["cider"]
     Path("own.h5").rename("away.h5")
-    assert cider_of(toy_run) == own
+    assert ciders(compare_runs(run)) == [own]
     assert "cannot be checked" in capsys.readouterr().err
 
     other = toy_cache(Path("other.h5"), animals=("cow", "pig", "hen"))
-    theirs = evaluate_run(toy_run, features=other)["cider"]
+    theirs = evaluate_run(run, features=other)["cider"]
     with pytest.raises(SatError, match="several sets of photos"):
-        compare_runs(toy_run)
+        compare_runs(run)
     Path("away.h5").rename("own.h5")
-    assert cider_of(toy_run) == own != theirs
+    assert ciders(compare_runs(run)) == [own] != [theirs]
     assert "Evaluating" not in capsys.readouterr().err
 
     Path("own.h5").unlink()
     toy_cache(Path("own.h5"), animals=("dog", "pig", "hen"))
-    assert theirs < cider_of(toy_run) < own
+    assert theirs < ciders(compare_runs(run))[0] < own
 
 
-def test_two_runs_that_score_nothing_do_not_differ():
-    references = [["a dog runs on the grass"]] * 9
-    wrong, longer = (measure([text] * 9, references) for text in ("v w x y z", "r s t u v w x y z"))
-    assert 0 < as_row(longer)[0] < as_row(wrong)[0] < 1e-6
-    gap = gap_between(as_row(longer), as_row(wrong))
-    p = paired_p(gap, resampled([longer]) - resampled([wrong]))
-    np.testing.assert_array_equal(p, [1, 1, 1, 1, np.nan, 1, 1])
+@pytest.fixture
+def released():
+    shutil.copytree(ROOT / "tests/fixtures/v2-kinds", Path(), dirs_exist_ok=True)
+    shutil.copy(ROOT / "tests/fixtures/v2/feats.h5", "feats.h5")
+    return json.loads(Path("expected.json").read_bytes())
 
 
-def test_a_run_and_the_runs_inside_it_all_count_and_notes_come_once(toy_run, capsys):
-    inner = shutil.copytree(toy_run, "stage")
-    shutil.move(inner, toy_run)
-    for folder in toy_run, toy_run.parent:
-        rows = compare_runs(folder)["rows"]
-        assert [Path(row["runs"][0]).name for row in rows] == ["toy", "stage"]
-    said = capsys.readouterr().err
-    assert (said.count("Evaluating"), said.count("CIDEr weighs words")) == (2, 1)
+def test_an_old_hard_runs_kept_scores_say_how_it_read(released, capsys):
+    for cache_is_gone in (False, True):
+        for flags, read in ({}, "expected"), ({"hard_read": "location"}, "location"):
+            comparison = compare_runs("hard", split="test", **flags)
+            assert ciders(comparison) == [pytest.approx(released["hard"][read])]
+            assert f"decoding:beam3-lp0.7-{read}|" in comparison["rows"][0]["signature"]
+        Path("feats.h5").unlink(missing_ok=cache_is_gone)
+    assert "Evaluating" not in capsys.readouterr().err
 
 
-def table_of(*rows):
-    """Each row is a name, its value of every score, and how many photos it was trained on."""
-
-    def row(name, mean, trained_on):
-        score = {"mean": mean, "deviation": None, "low": 0, "high": 99, "p": None}
-        scores = dict.fromkeys(METRICS, score) | {"meteor": dict.fromkeys(score)}
-        labels = {"runs": [name], "seeds": [0], "settings": {"options": {"layers": 2}}}
-        return labels | {"scores": scores, "signature": name, "trained_on": trained_on}
-
-    return {"split": "val", "images": 9, "resamples": 1000, "rows": [row(*each) for each in rows]}
+@pytest.mark.parametrize(
+    "change", [('"trained_on": 0', '"trained_on": 5'), ('r": "python-words', 'r": "ptb-java')]
+)
+def test_old_scores_of_leaked_photos_or_other_tokens_do_not_stand(released, capsys, change):
+    for details in Path("hard").rglob("details.json"):
+        details.write_text(details.read_text().replace(*change))
+    compare_runs("hard", split="test")
+    assert "Evaluating" in capsys.readouterr().err
 
 
-def test_latex_is_booktabs_with_the_best_fair_value_bold():
-    table = table_of(("é狗--", 10, 0), ("b", 20.01, None), ("c", 20.04, 0), ("leaky", 30, 5))
-    lines = format_comparison(table, "latex").splitlines()
-    assert [line for line in lines if "rule" in line] == [r"\toprule", r"\midrule", r"\bottomrule"]
-    assert [line[0] for line in lines if line.count(r"\textbf{20.0}") == 6] == ["b", "c"]
-    assert sum(r"\textbf" in line for line in lines) == 2
-    assert any(
-        line.startswith(r"\'e{[}U+72D7{]}{-}- & 0 & layers=2 & 0 & 10.0 &") for line in lines
-    )
+def test_changed_code_is_noticed_and_scored_again(toy, monkeypatch, capsys):
+    source = (ROOT / "tests/decoders/released_gru.py").read_text()
+    Path("changing.py").write_text(source)
+    monkeypatch.syspath_prepend(Path.cwd())
+    trusted = {"decoder": "changing:GRUDecoder"}
+    run = train_decoder(toy, epochs=1, **trusted, **QUICK)
+    evaluate_run(run, **trusted)
+    assert "code-changed" not in compare_runs(run, **trusted)["rows"][0]["signature"]
+    assert not any(map(capsys.readouterr().err.__contains__, ("has changed", "Evaluating")))
 
-
-@pytest.mark.parametrize("form", ["markdown", "csv", "latex"])
-def test_a_leak_gets_a_column(form):
-    assert "trained" not in format_comparison(table_of(("a", 1, 0), ("b", 1, None)), form)
-    leaky = format_comparison(table_of(("a", 1, 0), ("b", 1, 567)), form)
-    assert "trained" in leaky
-    assert "567" in leaky
-
-
-def test_an_earlier_tokenisers_scores_are_not_kept_beyond_ascii(without_java, capsys):
-    run = train_decoder(toy_cache(Path("f.h5"), animals=("ม้า", "หมู", "นก")), epochs=1, **QUICK)
+    Path("changing.py").write_text(source + "CHANGED = True\n")
     compare_runs(run)
-    (details,) = run.rglob("details.json")
-    for stored, evaluates in (
-        (details.read_text(), False),
-        (details.read_text().replace('"tokenizer_version": 2', '"tokenizer_version": 1'), True),
-    ):
-        details.write_text(stored)
-        capsys.readouterr()
-        compare_runs(run)
-        assert ("Evaluating" in capsys.readouterr().err) == evaluates
+    assert "add --decoder changing:GRUDecoder" in capsys.readouterr().err
+    assert ",code-changed|" in compare_runs(run, **trusted)["rows"][0]["signature"]
+    assert all(map(capsys.readouterr().err.__contains__, ("has changed since", "Evaluating")))
+    assert ",code-changed|" in evaluate_run(run, **trusted)["signature"]
+    assert "code of changing:GRUDecoder has changed" in capsys.readouterr().err
+
+
+def test_a_folder_stands_for_its_runs_at_any_depth_and_notes_come_once(toy_run, capsys):
+    copy_of(toy_run, "runs/sweep/clip=1", clip=1)
+    shutil.move(copy_of(toy_run, "inner"), toy_run)
+    rows = compare_runs("runs")["rows"]
+    assert [row["name"] for row in rows] == ["runs/sweep/clip=1", "runs/toy", "runs/toy/inner"]
+    assert rows[2]["scores"]["cider"]["p_photos"] == 1
+    said = capsys.readouterr().err
+    assert (said.count("Evaluating"), said.count("CIDEr weighs words")) == (3, 1)
+
+
+def test_a_sweep_that_gained_seeds_has_no_extra_row(toy_run):
+    for name, seed in {"clip=1": 0, "clip=1,seed=0": 0, "clip=1,seed=1": 1}.items():
+        copy_of(toy_run, f"sweep/{name}", clip=1, seed=seed)
+    (row,) = compare_runs("sweep")["rows"]
+    assert (row["name"], row["seeds"]) == ("sweep/clip=1", [0, 1])
+
+
+def test_a_source_is_known_by_its_weights(toy_run):
+    for seed, (source, weights) in enumerate([("a", "1" * 64), ("./b", "1" * 64), ("a", "2" * 64)]):
+        run = Run.open(copy_of(toy_run, f"tuned/{seed}", seed=seed))
+        replace(run, init_from=source, source_weights=weights).save()
+    rows = compare_runs("tuned")["rows"]
+    assert [(row["seeds"], row["settings"]) for row in rows] == [
+        ([0, 1], {"init_from": "a@11111111"}),
+        ([2], {"init_from": "a@22222222"}),
+    ]
+
+
+def test_a_training_short_of_its_last_stage_is_a_row_marked_unfinished(toy):
+    Path("r.toml").write_text("dropout = [0.1, 0.3]\n[[stages]]\n[[stages]]\nclip = 1")
+    _, stopped = train_recipe("r.toml", toy, epochs=1, **QUICK)
+    for name in ("best.safetensors", "run.json"):  # in its last stage's first epoch, and before it
+        (stopped / name).unlink()
+        comparison = compare_runs("runs/r")
+        assert [row["unfinished"] for row in comparison["rows"]] == [False, True]
+    assert ciders(comparison)[1] == evaluate_run(stopped / "stage-1")["cider"]
+    assert "runs/r/dropout=0.3 (unfinished)" in CliRunner().invoke(main, ["runs/r"]).stdout
+
+
+def test_a_diverged_run_is_named_and_blocks_nothing(toy, toy_run):
+    Path("r.toml").write_text("learning_rate = [1e30, 1e-3]\nclip = 0")
+    settings = {name: value for name, value in QUICK.items() if name != "learning_rate"}
+    with pytest.raises(SatError, match="1 of 2 runs failed"):
+        train_recipe("r.toml", toy, epochs=1, **settings)
+    weights = {name: math.nan * each for name, each in Run.open(toy_run).best_weights().items()}
+    safetensors.torch.save_file(weights, toy_run / "best.safetensors")
+    result = CliRunner().invoke(main, ["runs"], catch_exceptions=False)
+    assert result.stdout.count("\n| runs/") == 1
+    assert "not here: runs/r/learning_rate=1e+30; runs/toy" in result.stdout
+    with pytest.raises(SatError, match="toy cannot be scored: it diverged"):
+        compare_runs(toy_run)
+
+
+def test_predictions_are_a_row_scored_against_the_runs_references(toy, toy_run):
+    own = evaluate_run(toy_run)["cider"]
+    (kept,) = toy_run.rglob("captions.json")
+    more = [{"image_id": name, "caption": "a cow"} for name in ("0.jpg", "elsewhere.jpg")]
+    Path("other.json").write_text(json.dumps(more + json.loads(kept.read_text())[::-1]))
+    comparison = compare_runs([toy_run, "other.json"], label=["Ours", "Theirs"], report="both.html")
+    assert ciders(comparison) == [own, own]
+    theirs = comparison["rows"][1]
+    assert (theirs["name"], theirs["seeds"], theirs["trained_on"]) == ("Theirs", [], None)
+    assert (theirs["scores"]["cider"]["p"], theirs["scores"]["cider"]["p_photos"]) == (None, 1)
+    assert "Theirs" in Path("both.html").read_text("utf-8")
+    assert ciders(compare_runs("other.json", features=toy)) == [own]
+    with pytest.raises(SatError, match="no caption for 9 of the 9 test photos"):
+        compare_runs([toy_run, "other.json"], split="test")
+    with pytest.raises(SatError, match="Name it with --features"):
+        compare_runs("other.json")
+
+
+def test_meteor_starts_once_for_all_rows(toy_run, monkeypatch):
+    asked = []
+
+    def counts(candidates, _references):
+        asked.append(len(candidates))  # a perfect match of two words for the first nine, then none
+        return [[2, 2, 0, 0, m, m, *[0] * 14, m / 2, m, m] for m in [2] * 9 + [0] * 9]
+
+    monkeypatch.setattr(scoring, "ptb_tokenize", lambda texts: [text.lower() for text in texts])
+    monkeypatch.setattr(metrics, "meteor_counts", counts)
+    rows = compare_runs([toy_run, copy_of(toy_run, "again", clip=1)])["rows"]
+    assert (asked, [row["scores"]["meteor"]["mean"] for row in rows]) == ([18], [100, 0])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"label": ["a", "b"]}, "not 2 for 1. The rows are, in order: .*toy"),
+        ({"columns": "cider,blue"}, "no column 'blue'"),
+        ({"curves": "curves.jpg"}, "PDF, SVG or PNG"),
+        ({"curves": "a.pdf", "figure": "a.pdf"}, "a name of its own"),
+    ],
+)
+def test_bad_flags_are_refused_before_any_work(toy_run, flags, message):
+    with pytest.raises(SatError, match=message):
+        compare_runs(toy_run, **flags)
+    assert not (toy_run / "evaluations").exists()
+
+
+def test_costs_and_settings_as_columns(toy_run):
+    flags = ["--columns", "cider,parameters,flops,training-time,hidden_size", "--label", "Soft"]
+    result = CliRunner().invoke(main, [str(toy_run), *flags], catch_exceptions=False)
+    heading, _, line = (
+        [c.strip() for c in each.split("|")] for each in result.stdout.split("\n")[:3]
+    )
+    assert heading[1:-1] == ["run", "CIDEr", "Parameters", "FLOPs", "Training time", "hidden_size"]
+    assert (line[1], line[-2]) == ("Soft", "24")
+    assert result.stderr.splitlines()[-1].startswith("Next")
+
+    run = Run.open(toy_run)
+    (row,) = compare_runs(toy_run, columns=["parameters", "training_time"])["rows"]
+    weights = [each for name, each in run.best_weights().items() if name.startswith("decoder.")]
+    assert row["parameters"] == sum(each.numel() for each in weights)
+    assert row["training_time"] == pytest.approx(sum(epoch["seconds"] for epoch in run.history()))
+
+
+def test_flops_worked_out_by_hand():
+    words, channels, places, embed, hidden, keys = 11, 6, 9, 16, 24, 12
+    once = 2 * (channels * hidden + hidden * hidden) + places * channels * keys
+    attention = hidden * keys + places * keys + places * channels + hidden
+    gates = (embed + hidden + channels) * 4 * hidden
+    output = (hidden + channels) * embed + embed * words
+    model, _ = random_model(words=words, channels=channels, gate=True, deep_output=True)
+    wanted = 2 * (once + 5 * 3 * (attention + gates + output))
+    assert flops(model.eval(), (3, 3, channels), steps=5, width=3) == wanted
+    transformer, _ = random_model(architecture="transformer")
+    one, two, three = (flops(transformer.eval(), (3, 3, 6), steps, 1) for steps in (1, 2, 3))
+    assert (three - two) - (two - one) == 2 * 2 * 2 * embed  # two layers attend to one word more
+
+
+def test_curves_and_captions_are_drawn_with_their_words_as_text(shapes_run):
+    runs = [copy_of(shapes_run, name, clip=clip) for clip, name in enumerate("ab")]
+    compare_runs(runs, label=["_$x$", "<b>"], curves="out/curves.svg", figure="figure.svg")
+    curves, figure = (Path(name).read_text("utf-8") for name in ("out/curves.svg", "figure.svg"))
+    assert all(text in curves for text in (">_$x$<", ">&lt;b&gt;<", "Validation CIDEr"))
+    assert all(text in figure for text in (">_$x$<", ">&lt;b&gt;<", "Evidence:"))
+    said = json.loads(next(runs[0].rglob("captions.json")).read_text())
+    assert any(f">{each['caption']}<" in figure for each in said)
+    assert figure.count("<image") > 3 + 2 * 3

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 import safetensors.torch
 from click.testing import CliRunner
@@ -24,7 +25,7 @@ from show_attend_tell import (
 from show_attend_tell.evaluate.commands.evaluate import main
 from show_attend_tell.evaluate.saved import Evaluation
 from show_attend_tell.evaluate.scores.scoring import METRICS
-from show_attend_tell.evaluate.scores.wording import in_english_words, wording_figures
+from show_attend_tell.evaluate.scores.wording import wording_figures
 from show_attend_tell.shared.store.run import Run
 
 pytestmark = pytest.mark.usefixtures("without_java")
@@ -40,6 +41,9 @@ def test_each_different_evaluation_is_kept(toy_run, capsys):
     captions = json.loads((folder / "captions.json").read_text())
     assert [each["image_id"] for each in captions] == [f"{row}.jpg" for row in range(51, 60)]
     assert not any("<" in each["caption"] for each in captions)
+    details = json.loads((folder / "details.json").read_text())
+    assert details["image_ids"] == [each["image_id"] for each in captions]
+    assert np.mean(details["statistics"]["tables"]["cider"]) == scores["cider"]
 
     evaluate_run(split="test")
     evaluate_run(split="test", beam=1)
@@ -69,7 +73,7 @@ def test_kept_captions_score_the_same_from_coco_references_with_the_photos_gone(
     ("change", "message"),
     [
         ({"encoder": Patches(1)}, r"weights \w{12} against"),
-        ({"resize": "whole"}, "resize crop against whole"),
+        ({"resize": "crop"}, "resize whole against crop"),
     ],
 )
 def test_features_of_the_same_shape_but_another_kind_are_refused(shapes_run, change, message):
@@ -90,10 +94,43 @@ def test_unfinished_captions_are_counted(toy_run, capsys):
 def test_an_ensemble(toy, toy_run):
     hard = train_decoder(toy, init_from=toy_run, attention="hard", epochs=1)
     scores = evaluate_run([toy_run, hard])
-    assert "model:soft+hard" in scores["signature"]
+    assert "model:soft+hard|decoding:beam3-lp0.7-expected|" in scores["signature"]
+    assert "-lp0.7-location|" in evaluate_run(hard, hard_read="location")["signature"]
+    assert next(hard.glob("evaluations/*")).name.startswith("val-beam3-lp0.7-location-")
     assert scores["bleu2"] > 70
     with pytest.raises(SatError, match="different vocabularies"):
         evaluate_run([toy_run, train_decoder(toy, max_words=8, epochs=1, **QUICK)])
+
+
+def test_training_photos_are_left_out_and_named(toy_run, capsys):
+    clean = evaluate_run(toy_run)
+    assert (clean["left_out"], "left_out" in clean["signature"]) == (0, False)
+    mixed = toy_cache(
+        Path("mixed.h5"), splits=["val"] * 5 + ["train"] * 37 + ["val"] * 9 + ["test"] * 9
+    )
+    scores = evaluate_run(toy_run, features=mixed)
+    assert [scores[key] for key in ("images", "left_out", "trained_on")] == [9, 5, 0]
+    assert (scores["cider"], "|left_out:5|" in scores["signature"]) == (clean["cider"], True)
+    (named,) = re.findall(r"5 of 14 photos .*\. (.*) has their names", capsys.readouterr().err)
+    assert json.loads(Path(named).read_text())["left_out_ids"] == [f"{n}.jpg" for n in range(5)]
+
+    as_asked = evaluate_run(toy_run, split="train", limit=7)
+    assert [as_asked[key] for key in ("images", "left_out", "trained_on")] == [7, 0, 7]
+    leaked = toy_cache(Path("leaked.h5"), splits=["val"] * 9 + ["train"] * 42 + ["test"] * 9)
+    with pytest.raises(SatError, match="trained on all 9 val photos"):
+        evaluate_run(toy_run, features=leaked)
+
+
+def test_a_limit_is_a_fixed_sample_of_the_whole_split(toy_run):
+    splits = ["train"] * 19 + ["val"] * 40 + ["test"]
+    others = toy_cache(Path("others.h5"), seed=1, animals=("cow", "pig", "hen"), splits=splits)
+    for beam in (1, 2):
+        scores = evaluate_run(toy_run, features=others, limit=10, beam=beam)
+    assert (scores["images"], "|limit:10|" in scores["signature"]) == (10, True)
+    first, second = (json.loads(p.read_text())["image_ids"] for p in toy_run.rglob("details.json"))
+    assert first == second
+    assert {int(name.removesuffix(".jpg")) < 39 for name in first} == {True, False}
+    assert "limit" not in evaluate_run(toy_run, limit=9)["signature"]
 
 
 def test_a_signature_names_the_transformer(toy):
@@ -161,19 +198,13 @@ def test_wording_figures_worked_out_by_hand():
     }
 
 
-def test_function_words_are_only_englishs():
-    assert in_english_words(["A dog runs on the grass.", "Two men in red."])
-    assert not in_english_words(
-        ["Un perro mira a un niño.", "Ein Hund in Rot an der Leine", "一只狗"]
-    )
-
-
 def test_the_command_prints_the_wording_and_caps_the_report(toy_run):
     scores = json.loads(CliRunner().invoke(main, ["--json", "--no-repeat", "2"]).stdout)
     assert "decoding:beam3-lp0.7-norepeat2|" in scores["signature"]
     flags = ["--no-repeat", "2", "--report", "page.html", "--report-photos", "4"]
     result = CliRunner().invoke(main, flags)
     assert "--report-photos 9 puts all in" in result.stderr
+    assert result.stderr.endswith("page.html.\nNext: sat-compare runs/toy OTHER_RUN\n")
     wording, printed = scores["wording"], result.stdout
     assert f"mean length {wording['mean_length']:.1f}, {wording['distinct_words']} dis" in printed
     assert f"{wording['copied']:.1%} are copied from training, 0.0% repeat themselves" in printed

@@ -14,10 +14,12 @@ from PIL import Image
 from selenium.webdriver import Keys
 
 from show_attend_tell import Caption, SatError, compare_runs, evaluate_run
+from show_attend_tell.evaluate import chosen
 from show_attend_tell.evaluate.evaluation import evaluate
 from show_attend_tell.evaluate.views import gallery
 from show_attend_tell.evaluate.views.report import write_report
 from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.words import detokenize
 
@@ -36,9 +38,14 @@ def show(browser):
     assert browser.get_log("browser") == []  # no script failed, and nothing was blocked
 
 
+def evaluated(folder):
+    runs = [Run.open(folder)]
+    return evaluate(runs, chosen.choose(runs, Cache(runs[0].features_path()), "val"), Decoding())
+
+
 @pytest.fixture
 def result(page_runs):
-    return evaluate([Run.open(page_runs.run("soft"))], "val", Decoding())
+    return evaluated(page_runs.run("soft"))
 
 
 def saying(words, tokenizer="words", **fields):
@@ -103,7 +110,7 @@ def test_each_kind_of_run_shows_its_attention(browser, show, page_runs, kinds, g
 
 @pytest.mark.parametrize(("resize", "hard"), [("crop", False), ("whole", True)])
 def test_the_light_falls_on_its_cell_of_a_black_photo(browser, show, page_runs, resize, hard):
-    result = evaluate([Run.open(page_runs.run("soft", resize))], "val", Decoding())
+    result = evaluated(page_runs.run("soft", resize))
     write_with(result, saying(["a", "b"], cells=[(0, 0), (0, 1)] if hard else None))
     show()
     choose(browser, order="As in the split")
@@ -313,7 +320,7 @@ def test_a_comparison_shows_the_largest_differences_first(browser, show, page_ru
     table = compare_runs(runs, report=PAGE)
     assert table == compare_runs(runs)
     show(width=width)
-    results = [evaluate([Run.open(run)], "val", Decoding()) for run in runs]
+    results = [evaluated(run) for run in runs]
     gaps = np.abs(np.subtract(*(each.evaluation.statistics.cider for each in results)))
     order = numbers(browser)
     assert gaps[order[0]] == gaps.max() > gaps.min()

@@ -16,7 +16,6 @@ from show_attend_tell.shared.text.words import (
     detokenize,
     tokenize,
 )
-from show_attend_tell.shared.text.writing import is_english
 
 SCRIPTS = [
     "Latin",
@@ -182,11 +181,6 @@ def test_other_languages_are_scored_without_java(reference, candidate, bleu1, mo
     assert (scores["bleu1"], scores["meteor"]) == (pytest.approx(bleu1, abs=1e-3), None)
     assert "not in English" in capsys.readouterr().err
     assert "METEOR (English)" in score_table(scores)
-
-
-def test_english_may_quote_any_sign():
-    assert is_english(["A sign reads «Добро пожаловать в Москву»", "the café", "“red” bus"])
-    assert not is_english(["a dog", "a cat", "ಬಿಳಿ ಕುರಿ"])
 
 
 def test_sentences_that_count_as_words_are_called_so(capsys):

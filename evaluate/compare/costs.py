@@ -1,0 +1,61 @@
+"""What a run costs: its parameters, the arithmetic of one caption, and the time that it trained."""
+
+import math
+from collections.abc import Collection, Sequence
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from show_attend_tell.evaluate.compare.rows import stages_of
+from show_attend_tell.shared.model.model import Model, load_trained
+from show_attend_tell.shared.store.run import Run, Trusted
+
+
+def costs(
+    wanted: Collection[str], runs: Sequence[Run], said: Sequence[str], width: int, decoder: Trusted
+) -> dict[str, float]:
+    """Of a row, whose first run `said` these captions with `width` hypotheses for each."""
+    found: dict[str, float] = {}
+    if {"parameters", "flops"} & {*wanted}:
+        model = load_trained(runs[0], torch.device("cpu"), decoder).model.eval()
+        found["parameters"] = sum(each.numel() for each in model.parameters())
+        if "flops" in wanted:
+            steps = round(fmean(len(model.tokenizer.target(text)) for text in said))
+            found["flops"] = flops(model, runs[0].encoding.shape, steps, width)
+    if "training_time" in wanted:
+        found["training_time"] = fmean(map(_training_seconds, runs))
+    return {name: value for name, value in found.items() if name in wanted}
+
+
+def flops(model: Model, shape: Sequence[int], steps: int, width: int) -> int:
+    """Of the decoder's matrix products for one photo, with a multiply-add as two.
+
+    The steps are taken plainly, as torch cannot see into fused kernels, its own included.
+    """
+    grid = torch.zeros(1, math.prod(shape[:-1]), shape[-1])
+    words = torch.full((1, width), model.special.start)
+    by_vector: dict[Any, Any] = {
+        torch.ops.aten.mv: lambda matrix, *_, **__: 2 * math.prod(matrix),
+        torch.ops.aten.addmv: lambda _bias, matrix, *_, **__: 2 * math.prod(matrix),
+    }
+    counter = FlopCounterMode(display=False, custom_mapping=by_vector)
+    onednn: Any = torch.backends.mkldnn
+    with (
+        torch.enable_grad(),
+        sdpa_kernel(SDPBackend.MATH),
+        onednn.flags(False, None, None),
+        counter,
+    ):
+        memory, state = model.start(grid, width)
+        for _ in range(steps):
+            step = model.decoder.step(memory, state, model.decoder.embed(words), None)
+            model.decoder.logits(step.output.flatten(0, 1), words.flatten())
+            state = tuple(step.state)
+    return counter.get_total_flops()
+
+
+def _training_seconds(run: Run) -> float:
+    return sum(record["seconds"] for stage in stages_of(run) for record in stage.history())

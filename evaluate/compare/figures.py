@@ -1,0 +1,167 @@
+"""A comparison's pictures for a paper: learning curves, and captions with their maps."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+from show_attend_tell.data.photos import load_cached_photo
+from show_attend_tell.evaluate.chosen import Chosen
+from show_attend_tell.evaluate.compare.entries import Entry, Scorer
+from show_attend_tell.evaluate.compare.rows import Row, stages_of
+from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS
+from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Lights, save_figure
+from show_attend_tell.extract.encoder import seen_box
+from show_attend_tell.shared.files import replacing
+from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.model.search.decoding import Caption
+from show_attend_tell.shared.store.run import Run
+
+_CURVES = {"val_loss": "Validation loss", "val_bleu4": "Validation BLEU-4"}
+_CURVES |= {"val_cider": "Validation CIDEr"}
+_DASHES = ("-", "--", "-.", ":")  # so that the lines differ in grey too
+
+_PHOTOS, _MAPS = 3, 3  # across the figure, and under each caption
+_PANEL_PIXELS = 400
+
+
+def write_curves(path: Path, rows: Sequence[Row]) -> None:
+    """A row's line is its mean over the seeds, in a band from the lowest to the highest."""
+    rows = [row for row in rows if row.runs]
+
+    def draw() -> Figure:
+        figure = Figure((9, 2.9 + 0.2 * len(rows) / 2), layout="constrained")
+        for axes, (key, title) in zip(
+            figure.subplots(1, len(_CURVES)), _CURVES.items(), strict=True
+        ):
+            lines = []
+            for number, row in enumerate(rows):
+                values = _by_epoch(row.runs, key)
+                epochs, colour = np.arange(values.shape[1]) + 1, f"C{number}"
+                dashes = _DASHES[number % len(_DASHES)]
+                lines += axes.plot(epochs, values.mean(0), dashes, color=colour, marker=".")
+                axes.fill_between(
+                    epochs, values.min(0), values.max(0), color=colour, alpha=0.15, lw=0
+                )
+            axes.set(xlabel="Epoch", ylabel=title)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.spines[["top", "right"]].set_visible(False)
+        names = [row.name for row in rows]
+        figure.legend(lines, names, loc="outside lower center", ncols=2, frameon=False)
+        return figure
+
+    _save(draw, path, [row.name for row in rows])
+
+
+def _by_epoch(seeds: Sequence[Run], key: str) -> np.ndarray[tuple[int, int], np.dtype[np.float64]]:
+    """(seeds, epochs), through all stages, and as far as every seed went."""
+    histories = [[e.get(key) for stage in stages_of(run) for e in stage.history()] for run in seeds]
+    epochs = min(map(len, histories))
+    return np.array([history[:epochs] for history in histories], np.float64)
+
+
+class _Cell(NamedTuple):
+    text: str
+    maps: Sequence[tuple[str, Image.Image]] = ()  # each under its word
+    kind: str | None = None
+
+
+def write_figure(
+    path: Path, rows: Sequence[Row], entries: Sequence[Sequence[Entry]], scorer: Scorer
+) -> None:
+    """The photos are a fixed sample, and not those that flatter some row."""
+    common = scorer.common
+    places = [common.rows.index(row) for row in common.cache.sample(common.rows, _PHOTOS)]
+    photos = [_photo_at(place, [common, *scorer.chosen.values()]) for place in places]
+    cells = []
+    for row, own in zip(rows, entries, strict=True):
+        if not row.runs:
+            cells.append([_Cell(own[0].texts[place]) for place in places])
+            continue
+        run, chosen = row.runs[0], scorer.chosen[row.runs[0].folder]
+        captions = scorer.with_maps(run, [chosen.rows[place] for place in places])
+        cells.append([_cell(run, *pair) for pair in zip(captions, photos, strict=True)])
+    names = [row.name for row in rows]
+    texts = [cell.text for own in cells for cell in own]
+    _save(lambda: _side_by_side(names, photos, cells), path, [*names, *texts])
+
+
+def _photo_at(place: int, candidates: Sequence[Chosen]) -> Image.Image:
+    for chosen in candidates:
+        entry = chosen.cache.entries[chosen.rows[place]]
+        if photo := load_cached_photo(chosen.cache.contents.source, entry):
+            photo.thumbnail((_PANEL_PIXELS, _PANEL_PIXELS))
+            return photo
+    note("The figure shows blanks for photos that are gone, or that the cache never had.")
+    return Image.new("RGB", (_PANEL_PIXELS, _PANEL_PIXELS), "grey")
+
+
+def _cell(run: Run, caption: Caption, photo: Image.Image) -> _Cell:
+    if caption.attention is None:
+        return _Cell(caption.text)
+    lights = Lights.of(caption, "evidence")
+    box = seen_box(photo.size, run.encoding.resize, run.encoding.pixels)
+    telling = [
+        at for at, word in enumerate(caption.words) if word not in {*FUNCTION_WORDS, "on", " "}
+    ]
+    spread = np.linspace(0, len(telling) - 1, min(_MAPS, len(telling))).round().astype(int)
+    maps = [(caption.words[telling[n]], lights.on(photo, telling[n], box)) for n in spread]
+    return _Cell(caption.text, maps, lights.kind)
+
+
+def _side_by_side(names: list[str], photos: list[Image.Image], cells: list[list[_Cell]]) -> Figure:
+    """The photos across the top. Under them, for each row, a line of captions and one of maps."""
+    heights = [1.8]
+    for own in cells:
+        lines = max(len(textwrap.wrap(cell.text, 44)) for cell in own)
+        heights += [0.16 * lines + 0.12, 1.1 if any(cell.maps for cell in own) else 0.01]
+    figure = Figure((1.2 + 3 * len(photos), sum(heights) + 0.5), layout="constrained")
+    widths = [1.2, *[1] * (_MAPS * len(photos))]
+    grid = figure.add_gridspec(
+        len(heights), len(widths), height_ratios=heights, width_ratios=widths
+    )
+
+    def blank(down: int | slice, across: int | slice) -> Axes:
+        axes = figure.add_subplot(grid[down, across])
+        axes.set_axis_off()
+        return axes
+
+    for number, name in enumerate(names):
+        beside = blank(slice(1 + 2 * number, 3 + 2 * number), 0)
+        beside.text(0, 1, textwrap.fill(name, 14), va="top", fontsize=9, weight="bold")
+    for column, photo in enumerate(photos):
+        span = slice(1 + _MAPS * column, 1 + _MAPS * (column + 1))
+        blank(0, span).imshow(photo)
+        for number, own in enumerate(cells):
+            text = textwrap.fill(own[column].text, 44)
+            blank(1 + 2 * number, span).text(0.5, 1, text, ha="center", va="top", fontsize=9)
+            for at, (word, picture) in enumerate(own[column].maps):
+                axes = blank(2 + 2 * number, span.start + at)
+                axes.imshow(picture)
+                axes.text(
+                    0.5,
+                    -0.04,
+                    word[:16],
+                    ha="center",
+                    va="top",
+                    fontsize=8,
+                    transform=axes.transAxes,
+                )
+    drawn = {name: own[0].kind for name, own in zip(names, cells, strict=True) if own[0].kind}
+    legend = [MAP_NAMES[kind] for kind in dict.fromkeys(drawn.values())]
+    if len(legend) > 1:
+        plain = ", ".join(name for name, kind in drawn.items() if kind == "attention")
+        legend.append(f"Attention is drawn for {plain}.")
+    figure.supxlabel(" ".join(legend), fontsize=8, color="0.35", wrap=True)
+    return figure
+
+
+def _save(draw: Callable[[], Figure], path: Path, texts: Sequence[str]) -> None:
+    with replacing(path) as scratch:
+        save_figure(draw, scratch, path.suffix.lower().removeprefix("."), "".join(texts))

@@ -1,0 +1,214 @@
+"""Scores beyond the toolkit's, scores by group, and which language is English."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from click.testing import CliRunner
+from PIL import Image
+from support import make_photos, toy_cache
+
+from show_attend_tell import SatError, compare_runs, evaluate_run, score_captions, write_cache
+from show_attend_tell.evaluate.commands import evaluate, score
+from show_attend_tell.evaluate.scores import scoring
+from show_attend_tell.evaluate.scores.english import is_english
+from show_attend_tell.evaluate.scores.metrics import Metric
+from show_attend_tell.evaluate.scores.photos import Photos
+from show_attend_tell.evaluate.scores.scoring import measure, prepared
+from show_attend_tell.evaluate.scores.siglip import SigLIP
+from show_attend_tell.shared.store.cache import Cache
+
+pytestmark = pytest.mark.usefixtures("without_java")
+
+OWN = """
+from show_attend_tell.evaluate.scores.metrics import Metric
+
+class Brevity(Metric):
+    label = "Length %"
+
+    def statistics(self, captioned):
+        pairs = zip(captioned.captions, captioned.references)
+        return [(len(ours.split()), len(theirs[0].split())) for ours, theirs in pairs]
+
+    def score(self, rows):
+        return 100 * rows[:, 0].sum() / rows[:, 1].sum()
+"""
+
+
+def write_files(said, references):
+    Path("said.json").write_text(json.dumps(said))
+    Path("true.csv").write_text(references, encoding="utf-8")
+    return "said.json", "true.csv"
+
+
+def test_ones_own_metric_in_all_three_commands(toy_run):
+    Path("own_scores.py").write_text(OWN)
+    files = write_files({"a": "a dog", "b": "a"}, "image,caption\na,a red dog\nb,the cat")
+    assert score_captions(*files, metric="own_scores:Brevity")["brevity"] == 60
+    result = CliRunner().invoke(score.main, [*files, "--metric", "own_scores:Brevity"])
+    assert [line.split()[-1] for line in result.stdout.splitlines()[:2]] == ["%", "60.00"]
+    assert "|metrics:brevity|" in result.stdout
+    assert result.stderr.endswith("Next: sat-compare RUN said.json\n")
+
+    own = evaluate_run(toy_run, metric=["own_scores:Brevity"])["brevity"]
+    Path("short.json").write_text(json.dumps({f"{row}.jpg": "a" for row in range(60)}))
+    comparison = compare_runs([toy_run, "short.json"], metric="own_scores:Brevity")
+    ours, short = (row["scores"]["brevity"] for row in comparison["rows"])
+    assert (ours["mean"], short["mean"], short["p_photos"] < 0.001) == (own, 20, True)
+    assert ours["low"] <= own <= ours["high"]
+    assert "brevity" not in compare_runs(toy_run)["rows"][0]["scores"]
+
+
+def returning(rows, **attributes):
+    return type("Mine", (Metric,), {"statistics": lambda *_: rows, **attributes})()
+
+
+@pytest.mark.parametrize(
+    ("metric", "message"),
+    [
+        ("spice", "no further metric 'spice'"),
+        ("absent:Class", "Cannot import"),
+        ("json:JSONDecoder", "must be a show_attend_tell.Metric"),
+        ("siglip=nowhere", "nowhere has no config.json"),
+        (returning([1, 2], name="images"), "'images' is taken"),
+        *((returning(rows), "each of the 2 photos") for rows in (1, [1], [1, np.nan], [[1], []])),
+    ],
+)
+def test_a_bad_metric_is_explained(metric, message):
+    files = write_files({"a": "a dog", "b": "a"}, "image,caption\na,a red dog\nb,the cat")
+    with pytest.raises(SatError, match=message):
+        score_captions(*files, metric=metric)
+
+
+def test_groups_have_ciders_weights_from_the_whole_set():
+    said = {"a": "a red dog runs", "b": "a red cat", "c": "a blue bus"}
+    true = ["a red dog runs far", "a red cat sits", "the blue bus"]
+    rows = zip(said, true, ["pet", "pet", ""], strict=True)
+    files = write_files(said, "\n".join(["image,caption,Kind", *map(",".join, rows)]))
+    groups = score_captions(*files, by="kind")["groups"]
+    each = 100 * measure(list(said.values()), [[text] for text in true]).cider
+    assert {name: (own["images"], own["cider"]) for name, own in groups.items()} == {
+        "": (1, pytest.approx(each[2])),
+        "pet": (2, pytest.approx(each[:2].mean())),
+    }
+    assert groups["pet"]["bleu1"] == pytest.approx(100 * np.exp(1 - 9 / 7))
+    with pytest.raises(SatError, match="no column 'class'. Choose from Kind"):
+        score_captions(*files, by="class")
+
+
+def test_a_caches_columns_group_an_evaluation(toy_run):
+    columns = {"animal": [row % 3 for row in range(60)], "tags": [["x", "y"], ["x"]] * 30}
+    features = toy_cache(Path("columns.h5"), columns=columns)
+    scores = evaluate_run(toy_run, features=features, by="tags")
+    assert {name: own["images"] for name, own in scores["groups"].items()} == {"x": 9, "y": 5}
+    assert scores["groups"]["x"]["cider"] == scores["cider"]
+    printed = CliRunner().invoke(evaluate.main, ["--features", features, "--by", "animal"]).stdout
+    ends = [line.split()[-2:] for line in printed.splitlines()[:5]]
+    assert ends == [["Images", "Group"], ["9", "(all)"], ["3", "0"], ["3", "1"], ["3", "2"]]
+    with pytest.raises(SatError, match="the caption file had none"):
+        evaluate_run(toy_run, by="animal")
+
+
+@pytest.mark.parametrize(
+    ("references", "cider"),
+    [(["a dog runs far"], None), (["a dog runs far"] * 3, None), (["a b c d", "e f g h"], 1000)],
+)
+def test_cider_is_missing_where_no_word_has_weight(references, cider):
+    found = measure(references, [[text] for text in references]).metrics()
+    assert (found["cider"], found["bleu4"]) == pytest.approx((cider, 100))
+
+
+@pytest.mark.parametrize(
+    "captions",
+    [
+        "seekor anjing berlari di pantai|dua anak bermain bola di taman",
+        "een hond is aan het rennen in het gras|een man in een rode jas zit op een bank",
+        "un perro mira a un gato|una mujer come pan en la mesa",
+        "a menina corre na praia|um homem de camisa azul",
+        "un chat dort sur la table|une femme en robe rouge dans un parc",
+        "ein Mann in Rot an der Wand|ein Kind spielt mit dem Ball",
+        "un cane corre sulla spiaggia|due bambini giocano a palla",
+        "isang aso at pusa sa damuhan|mbwa anakimbia ufukweni",
+        "a dog|a cat|ಬಿಳಿ ಕುರಿ",
+    ],
+)
+def test_other_languages_get_no_english_meteor_whatever_their_letters(captions, monkeypatch):
+    monkeypatch.delattr(scoring, "ptb_tokenize")
+    texts = captions.split("|")
+    assert measure(texts, [[text] for text in texts]).metrics()["meteor"] is None
+
+
+@pytest.mark.parametrize(
+    "captions",
+    [
+        "A sign reads «Добро пожаловать в Москву»|the café|“red” bus",
+        "two cats sleeping|children playing football|dog's ball",
+        "No acute cardiopulmonary abnormality.|Lungs are clear.|Heart size normal",
+        "In Istanbul a man greets Erdoğan|<start> photo number 12 <end>",
+    ],
+)
+def test_english_needs_no_small_words_and_may_quote_any_sign(captions):
+    assert all(is_english([text]) for text in captions.split("|"))
+
+
+@pytest.fixture(scope="module")
+def tiny_siglip(tmp_path_factory):
+    """Its folder, and the model as transformers runs it."""
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+    from transformers import SiglipConfig, SiglipModel
+
+    folder = tmp_path_factory.mktemp("siglip")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    sizes["num_attention_heads"] = 2
+    text = sizes | {"vocab_size": 5, "max_position_embeddings": 4}
+    parts = {"text_config": text, "vision_config": sizes}
+    torch.manual_seed(0)
+    model = SiglipModel(SiglipConfig(**parts)).eval()
+    (folder / "config.json").write_text(json.dumps(parts))
+    safetensors.torch.save_file(model.state_dict(), folder / "model.safetensors")
+    words = {word: index for index, word in enumerate(["<unk>", "</s>", "a", "dog", "cat"])}
+    tokenizer = Tokenizer(models.WordLevel(words, "<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.post_processor = processors.TemplateProcessing("$A </s>", None, [("</s>", 1)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder, model
+
+
+@torch.no_grad()
+def test_siglip_is_the_models_own_cosine_from_photos_or_from_grids(tiny_siglip, capsys):
+    folder, model = tiny_siglip
+    files = make_photos(Path("photos/deep"), 3)
+    names, said = [f"{n:03}.png" for n in range(3)], ["a dog", "cat a cat a dog", "a dog"]
+    photos = [
+        Image.open(files["images"] / name).resize((224, 224), Image.BICUBIC) for name in names
+    ]
+    pixels = torch.from_numpy(np.stack(photos)).permute(0, 3, 1, 2) / 127.5 - 1
+    output = model(torch.tensor([[2, 3, 1, 1], [4, 2, 4, 1], [2, 3, 1, 1]]), pixels)
+    wanted = 100 * (output.image_embeds * output.text_embeds).sum(1)
+
+    Path("said.json").write_text(json.dumps(dict(zip(names, said, strict=True))))
+    arguments = {"references": files["captions"], "metric": f"siglip={folder}"}
+    scores = score_captions("said.json", images="photos", **arguments)
+    assert scores["siglip"] == pytest.approx(wanted.mean().item(), abs=1e-3)
+    assert "favours captioners" in capsys.readouterr().err
+    with pytest.raises(SatError, match="--images"):
+        score_captions("said.json", **arguments)
+
+    assert (
+        SigLIP(folder).statistics(prepared(["x"], [["seekor anjing"]], "words", Photos())) is None
+    )
+
+    shutil.rmtree("photos")
+    grids = output.vision_model_output.last_hidden_state.numpy()
+    splits = ["train", "val", "test"]
+    cache = Cache(write_cache(grids, names, [["a"]] * 3, splits=splits, encoder="x", out="f.h5"))
+    captioned = prepared(said, [["a"]] * 3, "words", Photos.in_cache(cache, range(3)))
+    with pytest.raises(SatError, match="000.png is gone"):
+        SigLIP(folder).statistics(captioned)
+    cache.encoding = replace(cache.encoding, encoder="siglip", pixels=224)
+    np.testing.assert_allclose(SigLIP(folder).statistics(captioned), wanted, atol=0.05)

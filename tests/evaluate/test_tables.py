@@ -1,0 +1,102 @@
+import csv
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from show_attend_tell.evaluate.compare.tables import format_comparison
+from show_attend_tell.evaluate.escaping import for_spreadsheet
+from show_attend_tell.evaluate.scores.scoring import METRICS
+
+
+def row(name, mean=10, p=None, seeds=(0,), trained_on=0, **settings):
+    deviation = 1 if len(seeds) > 1 else None
+    score = {"mean": mean, "deviation": deviation, "low": 0, "high": 99, "p": p, "p_photos": 0.002}
+    return {
+        "name": name,
+        "label": None,
+        "runs": [name],
+        "seeds": list(seeds),
+        "unfinished": False,
+        "settings": settings,
+        "scores": dict.fromkeys(METRICS, score) | {"meteor": dict.fromkeys(score)},
+        "signature": name,
+        "trained_on": trained_on,
+    }
+
+
+def table(form, *rows, **more):
+    comparison = {"split": "train", "images": 9, "left_out": 0, "labels": METRICS, "skipped": {}}
+    return format_comparison(comparison | {"columns": None, "rows": rows} | more, form)
+
+
+def headings(markdown):
+    return [cell.strip() for cell in markdown.splitlines()[0].split("|")[1:-1]]
+
+
+def test_few_columns_by_default_and_the_rest_are_named():
+    rows = [row(f"sweep/gate={n}", gate=n, a=n, b=n, c=n, d=n) for n in (0, 1)]
+    printed = table("markdown", *rows)
+    assert headings(printed) == ["run", "a", "b", "c", "BLEU-4", "CIDEr"]
+    assert "also differ in d:" in printed
+    assert headings(table("markdown", *rows, columns=["cider", "d"])) == ["run", "CIDEr", "d"]
+    assert {"seeds", "gate", "d", "bleu1_p_photos"} < {*table("csv", *rows).split(",")}
+
+
+def test_only_p_marks_a_difference_and_its_floor_is_no_value():
+    lone = table("markdown", row("a"), row("b"))
+    assert "0.002" not in lone
+    assert "sat-train --seeds 3" in lone
+    seeded = [row("a", seeds=(0, 1)), *(row("b", p=p, seeds=(0, 1)) for p in (1 / 1001, 0.0421))]
+    printed = table("markdown", *seeded)
+    assert (printed.count("p<0.001"), printed.count("p=0.042")) == (2, 2)
+    assert "--seeds" not in printed
+
+
+def test_names_stay_text_in_each_format():
+    named = row("=1+1,[a]_50%&b", options={"layers": 2})
+    (line,) = csv.DictReader(table("csv", named).splitlines())
+    assert (line["run"], line["meteor"], line["options"]) == ("'=1+1,[a]_50%&b", "", "layers=2")
+    assert r"| =1+1,\[a\]\_50%\&b |" in table("markdown", named)
+    assert r"=1+1,{[}a{]}\_50\%\&b & layers=2 &" in table("latex", named)
+
+
+@pytest.mark.parametrize("cell", ["=1", "+1", "-1", "@a", "\tx", "\rx", "  =1", "\n=1", "＝1"])
+def test_a_formula_is_guarded(cell):
+    assert (for_spreadsheet(cell), for_spreadsheet("a" + cell)) == ("'" + cell, "a" + cell)
+
+
+def test_latex_is_booktabs_with_the_best_fair_value_bold():
+    rows = (
+        row("é狗--"),
+        row("b", 20.01, trained_on=None),
+        row("c", 20.04),
+        row("d", 30, trained_on=5),
+    )
+    lines = table("latex", *rows).splitlines()
+    assert [line for line in lines if "rule" in line] == [r"\toprule", r"\midrule", r"\bottomrule"]
+    assert [line[0] for line in lines if line.count(r"\textbf{20.0}") == 2] == ["b", "c"]
+    assert sum(r"\textbf" in line for line in lines) == 2
+    assert any(line.startswith(r"\'e{[}U+72D7{]}{-}- & 0 & 10.0 &") for line in lines)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
+def test_latex_compiles_whatever_the_names():
+    every = "".join(map(chr, [*range(32, 0x460), *range(0x2010, 0x2030), 0x72D7, 0x1F415]))
+    rows = [row(mark + every[at : at + 60]) for at in range(0, len(every), 60) for mark in "[*"]
+    printed = table("latex", row("a\nb", p=1e-4, seeds=(0, 1)), *rows)
+    Path("paper.tex").write_text(
+        f"\\documentclass{{article}}\\usepackage{{booktabs}}\\begin{{document}}\n{printed}\n"
+        "\\end{document}",
+        encoding="utf-8",
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-1000:]
+
+
+@pytest.mark.parametrize("form", ["markdown", "csv", "latex"])
+def test_training_photos_get_a_column(form):
+    assert "trained" not in table(form, row("a"), row("b", trained_on=None))
+    assert "567" in table(form, row("a"), row("b", trained_on=567))
