@@ -1,7 +1,6 @@
 """Stage one: encode every photo once."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,25 +10,17 @@ import torch
 from torch import nn
 
 from show_attend_tell.data.collect import collect
-from show_attend_tell.data.photos import PhotoFiles, load_photo
-from show_attend_tell.data.records import Collection
-from show_attend_tell.data.splits import HELD_OUT
-from show_attend_tell.extract import writer
+from show_attend_tell.extract import planning, writer
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.filling import Task, fill
-from show_attend_tell.extract.inventory import take_inventory
 from show_attend_tell.extract.views import AUGMENTATIONS, keeps_sides
 from show_attend_tell.shared.files import StrPath, optional_path, sole_writer
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.runtime.device import choose_device, product_dtype
 from show_attend_tell.shared.runtime.ranks import join_ranks
-from show_attend_tell.shared.settings import SPLITS
-from show_attend_tell.shared.store.cache import Cache, Contents, Encoding, View, partial_path
+from show_attend_tell.shared.store.cache import Contents, Encoding, View, partial_path
 
 DEFAULT_ENCODER = "vgg16"
-# How far a photo's grid may lie from the stored one, as a share of its length. Devices round
-# differently, and bfloat16 keeps only 8 bits.
-_ROUNDING, _BFLOAT16_ROUNDING = 0.01, 0.1
 
 
 def extract_features(
@@ -80,9 +71,11 @@ def extract_features(
 
         def plan() -> list[Task] | None:
             caches = writer.reusable_caches(target, network.encoding, overwrite)
-            contents = _contents(photos, network.encoding, old, caches, views, skip_bad)
+            contents = planning.wanted_contents(
+                photos, network.encoding, old, caches, views, skip_bad
+            )
             contents = replace(contents, precision=str(dtype).removeprefix("torch."))
-            return _plan(target, contents, caches, photos, network, overwrite)
+            return planning.lay_out(target, contents, caches, photos, network, overwrite)
 
         if (tasks := ranks.on_first(plan)) is None:
             note(f"{out} is up to date.")
@@ -90,7 +83,7 @@ def extract_features(
             partial = partial_path(target)
             ranks.on_each(lambda: fill(partial, photos.photo_root, tasks, network, where, ranks))
             ranks.on_first(lambda: writer.publish(target))
-            note(f"Wrote {out}, {_size(target.stat().st_size)}.")
+            note(f"Wrote {out}, {planning.size_text(target.stat().st_size)}.")
     return Path(out)
 
 
@@ -157,103 +150,3 @@ def _encoder(
         precision=precision,
         recorded=like,
     )
-
-
-def _contents(
-    photos: Collection,
-    encoding: Encoding,
-    old: Contents | None,
-    caches: list[Cache],
-    views: list[View],
-    skip_bad: bool,
-) -> Contents:
-    entries, source = take_inventory(photos, old, skip_bad), photos.source
-    counts = Counter(entry.split for entry in entries)
-    note(", ".join(f"{counts[s]:,} {s}" for s in (*SPLITS, "restval") if counts[s]) + " photos.")
-    found, listed = (sum(e.split in HELD_OUT for e in each) for each in (entries, photos.records))
-    if source.splits == "published" and found < listed:
-        source = replace(source, splits="given")
-    contents = Contents(encoding, source, entries)
-    if not contents.training_rows:
-        if views:
-            raise SatError("--augment adds views of training photos, and there are none.")
-        return contents
-    stored = [view for cache in caches for view in cache.contents.views]
-    return replace(contents, views=tuple(dict.fromkeys(stored + views)))
-
-
-def _plan(
-    out: Path,
-    contents: Contents,
-    caches: list[Cache],
-    photos: Collection,
-    encoder: Encoder,
-    overwrite: bool,
-) -> list[Task] | None:
-    """Lay the cache out with the grids that can be kept, and return the work that remains."""
-    for cache in [] if overwrite else caches:
-        writer.require_an_update(cache, contents)
-    adding = bool(writer.new_grids(contents, caches))
-    for cache in list(caches):
-        if difference := _difference(cache, contents, photos, encoder, adding):
-            if not overwrite:
-                raise SatError(f"{cache.path} {difference}. {writer.OVERWRITE_HINT}")
-            caches.remove(cache)
-            cache.close()
-    if with_grids := [cache for cache in caches if cache.filled.any()]:
-        contents = replace(contents, precision=with_grids[0].contents.precision)
-    if new := writer.new_grids(contents, caches):
-        _announce(contents, new)
-    if (missing := writer.plan(out, contents, caches)) is None:
-        return None
-    if not missing:
-        note("Every photo is encoded already, so only what the cache says of them changes.")
-    records, entries = {record.image: record for record in photos.records}, contents.entries
-    names = [None, *(view.name for view in contents.views)]
-    return [
-        Task((row, view), records[entries[row].image_id], entries[row].sha256, names[view])
-        for row, view in sorted(missing)
-    ]
-
-
-def _difference(
-    cache: Cache, contents: Contents, photos: Collection, encoder: Encoder, adding: bool
-) -> str | None:
-    """Why the cache's grids are not this encoder's, though its name and weights are the same."""
-    names = {entry.sha256: entry.image_id for entry in contents.entries}
-    stored = (row for row, e in enumerate(cache.entries) if cache.filled[row] and e.sha256 in names)
-    if (row := next(stored, None)) is None:
-        return None
-    then, now = cache.contents.precision, contents.precision
-    if then and (then == "bfloat16") != (now == "bfloat16"):
-        return f"was encoded in {then}, not {now}: leave out --precision to go on so"
-    name = names[cache.entries[row].sha256]
-    record = next(record for record in photos.records if record.image == name)
-    photo = load_photo(*PhotoFiles(photos.photo_root).fetch(record))
-    again = encoder.encode(encoder.prepare(photo)[None]).flatten().float()
-    grid = torch.from_numpy(cache.read([row])).flatten().float()
-    # A cache that does not know its precision may be in bfloat16, which matters only if it grows.
-    coarse = now == "bfloat16" or (then is None and not adding)
-    if (again - grid).norm() <= grid.norm() * (_BFLOAT16_ROUNDING if coarse else _ROUNDING):
-        return None
-    return (
-        f"holds another grid for {name} than it gets now: the encoder's code or --precision differs"
-    )
-
-
-def _announce(contents: Contents, new: list[writer.Grid]) -> None:
-    encoding, photos = contents.encoding, len(contents.entries)
-    plain = sum(view == 0 for _, view in new)
-    work = f"{plain:,} of {photos:,} photos"
-    disk = _size(len(contents.grids) * contents.row_bytes)
-    if contents.views:
-        work += f" and {len(new) - plain:,} further views"
-        disk += f", {_size((len(contents.grids) - photos) * contents.row_bytes)} of it for views"
-    shape = "×".join(map(str, encoding.shape))
-    note(
-        f"Encoding {work}: {encoding.encoder}, {encoding.resize}, {shape}. The cache takes {disk}."
-    )
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 0.1):,.1f} MB"

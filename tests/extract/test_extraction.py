@@ -15,7 +15,7 @@ from support import Patches, datasets_of, make_photos
 from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.records import Record
 from show_attend_tell.data.splits import PUBLISHED, fingerprint
-from show_attend_tell.extract import extraction, writer
+from show_attend_tell.extract import planning, writer
 from show_attend_tell.extract.choices import Preprocessing
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.networks.weights import Network
@@ -28,14 +28,14 @@ OUT = Path("feats.h5")
 @pytest.fixture
 def extract(monkeypatch):
     """Extracts 40 photos, and returns how many it encoded for the cache."""
-    photos, difference = make_photos(Path("photos"), 40), extraction._difference
+    photos, difference = make_photos(Path("photos"), 40), planning._difference
 
     def uncounted(*arguments):
         seen, found = Patches.seen, difference(*arguments)
         Patches.seen = seen
         return found
 
-    monkeypatch.setattr(extraction, "_difference", uncounted)
+    monkeypatch.setattr(planning, "_difference", uncounted)
 
     def extract(**arguments):
         Patches.seen = 0
