@@ -82,6 +82,8 @@ def _read(path: Path) -> Evaluation | None:
 
 def of_same_model(run: Run, split: str, decoding: Decoding, decoder: Trusted) -> list[Evaluation]:
     """Those of the run alone, with its present weights and code, and decoded like this."""
+    if run.read_only:  # nothing is kept there, so whatever lies there is a stranger's claim
+        return []
     weights, name = [run.weights_digest()], decoding.name_for(run.settings)
     # What float32 gave is as good as anything that a machine chooses.
     precisions = {decoding.precision, "float32" if decoding.precision == "auto" else None}

@@ -10,6 +10,7 @@ COSTS = {"parameters": "Parameters", "flops": "FLOPs", "training_time": "Trainin
 
 _USUAL_SCORES = ("bleu4", "meteor", "cider")
 _MOST_SETTINGS = 3
+_TELLING = ("architecture", "decoder", "attention", "objective", "encoder")  # these go first
 
 
 class ScoreCell(NamedTuple):
@@ -45,6 +46,7 @@ def _untold(comparison: Comparison) -> list[str]:
     if not rows or rows[0]["label"] is not None:
         return []
     names = [name for name in rows[0]["settings"] if name != "finished"]
+    names.sort(key=lambda name: name not in _TELLING)
     return [name for name in names if not all(f"{name}=" in row["name"] for row in rows)]
 
 

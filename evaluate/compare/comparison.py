@@ -9,7 +9,7 @@ from show_attend_tell.evaluate.chosen import check_split
 from show_attend_tell.evaluate.compare.cells import COSTS, Comparison
 from show_attend_tell.evaluate.compare.costs import costs
 from show_attend_tell.evaluate.compare.entries import Entry, Scorer, kept_alone
-from show_attend_tell.evaluate.compare.rows import Row, differences, find_rows
+from show_attend_tell.evaluate.compare.rows import Row, differences, find_rows, short_names
 from show_attend_tell.evaluate.compare.same_photos import same_photos
 from show_attend_tell.evaluate.compare.significance import RESAMPLES, samples_of, summary
 from show_attend_tell.evaluate.members import Runs, folders_of
@@ -105,7 +105,8 @@ def compare_runs(
     if report is not None:
         from show_attend_tell.evaluate.compare.report import write_comparison
 
-        write_comparison(Path(report), comparison, [own[0].shown for own in entries], report_photos)
+        firsts = [own[0].shown for own in entries]
+        write_comparison(Path(report), comparison, short_names(rows), firsts, report_photos)
         note(f"The report is in {report}.")
     return comparison
 

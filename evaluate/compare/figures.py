@@ -14,7 +14,7 @@ from PIL import Image
 from show_attend_tell.data.photos import load_cached_photo
 from show_attend_tell.evaluate.chosen import Chosen
 from show_attend_tell.evaluate.compare.entries import Entry, Scorer
-from show_attend_tell.evaluate.compare.rows import Row, stages_of
+from show_attend_tell.evaluate.compare.rows import Row, short_names, stages_of
 from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS
 from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Lights, save_figure
 from show_attend_tell.extract.encoder import seen_box
@@ -34,6 +34,7 @@ _PANEL_PIXELS = 400
 def write_curves(path: Path, rows: Sequence[Row]) -> None:
     """A row's line is its mean over the seeds, in a band from the lowest to the highest."""
     rows = [row for row in rows if row.runs]
+    names = short_names(rows)
 
     def draw() -> Figure:
         figure = Figure((9, 2.9 + 0.2 * len(rows) / 2), layout="constrained")
@@ -52,11 +53,10 @@ def write_curves(path: Path, rows: Sequence[Row]) -> None:
             axes.set(xlabel="Epoch", ylabel=title)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
             axes.spines[["top", "right"]].set_visible(False)
-        names = [row.name for row in rows]
         figure.legend(lines, names, loc="outside lower center", ncols=2, frameon=False)
         return figure
 
-    _save(draw, path, [row.name for row in rows])
+    _save(draw, path, names)
 
 
 def _by_epoch(seeds: Sequence[Run], key: str) -> np.ndarray[tuple[int, int], np.dtype[np.float64]]:
@@ -87,7 +87,7 @@ def write_figure(
         run, chosen = row.runs[0], scorer.chosen[row.runs[0].folder]
         captions = scorer.with_maps(run, [chosen.rows[place] for place in places])
         cells.append([_cell(run, *pair) for pair in zip(captions, photos, strict=True)])
-    names = [row.name for row in rows]
+    names = short_names(rows)
     texts = [cell.text for own in cells for cell in own]
     _save(lambda: _side_by_side(names, photos, cells), path, [*names, *texts])
 
@@ -134,7 +134,9 @@ def _side_by_side(names: list[str], photos: list[Image.Image], cells: list[list[
 
     for number, name in enumerate(names):
         beside = blank(slice(1 + 2 * number, 3 + 2 * number), 0)
-        beside.text(0, 1, textwrap.fill(name, 14), va="top", fontsize=9, weight="bold")
+        beside.text(
+            0, 1, textwrap.fill(name.replace(",", ", "), 15), va="top", fontsize=9, weight="bold"
+        )
     for column, photo in enumerate(photos):
         span = slice(1 + _MAPS * column, 1 + _MAPS * (column + 1))
         blank(0, span).imshow(photo)

@@ -22,10 +22,14 @@ from show_attend_tell.shared.settings import Settings
 
 
 def write_comparison(
-    path: Path, comparison: Comparison, shown: list[Evaluated | None], most_photos: int
+    path: Path,
+    comparison: Comparison,
+    names: list[str],
+    shown: list[Evaluated | None],
+    most_photos: int,
 ) -> None:
     """`shown` has the first run of each row, or None for a file of predictions."""
-    rows, names = comparison["rows"], _short_names(comparison["rows"])
+    rows = comparison["rows"]
     results = [result for result in shown if result]
     run_names = [name for name, result in zip(names, shown, strict=True) if result]
     cider = np.array([result.evaluation.statistics.cider for result in results])
@@ -53,12 +57,6 @@ def write_comparison(
         leaks={n: r["trained_on"] for n, r in zip(names, rows, strict=True) if r["trained_on"]},
         seeds=any(row["runs"][1:] for row in rows),
     )
-
-
-def _short_names(rows: list[dict[str, Any]]) -> list[str]:
-    """Without their folders, if that tells them apart."""
-    short = [row["label"] or Path(row["name"]).resolve().name for row in rows]
-    return short if len(set(short)) == len(short) else [row["name"] for row in rows]
 
 
 def _worth_saying(row: dict[str, Any]) -> list[str]:

@@ -45,6 +45,12 @@ class Row:
         return seedless.pop() if len(seedless) == 1 else more
 
 
+def short_names(rows: Sequence[Row]) -> list[str]:
+    """For a picture or a page: without their folders, if that still tells them apart."""
+    short = [row.label or Path(row.name).resolve().name for row in rows]
+    return short if len(set(short)) == len(short) else [row.name for row in rows]
+
+
 def find_rows(paths: Sequence[Path]) -> tuple[list[Row], dict[str, str]]:
     """The rows, and for each run that cannot be scored, why. A folder stands for the runs in it."""
     found: dict[Path, Path] = {}

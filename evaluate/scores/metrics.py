@@ -60,7 +60,7 @@ class Metric(ABC):
         return float(rows.mean())
 
     def statistics_of_each(self, systems: Sequence[Captioned]) -> Sequence[ArrayLike | None]:
-        """For a metric that is slow to start, and would rather take a comparison's rows at once."""
+        """For a standard metric that is slow to start: a comparison's rows at once."""
         return [self.statistics(each) for each in systems]
 
     def signature(self, photos: Photos) -> str:

@@ -1,5 +1,6 @@
 """Captions into statistics, and those into scores."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -48,7 +49,11 @@ class Statistics:
         return self.tables.get("cider", np.zeros(len(self))) / 100
 
     def plus(self, further: Sequence[Metric], captioned: Captioned) -> "Statistics":
-        tables = self.tables | _tables(further, [captioned])[0]
+        tables = dict(self.tables)
+        for metric in further:
+            note(f"Scoring {metric.label}.")
+            if (rows := metric.statistics(captioned)) is not None:
+                tables[metric.table] = _checked(metric, rows, len(captioned.captions))
         signed = "+".join(metric.signature(captioned.photos) for metric in further)
         return replace(self, tables=tables, further=tuple(further), further_signed=signed)
 
@@ -56,7 +61,7 @@ class Statistics:
         """The scores of all the images, or of those at these places."""
         rows = {name: table[images] for name, table in self.tables.items()}
         return {
-            metric.name: float(metric.score(rows[metric.table])) if metric.table in rows else None
+            metric.name: _score(metric, rows[metric.table]) if metric.table in rows else None
             for metric in (*STANDARD, *self.further)
         }
 
@@ -102,21 +107,21 @@ def measure_with(further: Sequence[Metric], captioned: Captioned) -> Statistics:
 
 def measure_each(systems: Sequence[Captioned]) -> list[Statistics]:
     """The standard metrics of several systems' captions."""
-    pairs = zip(systems, _tables(STANDARD, systems), strict=True)
-    return [Statistics(captioned.tokenizer, tables) for captioned, tables in pairs]
-
-
-def _tables(metrics: Sequence[Metric], systems: Sequence[Captioned]) -> list[dict[str, Table]]:
-    tables: list[dict[str, Table]] = [{} for _ in systems]
-    distinct = {metric.table: metric for metric in metrics} if systems else {}
+    found = [Statistics(captioned.tokenizer, {}) for captioned in systems]
+    distinct = {metric.table: metric for metric in STANDARD} if systems else {}
     with progress("Scoring", len(distinct), "metrics") as bar:
         for name, metric in distinct.items():
-            found = metric.statistics_of_each(systems)
-            for own, captioned, rows in zip(tables, systems, found, strict=True):
+            for statistics, rows in zip(found, metric.statistics_of_each(systems), strict=True):
                 if rows is not None:
-                    own[name] = _checked(metric, rows, len(captioned.captions))
+                    statistics.tables[name] = np.asarray(rows, np.float64)
             bar.update()
-    return tables
+    return found
+
+
+def _score(metric: Metric, rows: Table) -> float:
+    if not math.isfinite(score := float(metric.score(rows))):
+        raise SatError(f"{metric.label} gave {score} for some photos. Its `score` must be finite.")
+    return score
 
 
 def _checked(metric: Metric, rows: ArrayLike, photos: int) -> Table:

@@ -145,6 +145,13 @@ def test_old_scores_of_leaked_photos_or_other_tokens_do_not_stand(released, caps
     assert "Evaluating" in capsys.readouterr().err
 
 
+def test_the_scores_in_a_shared_folder_are_not_believed(toy_run, monkeypatch, capsys):
+    evaluate_run(toy_run)
+    monkeypatch.setattr(Run, "read_only", True)
+    compare_runs(toy_run)
+    assert "Evaluating" in capsys.readouterr().err
+
+
 def test_changed_code_is_noticed_and_scored_again(toy, monkeypatch, capsys):
     source = (ROOT / "tests/decoders/released_gru.py").read_text()
     Path("changing.py").write_text(source)

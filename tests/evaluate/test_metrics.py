@@ -75,6 +75,7 @@ def returning(rows, **attributes):
         ("absent:Class", "Cannot import"),
         ("json:JSONDecoder", "must be a show_attend_tell.Metric"),
         ("siglip=nowhere", "nowhere has no config.json"),
+        (returning([1, 2], score=lambda *_: np.nan), "Mine gave nan"),
         (returning([1, 2], name="images"), "'images' is taken"),
         *((returning(rows), "each of the 2 photos") for rows in (1, [1], [1, np.nan], [[1], []])),
     ],
