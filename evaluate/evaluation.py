@@ -23,6 +23,7 @@ from show_attend_tell.evaluate.views.limits import MOST_PHOTOS, check_report
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note, progress, some, without_repeated_notes
 from show_attend_tell.shared.model.search.decoding import Caption, cached_batches, decode
+from show_attend_tell.shared.model.search.repeats import for_run
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.shared.settings import Decoding
@@ -143,7 +144,7 @@ def decode_chosen(
     boxes: Path | None = None,
 ) -> tuple[Decoded, list[Caption]]:
     cache, rows, tokenizer = chosen.cache, chosen.rows, runs[0].settings.tokenizer
-    weights = [run.weights_digest() for run in runs]
+    weights, decoding = [run.weights_digest() for run in runs], for_run(decoding, runs[0])
     models = load_members(runs, choose_device(device), decoder)
     # Before the slow part, as the boxes may be refused.
     against_boxes = {} if boxes is None else box_scores(models[0], cache, rows, boxes, decoding)
@@ -181,7 +182,7 @@ def signed(
         "resize": encoding.resize,
         "grid": "x".join(map(str, encoding.shape)),
         "model": "+".join(map(_model_name, runs, code)),
-        "decoding": decoding.name_for(*(run.settings for run in runs)),
+        "decoding": for_run(decoding, runs[0]).name_for(*(run.settings for run in runs)),
     }
 
 

@@ -31,6 +31,7 @@ from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.model.fast.kernels import plain_kernels
 from show_attend_tell.shared.model.search.decoding import Caption, batch_size, decode
 from show_attend_tell.shared.model.search.evidence import Trace, find_evidence
+from show_attend_tell.shared.model.search.repeats import for_run
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.shared.settings import Captioning
@@ -164,7 +165,7 @@ class Captioner:
 
     @property
     def decoding_name(self) -> str:
-        return self._decoding.name
+        return for_run(self._decoding, self._runs[0]).name_for(*(r.settings for r in self._runs))
 
     def caption(self, photo: Photo, *, given: str | None = None, **decoding: Any) -> Caption:
         """The words, their probabilities and their maps for one photo.
@@ -179,6 +180,7 @@ class Captioner:
     ) -> Iterator[Caption]:
         """`caption` for each photo in turn, computed in batches."""
         wanted = from_keywords(Captioning, vars(self._decoding) | decoding)
+        wanted = for_run(wanted, self._runs[0])
         generator = self._generator
         if "seed" in decoding:
             generator = torch.Generator(generator.device).manual_seed(wanted.seed)

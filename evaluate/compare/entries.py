@@ -21,6 +21,7 @@ from show_attend_tell.evaluate.scores.scoring import Statistics, measure_each, p
 from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.model.search.decoding import Caption, decode
 from show_attend_tell.shared.model.search.evidence import find_evidence
+from show_attend_tell.shared.model.search.repeats import for_run
 from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.run import Run, Trusted
@@ -92,7 +93,7 @@ class Scorer:
         cache = self._readable(run).cache
         models = load_members([run], choose_device(self.device), self.decoder)
         grids = torch.from_numpy(cache.read_finite(rows))
-        captions = list(decode(models, [grids], self.decoding))
+        captions = list(decode(models, [grids], for_run(self.decoding, run)))
         if captions[0].attention is not None:
             find_evidence([each.trace for each in captions if each.trace], grids)
         return captions
@@ -124,7 +125,7 @@ class Scorer:
         return runs[0].settings.tokenizer
 
     def _kept(self, run: Run) -> Evaluation | None:
-        kept = of_same_model(run, self.common.split, self.decoding, self.decoder)
+        kept = of_same_model(run, self.common.split, for_run(self.decoding, run), self.decoder)
         return of_same_photos(kept, self.chosen[run.folder], run.settings.tokenizer)
 
     def _read(self, path: str, tokenizer: str) -> Captioned:
@@ -166,7 +167,7 @@ def kept_alone(
     """Where every cache is gone, the runs can still be compared by what they keep."""
     found: dict[Path, Evaluation] = {}
     for run in runs:
-        if not (kept := of_same_model(run, split, decoding, decoder)):
+        if not (kept := of_same_model(run, split, for_run(decoding, run), decoder)):
             raise SatError(
                 f"The cache of {run.name} is gone, and it keeps no fair scores of the {split} "
                 "split with this decoding. Name the cache with --features."

@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS
+from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES
 from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Lights
 from show_attend_tell.extract.encoder import Box
 from show_attend_tell.shared.files import write_bytes
@@ -27,7 +27,7 @@ def render_page(template: str, data: dict[str, Any], **values: Any) -> bytes:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["sha256"] = _sha256
-    environment.globals |= {"metrics": METRICS, "few_images": FEW_IMAGES, "source": _source}
+    environment.globals |= {"few_images": FEW_IMAGES, "source": _source}
     page = environment.get_template(template).render(data=data, **values)
     return page.encode(errors="replace")
 

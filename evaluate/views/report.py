@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 
 from show_attend_tell.evaluate.saved import Evaluated
-from show_attend_tell.evaluate.scores.scoring import METRICS
 from show_attend_tell.evaluate.views.curves import curves_of
 from show_attend_tell.evaluate.views.gallery import gallery_of
 from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
@@ -25,6 +24,8 @@ def write_report(path: Path, result: Evaluated, most_photos: int = MOST_PHOTOS) 
     places = np.linspace(0, len(ranked) - 1, min(len(ranked), most_photos)).round().astype(int)
     names = [run.name if run.read_only else run.folder.resolve().name for run in result.runs]
     title, trained_on = " + ".join(names), evaluation.scores.get("trained_on")
+    limited = source.limit or "|limit:" in evaluation.scores["signature"]
+    whole = not (limited or evaluation.scores.get("left_out"))
     write_page(
         path,
         "evaluation.html",
@@ -34,11 +35,12 @@ def write_report(path: Path, result: Evaluated, most_photos: int = MOST_PHOTOS) 
         images=len(ranked),
         signatures=[evaluation.scores["signature"]],
         leaks={title: trained_on} if trained_on else {},
-        values=[evaluation.scores[metric] for metric in METRICS],
+        metrics=evaluation.statistics.labels,
+        values=[evaluation.scores[metric] for metric in evaluation.statistics.labels],
         scores=evaluation.scores,
         encoder=result.cache.encoding.encoder,
         dataset=source.dataset,
         paper=PAPER.get(source.dataset, {}),
-        comparable=source.splits == "published" and not source.limit and evaluation.split == "test",
+        comparable=source.splits == "published" and evaluation.split == "test" and whole,
         ensemble=len(names) > 1,
     )

@@ -330,6 +330,7 @@ def test_a_comparison_shows_the_largest_differences_first(browser, show, page_ru
     ]
     assert browser.texts(".card:first-child .facts b") == [run.name for run in runs]
     assert "attention hard" in browser.one("tbody tr:last-child").text
+    assert "attention" not in browser.one("tbody tr:first-child").text  # soft is the default
     assert not browser.overflows()
 
     for word in browser.all(".card:first-child .word:first-child"):

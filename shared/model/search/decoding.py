@@ -22,6 +22,7 @@ from show_attend_tell.shared.model.search.beam import (
     roll_out,
 )
 from show_attend_tell.shared.model.search.evidence import Maps, Trace
+from show_attend_tell.shared.model.search.repeats import charged, charging, repeat_costs
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.runtime.device import autocast, memory_blamed_on, product_dtype
 from show_attend_tell.shared.runtime.prefetch import prefetch
@@ -109,11 +110,16 @@ def decode(
     device = models[0].model.feature_mean.device
     dtype = product_dtype(device, wanted.precision)
     generator = generator or torch.Generator(device).manual_seed(wanted.seed)
+    costs = None
+    if wanted.repeats == "avoid":
+        costs = repeat_costs(models[0].model.tokenizer).to(device)
     for trained in models:
         trained.model.eval()
     for grids in batches:
         with torch.no_grad(), autocast(device, dtype), _memory_of_beams(wanted):
-            found, stepper = _search(models, grids.to(device), wanted, typed.ids, generator)
+            found, stepper = _search(models, grids.to(device), wanted, typed.ids, costs, generator)
+        if costs is not None:  # the score keeps the costs, but a word's probability is the model's
+            found.log_p[..., 0] += charged(found.words[..., 0].T, costs).T
         yield from _captions(models[0], found, stepper, wanted, typed)
 
 
@@ -166,6 +172,7 @@ def _search(
     grids: Tensor,
     wanted: Captioning,
     forced: list[int],
+    costs: Tensor | None,
     generator: torch.Generator,
 ) -> tuple[BestCaptions, Stepper]:
     policies = [reading_policy(each, grids, wanted, generator) for each in models]
@@ -175,6 +182,8 @@ def _search(
     ]
     start, special = Ensemble(members).start, models[0].model.special
     step: StepFunction = members[0] if len(members) == 1 else Ensemble(members)
+    if costs is not None:
+        step, start = charging(step, start, costs)
     if forced or wanted.no_repeat:
         step, start = constrained(step, start, forced, wanted.no_repeat, special)
     max_steps, penalty = models[0].max_steps, wanted.length_penalty

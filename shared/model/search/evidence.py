@@ -26,7 +26,7 @@ from show_attend_tell.shared.model.teacher_forcing import words_fed
 Maps = NDArray[np.float32]  # (words, rows, columns)
 
 # Chosen against the boxes of Flickr8k's validation photos; see docs/captioning.md.
-SHARPNESS = 0.75  # k
+SHARPNESS = 1.0  # k
 SMOOTHING = 1.25  # a Gaussian's deviation, in cells
 POWER = 3
 
@@ -37,14 +37,14 @@ def evidence(alpha: Tensor, gradient: Tensor) -> Tensor:
     g = (gradient - mean) / deviation.clamp(min=1e-12)
     weighted = (alpha.clamp(min=1e-30).log() + SHARPNESS * g).flatten(-2).softmax(-1).view_as(g)
     down, across = (_spread(cells).to(g) for cells in g.shape[-2:])
-    maps: Tensor = (down.T @ weighted @ across) ** POWER
+    maps: Tensor = (down @ weighted @ across) ** POWER
     return maps / maps.sum((-2, -1), keepdim=True)
 
 
 def _spread(cells: int) -> Tensor:
-    """Row i shares cell i's weight among its neighbours, so that none is lost at an edge."""
+    """What spills over an edge is lost. Kept, it would pile up on a ViT's stray corner cells."""
     place = torch.arange(cells)
-    return (-0.5 * ((place[:, None] - place) / SMOOTHING) ** 2).softmax(-1)
+    return (-0.5 * ((place[:, None] - place) / SMOOTHING) ** 2).exp()
 
 
 @torch.inference_mode(False)

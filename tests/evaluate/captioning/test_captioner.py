@@ -124,6 +124,12 @@ def test_the_pretrained_decoder_sees_dogs_and_tells_one_from_its_ball(real_data)
     photos, captioner = real_data / "flickr8k/Flicker8k_Dataset", Captioner("pretrained")
     assert "dogs" in captioner.caption(photos / "1032122270_ea6f0beedb.jpg").words
 
+    photo = photos / "255266148_7ba7df1a88.jpg"
+    dog, ball = (captioner.caption(photo, given=text) for text in ("a dog", "a ball"))
+    np.testing.assert_allclose(dog.attention, ball.attention, atol=1e-6)
+    peaks = [np.unravel_index(each.evidence[1].argmax(), (14, 14)) for each in (dog, ball)]
+    assert np.hypot(*np.subtract(*peaks)) > 2
+
 
 def test_sampling_varies_from_call_to_call_and_follows_the_seed(shapes_run):
     def said():

@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from huggingface_hub import try_to_load_from_cache
 
-from show_attend_tell import Captioner, train_decoder, write_cache
+from show_attend_tell import Captioner, evaluate_run, train_decoder, write_cache
 from show_attend_tell.evaluate.captioning import captioner
 from show_attend_tell.extract.choices import ENCODERS
 from show_attend_tell.shared.model.model import load_trained
@@ -32,13 +33,18 @@ def test_it_is_small_and_names_no_place_on_a_disk():
     assert run.encoding.weights_file is None
 
 
+def cache_for_it(grids, splits):
+    ids, captions = [str(row) for row in range(len(grids))], [["a quokka"]] * len(grids)
+    cache = write_cache(grids, ids, captions, splits=splits, encoder="x")
+    with h5py.File(cache, "r+") as file:
+        file.attrs["encoding"] = json.dumps(asdict(Run.open(GENERAL).encoding))
+    return cache
+
+
 def test_a_few_photos_add_to_its_words():
     general = Run.open(GENERAL)
     grids = np.random.default_rng(0).normal(size=(4, 196, 768))
-    splits = ["train", "train", "val", "test"]
-    cache = write_cache(grids, list("abcd"), [["a quokka"]] * 4, splits=splits, encoder="x")
-    with h5py.File(cache, "r+") as file:
-        file.attrs["encoding"] = json.dumps(asdict(general.encoding))
+    cache = cache_for_it(grids, ["train", "train", "val", "test"])
     run = Run.open(train_decoder(cache, init_from="general", epochs=1))
     assert run.vocabulary.words == [*general.vocabulary.words, "quokka"]
     assert run.max_steps == general.max_steps
@@ -53,6 +59,22 @@ def test_its_weights_say_fluent_english():
         for text in ("a dog is running in the grass", "grass the in running is dog a")
     )
     assert fluent > shuffled + 5
+
+
+def test_it_names_fewer_things_twice_by_default_and_its_signature_says_so(without_java):
+    """Noise, about its features' mean, leaves it unsure enough to stutter."""
+    weights, twice = Run.open(GENERAL).best_weights(), {}
+    noise = torch.randn(24, 1, 768, generator=torch.Generator().manual_seed(0))
+    grids = weights["feature_mean"] + noise * weights["feature_deviation"]
+    cache = cache_for_it(grids.expand(-1, 196, -1), ["val"] * 24)
+    for repeats in ("auto", "allow"):
+        run = Path(shutil.copytree(GENERAL, repeats))
+        signature = evaluate_run(run, features=cache, repeats=repeats)["signature"]
+        assert ("-fewrepeats" in signature) == (repeats == "auto")
+        kept = json.loads(next(run.glob("evaluations/*/captions.json")).read_text())
+        said = [[word for word in each["caption"].split() if len(word) > 4] for each in kept]
+        twice[repeats] = sum(len(set(words)) < len(words) for words in said)
+    assert twice["auto"] < twice["allow"]
 
 
 def test_it_sees_dogs(real_data):

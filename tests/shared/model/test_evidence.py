@@ -56,7 +56,7 @@ def test_the_map_is_the_formula():
     smoothed, (rows, columns) = 0, np.indices((3, 4))
     for (row, column), weight in np.ndenumerate(weighted):
         bell = np.exp(-0.5 * (np.hypot(rows - row, columns - column) / module.SMOOTHING) ** 2)
-        smoothed += weight * bell / bell.sum()
+        smoothed += weight * bell
     wanted = smoothed**module.POWER
     found = module.evidence(torch.tensor(alpha), torch.tensor(gradient))
     np.testing.assert_allclose(found, wanted / wanted.sum(), atol=1e-6)

@@ -1,5 +1,6 @@
 """Seeded properties of search, on random models."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -16,10 +17,12 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.beam import roll_out
 from show_attend_tell.shared.model.search.decoding import decode
+from show_attend_tell.shared.model.search.repeats import REPEAT_COST, for_run
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.settings import Captioning, Decoding
 from show_attend_tell.shared.store.migrations import word_splitter
+from show_attend_tell.shared.store.run import GENERAL, PRETRAINED, Run
 from show_attend_tell.shared.text.tokenizer import (
     SPECIAL_TOKENS,
     Vocabulary,
@@ -121,6 +124,36 @@ def test_a_photos_own_caption_given_back_is_that_caption(kind, members, search):
         assert again.cells == found.cells
         for name in ("score", "probabilities", "attention", "gates"):
             assert getattr(again, name) == pytest.approx(getattr(found, name), abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_avoiding_repeats_is_exhaustive_search_with_a_cost_for_each(seed, monkeypatch):
+    (model, grids, every), words = exhaustive(seed), ["dog", "stove", "and", "und"]
+    monkeypatch.setattr(model.model, "tokenizer", Vocabulary([*SPECIAL_TOKENS, *words]))
+    wanted = {}
+    for (text, finished), log_p in every.items():
+        said = [words["abcd".index(letter)] for letter in text.split()]
+        cost = REPEAT_COST * sum(max(0, said.count(noun) - 1) for noun in ("dog", "stove"))
+        if finished:
+            wanted[" ".join(said)] = (sum(log_p) - cost) / len(log_p) ** 0.7, log_p[:-1]
+
+    (given,) = captions([model], grids, given="dog and dog dog", repeats="avoid")
+    assert given.score == pytest.approx(wanted[given.text][0], abs=1e-4)
+    assert np.log(given.probabilities) == pytest.approx(wanted[given.text][1], abs=1e-4)
+    monkeypatch.setattr(Captioning, "width", len(every))
+    (found,) = captions([model], grids, repeats="avoid", alternatives=len(every))
+    finished = {text: score for text, score in found.alternatives if text in wanted}
+    assert finished == pytest.approx({text: each[0] for text, each in wanted.items()}, abs=1e-4)
+
+
+def test_repeats_are_avoided_unasked_only_by_general_and_its_like():
+    general, pretrained = Run.open(GENERAL), Run.open(PRETRAINED)
+    tuned = dataclasses.replace(pretrained, init_from="general")
+    german = dataclasses.replace(general, vocabulary=Vocabulary([*SPECIAL_TOKENS, "ein", "und"]))
+    chosen = [for_run(Decoding(), run).repeats for run in (general, tuned, pretrained, german)]
+    assert chosen == ["avoid", "avoid", "allow", "allow"]
+    for flags in ({"sample": True}, {"repeats": "allow"}):
+        assert for_run(Decoding(**flags), general).repeats == "allow"
 
 
 @pytest.mark.parametrize("seed", range(3))

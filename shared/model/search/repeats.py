@@ -1,0 +1,68 @@
+"""Search that avoids naming a thing twice, as in "a stove and a stove"."""
+
+import functools
+from dataclasses import replace
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from show_attend_tell.shared.model.search.beam import State, StepFunction
+from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.store.run import GENERAL, Run
+from show_attend_tell.shared.text.tokenizer import Tokenizer
+
+D = TypeVar("D", bound=Decoding)
+
+# Taken from a word's log-probability. A ban would also stop a model that is sure of its "a red
+# circle and a red square".
+REPEAT_COST = 3.0
+_SMALL_WORDS = """
+    a an the his her its their it some that 's and or but as while is are
+    at by down for from in into near next of on onto out over through to under up with
+"""
+
+
+def for_run(decoding: D, run: Run) -> D:
+    """Settle `repeats="auto"`. In most users' captions a repeat may be right, so it is allowed."""
+    if decoding.repeats != "auto":
+        return decoding
+    unwanted = run.settings.repeat_penalty > 0 or run.init_from == GENERAL.name
+    english = {"the", "and", "with"} <= set(run.vocabulary.words[:50])
+    avoid = unwanted and english and not decoding.sample
+    return replace(decoding, repeats="avoid" if avoid else "allow")
+
+
+def repeat_costs(tokenizer: Tokenizer) -> Tensor:
+    """What it costs to say each id again. Other languages' words are free, small or not."""
+    nouns_and_such = _english_words()
+    return torch.tensor(
+        [REPEAT_COST if w in nouns_and_such else 0.0 for w in tokenizer.spellings()]
+    )
+
+
+@functools.cache
+def _english_words() -> frozenset[str]:
+    """The everyday words that `general` knows, but for the small ones, and single characters."""
+    words = Run.open(GENERAL).vocabulary.words
+    return frozenset(word for word in words if word.isalpha() and word[1:]) - {
+        *_SMALL_WORDS.split()
+    }
+
+
+def charging(step: StepFunction, start: State, costs: Tensor) -> tuple[StepFunction, State]:
+    """A step function that charges for repeats. The words fed so far travel in the state."""
+
+    def charging_step(state: State, words: Tensor) -> tuple[Tensor, State]:
+        log_p, inner = step(state[:-1], words)
+        fed = torch.cat([state[-1], words.unsqueeze(-1)], -1)
+        return log_p.scatter(-1, fed, log_p.gather(-1, fed) - costs[fed]), (*inner, fed)
+
+    nothing_fed = start[0].new_empty((*start[0].shape[:2], 0), dtype=torch.long)
+    return charging_step, (*start, nothing_fed)
+
+
+def charged(words: Tensor, costs: Tensor) -> Tensor:
+    """What each of (images, steps) words was charged."""
+    said_before = (words.unsqueeze(-1) == words.unsqueeze(-2)).tril(-1).any(-1)
+    return torch.where(said_before, costs[words], 0)
