@@ -38,7 +38,7 @@ class PageRuns:
             row = {"image": self.photo(number).name, "split": split}
             rows.append(row | {"caption": f"a {word} wall of the town"})
             if split == "val":
-                rows.append(row | {"caption": f"{MARKUP} woman {number}"})
+                rows.append(row | {"caption": f"{MARKUP} is shown as text to the woman {number}"})
         (folder / "captions.json").write_text(json.dumps(rows))
 
     def photo(self, number):

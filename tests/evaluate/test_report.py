@@ -262,7 +262,9 @@ def test_text_stays_text_in_any_script_and_nothing_is_fetched(browser, show, res
     choose(browser, order="As in the split")
     wanted = [MARKUP, "一只狗 在跑", "כלב רץ בשלג", "it's", "No words"]
     assert browser.texts(".caption")[:5] == wanted
-    assert browser.texts(".references li:last-child")[0] == f"{MARKUP} woman 0"
+    assert (
+        browser.texts(".references li:last-child")[0] == f"{MARKUP} is shown as text to the woman 0"
+    )
     assert (
         browser.one(".card h3").text == browser.one("img").get_attribute("alt") == f"{NAME} 00.png"
     )
@@ -341,9 +343,9 @@ def test_a_comparison_shows_the_largest_differences_first(browser, show, page_ru
 
 
 @pytest.mark.parametrize("command", [evaluate_run, compare_runs])
-def test_it_cannot_take_the_place_of_another_kind_of_file(command):
+def test_it_cannot_take_the_place_of_another_kind_of_file(command, page_runs):
     with pytest.raises(SatError, match=r"FILE\.html"):
-        command("run", report="feats.h5")
+        command(page_runs.run("soft"), report="feats.h5")
 
 
 def test_both_reports_say_when_a_run_was_trained_on_the_photos(page_runs):

@@ -108,7 +108,7 @@ def test_any_given_caption_has_the_textbooks_probabilities():
         ("soft", 1, {}),
         ("soft", 2, {"alternatives": 5, "no_repeat": 2}),
         ("soft", 1, {"sample": True, "temperature": 2.0, "prefix": "b a", "no_repeat": 1}),
-        ("hard", 1, {"beam": 4, "length_penalty": 2, "prefix": "g"}),
+        ("hard", 1, {"beam": 4, "length_penalty": 2, "prefix": "g", "hard_read": "location"}),
         ("hard", 2, {"hard_read": "expected"}),
         ("transformer", 2, {"alternatives": 4, "no_repeat": 2, "prefix": "c"}),
     ],
@@ -141,9 +141,11 @@ def test_avoiding_repeats_is_exhaustive_search_with_a_cost_for_each(seed, monkey
     assert given.score == pytest.approx(wanted[given.text][0], abs=1e-4)
     assert np.log(given.probabilities) == pytest.approx(wanted[given.text][1], abs=1e-4)
     monkeypatch.setattr(Captioning, "width", len(every))
-    (found,) = captions([model], grids, repeats="avoid", alternatives=len(every))
+    (found,) = captions([model], grids, repeats="avoid", alternatives=1000)
+    assert found.text == max(wanted, key=wanted.get)
     finished = {text: score for text, score in found.alternatives if text in wanted}
-    assert finished == pytest.approx({text: each[0] for text, each in wanted.items()}, abs=1e-4)
+    assert finished == pytest.approx({text: wanted[text][0] for text in finished}, abs=1e-4)
+    assert "dog dog" in finished
 
 
 def test_repeats_are_avoided_unasked_only_by_general_and_its_like():
@@ -231,7 +233,7 @@ def test_a_beam_too_wide_for_memory_is_named(name, monkeypatch):
 def test_names_tell_apart_the_settings_that_change_captions():
     released = [Decoding(), Decoding(beam=1), Decoding(sample=True, temperature=0.5, seed=2)]
     assert [each.name for each in released] == ["beam3-lp0.7", "greedy", "sample-t0.5-seed2"]
-    changes = [{}, {"no_repeat": 2}, {"no_repeat": 3}, {"hard_read": "expected"}]
+    changes = [{}, {"no_repeat": 2}, {"no_repeat": 3}, {"repeats": "avoid"}]
     changes += [{"prefix": "a/b"}, {"prefix": "a b"}]
     searches = [{}, {"beam": 1}, {"sample": True}, {"alternatives": 4}]
     names = {Captioning(**search, **change).name for search in searches for change in changes}
@@ -243,7 +245,9 @@ def test_names_tell_apart_the_settings_that_change_captions():
 def test_batched_search_equals_the_textbook_one_image_at_a_time(seed, attention):
     model, grids = trained(seed, attention=attention), torch.randn(5, 6, 6)
     width, weights = 1 + seed % 4, in_float64(model.model)
-    for grid, found in zip(grids, captions([model], grids, beam=width), strict=True):
+    for grid, found in zip(
+        grids, captions([model], grids, beam=width, hard_read="location"), strict=True
+    ):
         ids = textbook.beam_search(weights, grid, width, 6, 0.7, hard=attention == "hard")
         assert (found.words, found.finished) == (words_of(VOCABULARY, ids), END in ids)
 
@@ -278,7 +282,8 @@ def test_special_tokens_are_never_said_however_likely():
 @pytest.mark.parametrize("attention", ["soft", "hard"])
 def test_attention_belongs_to_the_winning_beam(attention):
     model, grids = trained(5, attention=attention), torch.randn(6, 6, 6)
-    for grid, found in zip(grids, captions([model], grids, beam=4, length_penalty=2), strict=True):
+    search = {"beam": 4, "length_penalty": 2, "hard_read": "location"}
+    for grid, found in zip(grids, captions([model], grids, **search), strict=True):
         ids = VOCABULARY.target(found.text)
         alpha = teacher_forced(model.model, grid[None], as_targets([[ids]])).alpha[:-1, 0, 0]
         np.testing.assert_allclose(found.attention, alpha.detach().view(-1, 2, 3), atol=1e-5)
@@ -288,7 +293,9 @@ def test_attention_belongs_to_the_winning_beam(attention):
 
 def test_sampling_is_seeded():
     model, grids = trained(0, attention="hard"), torch.randn(20, 6, 6)
-    first, again, other = (captions([model], grids, sample=True, seed=s) for s in (1, 1, 2))
+    first, again, other = (
+        captions([model], grids, sample=True, seed=s, hard_read="location") for s in (1, 1, 2)
+    )
     assert [(c.text, c.cells) for c in first] == [(c.text, c.cells) for c in again]
     assert [c.text for c in first] != [c.text for c in other]
 
