@@ -11,8 +11,10 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.options import PRECISIONS
 from show_attend_tell.shared.runtime.ranks import rank_count
 
-# Only CUDA has an exception of its own for it. The last is oneDNN's.
-_OUT_OF_MEMORY = re.compile("out of memory|allocate memory|bad_alloc|could not create a primitive$")
+# Only CUDA has an exception of its own for it. The last two are cuBLAS's and oneDNN's.
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|allocate memory|bad_alloc|STATUS_ALLOC_FAILED|could not create a primitive$"
+)
 
 
 def choose_device(name: str | None) -> torch.device:

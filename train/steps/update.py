@@ -81,7 +81,7 @@ class Update:
             summed = gradient.view_as(weight)
             alike = weight.is_contiguous() and weight.dtype == summed.dtype
             weight.grad = summed if alike else torch.empty_like(weight).copy_(summed)
-        return reported.clone()
+        return torch.clone(reported)
 
     def _run(self, work: Callable[[Batch], None], batch: Batch) -> None:
         """`work` takes only tensors and never waits for the device, so that it can be captured."""

@@ -75,7 +75,7 @@ def kernels_for(
 
         if case not in _passed:
             if not _passed:
-                note("Compiling the GPU's kernels, and comparing each with plain torch.")
+                note("Comparing the GPU's kernels with plain torch. New ones are compiled first.")
             _compare(functools.partial(fast, gpu), plain, inputs, masked)
             _passed.add(case)
     except torch.OutOfMemoryError:

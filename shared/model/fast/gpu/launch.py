@@ -1,14 +1,14 @@
 """What the kernels have in common: how they are declared and launched, and how they read."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-Value = tl.tensor  # a pointer, a number, or a block of either
+Value: TypeAlias = tl.tensor  # a pointer, a number, or a block of either
 inline: Callable[[Callable[..., Any]], Callable[..., Any]] = triton.jit
 
 # Triton would compile again for a count that is 1 or a multiple of 16, or a mask at an odd address.
