@@ -13,7 +13,7 @@ import click
 import cloup
 
 from show_attend_tell import __version__
-from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.options import default_of
 from show_attend_tell.shared.runtime.memory import keep_freed_memory
 
@@ -22,12 +22,13 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 PATH = click.Path(path_type=Path)
 
 device_option = cloup.option(
-    "--device", metavar="NAME", help="cpu, cuda, cuda:N or mps.  [default: cuda if present]"
+    "--device", metavar="NAME", help="cpu, cuda, cuda:N or mps.  [default: a GPU if present]"
 )
 
 
 class _Command(cloup.Command):
     usual: list[str]  # the flags that --help shows
+    resumes: bool  # whether it continues when it is run again
 
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for flag in self.params:
@@ -45,6 +46,12 @@ class _Command(cloup.Command):
             return super().invoke(ctx)
         except SatError as error:
             raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt:
+            advice = (
+                " The work so far is kept: the same command continues it." if self.resumes else ""
+            )
+            note(f"\nStopped.{advice}")
+            ctx.exit(1)
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -56,7 +63,9 @@ class _Command(cloup.Command):
             raise click.ClickException(message) from None
 
 
-def command(example: str, usual: str) -> Callable[[Callable[..., None]], click.Command]:
+def command(
+    example: str, usual: str, resumes: bool = False
+) -> Callable[[Callable[..., None]], click.Command]:
     """A command where a user's mistake is one message. `--help` shows only the `usual` flags."""
 
     def decorate(function: Callable[..., None]) -> click.Command:
@@ -70,6 +79,7 @@ def command(example: str, usual: str) -> Callable[[Callable[..., None]], click.C
             context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
         )(function)
         made.usual = [f"--{name}" for name in (*usual.split(), "help-all", "help")]
+        made.resumes = resumes
         return made
 
     return decorate

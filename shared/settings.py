@@ -54,7 +54,10 @@ def _size(default: int, help: str) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What decides a training's result, given the cache and the weights it starts from."""
+    """What decides a training's result, given the cache and the weights it starts from.
+
+    The defaults suit a few thousand photos. `train/defaults.py` adapts some to the data.
+    """
 
     GROUPS: ClassVar = {
         "architecture": "The model",
@@ -67,16 +70,22 @@ class Settings:
         "epochs": "The optimiser",
     }
 
-    architecture: str = option("lstm", "The built-in decoder.", choices=("lstm", "transformer"))
+    architecture: str = option(
+        "lstm", "The paper's LSTM, or a Transformer.", choices=("lstm", "transformer")
+    )
     embed_size: int = _size(256, "Size of a word's vector; a Transformer's width.")
-    hidden_size: int = _size(512, "Size of the LSTM's state, or of a feed-forward layer.")
+    hidden_size: int = _size(
+        256, "Size of the LSTM's state, or of a feed-forward layer. It follows the data."
+    )
     decoder: str = option("", "Your own decoder, as module:Class.")
     decoder_options: dict[str, Any] = option({}, "An argument of your decoder; repeat it for more.")
 
     attention: str = option(
-        "soft", "How locations are read; none reads their mean.", choices=("soft", "hard", "none")
+        "soft",
+        "soft weighs all locations, hard samples one, and none reads their mean.",
+        choices=("soft", "hard", "none"),
     )
-    attention_size: int = _size(128, "Size of the attention network's hidden layer.")
+    attention_size: int = _size(64, "Size of the attention network's hidden layer.")
     gate: bool = option(True, "Scale the context by the learned gate, beta.")
     deep_output: bool = option(True, "Predict from word, state and context; off: state alone.")
     penalty: float = option(0.05, "Weight of the doubly stochastic penalty on soft attention.")
@@ -86,26 +95,45 @@ class Settings:
         False, "Read one location, but learn where to look as soft attention does."
     )
     entropy: float = option(0.002, "Weight of the entropy bonus.")
-    expected_share: float = option(0.5, "Share of photos that read the expected context.", most=1)
-    location_gate: bool = option(False, "Give one location another gate than the expected context.")
+    expected_share: float = option(
+        0.5, "Share of photos that read the expected context, not a sampled location.", most=1
+    )
+    location_gate: bool = option(
+        False, "Learn a second gate, beta, for the steps that read one location."
+    )
     reward_to_go: bool = option(True, "Reward a location only for the words from its step on.")
-    start_temperature: float = option(1.0, "Of sampled locations, at first.", least=0.01)
-    end_temperature: float = option(1.0, "Of sampled locations, at the end.", least=0.01)
+    start_temperature: float = option(
+        1.0,
+        "Softmax temperature of attention at the first step; it anneals to the last.",
+        least=0.01,
+    )
+    end_temperature: float = option(
+        1.0, "Softmax temperature of attention at the last step.", least=0.01
+    )
 
     layers: int = option(3, "Number of layers.", least=1, most=64)
     heads: int = option(4, "Attention heads in each.", least=1, most=64)
     residual_dropout: float = option(0.1, "Dropout on each sublayer's output.", most=0.99)
 
     tokenizer: str = option(
-        "words", "chars is for scripts without spaces, and is chosen for them.", choices=TOKENIZERS
+        "words",
+        "Learn words or characters; chars is chosen for scripts without spaces.",
+        choices=TOKENIZERS,
     )
-    min_count: int = option(0, "Keep words seen this often; 0 means 5, or fewer for a small set.")
-    max_words: int = option(10_000, "Largest vocabulary, special tokens included.", least=5)
-    keep_words: bool = option(False, "Also keep the words of --init-from, beyond that limit.")
+    min_count: int = option(
+        0, "Keep words seen this often. 0: five times, or fewer until 97% of the text is kept."
+    )
+    max_words: int = option(0, "Largest vocabulary, special tokens included; 0 for no limit.")
+    keep_words: bool = option(
+        True, "Keep the words of --init-from beside those of the new captions."
+    )
     restval: bool = option(True, "Also train on the photos of Karpathy's restval split.")
     limit: int = option(0, "For a quick try: at most N photos of each split; 0 for all.")
+    sample_limits: bool = option(
+        True, "A limit takes a fixed sample of a split; off: its first photos."
+    )
     captions_per_photo: int = option(
-        0, "Draw N captions of a photo each epoch, mostly those that agree; 0 for all.", most=8
+        3, "Train on N captions of a photo each epoch, favouring typical ones; 0 for all.", most=8
     )
     location_share: float = option(
         1.0, "Share of a grid's locations seen in a training step.", least=0.01, most=1
@@ -113,38 +141,42 @@ class Settings:
 
     objective: str = option(
         "likelihood",
-        "self-critical raises CIDEr-D, starting from --init-from.",
+        "Cross-entropy, or self-critical training for CIDEr, from --init-from.",
         choices=("likelihood", "self-critical"),
     )
-    dropout: float = option(0.5, "Share of the output layers' inputs dropped.", most=0.99)
-    word_dropout: float = option(0.0, "Share of the fed words replaced by the unknown one.", most=1)
+    dropout: float = option(0.3, "Share of the output layers' inputs dropped.", most=0.99)
+    word_dropout: float = option(0.1, "Share of the fed words replaced by the unknown one.", most=1)
     label_smoothing: float = option(0.1, "Share of each target spread over all words.", most=0.99)
     teacher_forcing: float = option(
-        1.0, "Share of true input words, to which it falls by the last step.", most=1
+        1.0, "Scheduled sampling: the share of true input words at the end of training.", most=1
     )
 
     samples: int = option(5, "Captions sampled for each photo.", least=2, most=100)
     word_temperature: float = option(0.5, "Temperature of the sampled words.", least=0.01)
     repeat_penalty: float = option(0.0, "Taken from the reward of a caption that repeats 3 words.")
 
-    epochs: int = option(8, "Passes over the training split, at most.", least=1)
+    epochs: int = option(
+        9, "Passes over the training split, at most. It follows the data.", least=1
+    )
     patience: int = option(5, "Stop after this many epochs without a better validation.", least=1)
     select: str = option(
         "auto",
-        "What picks the best epoch. auto: bleu4, or cider if self-critical.",
+        "What picks the best epoch. auto: loss, or cider if self-critical.",
         choices=("auto", "bleu4", "cider", "loss"),
     )
-    val_limit: int = option(0, "Validate on at most N photos of each cache; 0 for all.")
-    batch_size: int = option(64, "Captions per step, roughly, over all ranks.", least=1)
+    val_limit: int = option(200, "Validate on at most N photos of each cache; 0 for all.")
+    batch_size: int = option(
+        114, "Captions per step, roughly, over all devices. It follows the data.", least=1
+    )
     optimizer: str = option("adam", "The optimiser.", choices=("adam", "rmsprop"))
-    learning_rate: float = option(2e-3, "The highest learning rate.")
-    embedding_boost: float = option(1.0, "Embeddings learn this many times as fast.", least=0.01)
+    learning_rate: float = option(6e-3, "The highest learning rate. It follows the data.")
+    embedding_boost: float = option(5.0, "Embeddings learn this many times as fast.", least=0.01)
     schedule: str = option(
-        "one-cycle",
+        "linear",
         "one-cycle and linear warm up, then fall to zero.",
         choices=("one-cycle", "linear", "constant"),
     )
-    weight_decay: float = option(0.05, "Decoupled weight decay of the matrices.")
+    weight_decay: float = option(0.1, "Decoupled weight decay of the matrices.")
     clip: float = option(5.0, "Largest gradient norm; 0 for no limit.")
     seed: int = option(0, "Seed of the weights, batches, dropout and sampling.", most=2**32 - 1)
     precision: str = precision_option()
@@ -168,6 +200,12 @@ class Settings:
     @property
     def model_kind(self) -> str:
         return self.attention if self.architecture == "lstm" else self.architecture
+
+    @property
+    def selected_by(self) -> str:
+        """The validation score that picks the best epoch."""
+        automatic = "cider" if self.objective == "self-critical" else "loss"
+        return automatic if self.select == "auto" else self.select
 
     def applies(self, name: str) -> bool:
         """Whether this setting has any effect, given the others."""

@@ -18,7 +18,8 @@ from show_attend_tell.shared.text.tokenizer import (
     Vocabulary,
     commonest_words,
 )
-from show_attend_tell.train.inputs.corpus import Corpus, training_captions
+from show_attend_tell.shared.text.words import tokenize
+from show_attend_tell.train.inputs.corpus import Corpus
 
 ROOT = Path(__file__).resolve().parents[1]
 TINY = {"embed_size": 16, "hidden_size": 24, "attention_size": 12}
@@ -94,7 +95,7 @@ def random_model(seed=0, words=11, channels=6, **settings):
     """With no weight left at a value, such as zero, that could hide a fault."""
     torch.manual_seed(seed)
     sizes = TINY_TRANSFORMER if settings.get("architecture") == "transformer" else TINY
-    settings = Settings(**{**sizes, "dropout": 0, **settings})
+    settings = Settings(**{**sizes, "dropout": 0, "word_dropout": 0, **settings})
     model = Model(settings, vocabulary_of(words, settings.tokenizer), channels)
     for parameter in model.parameters():
         parameter.data += 0.3 * torch.randn_like(parameter)
@@ -144,6 +145,6 @@ def run_command(name, *arguments, **options):
 def corpus_of(caches, settings=None):
     """The training captions as ids, and their vocabulary."""
     settings = settings or Settings()
-    vocabulary = Vocabulary(commonest_words(training_captions(caches, settings)))
+    vocabulary = Vocabulary(commonest_words(map(tokenize, caches.training_captions(settings))))
     captions = {row: caches.entries[row].captions for row in caches.training_rows(settings)}
     return Corpus(captions, vocabulary), vocabulary

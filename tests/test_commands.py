@@ -95,9 +95,7 @@ def test_json_is_one_object_and_all_else_goes_to_standard_error(toy_run, without
 
 
 def test_flags_reach_the_stored_settings(toy):
-    result = invoke(
-        f"sat-train --features {toy} --out run --epochs 1 --hidden-size 8 --no-gate --config soft"
-    )
+    result = invoke(f"sat-train --features {toy} --out run --epochs 1 --hidden-size 8 --no-gate")
     settings = json.loads(Path("run/run.json").read_text())["settings"]
     assert (result.stdout, settings["hidden_size"], settings["gate"]) == ("run\n", 8, False)
 

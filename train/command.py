@@ -1,5 +1,7 @@
 """`sat-train`."""
 
+import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +9,7 @@ import click
 import cloup
 
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
-from show_attend_tell.shared.messages import result
+from show_attend_tell.shared.messages import note, result
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.recipe import SHIPPED
 
@@ -17,6 +19,7 @@ from show_attend_tell.train.recipe import SHIPPED
     usual="features out config resume init-from seeds jobs device tensorboard architecture "
     "attention decoder decoder-option tokenizer objective epochs batch-size "
     "learning-rate seed limit precision",
+    resumes=True,
 )
 @cloup.option_group(
     "The run",
@@ -58,5 +61,18 @@ def main(config: Path | None, no_graphs: bool, **flags: Any) -> None:
     """
     from show_attend_tell.train.training import train_recipe
 
-    for folder in train_recipe(config, graphs=not no_graphs, **given(flags)):
+    folders = train_recipe(config, graphs=not no_graphs, **given(flags))
+    for folder in folders:
         result(folder)
+    note(_what_next(folders))
+
+
+def _what_next(folders: list[Path]) -> str:
+    from show_attend_tell.shared.store.run import Run
+
+    decoders = dict.fromkeys(Run.open(folder).settings.decoder for folder in folders)
+    trust = "".join(f" --decoder {name}" for name in decoders if name)
+    top = shlex.quote(Path(os.path.commonpath(folders)).as_posix())
+    if len(folders) > 1:
+        return f"The {len(folders)} runs are in {top}. Next: sat-compare {top}{trust}"
+    return f"The run is in {top}. Next: sat-evaluate --run {top}{trust}"

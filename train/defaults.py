@@ -1,14 +1,50 @@
-"""The defaults that follow the data and the kind of training. The others are in `Settings`."""
+"""The defaults that follow the data and the kind of training.
 
+`Settings` has those of a soft LSTM on a few thousand photos, and these are the departures from it.
+"""
+
+import math
 from typing import NamedTuple
 
 from show_attend_tell.train.recipe import Values
 
+_FEW_PHOTOS, _MANY_PHOTOS = 2000, 20_000
+_SMALLEST_BATCH, _USUAL_BATCH = 24, 114
+_USUAL_RATE, _USUAL_EPOCHS, _MOST_EPOCHS = 6e-3, 9, 16
+
 
 class Facts(NamedTuple):
-    tokenizer: str  # the one that suits the training captions
+    photos: int  # that are trained on
+    captions: int  # of those
+    tokenizer: str  # the one that suits them
     decoder_base: str | None  # the architecture of which the user's own decoder is a subclass
 
 
 def defaults(facts: Facts, asked: Values, fine_tuning: bool) -> Values:
-    return {"tokenizer": facts.tokenizer}
+    """`asked` are the settings that the source run, the recipe and the flags decide."""
+    values = {"tokenizer": facts.tokenizer} | _for_size(facts)
+    if asked.get("architecture") == "transformer":
+        rate = values["learning_rate"] / 3
+        values |= {"hidden_size": 512, "learning_rate": rate, "embedding_boost": 2.0}
+    if fine_tuning:  # a higher rate undoes what the source has learned
+        values |= {"learning_rate": 2e-4 if facts.photos < _FEW_PHOTOS else 1e-3}
+        values |= {"embedding_boost": 1.0}
+    if asked.get("objective") == "self-critical":  # which collapses at a high rate
+        values |= {"learning_rate": 1e-4, "weight_decay": 0.0, "epochs": 2, "batch_size": 64}
+        values |= {"val_limit": 500}  # it goes by CIDEr, which is noisier than the loss
+    return values
+
+
+def _for_size(facts: Facts) -> Values:
+    """A small set gets smaller steps, and more of them. A large one gets a larger model."""
+    per_epoch = min(facts.captions, 3 * facts.photos)
+    batch = min(_USUAL_BATCH, max(_SMALLEST_BATCH, round(math.sqrt(per_epoch))))
+    epochs = _USUAL_EPOCHS * (18_000 / per_epoch) ** 0.15
+    values: Values = {
+        "batch_size": batch,
+        "learning_rate": round(_USUAL_RATE * math.sqrt(batch / _USUAL_BATCH), 4),
+        "epochs": min(_MOST_EPOCHS, max(_USUAL_EPOCHS, round(epochs))),
+    }
+    if facts.photos >= _MANY_PHOTOS:
+        values |= {"hidden_size": 512, "attention_size": 128, "learning_rate": 3e-3}
+    return values

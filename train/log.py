@@ -11,8 +11,11 @@ _SCORES = "loss {val_loss:.3f}, BLEU-4 {val_bleu4:.1f}, CIDEr {val_cider:.1f}"
 
 def announce(record: Metrics, epochs: int, caches: Caches) -> None:
     mark = " (best)" if record["best"] else ""
+    headline = "reward" if "reward" in record else "loss"
+    terms = {headline: record[headline]} | record.get("losses", {})
+    trained = ", ".join(f"{name} {value:.3f}" for name, value in terms.items())
     note(
-        f"Epoch {record['epoch']}/{epochs}: loss {record['loss']:.3f}; "
+        f"Epoch {record['epoch']}/{epochs}: {trained}; "
         f"validation {_SCORES.format(**record)}; "
         f"{record['captions_per_second']:,.0f} captions/s{mark}"
     )
@@ -29,6 +32,8 @@ def to_tensorboard(folder: Path, record: Metrics, samples: dict[str, str]) -> No
         for name, value in record.items():
             if isinstance(value, float):
                 writer.add_scalar(name, value, epoch)
+        for name, value in record.get("losses", {}).items():
+            writer.add_scalar(f"losses/{name}", value, epoch)
         for number, scores in enumerate(record.get("val_by_cache", []), 1):
             for name, value in scores.items():
                 writer.add_scalar(f"{name}/cache {number}", value, epoch)

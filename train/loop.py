@@ -3,13 +3,14 @@
 import math
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.model.model import Model, load_weights
+from show_attend_tell.shared.model.model import FROZEN, Model, load_weights
 from show_attend_tell.shared.runtime.memory import release_freed_memory
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.shared.store.run import DESCRIPTION, Metrics, Run
@@ -23,7 +24,6 @@ from show_attend_tell.train.objectives.self_critical import SelfCritical
 from show_attend_tell.train.steps.update import Update
 from show_attend_tell.train.validation import Validation
 
-_OBJECTIVES: dict[str, type[Objective]] = {"likelihood": Likelihood, "self-critical": SelfCritical}
 _ONLY_SMOOTHING = 0.05
 
 
@@ -49,17 +49,23 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
 
     model = Model(settings, run.vocabulary, run.encoding.shape[-1])
     load_weights(model, checkpoint.weights, run.folder)
-    objective = _OBJECTIVES[settings.objective].of(run, model.tokenizer, caches)
+    objective: Objective = Likelihood(settings, caches)
+    if settings.objective == "self-critical":
+        objective = SelfCritical(run, model.tokenizer, caches)
     update = Update(model.to(device), objective, settings, ranks, machine.graphs)
     if checkpoint.state:
         update.restore(checkpoint.state)
+    stored = list(checkpoint.weights)  # frozen weights may be left out, for their hash
+    frozen = {name: checkpoint.weights[name] for name in stored if name == FROZEN}
     checkpoint.weights.clear()  # the model has its own copy
-    corpus, captions = objective.corpus(model.tokenizer, caches)
-    batches = Batches(caches, corpus, settings.batch_size, device, ranks)
+    corpus = objective.corpus(model.tokenizer, caches)
+    batches = Batches(caches, corpus, settings.batch_size, device, ranks, machine.sharers)
     validate = Validation(run, model, caches, ranks)
-    select = objective.select if settings.select == "auto" else settings.select
+    select = settings.selected_by
+    how = update.prepare(math.prod(run.encoding.shape[:2]))
     note(
-        f"Training {run.folder} on {device}: {captions:,} captions, {len(model.tokenizer):,} words."
+        f"Training {run.folder} on {how}: {corpus.learned:,} captions an epoch, "
+        f"{len(model.tokenizer):,} words."
     )
 
     def save() -> None:
@@ -67,7 +73,8 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
         if machine.tensorboard:
             to_tensorboard(run.folder, history[-1], validate.samples)
         state = {} if run.is_finished(history) else update.state()
-        Checkpoint(model.state_dict(), state, history).write(run.folder)
+        weights = {name: x for name, x in model.state_dict().items() if name in stored} | frozen
+        Checkpoint(weights, state, history).write(run.folder)
 
     while not run.is_finished(history):
         epoch, started = len(history) + 1, time.perf_counter()
@@ -78,10 +85,10 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
         history.append(
             {
                 "epoch": epoch,
-                "loss": loss,
+                **_losses(loss, objective, ranks),
                 **scores,
                 "best": all(_merit(scores, select) >= _merit(other, select) for other in history),
-                "captions_per_second": captions / (trained - started),
+                "captions_per_second": corpus.learned / (trained - started),
                 "seconds": time.perf_counter() - started,
             }
         )
@@ -90,6 +97,15 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
         announce(history[-1], settings.epochs, caches)
     if len(history) < settings.epochs:
         note(f"Stopped early: val_{select} has not improved for {settings.patience} epochs.")
+
+
+def _losses(loss: float, objective: Objective, ranks: Ranks) -> Metrics:
+    record: Metrics = {"loss": loss}
+    if isinstance(objective, SelfCritical):
+        record["reward"] = -loss
+    if each := [terms for terms in ranks.on_each(objective.take_terms) if terms]:
+        record["losses"] = {name: fmean(terms[name] for terms in each) for name in each[0]}
+    return record
 
 
 def _merit(scores: Metrics, select: str) -> tuple[float, float]:

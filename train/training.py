@@ -3,7 +3,7 @@
 import functools
 import os
 import traceback
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -117,7 +117,7 @@ def train_stages(training: Training, machine: Machine) -> Path:
     caches = Caches(*training.features)  # once, so that all stages read the same files
     with (
         join_ranks(device) as ranks,
-        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        _own_random_numbers(device),
         memory_blamed_on("--batch-size, --hidden-size or another size"),
     ):
         for stage in range(len(training.stages)):
@@ -127,6 +127,13 @@ def train_stages(training: Training, machine: Machine) -> Path:
                 fit(run, caches, device, ranks, machine)
             source = run.folder
     return run.folder
+
+
+def _own_random_numbers(device: torch.device) -> AbstractContextManager[None]:
+    """Training seeds torch, and then hands the caller's generators back as they were."""
+    cards = [] if device.type == "cpu" else [device]
+    forked: AbstractContextManager[None] = torch.random.fork_rng(cards, device_type=device.type)
+    return forked
 
 
 def _open_stage(
@@ -153,7 +160,7 @@ def _open_stage(
 def _new_plan(recipe: Recipe, flags: Values, out: Path | None, init_from: Path | None) -> Plan:
     source = None if init_from is None else Run.open(init_from)
     plan = make_plan(recipe, flags, out, source, survey())
-    trainings = [replace(each, init_from=init_from) for each in plan.trainings]
+    trainings = [replace(each, init_from=init_from) for each in plan.trainings]  # as it was named
     if plan.sweep is not None:
         trainings = [_where_it_is(each, plan.sweep, source) for each in trainings]
     return Plan(trainings, plan.sweep)

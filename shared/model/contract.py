@@ -27,6 +27,10 @@ class Decoder(Protocol):
     `words` is the vocabulary's size and `channels` the grid's depth. Each `--decoder-option` is a
     keyword argument. So is `vocabulary`, the words in the order of their ids, if the constructor
     names it. A class that sets `capturable = True` is replayed as a CUDA graph.
+
+    Three more members are optional. `losses(memory, whole, columns)` gives named losses that are
+    added to the objective. `initialize()` sets the first weights, once, when a run starts without
+    `--init-from`. The class attribute `tokenizer` is a `Tokenizer` to use in place of a vocabulary.
     """
 
     def start(self, grids: Tensor, /) -> tuple[Any, State]:

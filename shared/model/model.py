@@ -1,5 +1,6 @@
 """A decoder, built in or the user's, with its tokenizer and its features' standardisation."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.run import Run, Trusted, require_trusted
 from show_attend_tell.shared.text.tokenizer import Special, Vocabulary
 
+# A run leaves out the frozen weights that its decoder loads by itself, and keeps their hash here.
+FROZEN = "frozen_digest"
 _ARCHITECTURES = {"lstm": LSTMDecoder, "transformer": TransformerDecoder}
 
 
@@ -63,7 +66,9 @@ class Model(nn.Module):
     @property
     def capturable(self) -> bool:
         """A graph's replay runs no Python: a class must opt in itself, and have no hooks."""
-        return bool(vars(type(self.decoder)).get("capturable")) and not _hooked(*self.modules())
+        kind = type(self.decoder)  # its `losses` reads columns that change with each batch
+        opts_in = bool(vars(kind).get("capturable")) and not hasattr(kind, "losses")
+        return opts_in and not _hooked(*self.modules())
 
     @property
     def _stock(self) -> bool:
@@ -107,7 +112,22 @@ def load_trained(run: Run, device: torch.device, decoder: Trusted = None) -> Tra
     return TrainedModel.of(run, model.to(device))
 
 
+def frozen_digest(weights: dict[str, Tensor]) -> Tensor:
+    digest = hashlib.sha256()
+    for _, tensor in sorted(weights.items()):
+        digest.update(tensor.float().contiguous().numpy(force=True).data)
+    return torch.tensor(list(digest.digest()), dtype=torch.uint8)
+
+
 def load_weights(model: Model, weights: dict[str, Tensor], origin: Path) -> None:
+    if FROZEN in weights:
+        built = {name: x for name, x in model.state_dict().items() if name not in weights}
+        if not frozen_digest(built).equal(weights[FROZEN]):
+            raise SatError(
+                f"The frozen weights that the decoder loads are not those that {origin} was "
+                "trained with. Give it the same pretrained model."
+            )
+        weights = built | {name: x for name, x in weights.items() if name != FROZEN}
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:

@@ -5,15 +5,23 @@ The defaults of their time are written out here, so that no stored file depends 
 
 import functools
 import unicodedata
-from collections.abc import Callable
 from typing import Any
 
-from show_attend_tell.shared.text.words import MARKER, detokenize, english_words, is_mark, tokenize
+from show_attend_tell.shared.text.words import (
+    MARKER,
+    Splitter,
+    detokenize,
+    english_words,
+    is_mark,
+    tokenize,
+)
+from show_attend_tell.shared.text.writing import TURKISH_LETTER, Writing
 
 Stored = dict[str, Any]
 
 # What a setting meant where formats 1 and 2 left it out.
 _SETTINGS: Stored = {
+    "sample_limits": False,
     "architecture": "lstm",
     "embed_size": 256,
     "hidden_size": 512,
@@ -82,7 +90,8 @@ def run(stored: Stored, version: int) -> Stored:
         first = {name: stored.pop(name) for name in ("features", "training_data")}
         stored["caches"] = [first, *stored.pop("more_caches")]
         stored["settings"] = _settings(stored["settings"])
-        stored["source_weights"] = None
+        stored |= {"source_weights": None, "writing": {"turkish": False, "sentences": False}}
+        stored["caches"] = [cache | {"views": []} for cache in stored["caches"]]
     return stored
 
 
@@ -142,17 +151,25 @@ def counts_alike(evaluation_version: int, references: list[str]) -> bool:
     return evaluation_version > 2 or plain
 
 
-def word_splitter(tokenizer_version: int) -> Callable[[str, str], list[str]]:
+def word_splitter(tokenizer_version: int) -> Splitter:
     """How a run's captions were split, since its vocabulary fits no other way."""
-    return {1: _first_words}.get(tokenizer_version, tokenize)
+    return {1: _first_words, 2: _second_words}.get(tokenizer_version, tokenize)
 
 
 def _settings(stored: Stored) -> Stored:
     # A run that had the greedy caption as its critic goes on with the other samples.
-    return {name: value for name, value in (_SETTINGS | stored).items() if name != "critic"}
+    settings = {name: value for name, value in (_SETTINGS | stored).items() if name != "critic"}
+    if (settings["select"], settings["objective"]) == ("auto", "likelihood"):
+        settings["select"] = "bleu4"
+    return settings
 
 
-def _first_words(caption: str, unit: str) -> list[str]:
+def _second_words(caption: str, unit: str, _writing: Writing) -> list[str]:
+    """Each caption was Turkish or not by its own letters."""
+    return tokenize(caption, unit, Writing(turkish=bool(TURKISH_LETTER.search(caption))))
+
+
+def _first_words(caption: str, unit: str, _writing: Writing) -> list[str]:
     chunks = unicodedata.normalize("NFC", MARKER.sub(" ", caption)).lower().split()
     words = [word for chunk in chunks for word in _first_words_of(chunk)]
     return words if unit == "words" else list(detokenize(words))

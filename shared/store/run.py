@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from show_attend_tell.shared.text.tokenizer import (
     Vocabulary,
 )
 from show_attend_tell.shared.text.words import TOKENIZER_VERSION
+from show_attend_tell.shared.text.writing import Writing
 
 FORMAT_VERSION = 3
 GENERAL, PRETRAINED = SHIPPED_RUNS = [
@@ -50,6 +51,7 @@ Trusted = str | Sequence[str] | None  # decoders, as module:Class, that the user
 class CacheUsed:
     features: list[str]  # where it was: from the run folder, and from the root
     training_data: str  # the fingerprint of the rows trained and validated on
+    views: list[str] = field(default_factory=list)  # its further views of the training photos
 
 
 @dataclass(frozen=True)
@@ -90,12 +92,13 @@ class Run:
             settings = Settings(**stored.pop("settings"))
             words, channels = len(stored["vocabulary"]), stored["encoding"]["shape"][-1]
             untrusted.require_backed(settings, words, channels, folder / BEST)
+            writing = Writing(**stored.pop("writing"))
             split = migrations.word_splitter(stored["tokenizer_version"])
             return cls(
                 folder=folder,
                 settings=settings,
                 encoding=Encoding.from_json(stored.pop("encoding")),
-                vocabulary=Vocabulary(stored.pop("vocabulary"), settings.tokenizer, split),
+                vocabulary=Vocabulary(stored.pop("vocabulary"), settings.tokenizer, writing, split),
                 caches=[CacheUsed(**each) for each in stored.pop("caches")],
                 **stored,
             )
@@ -126,6 +129,7 @@ class Run:
         stored = {"format_version": FORMAT_VERSION, **vars(self)}
         stored |= {"settings": asdict(self.settings), "encoding": asdict(self.encoding)}
         stored["caches"] = [asdict(each) for each in self.caches]
+        stored["writing"] = self.vocabulary.writing._asdict()
         del stored["folder"], stored["vocabulary"]
         write_json(self.folder / DESCRIPTION, {**stored, "vocabulary": self.vocabulary.words})
 
@@ -236,7 +240,11 @@ def _name(folder: Path) -> str:
 
 def training_rows(cache: Cache, settings: Settings) -> list[int]:
     rows = cache.rows("train", "restval") if settings.restval else cache.rows("train")
-    return rows[: settings.limit or None]
+    return limited(cache, rows, settings.limit, settings)
+
+
+def limited(cache: Cache, rows: list[int], most: int, settings: Settings) -> list[int]:
+    return cache.sample(rows, most) if settings.sample_limits else rows[: most or None]
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

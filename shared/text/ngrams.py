@@ -47,6 +47,7 @@ _ORDERS = range(1, 5)
 _SIGMA = 6.0
 
 Weights = dict[tuple[Hashable, ...], float]
+Weighed = list[tuple[int, list[tuple[Weights, float]]]]  # each reference's length and vectors
 
 
 class CiderD:
@@ -65,15 +66,19 @@ class CiderD:
 
     def __call__(self, candidates: Sequence[Tokens], references: Sequence[Tokens]) -> list[float]:
         """The scores of several captions for one image, on the toolkit's scale of 0 to 10."""
-        weighed = [(len(reference), self._weigh(reference)) for reference in references]
-        scores = []
-        for candidate in candidates:
-            ours, total = self._weigh(candidate), 0.0
-            for length, theirs in weighed:
-                gap = max(len(candidate), 1) - max(length, 1)  # the toolkit counts bigrams
-                total += sum(map(_similarity, ours, theirs)) * math.exp(-(gap**2) / (2 * _SIGMA**2))
-            scores.append(10 * total / len(_ORDERS) / len(references))
-        return scores
+        weighed = self.weighed(references)
+        return [self.score(candidate, weighed) for candidate in candidates]
+
+    def weighed(self, references: Sequence[Tokens]) -> Weighed:
+        """One image's references, ready to score any number of captions against."""
+        return [(len(reference), self._weigh(reference)) for reference in references]
+
+    def score(self, candidate: Tokens, references: Weighed) -> float:
+        ours, total = self._weigh(candidate), 0.0
+        for length, theirs in references:
+            gap = max(len(candidate), 1) - max(length, 1)  # the toolkit counts bigrams
+            total += sum(map(_similarity, ours, theirs)) * math.exp(-(gap**2) / (2 * _SIGMA**2))
+        return 10 * total / len(_ORDERS) / len(references)
 
     def _weigh(self, tokens: Tokens) -> list[tuple[Weights, float]]:
         """For each order, the tf-idf vector and its norm."""

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from show_attend_tell.shared.text.words import detokenize, tokenize
+from show_attend_tell.shared.text.words import Splitter, detokenize, tokenize
+from show_attend_tell.shared.text.writing import PLAIN, Writing
 
 # Text is split at angle brackets, so no caption can hold these.
 SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unk>")
+_OFTEN = 5  # a word that is seen so many times is always kept
+_COVERED = 0.97  # of the text, at least
 
 
 class Special(NamedTuple):
@@ -46,10 +49,11 @@ class Tokenizer(ABC):
         """Undo `encode`."""
 
     def words_in(self, ids: Sequence[int]) -> list[Word]:
-        """Which tokens make each word. A token that adds no word to the text goes on the last."""
+        """Which tokens make each word. A space between two words goes with the second."""
         words = self.decode(ids).split()
-        counts = [len(self.decode(ids[:end]).split()) for end in range(1, len(ids) + 1)]
-        starts = [sum(count <= place for count in counts) for place in range(len(words))]
+        so_far = [self.decode(ids[:end]) for end in range(1, len(ids) + 1)]
+        begun = [len(f"{text}.".split()) for text in so_far]  # a final space begins the next
+        starts = [sum(count <= place for count in begun) for place in range(len(words))]
         ends = [*starts[1:], len(ids)]
         return [Word(w, slice(a, b)) for w, a, b in zip(words, starts, ends, strict=False)]
 
@@ -78,10 +82,11 @@ class Vocabulary(Tokenizer):
         self,
         words: Sequence[str],
         unit: str = "words",
-        split: Callable[[str, str], list[str]] = tokenize,
+        writing: Writing = PLAIN,
+        split: Splitter = tokenize,
     ) -> None:
         """`words` are in the order of their ids, the special tokens first."""
-        self.words, self.unit, self._split = list(words), unit, split
+        self.words, self.unit, self.writing, self._split = list(words), unit, writing, split
         self.ids = {word: index for index, word in enumerate(words)}
 
     def __len__(self) -> int:
@@ -97,21 +102,21 @@ class Vocabulary(Tokenizer):
         return [Word(self.words[index], slice(at, at + 1)) for at, index in enumerate(ids)]
 
     def split(self, text: str) -> list[str]:
-        return self._split(text, self.unit)
+        return self._split(text, self.unit, self.writing)
 
     def spellings(self) -> list[str]:
         return list(self.words)
 
 
 def commonest_words(
-    captions: Iterable[Sequence[str]], min_count: int = 0, max_words: int = 10_000
+    captions: Iterable[Sequence[str]], min_count: int = 0, max_words: int = 0
 ) -> list[str]:
-    """A vocabulary's words. A `min_count` of 0 means 1 per 1,000 captions, from 1 to 5."""
-    counts: Counter[str] = Counter()
-    total = 0
-    for caption in captions:
-        counts.update(caption)
-        total += 1
-    min_count = min_count or max(1, min(5, total // 1000))
+    """A vocabulary's words. Without a `min_count`, it is the highest that covers enough text."""
+    counts = Counter(word for caption in captions for word in caption)
+
+    def covers(least: int) -> bool:
+        return sum(n for n in counts.values() if n >= least) >= _COVERED * counts.total()
+
+    min_count = min_count or next(filter(covers, range(_OFTEN, 0, -1)))
     kept = sorted((w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w))
-    return [*SPECIAL_TOKENS, *kept][:max_words]
+    return [*SPECIAL_TOKENS, *kept][: max_words or None]

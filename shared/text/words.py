@@ -4,26 +4,35 @@ import functools
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import regex
 
 from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.text.writing import (
     JOINERS,
+    PLAIN,
+    SENTENCE_END,
     UNSPACED_LETTER,
+    Writing,
     as_seen,
     lacks_spaces,
     lower,
 )
 
-# A run records its version, since its vocabulary fits no other. The two agree on plain English.
-TOKENIZER_VERSION = 2
+# A run records its version, since its vocabulary fits no other. They agree on plain English.
+TOKENIZER_VERSION = 3
+
+Splitter = Callable[[str, str, Writing], list[str]]  # as `tokenize`
 
 _SPOKEN_MARKS = "#%&@"
-_CLITIC = re.compile(r" (?=(?:'s|'re|'ve|'ll|'d|'m|n't)(?: |$))")
+_CLITIC = re.compile(r" (?=(?:'s|'re|'ve|'ll|'d|'m|n't|\.)(?: |$))")
 # Other tools' special tokens. Left in, they always match, and lift BLEU-4 by several points.
-MARKER = re.compile(r"<(?:start|end|bos|eos|sos|pad|/?s)>|\b(?:start|end)seq\b", re.IGNORECASE)
+MARKER = re.compile(
+    r"(?i:<(?:start|end|bos|eos|sos|pad|/?s|(?:start|end)_of_\w+)>|\b(?:start|end)seq\b)"
+    r"|<\|\w+\|>|\[(?:CLS|SEP|PAD|BOS|EOS|DEC|ENC|START|END)\]"
+)
+_MARKER_IN_DIGESTS = re.compile(r"(?i)<(?:start|end|bos|eos|sos|pad|/?s)>|\b(?:start|end)seq\b")
 
 _TYPESET = str.maketrans("’\u2010\u2011＃％＆＠", "'--#%&@")
 _SPACED = rf"[\p{{L}}\p{{N}}--{UNSPACED_LETTER}]"
@@ -39,17 +48,23 @@ _PARTING_PUNCTUATION = regex.compile(
 # At a word's edge a joiner shapes nothing, except after a virama, as in Malayalam.
 _LOOSE_JOINERS = regex.compile(rf"^[{JOINERS}]+|(?!(?<=\p{{ccc=Virama}})\u200d)[{JOINERS}]+$")
 _NOT_A_LETTER = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
+_SENTENCE_START = regex.compile(r"(?<=^|\. ).")
 _CHARACTER = regex.compile(rf" |.[\p{{M}}{JOINERS}]*")
 
 
-def tokenize(caption: str, tokenizer: str = "words") -> list[str]:
+def tokenize(caption: str, tokenizer: str = "words", writing: Writing = PLAIN) -> list[str]:
     """A caption's words or, for "chars", its characters with a space between words.
 
     A character keeps its combining marks.
     """
-    chunks = lower(MARKER.sub(" ", as_seen(caption))).split()
-    words = [word for chunk in chunks for word in _words_of(chunk)]
-    return words if tokenizer == "words" else _CHARACTER.findall(detokenize(words))
+    text = lower(MARKER.sub(" ", as_seen(caption)), writing.turkish)
+    words: list[str] = []
+    for sentence in SENTENCE_END.split(text) if writing.sentences else [text]:
+        own = [word for chunk in sentence.split() for word in _words_of(chunk)]
+        words += [_full_stop_after(words[-1]), *own] if words and own else own
+    if tokenizer == "words":
+        return words
+    return _CHARACTER.findall(detokenize(words).replace(" 。 ", "。"))
 
 
 def scored_tokens(caption: str, tokenizer: str = "words") -> list[str]:
@@ -60,11 +75,14 @@ def scored_tokens(caption: str, tokenizer: str = "words") -> list[str]:
 
 
 def as_sentence(text: str) -> str:
-    """With a capital and a full stop."""
-    if not text:
-        return text
+    """With capitals, and a full stop at the end."""
+    text = _SENTENCE_START.sub(lambda first: first[0].title(), text).removesuffix(".")
+    return text + _full_stop_after(text) if text else text
+
+
+def _full_stop_after(text: str) -> str:
     ideographic = unicodedata.name(text[-1], "").startswith(("CJK", "HIRAGANA", "KATAKANA"))
-    return text[0].title() + text[1:] + ("。" if ideographic else ".")
+    return "。" if ideographic else "."
 
 
 def detokenize(tokens: Iterable[str], tokenizer: str = "words") -> str:
@@ -116,5 +134,5 @@ def letters_of(caption: str) -> str:
 
     Runs keep digests of this, so it must not change.
     """
-    plain = unicodedata.normalize("NFKC", MARKER.sub("", caption)).casefold()
+    plain = unicodedata.normalize("NFKC", _MARKER_IN_DIGESTS.sub("", caption)).casefold()
     return _NOT_A_LETTER.sub("", plain.replace(" ", ""))  # far fewer matches without the spaces

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import regex
 
@@ -15,27 +16,57 @@ _LETTER = regex.compile(r"\p{L}")
 _UNSPACED = regex.compile(UNSPACED_LETTER, regex.V1)
 _BEYOND_ENGLISH = regex.compile(r"(?V1)[\p{L}\p{M}--\p{ASCII}]")
 _ENGLISH_WORD = regex.compile(r"(?i)(?<!\S)(?:an?|the|of|with|and|is|are|[io]n|at)(?!\S)")
-_TURKISH_LETTER = regex.compile("[ıİğĞ]")
+TURKISH_LETTER = regex.compile("[ıİğĞ]")
 _DOTTED_I = regex.compile("i\u0307+")
+# A full stop with more text after it. Those of "St. Bernard", "U.S. flag" and "No. 5" end nothing.
+SENTENCE_END = regex.compile(
+    r"(?<!\b(?i:\p{L}|mrs?|ms|dr|st|mt|no|vs|approx))[.!?।؟]+\s+(?=[\p{L}\p{N}])|[。！？]\s*(?=\p{L})"
+)
+_SIDES = regex.compile(
+    r"(?i)\b(?:(?:left|right)(?:most|wards?|hand)?|(?:link|recht)(?:s|e[mnrs]?)|gauche|droite"
+    r"|izquierd[ao]|derech[ao]|esquerd[ao]|direit[ao]|sinistr[ao]|destr[ao]|с?лев\w+|с?прав\w+)\b"
+    r"|[左右]"
+)
 
 _STRAYS = 0.1  # the share of captions that may be unlike the rest
 _LONGEST_MEAN_WORD = 5  # in letters. Words cut by a segmenter are shorter, and clauses longer.
 
 
+class Writing(NamedTuple):
+    """What is decided for a whole set of captions, since one caption cannot tell."""
+
+    turkish: bool = False
+    sentences: bool = False  # the full stops between sentences are tokens
+
+    @classmethod
+    def of(cls, captions: Sequence[str]) -> "Writing":
+        several = len(list(filter(SENTENCE_END.search, captions)))
+        return cls(is_turkish(captions), several > _STRAYS * len(captions))
+
+
+PLAIN = Writing()
+
+
+def names_a_side(caption: str) -> bool:
+    """Whether it says left or right, in English or in a few other languages."""
+    return bool(_SIDES.search(caption))
+
+
 def as_seen(text: str) -> str:
     """One spelling for texts that look the same. Joiners stay where they are spelling."""
-    return unicodedata.normalize("NFC", _LATIN_JOINERS.sub("", _INVISIBLE.sub("", text)))
+    visible = _INVISIBLE.sub("", text).replace("\ufffd", " ")  # it stands for bytes that were lost
+    return unicodedata.normalize("NFC", _LATIN_JOINERS.sub("", visible))
 
 
 def lower(text: str, turkish: bool = False) -> str:
-    """Lower case, in which İ is i. In Turkish, also known by its own letters, I is ı."""
-    if turkish or _TURKISH_LETTER.search(text):
+    """Lower case, in which İ is i. In Turkish, I is ı."""
+    if turkish:
         text = text.replace("I", "ı")
     return unicodedata.normalize("NFC", _DOTTED_I.sub("i", text.lower()))
 
 
 def is_turkish(captions: Sequence[str]) -> bool:
-    return sum(bool(_TURKISH_LETTER.search(text)) for text in captions) > _STRAYS * len(captions)
+    return len(list(filter(TURKISH_LETTER.search, _foreign(captions)))) > _STRAYS * len(captions)
 
 
 def is_english(captions: Sequence[str]) -> bool:

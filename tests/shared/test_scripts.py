@@ -16,6 +16,7 @@ from show_attend_tell.shared.text.words import (
     detokenize,
     tokenize,
 )
+from show_attend_tell.shared.text.writing import PLAIN, is_english
 
 SCRIPTS = [
     "Latin",
@@ -113,7 +114,7 @@ def test_a_caption_scores_in_full_against_itself_however_it_is_typed(script, mon
 @pytest.mark.parametrize(
     ("caption", "words"),
     [
-        ("İki i\u0307ki Işık", "iki iki ışık"),
+        ("İki i\u0307ki", "iki iki"),
         ("ΟΔΟΣ Straße", "οδος straße"),
         ("a\u200b \u200bbro\u200cwn d\u00ado\u200bg \u200d", "a brown dog"),
         ("می\u200cدود\u200c، ශ්\u200dරී അവന്\u200d", "می\u200cدود ශ්\u200dරී അവന്\u200d"),
@@ -132,14 +133,17 @@ def test_a_character_keeps_its_marks():
 
 
 def test_version_1_keeps_the_released_tokens():
-    assert word_splitter(1)("İki \u200bköpek.kedi", "words") == ["i\u0307ki", "\u200bköpek.kedi"]
-    assert word_splitter(1)("สุนัข", "chars") == list("สุนัข")
+    assert word_splitter(1)("İki \u200bköpek.kedi", "words", PLAIN) == [
+        "i\u0307ki",
+        "\u200bköpek.kedi",
+    ]
+    assert word_splitter(1)("สุนัข", "chars", PLAIN) == list("สุนัข")
 
 
 def test_the_versions_agree_on_flickr8k(real_data):
     words = set((real_data / "flickr8k/Flickr8k_text/Flickr8k.token.txt").read_text().split())
     text = " ".join(word for word in words if not word.isalpha() and ".jpg" not in word)
-    assert tokenize(text) == word_splitter(1)(text, "words")
+    assert tokenize(text) == word_splitter(1)(text, "words", PLAIN)
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,15 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from textbook import END, UNKNOWN
 
+from show_attend_tell.shared.store.migrations import word_splitter
 from show_attend_tell.shared.text.ngrams import CiderD, bleu, bleu_counts
 from show_attend_tell.shared.text.tokenizer import (
     SPECIAL_TOKENS,
     Vocabulary,
     commonest_words,
 )
-from show_attend_tell.shared.text.words import detokenize, tokenize
+from show_attend_tell.shared.text.words import as_sentence, detokenize, tokenize
+from show_attend_tell.shared.text.writing import Writing
 
 
 @pytest.mark.parametrize(
@@ -45,11 +47,46 @@ def test_special_tokens_have_fixed_ids_in_a_corpus_with_no_rare_word():
     assert vocabulary.target("zebra") == [UNKNOWN, END]
 
 
-def test_the_threshold_falls_for_a_small_set_and_the_size_is_capped():
+def test_the_vocabulary_follows_the_share_of_the_text_that_it_covers():
     rare = [["four"]] * 4 + [["five"]] * 5
-    assert commonest_words([["a"]] * 6000 + rare)[4:] == ["a", "five"]
+    assert commonest_words([["a"]] * 600 + rare)[4:] == ["a", "five"]
     assert commonest_words([["a"]] * 60 + rare)[4:] == ["a", "five", "four"]
-    assert len(commonest_words([[f"w{n}"] for n in range(20_000)], min_count=1)) == 10_000
+    assert len(commonest_words([[f"w{n}"] for n in range(3000)] * 5)) == 3004
+    assert len(commonest_words([[f"w{n}"] for n in range(20_000)])) == 20_004
+    assert len(commonest_words([[f"w{n}"] for n in range(3000)], max_words=100)) == 100
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "[CLS] a brown horse [SEP] [PAD]",
+        "a brown horse<|endoftext|>",
+        "<start_of_text>a brown horse <end_of_text>",
+        "<|im_start|>a\ufffd\ufffdbrown\ufffdhorse<|im_end|>",
+    ],
+)
+def test_other_tools_tokens_and_lost_spaces_are_no_words(caption):
+    assert tokenize(caption) == ["a", "brown", "horse"]
+
+
+def test_the_whole_set_decides_whether_it_is_turkish():
+    english, turkish = ["In Istanbul a man greets Erdoğan"], ["Işık yanıyor", "ISLAK KEDI"]
+    assert tokenize(english[0], writing=Writing.of(english))[:2] == ["in", "istanbul"]
+    assert tokenize(turkish[1], writing=Writing.of(turkish))[0] == "ıslak"
+    assert word_splitter(2)(english[0], "words", Writing())[0] == "ın"
+
+
+@pytest.mark.parametrize(
+    ("text", "unit"),
+    [
+        ("The left wheel is bent. There is no rust. The chain is intact.", "words"),
+        ("It is bent. No rust.", "chars"),
+        ("车轮弯了。没有生锈。", "chars"),
+    ],
+)
+def test_a_set_of_paragraphs_keeps_its_sentences(text, unit):
+    assert as_sentence(detokenize(tokenize(text, unit, Writing.of([text])), unit)) == text
+    assert "." not in tokenize(text, unit, Writing.of([text, *["A St. Bernard runs."] * 20]))
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -25,7 +25,7 @@ CPU = torch.device("cpu")
 def own_import_path(monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, str(ROOT / "tests/decoders")])
     yield
-    for module in ("gru", "normed", "mine"):
+    for module in ("normed", "mine"):
         sys.modules.pop(module, None)
 
 
@@ -38,11 +38,10 @@ def save_example(module):
 
 @pytest.mark.parametrize(
     "decoder",
-    ["gru:GRUDecoder", "released_gru:GRUDecoder", "released_dot_product:DotProductDecoder"],
+    ["released_gru:GRUDecoder", "released_dot_product:DotProductDecoder"],
 )
 def test_it_trains_and_is_imported_only_when_asked(toy, decoder):
     module = decoder.partition(":")[0]
-    save_example("gru")
     run = train_decoder(toy, decoder=decoder, epochs=15, patience=15, dropout=0, **QUICK)
     del sys.modules[module]
 
@@ -59,8 +58,7 @@ def test_it_trains_and_is_imported_only_when_asked(toy, decoder):
 
 
 def test_self_critical_training_raises_its_reward(toy):
-    save_example("gru")
-    settings = QUICK | {"decoder": "gru:GRUDecoder"}
+    settings = QUICK | {"decoder": "released_gru:GRUDecoder"}
     start = train_decoder(toy, epochs=3, **settings)
     settings |= {"objective": "self-critical", "learning_rate": 0.01, "epochs": 8, "patience": 8}
     history = Run.open(train_decoder(toy, init_from=start, **settings)).history()
@@ -149,6 +147,19 @@ STEP = "def step(self, *a):\n    step = super().step(*a)\n    return "
         ),
         ("def embed(self, w):\n    return w @ w", r"embed failed at .*mine.py, line 5"),
         ("def step(self, memory, state, word):\n    pass", r"step failed.*4 positional"),
+        (
+            "def logits(self, o, p):\n    return "
+            "super().logits(o, p) * (1 if self.training else torch.nan)",
+            "logits gives NaN or infinity outside training",
+        ),
+        (
+            "def logits(self, o, p):\n    return super().logits(nn.functional.dropout(o, 0.5), p)",
+            "logits draws random numbers outside training",
+        ),
+        (
+            "def losses(self, m, whole, c):\n    return whole.output.sum()",
+            "losses must return a dict",
+        ),
         ("def sequence(self, m, s, w, live):\n    return Step(s, w)", "must give what step gives"),
     ],
 )
@@ -156,6 +167,15 @@ def test_a_broken_contract_is_named_before_a_folder_is_made(toy, body, message):
     with pytest.raises(SatError, match=f"mine:Mine.*{message}"):
         train_decoder(toy, decoder=variant(body), **QUICK)
     assert not Path("runs").exists()
+
+
+def test_a_subclass_of_the_lstm_attends_the_hard_way_and_no_other_decoder_does(toy):
+    save_example("normed")
+    run = train_decoder(toy, decoder="normed:NormedContext", attention="hard", epochs=1, **QUICK)
+    model = load_trained(Run.open(run), CPU, "normed:NormedContext").model
+    assert model.start(torch.zeros(1, 9, 8), 1)[0].policy is not None
+    with pytest.raises(SatError, match="no subclass of LSTMDecoder"):
+        train_decoder(toy, decoder="released_gru:GRUDecoder", attention="hard")
 
 
 def test_changed_code_is_not_called_finished(toy, capsys):

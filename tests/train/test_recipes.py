@@ -4,12 +4,15 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from filelock import FileLock
 from support import QUICK, TINY
 
 from show_attend_tell import SatError, train_decoder, train_recipe
 from show_attend_tell.shared.store.run import Run
+from show_attend_tell.train import loop
 from show_attend_tell.train.recipe import SHIPPED, read_recipe
 
 
@@ -22,7 +25,7 @@ def written(content):
 @pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_recipes_train_and_flags_override_them(toy, toy_run, name):
     flags = {"epochs": 1, "embed_size": 16, "hidden_size": 24}
-    start = toy_run if "fine" in name or "critical" in name else None
+    start = toy_run if "fine" in name else None
     (folder,) = train_recipe(name, toy, init_from=start, **flags)
     recipe = read_recipe(Path(name))
     wanted = recipe.settings | (recipe.stages or [{}])[-1] | flags
@@ -56,12 +59,13 @@ def test_a_fine_tuning_recipe_resumes_without_its_start(toy, toy_run):
 
 
 def test_the_run_that_gives_the_weights_gives_the_sizes(toy, toy_run):
-    (folder,) = train_recipe("small", toy, init_from=toy_run, epochs=1)
+    small = written("hidden_size = 8\ndropout = 0.1")
+    (folder,) = train_recipe(small, toy, init_from=toy_run, epochs=1)
     settings = Run.open(folder).settings
     assert (settings.hidden_size, settings.dropout) == (TINY["hidden_size"], 0.1)
-    assert train_recipe("small", resume=True, epochs=2) == [folder]
+    assert train_recipe(small, resume=True, epochs=2) == [folder]
     with pytest.raises(SatError, match="has other sizes"):
-        train_recipe("small", toy, init_from=toy_run, hidden_size=5)
+        train_recipe(small, toy, init_from=toy_run, hidden_size=5)
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -92,6 +96,37 @@ def test_ctrl_c_stops_jobs_that_ran_together_and_leaves_them_resumable(toy):
         assert (
             len(Run.open(train_decoder(out=folder, resume=True, epochs=epochs)).history()) == epochs
         )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_jobs_end_when_their_parent_is_killed(toy):
+    line = [Path(sys.executable).with_name("sat-train"), "--features", toy, "--out", "runs/two"]
+    line += ["--seeds=2", "--jobs=2", "--epochs=99999", "--patience=99999", "--hidden-size=8"]
+    with subprocess.Popen(line, stderr=subprocess.DEVNULL) as parent:
+        while len(list(Path("runs").rglob("run.json"))) < 2 and parent.poll() is None:
+            time.sleep(0.05)
+        parent.kill()
+    locks = list(Path("runs").rglob(".run.json.lock"))
+    assert len(locks) == 2
+    for lock in locks:
+        FileLock(lock).acquire(timeout=30)  # which a job holds for as long as it lives
+
+
+def test_a_sweep_that_gains_a_list_keeps_its_runs(toy):
+    first = train_recipe(written("epochs = 1\ngate = [true, false]"), toy, **QUICK)
+    every = train_recipe(written("epochs = 1\ngate = [true, false]"), toy, seeds=2, **QUICK)
+    assert every[::2] == first
+    assert len(list(Path("runs").rglob("run.json"))) == 4
+
+
+def test_seeds_are_resumed_together_from_their_folder(toy, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "announce", mock.Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            train_decoder(toy, out="both", seeds=2, seed=3, epochs=2, **QUICK)
+    assert train_decoder(out="both", resume=True) == Path("both")
+    runs = [Run.open(Path(f"both/seed={seed}")) for seed in (3, 4)]
+    assert [(run.settings.hidden_size, len(run.history())) for run in runs] == [(24, 2)] * 2
 
 
 def test_a_recipe_as_windows_saves_it():

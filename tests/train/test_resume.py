@@ -105,6 +105,20 @@ def test_a_finished_run_has_nothing_to_do_unless_given_more_epochs(toy, capsys):
     assert Run.open(run).schedule_start == 2
 
 
+def test_a_mistyped_folder_starts_nothing(toy, toy_run):
+    with pytest.raises(SatError, match="no run to resume in runs/tyo"):
+        train_decoder(toy, out="runs/tyo", resume=True)
+    assert not Path("runs/tyo").exists()
+
+
+def test_a_source_is_known_by_its_weights(toy, toy_run):
+    tuned = train_decoder(toy, init_from=toy_run, out="tuned", epochs=1)
+    assert train_decoder(toy, init_from=toy_run.rename("moved"), out=tuned, epochs=1) == tuned
+    train_decoder(toy, out=toy_run, epochs=1, **QUICK)
+    with pytest.raises(SatError, match="the weights of .*toy have changed"):
+        train_decoder(toy, init_from=toy_run, out=tuned, epochs=1)
+
+
 def test_another_run_is_never_overwritten(toy, toy_run):
     before = outcome_of(toy_run)
     with pytest.raises(SatError, match="holds another run .its embed_size is 16, not 256"):

@@ -73,7 +73,8 @@ def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run):
 
 
 def test_words_are_drawn_from_the_policy_that_is_replayed(toy):
-    run, cache = Run.open(train_decoder(toy, epochs=3, samples=100, **QUICK)), Caches(toy)
+    run, cache = Run.open(train_decoder(toy, epochs=3, **QUICK)), Caches(toy)
+    run = replace(run, settings=replace(run.settings, samples=100))
     model, grids = load_trained(run, torch.device("cpu"), None).model.eval(), cache.read([0] * 40)
     torch.manual_seed(0)
     first = (
@@ -88,6 +89,15 @@ def test_words_are_drawn_from_the_policy_that_is_replayed(toy):
     drawn = first.bincount(minlength=len(run.vocabulary))[4:] / len(first)
     cooled = (log_p / run.settings.word_temperature).softmax(0)
     assert (drawn - cooled).abs().max() < 0.03 < (drawn - log_p.softmax(0)).abs().max()
+
+
+def test_a_step_is_sized_by_its_samples_and_its_line_says_reward(toy, toy_run, monkeypatch, capsys):
+    rewards, steps = SelfCritical.rewards, []
+    monkeypatch.setattr(SelfCritical, "rewards", lambda *a: steps.append(len(a[2])) or rewards(*a))
+    flags = {"objective": "self-critical", "samples": 8, "batch_size": 56, "epochs": 1}
+    (record,) = Run.open(train_decoder(toy, init_from=toy_run, **flags)).history()
+    assert steps == [7] * 6
+    assert f"Epoch 1/1: reward {record['reward']:.3f};" in capsys.readouterr().err
 
 
 def test_the_reward_rises(toy):

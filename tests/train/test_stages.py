@@ -1,12 +1,14 @@
 import json
+import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
-from support import QUICK
+from support import QUICK, toy_cache
 
 from show_attend_tell import SatError, compare_runs, train_decoder, train_recipe
 from show_attend_tell.shared.store.run import BEST, Run
-from show_attend_tell.train import loop
+from show_attend_tell.train import loop, training
 
 RECIPE = """
 dropout = 0.25
@@ -141,6 +143,38 @@ def test_an_impossible_stage_is_refused_before_any_is_trained(toy, last, message
     with pytest.raises(SatError, match=message):
         train_recipe("two.toml", toy, **QUICK)
     assert not OUT.exists()
+
+
+def test_a_refused_first_stage_leaves_nothing(toy, recipe):
+    with pytest.raises(SatError, match="No word occurs often enough"):
+        train_recipe(recipe, toy, min_count=10**6)
+    assert not (OUT / "stages.json").exists()
+
+
+def test_stages_that_were_stopped_before_the_first_began_are_resumed(monkeypatch, toy, recipe):
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "start_run", mock.Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            train_recipe(recipe, toy, **QUICK)
+    assert [path.name for path in OUT.iterdir()] == ["stages.json"]
+    settings = Run.open(train_decoder(out=OUT, resume=True)).settings
+    assert (settings.objective, settings.hidden_size) == ("self-critical", QUICK["hidden_size"])
+
+
+def test_a_renamed_folder_is_recognised(toy, recipe):
+    train_recipe(recipe, toy, epochs=1, **QUICK)
+    before = (OUT.rename("renamed") / BEST).stat().st_mtime_ns
+    (folder,) = train_recipe(recipe, toy, out="renamed", epochs=1, **QUICK)
+    assert (folder / BEST).stat().st_mtime_ns == before
+
+
+def test_all_stages_learn_from_one_cache(monkeypatch, toy, recipe):
+    shutil.copy(toy, "feats.h5")
+    monkeypatch.setattr(
+        loop, "announce", lambda *_: toy_cache(Path("feats.h5"), seed=1, overwrite=True)
+    )
+    train_recipe(recipe, epochs=1, **QUICK)
+    assert Run.open(OUT).all_training_data == Run.open(OUT / "stage-1").all_training_data
 
 
 def test_out_may_be_spelled_another_way(toy, recipe):

@@ -9,24 +9,35 @@ import textbook
 import torch
 from support import (
     QUICK,
+    Patches,
     as_targets,
     corpus_of,
     in_float64,
+    make_photos,
     outcome_of,
     random_model,
     toy_cache,
     words_of,
 )
 
-from show_attend_tell import SatError, Settings, evaluate_run, train_decoder, write_cache
-from show_attend_tell.shared.model.model import load_trained
+from show_attend_tell import (
+    SatError,
+    Settings,
+    evaluate_run,
+    extract_features,
+    train_decoder,
+    write_cache,
+)
+from show_attend_tell.shared.model.model import Model, load_trained
 from show_attend_tell.shared.model.teacher_forcing import words_fed
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.trained_on import trained_on
 from show_attend_tell.train import loop
 from show_attend_tell.train.folder.initial import feature_statistics
-from show_attend_tell.train.inputs.batches import Batch, Batches, resident_grids
+from show_attend_tell.train.inputs import batches as batching
+from show_attend_tell.train.inputs.batches import Batch, Batches
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps.optimizer import learning_rate, make_optimizer, set_rate
@@ -45,7 +56,7 @@ def test_the_toy_set_is_learned(toy_run):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"attention": "hard"},
+        {"attention": "hard", "epochs": 25},
         {"attention": "none"},
         {"optimizer": "rmsprop", "learning_rate": 0.005, "schedule": "constant"},
         {"teacher_forcing": 0.7},
@@ -61,7 +72,12 @@ def test_each_kind_of_training_learns(toy, settings):
     run = train_decoder(toy, patience=30, dropout=0.1, **QUICK | {"epochs": 12} | settings)
     history = Run.open(run).history()
     assert history[-1]["loss"] < history[0]["loss"] / 2
-    assert evaluate_run(run, split="test")["bleu1"] > 55
+    scores = evaluate_run(run, split="test")
+    said = [each["caption"] for each in json.loads(next(run.rglob("captions.json")).read_text())]
+    true = [entry.captions[0].split()[1:3] for entry in Cache(toy).entries[-9:]]
+    named = sum(word in text.split() for text, own in zip(said, true, strict=True) for word in own)
+    assert scores["bleu1"] > 55
+    assert named >= 10  # of 18 colours and animals; a model that does not look gets 6
 
 
 def test_a_seed_decides_the_run_and_leaves_the_callers_generator_alone(toy):
@@ -90,7 +106,7 @@ def test_early_stopping_keeps_the_best_epoch(toy, monkeypatch):
         return {"val_bleu4": next(scores), "val_cider": 0.0, "val_loss": 0.0}
 
     monkeypatch.setattr(loop.Validation, "__call__", validate)
-    run = Run.open(train_decoder(toy, epochs=9, patience=2, **QUICK))
+    run = Run.open(train_decoder(toy, epochs=9, patience=2, select="bleu4", **QUICK))
     assert [record["best"] for record in run.history()] == [True, True, False, False]
     assert torch.equal(run.best_weights()["decoder.E.weight"], weights[1])
 
@@ -99,11 +115,11 @@ def test_cider_picks_the_epoch_while_bleu_is_only_smoothing(toy, monkeypatch):
     pairs = [(2e-11, 1.7), (3e-11, 0.0), (1e-11, 2.0), (5.0, 1.0)]
     scores = ({"val_bleu4": bleu, "val_cider": cider, "val_loss": 0.0} for bleu, cider in pairs)
     monkeypatch.setattr(loop.Validation, "__call__", lambda self: next(scores))
-    run = Run.open(train_decoder(toy, epochs=4, **QUICK))
+    run = Run.open(train_decoder(toy, epochs=4, select="bleu4", **QUICK))
     assert [record["best"] for record in run.history()] == [True, False, True, True]
 
 
-@pytest.mark.parametrize(("select", "best"), [("auto", 1), ("bleu4", 1), ("cider", 2), ("loss", 3)])
+@pytest.mark.parametrize(("select", "best"), [("auto", 3), ("bleu4", 1), ("cider", 2), ("loss", 3)])
 def test_select_picks_the_epoch(toy, monkeypatch, select, best):
     names = ("val_bleu4", "val_cider", "val_loss")
     scores = iter([(9.0, 1.0, 3.0), (1.0, 9.0, 2.0), (2.0, 2.0, 1.0), (3.0, 3.0, 4.0)])
@@ -118,7 +134,9 @@ def test_select_picks_the_epoch(toy, monkeypatch, select, best):
 def test_the_validation_loss_is_the_textbooks(toy, limits, photos):
     run, cache = Run.open(train_decoder(toy, epochs=1, **limits, **QUICK)), Cache(toy)
     pairs = [
-        (row, text) for row in cache.rows("val")[:photos] for text in cache.entries[row].captions
+        (row, text)
+        for row in cache.sample(cache.rows("val"), photos)
+        for text in cache.entries[row].captions
     ]
     captions = [run.vocabulary.target(text) for _, text in pairs]
     grids = torch.from_numpy(cache.read([row for row, _ in pairs]))
@@ -126,10 +144,74 @@ def test_the_validation_loss_is_the_textbooks(toy, limits, photos):
     assert run.history()[0]["val_loss"] == pytest.approx(loss.item() / sum(map(len, captions)))
 
 
-def test_limit_trains_on_the_first_photos(toy, capsys):
-    run = train_decoder(toy, epochs=1, limit=2, **QUICK)
-    assert ": 3 captions" in capsys.readouterr().err
-    assert "bird" not in Run.open(run).vocabulary.words
+def test_a_limit_samples_the_whole_split():
+    names = [f"{kind}/{n}.jpg" for kind in ("cat", "dog") for n in range(20)]
+    captions, splits = [[name[:3]] for name in names], ["train", "val"] * 20
+    grids = np.random.default_rng(0).random((40, 1, 2))
+    cache = write_cache(grids, names, captions, splits=splits, encoder="x")
+    run = Run.open(train_decoder(cache, epochs=1, limit=10, **QUICK))
+    assert set(run.vocabulary.words[4:]) == {"cat", "dog"}
+    (rows,) = Caches(cache).validation_rows(Settings(val_limit=10), trained_on(run, []))
+    assert (len(rows), {names[row][:3] for row in rows}) == (10, {"cat", "dog"})
+    first = Run.open(train_decoder(cache, epochs=1, limit=10, sample_limits=False, **QUICK))
+    assert first.vocabulary.words[4:] == ["cat"]
+
+
+def test_validation_leaves_out_what_the_source_trained_on(toy_run, monkeypatch):
+    moved = toy_cache(Path("moved.h5"), splits=["val"] * 2 + ["train"] * 50 + ["val"] * 8)
+    read, rows = Caches.read, set()
+    monkeypatch.setattr(Caches, "read", lambda *a: rows.update(a[1]) or read(*a))
+    train_decoder(moved, init_from=toy_run, epochs=1)
+    assert rows == set(range(2, 60))
+
+
+def test_validation_obeys_the_batch_size(toy, monkeypatch):
+    start, sizes = Model.start, []
+    monkeypatch.setattr(Model, "start", lambda *a: sizes.append(len(a[1]) * a[2]) or start(*a))
+    train_decoder(toy, epochs=1, **QUICK | {"batch_size": 3})
+    assert max(sizes) <= 2 * 3  # a photo's captions stay together
+
+
+def test_an_epoch_draws_one_view_of_each_photo_that_its_captions_are_true_of():
+    photos = make_photos(Path("photos"), 4)
+    rows = ["000.png,a dog,train", "001.png,a dog on the left,train", "002.png,a cat,val"]
+    photos["captions"].write_text("\n".join(["image,caption,split", *rows]))
+    caches = Caches(extract_features(**photos, encoder=Patches(), augment=["mirror"]))
+    batches, seen = Batches(caches, corpus_of(caches)[0], 2, CPU, Ranks()), set()
+    for (batch,) in map(batches.epoch, range(12)):
+        for row, grid in zip(batch.rows.tolist(), batch.grids.numpy(), strict=True):
+            seen |= {(row, v) for v in (0, 1) if np.array_equal(grid, caches.read([row], [v])[0])}
+    assert seen == {(0, 0), (0, 1), (1, 0)}
+
+
+def test_grids_that_stay_on_the_device_give_the_same_batches(toy, monkeypatch):
+    caches = Caches(toy)
+    corpus = corpus_of(caches, Settings(limit=20))[0]
+    streamed = list(Batches(caches, corpus, 8, CPU, Ranks()).epoch(0))
+    monkeypatch.setattr(batching, "_fits", lambda *_: True)
+    resident = Batches(caches, corpus, 8, CPU, Ranks())
+    assert len(resident._resident) == 20
+    monkeypatch.delattr(Caches, "read")
+    torch.testing.assert_close(list(resident.epoch(0)), streamed, rtol=0, atol=0)
+
+
+def test_hard_attention_cools_from_the_first_temperature_to_the_last(monkeypatch):
+    model, settings = random_model(attention="hard", start_temperature=2, end_temperature=0.5)
+    start, seen = Model.start, []
+    monkeypatch.setattr(Model, "start", lambda *a: seen.append(a[3].temperature) or start(*a))
+    batch = Batch(torch.randn(1, 3, 6), as_targets([[[4, 2]]]), None, None)
+    for progress in (0, 0.5, 1):
+        Likelihood(settings)(model, batch, torch.tensor(progress))
+    assert torch.stack(seen).tolist() == [2, 1, 0.5]
+
+
+def test_only_the_commands_retune_the_allocator(toy, monkeypatch):
+    import ctypes
+
+    loaded, load = [], ctypes.CDLL
+    monkeypatch.setattr(ctypes, "CDLL", lambda *a, **k: loaded.append(own := load(*a, **k)) or own)
+    train_decoder(toy, epochs=1, **QUICK)
+    assert not [library for library in loaded if {"mallopt", "madvise"} & vars(library).keys()]
 
 
 def test_each_grid_keeps_its_own_random_share_of_locations():
@@ -173,7 +255,11 @@ def test_tensorboard_gets_the_curves_and_some_captions(toy):
 def test_the_vocabulary_comes_from_the_training_split_alone():
     splits = ["train", "restval", "val", "test"]
     cache = write_cache(
-        np.ones((4, 4, 2)), list("abcd"), [[s] for s in splits], splits=splits, encoder="x"
+        np.arange(32).reshape(4, 4, 2),
+        list("abcd"),
+        [[s] for s in splits],
+        splits=splits,
+        encoder="x",
     )
     for restval, words in (True, ["restval", "train"]), (False, ["train"]):
         run = train_decoder(cache, epochs=1, restval=restval, **QUICK)
@@ -237,12 +323,13 @@ def test_an_epoch_holds_each_caption_once_in_batches_of_like_length():
             seen += [(int(grid), words_of(vocabulary, ids)) for ids in own if any(ids)]
     assert sorted(seen) == sorted((r, c.split()) for r in range(298) for c in captions[r])
     assert places < 1.1 * sum(len(words) + 1 for _, words in seen)
-    assert resident_grids(cache, CPU).flatten().tolist() == list(range(300))
 
 
 def test_init_from_keeps_the_rows_of_the_words_both_know(toy_run):
     other = toy_cache(Path("other.h5"), animals=("zebra", "dog", "ant"))
-    run = Run.open(train_decoder(other, init_from=toy_run, epochs=1, learning_rate=0))
+    run = Run.open(
+        train_decoder(other, init_from=toy_run, keep_words=False, epochs=1, learning_rate=0)
+    )
     source = Run.open(toy_run)
     ours, theirs = run.best_weights(), source.best_weights()
     assert run.settings.hidden_size == source.settings.hidden_size != Settings().hidden_size
@@ -256,10 +343,10 @@ def test_init_from_keeps_the_rows_of_the_words_both_know(toy_run):
     assert torch.equal(ours["feature_mean"], theirs["feature_mean"])
 
 
-def test_keep_words_adds_to_the_words_known_and_is_inherited(toy_run):
+def test_fine_tuning_adds_to_the_words_known(toy_run):
     known = Run.open(toy_run).vocabulary.words
     zoo = toy_cache(Path("zoo.h5"), animals=("zebra", "dog", "ant"))
-    second = train_decoder(zoo, init_from=toy_run, keep_words=True, epochs=1)
+    second = train_decoder(zoo, init_from=toy_run, epochs=1)
     assert Run.open(second).vocabulary.words == [*known, "ant", "zebra"]
     farm = toy_cache(Path("farm.h5"), animals=("hen", "hen", "hen"))
     third = train_decoder(farm, init_from=second, max_words=len(known), epochs=1)

@@ -1,6 +1,7 @@
 """Trying the user's own decoder on a tiny batch, so that a mistake is named before any training."""
 
 import traceback
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -8,21 +9,27 @@ from torch import Tensor
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.contract import Step
+from show_attend_tell.shared.model.lstm import LocationPolicy
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.teacher_forcing import step_by_step
+from show_attend_tell.shared.store.cache import Entry
 from show_attend_tell.shared.store.run import Run
+from show_attend_tell.train.objectives.objective import columns_of
 
 _STEPS, _IMAGES, _CAPTIONS = 4, 2, 3  # all different, so that swapped axes show
 
 
 @torch.no_grad()
-def check_contract(run: Run) -> None:
+def check_contract(run: Run, photos: Sequence[Entry]) -> None:
+    """`photos` are some of those that it is to train on."""
     rows, columns, channels = run.encoding.shape
     model = Model(run.settings, run.vocabulary, channels).eval()
     decoder, known = model.decoder, len(model.tokenizer)
     trial = _Trial(run.settings.decoder, decoder, rows * columns)
 
-    started = trial.call("start", torch.randn(_IMAGES, rows * columns, channels))
+    grids = torch.randn(_IMAGES, rows * columns, channels)
+    policy = [LocationPolicy()] if run.settings.attention == "hard" else []
+    started = trial.call("start", grids, *policy)
     if not (isinstance(started, tuple | list) and len(started) == 2):
         trial.fail("start", "must return a pair, (memory, state)")
     memory, state = started
@@ -41,10 +48,32 @@ def check_contract(run: Run) -> None:
     wanted = {"rows": _IMAGES * _CAPTIONS, "words": known}
     trial.require_shape("logits", "its result", logits, **wanted, more=False)
 
+    if logits.isnan().any() or not logits.amax(1).isfinite().all():
+        trial.fail(
+            "logits", "gives NaN or infinity outside training. Check each method's eval mode"
+        )
+    for method, arguments in {
+        "start": (grids, *policy),
+        "embed": (ids,),
+        "step": (memory, first, words[0], None),
+        "logits": (step.output.flatten(0, 1), ids[-1].flatten()),
+    }.items():
+        trial.require_no_chance(method, *arguments)
+
+    everywhere = torch.ones_like(ids).bool()
+    if hasattr(type(decoder), "losses"):
+        whole = step_by_step(decoder, memory, first, words, everywhere)
+        terms = trial.call("losses", memory, whole, columns_of([photos[0], photos[-1]]))
+        scalars = isinstance(terms, dict) and all(
+            isinstance(term, Tensor) and term.ndim == 0 for term in terms.values()
+        )
+        if not scalars:
+            trial.fail("losses", "must return a dict from each name to one number, as a tensor")
+
     if hasattr(type(decoder), "sequence"):
         whole = trial.call("sequence", memory, first, words, None)
         trial.require_step("sequence", whole, steps=_STEPS, **batch)
-        stepped = step_by_step(decoder, memory, first, words, torch.ones_like(ids).bool()).output
+        stepped = step_by_step(decoder, memory, first, words, everywhere).output
         if whole.output.shape != stepped.shape or not whole.output.allclose(stepped, 1e-2, 1e-3):
             trial.fail("sequence", "must give what step gives. Does it see the words to come?")
 
@@ -66,6 +95,16 @@ class _Trial:
                 method,
                 f"failed{place}, on {_IMAGES} images with {_CAPTIONS} captions each: "
                 f"{type(error).__name__}: {str(error).rstrip('.')}",
+            )
+
+    def require_no_chance(self, method: str, *arguments: object) -> None:
+        before = torch.get_rng_state()
+        self.call(method, *arguments)
+        if not torch.get_rng_state().equal(before):
+            self.fail(
+                method,
+                "draws random numbers outside training, so its scores would vary. For dropout, "
+                "use nn.Dropout, or give F.dropout training=self.training",
             )
 
     def require_step(self, method: str, step: Any, **axes: int) -> Step:

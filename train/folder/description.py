@@ -7,7 +7,7 @@ from pathlib import Path
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.lstm import LSTMDecoder
-from show_attend_tell.shared.model.own_decoder import code_digest, import_decoder
+from show_attend_tell.shared.model.own_decoder import code_digest, import_decoder, own_tokenizer
 from show_attend_tell.shared.model.transformer import TransformerDecoder
 from show_attend_tell.shared.options import check_values
 from show_attend_tell.shared.settings import Settings
@@ -18,27 +18,36 @@ from show_attend_tell.shared.text.tokenizer import (
     Vocabulary,
     commonest_words,
 )
-from show_attend_tell.shared.text.words import choose_tokenizer
+from show_attend_tell.shared.text.words import choose_tokenizer, tokenize
+from show_attend_tell.shared.text.writing import Writing
 from show_attend_tell.train.defaults import Facts
 from show_attend_tell.train.inputs.caches import Caches
-from show_attend_tell.train.inputs.corpus import training_captions
 from show_attend_tell.train.plan import Survey
 from show_attend_tell.train.recipe import Values
+
+_PICK_ROWS = {"limit", "restval", "sample_limits"}
 
 
 def survey() -> Survey:
     """What a plan must know of the caches and the decoder. Each cache is read once."""
 
+    opened = functools.cache(Caches)
+
     @functools.cache
-    def of_caches(features: tuple[Path, ...]) -> str:
-        caches = Caches(*features)
-        rows = caches.training_rows(Settings())
-        return choose_tokenizer(text for row in rows for text in caches.entries[row].captions)
+    def size_of(features: tuple[Path, ...], rows: Settings) -> tuple[int, int]:
+        caches = opened(*features)
+        return len(caches.training_rows(rows)), len(caches.training_captions(rows))
+
+    @functools.cache
+    def tokenizer_of(features: tuple[Path, ...]) -> str:
+        return choose_tokenizer(opened(*features).training_captions(Settings()))
 
     def facts(features: tuple[Path, ...], asked: Values) -> Facts:
         check_values(Settings, asked)
-        tokenizer = asked.get("tokenizer") or of_caches(features)
-        return Facts(tokenizer, _base_of(asked["decoder"]) if asked.get("decoder") else None)
+        rows = Settings(**{name: asked[name] for name in asked.keys() & _PICK_ROWS})
+        base = _base_of(asked["decoder"]) if asked.get("decoder") else None
+        tokenizer = asked.get("tokenizer") or tokenizer_of(features)
+        return Facts(*size_of(features, rows), tokenizer, base)
 
     return facts
 
@@ -49,23 +58,12 @@ def describe(caches: Caches, settings: Settings, source: Run | None, init_from: 
         source.require_encoding(caches.encoding, caches.each[0].path)
         require_trusted(source, settings.decoder)
     caches.require_separate_splits(settings)
-    words = commonest_words(
-        training_captions(caches, settings), settings.min_count, settings.max_words
-    )
-    if len(words) == len(SPECIAL_TOKENS):
-        raise SatError(
-            "No word occurs often enough in the training captions. Lower --min-count or, "
-            "for a script without spaces, use --tokenizer chars."
-        )
-    max_steps = max(map(len, training_captions(caches, settings))) + 1
-    if source is not None and settings.keep_words:
-        words = list(dict.fromkeys(source.vocabulary.words + words))
-        max_steps = max(max_steps, source.max_steps)
+    vocabulary, max_steps = _vocabulary(caches.training_captions(settings), settings, source)
     run = Run(
         folder=RUNS,
         settings=settings,
         encoding=caches.encoding,
-        vocabulary=Vocabulary(words, settings.tokenizer),
+        vocabulary=vocabulary,
         max_steps=max_steps,
         caches=[],
         init_from=None if init_from is None else init_from.as_posix(),
@@ -75,21 +73,42 @@ def describe(caches: Caches, settings: Settings, source: Run | None, init_from: 
     return with_data(run, caches)
 
 
+def _vocabulary(
+    captions: list[str], settings: Settings, source: Run | None
+) -> tuple[Vocabulary, int]:
+    """And the most steps that a caption may take."""
+    if (own := own_tokenizer(settings)) is not None:
+        return Vocabulary(own.spellings()), max(len(own.target(text)) for text in captions)
+    unit, writing = settings.tokenizer, Writing.of(captions)
+    split = [tokenize(text, unit, writing) for text in captions]
+    words = commonest_words(split, settings.min_count, settings.max_words)
+    if len(words) <= len(SPECIAL_TOKENS):
+        raise SatError(
+            "No word occurs often enough in the training captions. Lower --min-count, raise "
+            "--max-words or, for a script without spaces, use --tokenizer chars."
+        )
+    max_steps = max(map(len, split)) + 1
+    if source is not None and settings.keep_words and source.settings.tokenizer == unit:
+        words = list(dict.fromkeys(source.vocabulary.words + words))
+        max_steps = max(max_steps, source.max_steps)
+    return Vocabulary(words, unit, writing), max_steps
+
+
 def with_data(run: Run, caches: Caches) -> Run:
-    used = [CacheUsed([], run.training_data(cache)) for cache in caches.each]
+    used = [CacheUsed([], run.training_data(cache), list(cache.views)) for cache in caches.each]
     return dataclasses.replace(run, encoding=caches.encoding, caches=used)
 
 
 def placed(run: Run, folder: Path, caches: Caches) -> Run:
-    pairs = zip(caches.each, run.all_training_data, strict=True)
-    used = [CacheUsed(_places(cache, folder), fingerprint) for cache, fingerprint in pairs]
+    pairs = zip(run.caches, caches.each, strict=True)
+    used = [dataclasses.replace(each, features=_places(cache, folder)) for each, cache in pairs]
     return dataclasses.replace(run, folder=folder, caches=used)
 
 
 def difference(run: Run, wanted: Run) -> str | None:
     ours, theirs = vars(run.settings), vars(wanted.settings)
     for name in ours:
-        if ours[name] != theirs[name]:
+        if ours[name] != theirs[name] and run.settings.applies(name):
             return f"its {name} is {ours[name]}, not {theirs[name]}"
     if not _same_start(run, wanted):
         if run.init_from == wanted.init_from:
@@ -99,6 +118,8 @@ def difference(run: Run, wanted: Run) -> str | None:
         return f"its features differ: {run.encoding.difference(wanted.encoding)}"
     if run.all_training_data != wanted.all_training_data:
         return "its photos, captions or splits differ"
+    if [each.views for each in run.caches] != [each.views for each in wanted.caches]:
+        return "its cache had other views"
     if run.decoder_code not in (None, wanted.decoder_code):
         return f"the code of {run.settings.decoder} has changed since it was trained"
     return None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from show_attend_tell.shared.messages import SatError, note, some
-from show_attend_tell.shared.model.model import Model
+from show_attend_tell.shared.model.model import FROZEN, Model, frozen_digest
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.tokenizer import Vocabulary
 from show_attend_tell.train.inputs.caches import Caches
@@ -17,11 +17,29 @@ _PHOTOS_MEASURED = 512
 
 def initial_weights(run: Run, caches: Caches, source: Run | None) -> dict[str, Tensor]:
     torch.manual_seed(run.settings.seed)
-    weights = Model(run.settings, run.vocabulary, run.encoding.shape[-1]).state_dict()
-    if source is not None:
-        return _transferred(weights, run, source)
-    mean, deviation = feature_statistics(caches, caches.training_rows(run.settings))
-    return {**weights, "feature_mean": mean, "feature_deviation": deviation}
+    model = Model(run.settings, run.vocabulary, run.encoding.shape[-1])
+    if source is None and hasattr(type(model.decoder), "initialize"):
+        with torch.no_grad():
+            model.decoder.initialize()
+    weights = model.state_dict()
+    if source is None:
+        mean, deviation = feature_statistics(caches, caches.training_rows(run.settings))
+        weights |= {"feature_mean": mean, "feature_deviation": deviation}
+    else:
+        weights = _transferred(weights, run, source)
+    return _without_frozen(weights, model, run)
+
+
+def _without_frozen(weights: dict[str, Tensor], model: Model, run: Run) -> dict[str, Tensor]:
+    """Less the frozen weights that building the decoder brings anyway, such as a language model."""
+    named = model.named_parameters(remove_duplicate=False)
+    if not (frozen := [name for name, parameter in named if not parameter.requires_grad]):
+        return weights
+    again = Model(run.settings, run.vocabulary, run.encoding.shape[-1]).state_dict()
+    if not (brought := {name: again[name] for name in frozen if again[name].equal(weights[name])}):
+        return weights
+    kept = {name: tensor for name, tensor in weights.items() if name not in brought}
+    return kept | {FROZEN: frozen_digest(brought)}
 
 
 def feature_statistics(caches: Caches, rows: list[int]) -> tuple[Tensor, Tensor]:
@@ -48,6 +66,8 @@ def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, T
     grown = Model(run.settings, longer, run.encoding.shape[-1]).state_dict()
     learned = source.best_weights()
     own = [name for name in fresh if name.startswith("decoder.")]
+    if FROZEN in learned:  # the source left those out that its decoder brings
+        own = [name for name in own if name in learned or not grown[name].equal(fresh[name])]
     if (left := [name for name in own if name not in learned]) == own:
         raise SatError(
             f"{source.folder} has another decoder, and shares no weight with this one. "

@@ -39,19 +39,21 @@ def start_run(
     for folder in runs_by_age() if out is None else []:
         with suppress(SatError):  # a damaged or busy run is simply not ours to continue
             run = Run.open(folder)
-            if not (difference(run, wanted) or run.is_finished(run.history())):
+            if not (run.exported or difference(run, wanted) or run.is_finished(run.history())):
                 _lock(folder, locks)
                 return run
     if out is not None and holds_run(out):
+        if (run := Run.open(out)).exported:
+            raise SatError(f"{out} holds an exported model. Choose another --out.")
         _lock(out, locks)
-        if problem := difference(run := Run.open(out), wanted):
+        if problem := difference(run, wanted):
             raise SatError(
                 f"{out} holds another run ({problem}). Choose another --out, or use --resume."
             )
         return run
 
     if wanted.settings.decoder:
-        check_contract(wanted)
+        check_contract(wanted, [caches.entries[row] for row in caches.training_rows(settings)])
     weights = initial_weights(wanted, caches, source)
     folder = out or _new_folder(wanted.settings)
     _lock(folder, locks)

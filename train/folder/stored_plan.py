@@ -75,6 +75,8 @@ def stored_plan(top: Path, features: tuple[Path, ...], flags: Values) -> Plan:
 
 def stored_training(folder: Path) -> Training | None:
     """The training that was begun in this folder, with each stage as it is set there now."""
+    if holds_run(folder) and Run.open(folder).exported:
+        raise SatError(f"{folder} was exported, so it cannot be resumed. Use --init-from {folder}")
     if not (folder / STAGES).exists():
         return Training(folder, (), (Run.open(folder).settings,)) if holds_run(folder) else None
     try:

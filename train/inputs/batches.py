@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from show_attend_tell.shared.messages import progress
 from show_attend_tell.shared.runtime.prefetch import prefetch
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.train.inputs.caches import Caches
@@ -17,6 +18,7 @@ from show_attend_tell.train.inputs.corpus import Corpus
 
 # Lengths are sorted within this many batches only, so that a batch's members change each epoch.
 _SORTED_TOGETHER = 64
+_UPLOADED_AT_ONCE, _SHARE_FOR_GRIDS = 256, 0.6
 
 
 class Batch(NamedTuple):
@@ -41,23 +43,41 @@ class Batch(NamedTuple):
 
 class Batches:
     def __init__(
-        self, caches: Caches, corpus: Corpus, batch_size: int, device: torch.device, ranks: Ranks
+        self,
+        caches: Caches,
+        corpus: Corpus,
+        batch_size: int,
+        device: torch.device,
+        ranks: Ranks,
+        sharers: int = 1,
     ) -> None:
+        """`sharers` is the number of jobs that use the device's memory."""
         self._caches, self._corpus, self._device, self._ranks = caches, corpus, device, ranks
-        self._images = max(1, round(batch_size / corpus.sizes.mean()))
-        self._resident = resident_grids(caches, device) if _fits(caches, device) else None
+        self._images = max(1, round(batch_size * len(corpus.rows) / corpus.learned))
+        self._views = [caches.views_of(row) for row in corpus.rows.tolist()]  # of each group
+        rows = corpus.rows.tolist()
+        grids = {(row, view) for row, own in zip(rows, self._views, strict=True) for view in own}
+        self._places = {grid: place for place, grid in enumerate(sorted(grids))}
+        self._resident = None
+        if _fits(len(grids) * caches.each[0].contents.row_bytes, device, sharers):
+            self._resident = resident_grids(caches, list(self._places), device)
 
     def __len__(self) -> int:
         return math.ceil(len(self._corpus.rows) / self._images)
 
     def epoch(self, seed: int) -> Iterator[Batch]:
         pinned = self._device.type == "cuda"  # other memory may be freed before it is copied
-        corpus = self._corpus.for_epoch(seed)
-        for batch in prefetch(functools.partial(self._read, corpus), self._plan(corpus, seed)):
+        corpus, views = self._corpus.for_epoch(seed), self._drawn_views(seed)
+        read = functools.partial(self._read, corpus, views)
+        for batch in prefetch(read, self._plan(corpus, seed)):
             batch = Batch(*(tensor.to(self._device, non_blocking=pinned) for tensor in batch))
-            if self._resident is not None:
-                batch = batch._replace(grids=self._resident[batch.rows])
+            if self._resident is not None:  # only their places were sent
+                batch = batch._replace(grids=self._resident[batch.grids])
             yield batch
+
+    def _drawn_views(self, seed: int) -> NDArray[np.int64]:
+        chosen = np.random.default_rng([seed, 2]).integers([len(own) for own in self._views])
+        return np.array([own[index] for own, index in zip(self._views, chosen, strict=True)])
 
     def _plan(self, corpus: Corpus, seed: int) -> list[NDArray[np.int64]]:
         """The groups of each step, the same on every rank."""
@@ -70,12 +90,12 @@ class Batches:
         ]
         return [steps[index] for index in random.permutation(len(steps))]
 
-    def _read(self, corpus: Corpus, step: NDArray[np.int64]) -> Batch:
+    def _read(self, corpus: Corpus, views: NDArray[np.int64], step: NDArray[np.int64]) -> Batch:
         groups = step[self._ranks.rank :: self._ranks.count]
         rows = corpus.rows[groups]
         on_gpu = self._device.type == "cuda"
         arrays = (
-            self._caches.read(rows.tolist() if self._resident is None else []),
+            self._grids(rows.tolist(), views[groups].tolist()),
             corpus.targets(groups, multiple=4 if on_gpu else 1),  # few shapes, few graphs
             rows,
             np.array(corpus.word_counts[step].sum(), np.float32),
@@ -83,22 +103,30 @@ class Batches:
         tensors = map(torch.from_numpy, arrays)
         return Batch(*(tensor.pin_memory() if on_gpu else tensor for tensor in tensors))
 
+    def _grids(self, rows: list[int], views: list[int]) -> NDArray[Any]:
+        if self._resident is None:
+            return self._caches.read(rows, views)
+        return np.array([self._places[grid] for grid in zip(rows, views, strict=True)], np.int64)
 
-def resident_grids(caches: Caches, device: torch.device) -> Tensor:
-    """The whole cache on the device, read in pieces."""
-    rows = np.arange(len(caches.entries))
-    grids = torch.empty(len(rows), *caches.read([]).shape[1:], dtype=torch.float16, device=device)
-    for piece in _chunks(rows, 256):
-        grids[piece[0] : piece[-1] + 1] = torch.from_numpy(caches.read(piece.tolist()))
+
+def resident_grids(caches: Caches, wanted: list[tuple[int, int]], device: torch.device) -> Tensor:
+    """The grids of these rows and views on the device, read in pieces."""
+    grids = torch.empty(len(wanted), *caches.read([]).shape[1:], dtype=torch.float16, device=device)
+    with progress("Loading the cache", len(wanted), "photos") as bar:
+        for start in range(0, len(wanted), _UPLOADED_AT_ONCE):
+            rows, views = zip(*wanted[start : start + _UPLOADED_AT_ONCE], strict=True)
+            grids[start : start + len(rows)] = torch.from_numpy(caches.read(rows, views))
+            bar.update(len(rows))
     return grids
 
 
-def _fits(caches: Caches, device: torch.device) -> bool:
+def _fits(size: int, device: torch.device, sharers: int) -> bool:
     if device.type != "cuda":
         return False
     torch.cuda.empty_cache()  # or an earlier run's grids would count as memory in use
-    needed = len(caches.entries) * caches.each[0].contents.row_bytes
-    return needed < 0.6 * torch.cuda.mem_get_info(device)[0]
+    free, total = torch.cuda.mem_get_info(device)
+    # Jobs that start together all see the same free memory, so each keeps to its share.
+    return size < _SHARE_FOR_GRIDS * min(free, total / sharers)
 
 
 def _chunks(items: NDArray[np.int64], size: int) -> list[NDArray[np.int64]]:

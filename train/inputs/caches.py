@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from show_attend_tell.shared.messages import SatError, some
+from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import training_rows
-from show_attend_tell.shared.store.trained_on import TrainedOn
+from show_attend_tell.shared.store.run import limited, training_rows
+from show_attend_tell.shared.store.trained_on import TrainedOn, scored_rows
+from show_attend_tell.shared.text.writing import names_a_side
 
 
 class Caches:
@@ -33,28 +34,46 @@ class Caches:
         pairs = zip(self._starts, self.each, strict=True)
         return [start + row for start, cache in pairs for row in training_rows(cache, settings)]
 
-    def validation_rows(self, settings: Settings) -> list[list[int]]:
-        """For each cache."""
-        most = min(filter(None, [settings.limit, settings.val_limit]), default=None)
-        pairs = zip(self._starts, self.each, strict=True)
-        return [[start + row for row in cache.rows("val")[:most]] for start, cache in pairs]
+    def training_captions(self, settings: Settings) -> list[str]:
+        return [text for row in self.training_rows(settings) for text in self.entries[row].captions]
 
-    def read(self, rows: Sequence[int]) -> NDArray[np.float16]:
+    def validation_rows(self, settings: Settings, known: TrainedOn) -> list[list[int]]:
+        """For each cache, without the photos that the run learns from, nor copies of them."""
+        most = min(filter(None, [settings.limit, settings.val_limit]), default=0)
+        chosen = []
+        for start, cache in zip(self._starts, self.each, strict=True):
+            rows, left_out, _ = scored_rows(known, cache, "val")
+            if names := [cache.entries[row].image_id for row in left_out]:
+                note(f"Validation leaves out {len(names):,} photos trained on: {some(names)}.")
+            chosen.append([start + row for row in limited(cache, rows, most, settings)])
+        return chosen
+
+    def views_of(self, row: int) -> list[int]:
+        """The views of a training photo that its captions are true of."""
+        cache, _ = self._owner(row)
+        if not cache.views:
+            return [0]
+        sided = any(map(names_a_side, self.entries[row].captions))
+        return [view for view, keeps in enumerate(cache.keeps_sides) if keeps or not sided]
+
+    def read(self, rows: Sequence[int], views: Sequence[int] | None = None) -> NDArray[np.float16]:
         if len(self.each) == 1 or not rows:
-            return self.each[0].read_finite(rows)
-        owners = (bisect.bisect(self._starts, row) - 1 for row in rows)
-        pairs = zip(owners, rows, strict=True)
-        return np.concatenate(
-            [self.each[n].read_finite([row - self._starts[n]]) for n, row in pairs]
-        )
+            return self.each[0].read_finite(rows, views)
+        pairs = zip(map(self._owner, rows), views or [0] * len(rows), strict=True)
+        return np.concatenate([cache.read_finite([row], [view]) for (cache, row), view in pairs])
 
     def require_separate_splits(self, settings: Settings) -> None:
         """Refuse a photo that trains in one cache and is held out in another."""
         for ours, theirs in itertools.permutations(self.each, 2):
             seen = TrainedOn.of_rows(ours, training_rows(ours, settings))
             held_out = [row for row, e in enumerate(theirs.entries) if e.split in ("val", "test")]
-            if both := [theirs.entries[row].image_id for row in seen.known_rows(theirs, held_out)]:
+            if both := [theirs.entries[r].image_id for r in seen.identical_rows(theirs, held_out)]:
                 raise SatError(
                     f"{len(both):,} training photos of {ours.path} are validation or test photos "
                     f"of {theirs.path}: {some(both)}. Give both caches the same splits."
                 )
+
+    def _owner(self, row: int) -> tuple[Cache, int]:
+        """The cache that has this row, and its number there."""
+        index = bisect.bisect(self._starts, row) - 1
+        return self.each[index], row - self._starts[index]

@@ -1,17 +1,16 @@
 """The captions that a run trains on."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.text.tokenizer import (
     Special,
     Tokenizer,
 )
-from show_attend_tell.shared.text.words import tokenize
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.consensus import consensus
 
@@ -19,12 +18,6 @@ from show_attend_tell.train.inputs.consensus import consensus
 GROUP_LIMIT = 8
 # A caption is drawn in proportion to (consensus + floor) to this power.
 _FLOOR, _SHARPNESS = 0.02, 2
-
-
-def training_captions(caches: Caches, settings: Settings) -> Iterator[list[str]]:
-    for row in caches.training_rows(settings):
-        for caption in caches.entries[row].captions:
-            yield tokenize(caption, settings.tokenizer)
 
 
 class Corpus:
@@ -58,6 +51,7 @@ class Corpus:
         """`members` are each group's captions, and then -1."""
         self._members, lengths = members, np.where(members >= 0, self._lengths[members], 0)
         self.sizes = np.count_nonzero(lengths, 1)
+        self.learned = int(self.sizes.sum())  # the captions that an epoch learns from
         self.longest, self.word_counts = lengths.max(1), lengths.sum(1)
 
     @classmethod
@@ -89,7 +83,7 @@ class Corpus:
 
     def targets(self, groups: NDArray[np.int64], multiple: int = 1) -> NDArray[np.int64]:
         """What the decoder should say: (steps, images, captions), padded to a multiple of steps."""
-        steps = -(-self.longest[groups].max(initial=1) // multiple) * multiple
+        steps = math.ceil(self.longest[groups].max(initial=1) / multiple) * multiple
         targets = np.full(
             (steps, len(groups), self.sizes[groups].max(initial=1)), self._special.pad, np.int64
         )

@@ -12,7 +12,6 @@ from show_attend_tell.shared.model.teacher_forcing import (
     words_fed,
 )
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.tokenizer import (
     Special,
     Tokenizer,
@@ -25,24 +24,18 @@ from show_attend_tell.train.objectives.objective import Loss, Objective
 
 class Likelihood(Objective):
     capturable = True
-    select = "bleu4"
     baseline: Tensor  # b, the moving average of log p per word
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__()
-        self.settings = settings
+    def __init__(self, settings: Settings, caches: Caches | None = None) -> None:
+        super().__init__(settings, caches)
         self._penalty = settings.penalty if settings.applies("penalty") else 0
         self.register_buffer("baseline", torch.zeros(()))
 
-    @classmethod
-    def of(cls, run: Run, tokenizer: Tokenizer, caches: Caches) -> "Likelihood":
-        return cls(run.settings)
-
-    def corpus(self, tokenizer: Tokenizer, caches: Caches) -> tuple[Corpus, int]:
+    def corpus(self, tokenizer: Tokenizer, caches: Caches) -> Corpus:
         corpus = Corpus.of(tokenizer, caches, caches.training_rows(self.settings))
         if self.settings.captions_per_photo:
             corpus.draw_by_consensus(self.settings.captions_per_photo)
-        return corpus, int(corpus.sizes.sum())
+        return corpus
 
     def forward(self, model: Model, batch: Batch, progress: Tensor) -> Loss:
         settings, grids, targets = self.settings, batch.grids, batch.targets
@@ -57,7 +50,9 @@ class Likelihood(Objective):
             expected = torch.rand(len(grids), device=grids.device) < settings.expected_share
             temperature = settings.start_temperature * cooling
             policy = LocationPolicy(draw, temperature, expected, settings.straight_through)
-        return self.of_pass(teacher_forced(model, grids, targets, fed, policy), policy)
+        forced = teacher_forced(model, grids, targets, fed, policy)
+        total, reported = self.of_pass(forced, policy)
+        return Loss(self.with_own_losses(total, model, forced, batch), reported)
 
     def of_pass(self, forced: TeacherForced, policy: LocationPolicy | None = None) -> Loss:
         log_p, mean_log_p = forced.log_p()
@@ -79,7 +74,7 @@ class Likelihood(Objective):
         log_alpha = forced.alpha.clamp_min(1e-30).log()
         log_p_s = log_alpha.gather(-1, forced.location.unsqueeze(-1)).squeeze(-1) * forced.real
         if expected is not None:  # those images never read the location drawn for them
-            log_p_s = log_p_s * ~expected[:, None]
+            log_p_s = log_p_s.masked_fill(expected[:, None], 0)
         reward = (log_p - self.baseline) * forced.real
         reward = reward.flip(0).cumsum(0).flip(0) if self.settings.reward_to_go else reward.sum(0)
         entropy = -(forced.alpha * log_alpha).sum(-1) * forced.real

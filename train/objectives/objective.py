@@ -1,12 +1,16 @@
 """What the update and the loop know of an objective."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.model.teacher_forcing import TeacherForced
+from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.store.cache import Entry
 from show_attend_tell.shared.text.tokenizer import Tokenizer
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.inputs.caches import Caches
@@ -22,19 +26,43 @@ class Objective(nn.Module, ABC):
     """Its buffers are saved with the optimiser's state."""
 
     capturable: ClassVar[bool]  # it never waits for the host, so a CUDA graph can hold it
-    select: ClassVar[str]  # what `--select auto` means
 
-    @classmethod
-    @abstractmethod
-    def of(cls, run: Run, tokenizer: Tokenizer, caches: Caches) -> "Objective": ...
+    def __init__(self, settings: Settings, caches: Caches | None) -> None:
+        super().__init__()
+        self.settings = settings
+        self._entries = caches.entries if caches else []
+        self._terms: dict[str, list[Tensor]] = {}
 
     @abstractmethod
-    def corpus(self, tokenizer: Tokenizer, caches: Caches) -> tuple[Corpus, int]:
-        """What an epoch goes through, and how many captions it learns from on the way."""
+    def corpus(self, tokenizer: Tokenizer, caches: Caches) -> Corpus:
+        """What an epoch goes through."""
 
     @abstractmethod
     def forward(self, model: Model, batch: Batch, progress: Tensor) -> Loss:
         """`progress` runs from 0 to 1 over the schedule."""
 
+    def with_own_losses(
+        self, total: Tensor, model: Model, forced: TeacherForced, batch: Batch
+    ) -> Tensor:
+        """Add the decoder's optional `losses`. Each counts as a loss per word."""
+        if not hasattr(type(model.decoder), "losses"):
+            return total
+        columns = columns_of([self._entries[row] for row in batch.rows.tolist()])
+        terms: dict[str, Tensor] = model.decoder.losses(forced.memory, forced.whole, columns)
+        for name, term in terms.items():
+            self._terms.setdefault(name, []).append(term.detach())
+        return total + sum(terms.values()) * forced.real.sum()
+
+    def take_terms(self) -> dict[str, float]:
+        """The means of those losses since the last call."""
+        terms, self._terms = self._terms, {}
+        return {name: torch.stack(steps).float().mean().item() for name, steps in terms.items()}
+
     def observe(self, reported: Tensor) -> None:
         """Called after each step, with `Loss.reported` summed over the ranks."""
+
+
+def columns_of(entries: Sequence[Entry]) -> dict[str, list[Any]]:
+    """For each of the caption file's other columns, these photos' values."""
+    names = dict.fromkeys(name for entry in entries for name in entry.columns)
+    return {name: [entry.columns.get(name) for entry in entries] for name in names}

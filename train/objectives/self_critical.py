@@ -9,7 +9,7 @@ from show_attend_tell.shared.model.search.beam import roll_out
 from show_attend_tell.shared.model.search.stepper import Stepper, ban_special_tokens
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.store.run import Run
-from show_attend_tell.shared.text.ngrams import CiderD, repeats_itself
+from show_attend_tell.shared.text.ngrams import CiderD, Weighed, repeats_itself
 from show_attend_tell.shared.text.tokenizer import (
     Special,
     Tokenizer,
@@ -20,43 +20,42 @@ from show_attend_tell.train.inputs.corpus import GROUP_LIMIT, Corpus
 from show_attend_tell.train.objectives.objective import Loss, Objective
 
 _END = "<end>"
+_MOST_KEPT = 8000  # photos whose references stay weighed between epochs, at some 30 kB each
 
 
 class SelfCritical(Objective):
     capturable = False  # the reward is computed on the host
-    select = "cider"
 
     def __init__(self, run: Run, tokenizer: Tokenizer, caches: Caches) -> None:
-        super().__init__()
+        super().__init__(run.settings, caches)
         self._run, self._tokenizer, self._caches = run, tokenizer, caches
         self._cider = CiderD(map(self._references, caches.training_rows(run.settings)))
+        self._weighed: dict[int, Weighed] = {}
 
-    @classmethod
-    def of(cls, run: Run, tokenizer: Tokenizer, caches: Caches) -> "SelfCritical":
-        return cls(run, tokenizer, caches)
-
-    def corpus(self, tokenizer: Tokenizer, caches: Caches) -> tuple[Corpus, int]:
+    def corpus(self, tokenizer: Tokenizer, caches: Caches) -> Corpus:
         """Each photo once, however many captions it has: a visit's reward reads them all."""
-        settings = self._run.settings
+        settings = self.settings
         corpus = Corpus.of(tokenizer, caches, caches.training_rows(settings), GROUP_LIMIT)
-        return corpus, len(corpus.rows) * settings.samples
+        corpus.learned = len(corpus.rows) * settings.samples
+        return corpus
 
     def forward(self, model: Model, batch: Batch, _progress: Tensor) -> Loss:
         # Without dropout, so that the replay is the very policy that chose the words.
         model.eval()
-        samples = self._run.settings.samples
         words = self._sample(model, batch.grids)
-        rewards = self.rewards(words, batch.rows.tolist()).to(words.device)
-        others = (rewards.sum(1, keepdim=True) - rewards) / (samples - 1)
-        advantage = rewards - others
-
+        on_host, rows = words.cpu(), batch.rows.tolist()
         forced = teacher_forced(model, batch.grids, words)
         # Label smoothing leaves a stray word in most captions that are sampled as they stand, and
         # the reward then teaches only to avoid those. So the policy is the cooled distribution.
-        cooled = forced.logits / self._run.settings.word_temperature
+        cooled = forced.logits / self.settings.word_temperature
         allowed = ban_special_tokens(cooled, forced.rows(forced.fed), model.special)
         sampler = forced._replace(logits=allowed)
-        total = -(advantage * sampler.log_p()[0]).sum()
+        log_p, _ = sampler.log_p()
+
+        # Last, so that a GPU is busy with the replay while the host scores the captions.
+        rewards = self.rewards(on_host, rows).to(words.device)
+        others = (rewards.sum(1, keepdim=True) - rewards) / (self.settings.samples - 1)
+        total = self.with_own_losses(-((rewards - others) * log_p).sum(), model, forced, batch)
         return Loss(total, torch.stack([-rewards.sum(), rewards.new_tensor(rewards.numel())]))
 
     def rewards(self, words: Tensor, rows: list[int]) -> Tensor:
@@ -64,13 +63,14 @@ class SelfCritical(Objective):
         scores, repeats = [], []
         for row, captions in zip(rows, words.permute(1, 2, 0).tolist(), strict=True):
             candidates = list(map(self._words, captions))
-            scores.append(self._cider(candidates, self._references(row)))
+            references = self._weighed_references(row)
+            scores.append([self._cider.score(each, references) for each in candidates])
             repeats.append(list(map(repeats_itself, candidates)))
-        return torch.tensor(scores) - self._run.settings.repeat_penalty * torch.tensor(repeats)
+        return torch.tensor(scores) - self.settings.repeat_penalty * torch.tensor(repeats)
 
     @torch.no_grad()
     def _sample(self, model: Model, grids: Tensor) -> Tensor:
-        settings = self._run.settings
+        settings = self.settings
 
         def choose(log_p: Tensor) -> Tensor:
             return draw((log_p / settings.word_temperature).softmax(-1))
@@ -82,6 +82,12 @@ class SelfCritical(Objective):
         tokenizer = self._tokenizer
         words = [word.text for word in tokenizer.words_in(tokenizer.said(ids))]
         return [*words, _END] if Special(*tokenizer.special).end in ids else words
+
+    def _weighed_references(self, row: int) -> Weighed:
+        weighed = self._weighed.get(row) or self._cider.weighed(self._references(row))
+        if len(self._weighed) < _MOST_KEPT:
+            self._weighed[row] = weighed
+        return weighed
 
     def _references(self, row: int) -> list[list[str]]:
         return [[*self._tokenizer.split(text), _END] for text in self._caches.entries[row].captions]

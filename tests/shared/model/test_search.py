@@ -210,7 +210,7 @@ def test_unknown_words_are_read_as_such_and_stay_as_typed(settings):
 @pytest.mark.parametrize(("version", "words"), [(1, ["क", "ि", "ल"]), (2, ["कि", "ल"])])
 def test_typed_text_is_split_as_the_runs_captions_were(version, words):
     vocabulary = Vocabulary(
-        [*SPECIAL_TOKENS, "क", "ि", "कि", "ल", *"abc"], "chars", word_splitter(version)
+        [*SPECIAL_TOKENS, "क", "ि", "कि", "ल", *"abc"], "chars", split=word_splitter(version)
     )
     model = trained(0, tokenizer="chars")
     model.model.tokenizer = vocabulary

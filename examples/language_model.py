@@ -1,0 +1,75 @@
+"""A frozen language model as the decoder, after ClipCap (Mokady, Hertz and Bermano, 2021).
+
+Only the mapping from the grid to a prefix is trained, and only it is kept in the run's folder.
+
+sat-train --decoder examples.language_model:PrefixDecoder --learning-rate 1e-3 --word-dropout 0
+"""
+
+import os
+
+import torch
+from torch import nn
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+
+from show_attend_tell import Step, Tokenizer
+
+MODEL = os.environ.get("LANGUAGE_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+class Subwords(Tokenizer):
+    def __init__(self):
+        self.own = AutoTokenizer.from_pretrained(MODEL)
+        roles = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<repo_name>"]
+        self.special = tuple(self.own.convert_tokens_to_ids(roles))  # pad, start, end, unknown
+
+    def __len__(self):
+        return len(self.own)
+
+    def encode(self, text):
+        plain = text.lower().strip(" .")
+        return self.own.encode(plain, add_special_tokens=False, split_special_tokens=True)
+
+    def decode(self, ids):
+        return self.own.decode(ids)
+
+
+class PrefixDecoder(nn.Module):
+    tokenizer = Subwords()
+
+    def __init__(self, settings, words, channels, prefix=8):
+        super().__init__()
+        self.lm = AutoModelForCausalLM.from_pretrained(MODEL).float().requires_grad_(False)
+        width = self.lm.config.hidden_size
+        self.queries = nn.Parameter(0.1 * torch.randn(prefix, width))
+        self.read = nn.MultiheadAttention(width, 8, kdim=channels, vdim=channels, batch_first=True)
+        self.mlp = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, width))
+
+    def start(self, grids):
+        """The state is each layer's keys and values: of the prefix, and later of the words too."""
+        queries = self.queries.expand(len(grids), -1, -1)
+        prefix = queries + self.mlp(self.read(queries, grids, grids)[0])
+        return None, self._advance(prefix, state=())[1]
+
+    def embed(self, words):
+        return self.lm.get_input_embeddings()(words)
+
+    def sequence(self, memory, state, words, live):
+        batch = words.shape[1:3]  # images, captions
+        flat = [x.flatten(0, 1) for x in state]
+        output, state = self._advance(words.flatten(1, 2).transpose(0, 1), flat)
+        state = tuple(x.unflatten(0, batch) for x in state)
+        return Step(state, output.transpose(0, 1).unflatten(1, batch))
+
+    def step(self, memory, state, word, live):
+        whole = self.sequence(memory, state, word[None], live)
+        return Step(whole.state, whole.output[0])
+
+    def logits(self, output, previous):
+        return self.lm.get_output_embeddings()(output)
+
+    def _advance(self, vectors, state):
+        cache = DynamicCache()
+        for layer, (keys, values) in enumerate(zip(state[::2], state[1::2], strict=True)):
+            cache.update(keys, values, layer)
+        output = self.lm.base_model(inputs_embeds=vectors, past_key_values=cache, use_cache=True)
+        return output[0], tuple(x for layer in cache.layers for x in (layer.keys, layer.values))

@@ -1,0 +1,112 @@
+"""Which settings a run gets. A plan reads no file, so most of these train nothing."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from support import ROOT
+
+from show_attend_tell import SatError, Settings
+from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.store import migrations
+from show_attend_tell.train.defaults import Facts
+from show_attend_tell.train.plan import make_plan
+from show_attend_tell.train.recipe import Recipe, read_recipe, with_seeds
+
+
+def plan_of(recipe=None, source=None, photos=6000, seeds=None, **flags):
+    recipe = read_recipe(Path(recipe)) if isinstance(recipe, str) else recipe or Recipe()
+    source = source and SimpleNamespace(settings=source, folder=Path("base"))
+    facts = Facts(photos, 5 * photos, "words", None)
+    return make_plan(recipe, with_seeds(recipe, flags, seeds), None, source, lambda *_: facts)
+
+
+def settings_of(*arguments, **flags):
+    return plan_of(*arguments, **flags).trainings[0].stages[-1]
+
+
+def test_help_shows_the_defaults_of_flickr8ks_size_which_are_the_papers_model():
+    settings = settings_of()
+    assert settings == Settings()
+    assert (settings.gate, settings.deep_output, settings.location_share) == (True, True, 1)
+    assert settings.penalty > 0
+
+
+def test_steps_and_sizes_follow_the_data():
+    tiny, usual, coco = (settings_of(photos=photos) for photos in (50, 6000, 113_000))
+    assert tiny.batch_size < usual.batch_size
+    assert tiny.epochs > usual.epochs
+    assert coco.hidden_size > usual.hidden_size
+
+
+def test_later_layers_win():
+    source = Settings(hidden_size=99, min_count=7, gate=False, dropout=0.9, keep_words=False)
+    common = {"hidden_size": 5, "min_count": 2, "clip": 1.0, "epochs": 2, "patience": 2}
+    recipe = Recipe(Path("r"), common, [{"clip": 2.0, "epochs": 3}])
+    found = settings_of(recipe, source, photos=73, epochs=4)
+    assert (found.learning_rate, found.keep_words, found.dropout) == (2e-4, True, 0.3)
+    assert (found.hidden_size, found.gate) == (99, False)
+    assert (found.min_count, found.patience, found.clip, found.epochs) == (2, 2, 2.0, 4)
+
+
+def test_self_critical_training_needs_no_recipe():
+    found = settings_of(source=Settings(), objective="self-critical")
+    assert (found.learning_rate, found.weight_decay, found.epochs) == (1e-4, 0, 2)
+
+
+@pytest.mark.parametrize("attention", ["soft", "hard"])
+@pytest.mark.parametrize("photos", [100, 6000, 113_000])
+def test_the_papers_recipes_depend_on_no_new_default(attention, photos):
+    stored = json.loads((ROOT / "tests/fixtures/v1/finished/run.json").read_bytes())
+    written = read_recipe(Path(f"paper-{attention}")).settings
+    released = migrations.run(stored | {"settings": written}, 1)["settings"]
+    found = vars(settings_of(f"paper-{attention}", photos=photos))
+    assert {name for name in found if found[name] != released[name]} == {
+        "keep_words",
+        "sample_limits",
+    }
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"reinforce": 0.5}, "reinforce does not apply.*--attention hard"),
+        ({"samples": 9}, "samples does not apply.*self-critical"),
+        ({"attention": "hard", "penalty": 1}, "penalty does not apply"),
+        ({"architecture": "transformer", "gate": False}, "gate does not apply.*an LSTM"),
+        ({"architecture": "transformer", "attention": "hard"}, "attention does not apply"),
+        ({"heads": 2}, "heads does not apply.*transformer"),
+        ({"source": Settings(), "objective": "self-critical", "dropout": 0.1}, "dropout does not"),
+        ({"recipe": Recipe(Path("r"), {"entropy": 0.5})}, "entropy does not apply"),
+    ],
+    ids=str,
+)
+def test_a_setting_without_effect_is_refused(flags, message):
+    with pytest.raises(SatError, match=message):
+        plan_of(**flags)
+
+
+def test_a_setting_that_some_run_or_stage_can_use_goes_to_those():
+    sweep = Recipe(Path("r"), {"attention": ["soft", "hard"], "reinforce": 0.5})
+    assert [each.stages[0].reinforce for each in plan_of(sweep).trainings] == [0.1, 0.5]
+    assert [stage.samples for stage in plan_of("best", samples=9).trainings[0].stages] == [5, 9]
+    transformer = Settings(architecture="transformer")
+    assert settings_of("paper-soft", transformer).architecture == "transformer"
+    assert settings_of("quick", transformer).location_share == 0.33
+
+
+def test_seeds_reach_every_stage_of_every_run():
+    recipe = Recipe(Path("r.toml"), {"gate": [True, False], "seed": 4}, [{"seed": 1}, {}])
+    runs = plan_of(recipe, seeds=2).trainings
+    assert [[stage.seed for stage in run.stages] for run in runs] == [[4, 4], [5, 5]] * 2
+    assert runs[1].folder == Path("runs/r/gate=True,seed=5")
+    plain, more, other = (plan_of(seeds=2), plan_of(seeds=3), plan_of(seeds=2, epochs=1))
+    assert plain.sweep == more.sweep != other.sweep
+
+
+def test_numpys_numbers_are_numbers():
+    settings = settings_of(seed=np.int64(1), learning_rate=np.float32(0.5), gate=np.False_)
+    assert json.dumps([settings.seed, settings.learning_rate, settings.gate]) == "[1, 0.5, false]"
+    assert type(Decoding(beam=np.int64(2)).beam) is int
