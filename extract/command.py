@@ -21,6 +21,7 @@ _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
     example="sat-extract --dataset flickr8k --download",
     usual="dataset root download images captions splits limit skip-bad encoder resize augment "
     "device out overwrite",
+    resumes=True,
 )
 @cloup.option_group(
     "The photos",

@@ -16,6 +16,7 @@ from show_attend_tell import __version__
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.options import default_of
 from show_attend_tell.shared.runtime.memory import keep_freed_memory
+from show_attend_tell.shared.runtime.threads import yield_idle_threads
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -39,6 +40,7 @@ class _Command(cloup.Command):
         super().format_help(ctx, formatter)
 
     def invoke(self, ctx: click.Context) -> Any:
+        yield_idle_threads()
         keep_freed_memory()
         if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write files in its code page
             sys.stdout.reconfigure(encoding="utf-8")

@@ -3,10 +3,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from support import QUICK, Patches, toy_cache
 
 from show_attend_tell import extract_features, train_decoder
+from show_attend_tell.extract.choices import ENCODERS
 
 REAL_DATA = Path(os.environ["SAT_TEST_DATA"]).resolve() if os.environ.get("SAT_TEST_DATA") else None
 
@@ -57,24 +59,30 @@ def shapes_run(tmp_path_factory):
     """A run on photos, through the quick encoder."""
     folder = tmp_path_factory.mktemp("shapes")
     cache = extract_features(
-        "shapes", root=folder / "photos", encoder=Patches(), limit=40, out=folder / "feats.h5"
+        "shapes",
+        root=folder / "photos",
+        encoder=Patches(),
+        resize="crop",
+        limit=40,
+        out=folder / "feats.h5",
     )
     return train_decoder(cache, out=folder / "run", epochs=4, **QUICK)
 
 
 @pytest.fixture(scope="session")
-def torch_home(tmp_path_factory):
-    """Holds seeded VGG-19 weights where torchvision keeps its own, without the classifier."""
+def hub_cache(tmp_path_factory):
+    """Holds seeded VGG-16 weights where the hub's client keeps the real ones."""
     from torchvision.models import vgg
 
     torch.manual_seed(0)
-    layers = vgg.make_layers(vgg.cfgs["E"])
+    layers, row = vgg.make_layers(vgg.cfgs["D"]), ENCODERS["vgg16"]
     for layer in layers:
         if isinstance(layer, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(layer.weight)
-    home = tmp_path_factory.mktemp("torch")
-    (home / "hub/checkpoints").mkdir(parents=True)
-    torch.save(layers.state_dict(prefix="features."), home / "hub/checkpoints/vgg19-dcbb9e9d.pth")
+    home = tmp_path_factory.mktemp("hub")
+    folder = home / f"models--{row.repository.replace('/', '--')}/snapshots" / row.revision
+    folder.mkdir(parents=True)
+    safetensors.torch.save_file(layers.state_dict(prefix="features."), folder / "model.safetensors")
     return home
 
 

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
@@ -14,6 +15,7 @@ from support import ROOT, run_command
 from show_attend_tell.data.sets.shapes import make_shapes
 from show_attend_tell.evaluate.scores.scoring import METRICS, measure
 from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.train import loop
 
 SETUP = configparser.ConfigParser()
 SETUP.read(ROOT / "setup.cfg")
@@ -49,11 +51,11 @@ def test_help_is_short_and_help_all_has_every_flag(name):
     assert whole == {each.opts[0] for each in main.params if each.opts[0][0] == "-"} | {"--help"}
 
 
-def test_the_default_vgg_pipeline_learns_shapes_exactly_as_typed(torch_home, without_java):
+def test_the_default_vgg_pipeline_learns_shapes_exactly_as_typed(hub_cache, without_java):
     """From a folder laid out as Flickr30k, with seeded weights and no flag beyond the README's."""
     root = Path("data/flickr30k")
-    records = make_shapes(root / "flickr30k-images", limit=320)
-    records = [r for r in records if r.split == "train" or int(r.image[-8:-4]) < 20]
+    records = make_shapes(root / "flickr30k-images", limit=100)
+    records = [r for r in records if r.split == "train" or int(r.image[-8:-4]) < 15]
     lines = []
     for record in records:
         photo = root / "flickr30k-images" / record.image
@@ -65,7 +67,7 @@ def test_the_default_vgg_pipeline_learns_shapes_exactly_as_typed(torch_home, wit
             print(record.image, file=names)
     (root / "results_20130124.token").write_text("".join(lines))
 
-    environment = {**os.environ, "TORCH_HOME": str(torch_home)}
+    environment = {**os.environ, "HF_HUB_CACHE": str(hub_cache)}
     for line in (
         "sat-extract --dataset flickr30k",
         "sat-train --features feats.h5",
@@ -73,8 +75,9 @@ def test_the_default_vgg_pipeline_learns_shapes_exactly_as_typed(torch_home, wit
     ):
         done = run_command(*line.split(), env=environment)
         assert done.returncode == 0, done.stderr
+        assert "Next: sat-" in done.stderr
     assert done.stdout.splitlines()[0].split() == " ".join(METRICS.values()).split()
-    assert "encoder:vgg19" in done.stdout
+    assert "encoder:vgg16" in done.stdout
     assert Cache(Path("feats.h5")).encoding.shape == (14, 14, 512)
 
     # The same captions, each given to the wrong scene, show what knowing only the language earns.
@@ -98,6 +101,13 @@ def test_flags_reach_the_stored_settings(toy):
     result = invoke(f"sat-train --features {toy} --out run --epochs 1 --hidden-size 8 --no-gate")
     settings = json.loads(Path("run/run.json").read_text())["settings"]
     assert (result.stdout, settings["hidden_size"], settings["gate"]) == ("run\n", 8, False)
+
+
+def test_ctrl_c_says_how_to_go_on(toy, monkeypatch):
+    monkeypatch.setattr(loop, "announce", mock.Mock(side_effect=KeyboardInterrupt))
+    result = invoke(f"sat-train --features {toy} --hidden-size 8")
+    assert result.exit_code == 1
+    assert result.stderr.endswith("The work so far is kept: the same command continues it.\n")
 
 
 def test_only_the_first_rank_prints_the_result(toy, monkeypatch):

@@ -75,7 +75,10 @@ def test_extraction_survives_kills(processes, tmp_path):
     photos = {"encoder": Patches(), "device": "cpu"} | make_photos(tmp_path / "photos", 40)
     old = extract_features(out=tmp_path / "old.h5", **photos)
     make_photos(tmp_path / "photos", 120, start=40)
-    before, after = datasets_of(old), datasets_of(extract_features(out="unbroken.h5", **photos))
+    before, after = (
+        datasets_of(old),
+        datasets_of(extract_features(out=shutil.copy(old, "unbroken.h5"), **photos)),
+    )
     out = tmp_path / "work" / "feats.h5"
     out.parent.mkdir()
 
