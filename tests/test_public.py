@@ -46,7 +46,8 @@ ARGUMENTS = {
     "extract_features": """dataset * root download images captions splits encoder weights resize
         grid pixels out limit skip_bad overwrite precision device""",
     "write_cache": "features image_ids captions * encoder splits out overwrite",
-    "train_decoder": "features * out resume init_from seeds jobs device graphs tensorboard settings",
+    "train_decoder": """features * out resume init_from seeds jobs device graphs tensorboard
+        settings""",
     "train_recipe": "recipe features * out resume init_from seeds jobs device graphs tensorboard "
     "settings",
     "evaluate_run": "run * split features boxes report report_photos decoder device decoding",

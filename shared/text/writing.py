@@ -69,11 +69,6 @@ def is_turkish(captions: Sequence[str]) -> bool:
     return len(list(filter(TURKISH_LETTER.search, _foreign(captions)))) > _STRAYS * len(captions)
 
 
-def is_english(captions: Sequence[str]) -> bool:
-    """As far as letters tell: a language that needs only A to Z passes for English."""
-    return len(_foreign(captions)) <= _STRAYS * len(captions)
-
-
 def lacks_spaces(captions: Sequence[str]) -> bool:
     """True of Chinese, Japanese, Thai and their like, unless a segmenter has cut the words."""
     unspaced = [text for text in _foreign(captions) if _is_mostly_unspaced(text)]

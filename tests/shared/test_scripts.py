@@ -16,7 +16,7 @@ from show_attend_tell.shared.text.words import (
     detokenize,
     tokenize,
 )
-from show_attend_tell.shared.text.writing import PLAIN, is_english
+from show_attend_tell.shared.text.writing import PLAIN
 
 SCRIPTS = [
     "Latin",
