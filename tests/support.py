@@ -1,5 +1,6 @@
 """Small stand-ins that the tests share."""
 
+import configparser
 import json
 import subprocess
 import sys
@@ -22,6 +23,10 @@ from show_attend_tell.shared.text.words import tokenize
 from show_attend_tell.train.inputs.corpus import Corpus
 
 ROOT = Path(__file__).resolve().parents[1]
+SETUP = configparser.ConfigParser()
+SETUP.read(ROOT / "setup.cfg")
+_SCRIPTS = SETUP["options.entry_points"]["console_scripts"].strip().splitlines()
+COMMANDS = dict(line.removesuffix(":main").split(" = ") for line in _SCRIPTS)
 TINY = {"embed_size": 16, "hidden_size": 24, "attention_size": 12}
 QUICK = {**TINY, "batch_size": 16, "learning_rate": 0.02, "precision": "float32", "device": "cpu"}
 TINY_TRANSFORMER = {
@@ -145,6 +150,6 @@ def run_command(name, *arguments, **options):
 def corpus_of(caches, settings=None):
     """The training captions as ids, and their vocabulary."""
     settings = settings or Settings()
-    vocabulary = Vocabulary(commonest_words(map(tokenize, caches.training_captions(settings))))
+    vocabulary = Vocabulary(commonest_words(map(tokenize, caches.training_captions(settings)), 1))
     captions = {row: caches.entries[row].captions for row in caches.training_rows(settings)}
     return Corpus(captions, vocabulary), vocabulary

@@ -1,6 +1,5 @@
 """The commands as a user types them."""
 
-import configparser
 import importlib
 import json
 import os
@@ -10,26 +9,21 @@ from unittest import mock
 
 import pytest
 from click.testing import CliRunner
-from support import ROOT, run_command
+from support import COMMANDS, SETUP, run_command
 
 from show_attend_tell.data.sets.shapes import make_shapes
 from show_attend_tell.evaluate.scores.scoring import METRICS, measure
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.train import loop
 
-SETUP = configparser.ConfigParser()
-SETUP.read(ROOT / "setup.cfg")
-SCRIPTS = SETUP["options.entry_points"]["console_scripts"].strip().splitlines()
-MODULES = dict(line.removesuffix(":main").split(" = ") for line in SCRIPTS)
-
 
 def invoke(line):
     name, *arguments = line.split()
-    main = importlib.import_module(MODULES[name]).main
+    main = importlib.import_module(COMMANDS[name]).main
     return CliRunner().invoke(main, arguments, catch_exceptions=False)
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_an_example_and_imports_no_torch(name):
     done = run_command(name, "--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rsplit("|", 1)[-1].strip() for line in done.stderr.splitlines()}
@@ -39,13 +33,13 @@ def test_help_has_an_example_and_imports_no_torch(name):
     assert SETUP["metadata"]["version"] in invoke(f"{name} --version").stdout
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_help_is_short_and_help_all_has_every_flag(name):
     short, whole = (
         set(re.findall(r"^  (?:-h, )?(--[\w-]+)", invoke(f"{name} {flag}").stdout, re.MULTILINE))
         for flag in ("--help", "--help-all")
     )
-    main = importlib.import_module(MODULES[name]).main
+    main = importlib.import_module(COMMANDS[name]).main
     assert short == {*main.usual, "--help"}
     assert len(short) <= 25
     assert whole == {each.opts[0] for each in main.params if each.opts[0][0] == "-"} | {"--help"}

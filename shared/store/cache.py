@@ -1,4 +1,4 @@
-"""The feature cache: its format, and reading it. `docs/formats.md` describes the file."""
+"""The feature cache: its format, and reading it. `docs/architecture.md` describes the file."""
 
 import hashlib
 import itertools

@@ -1,4 +1,4 @@
-"""The run folder: its format, and reading it. `docs/formats.md` describes the files."""
+"""The run folder: its format, and reading it. `docs/architecture.md` describes the files."""
 
 import hashlib
 import itertools

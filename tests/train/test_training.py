@@ -365,7 +365,7 @@ def test_a_run_finds_its_cache_after_both_have_moved():
     train_decoder(toy_cache(Path("here/feats.h5")), out="here/run", epochs=1, **QUICK)
     shutil.move("here", "there")
     assert evaluate_run("there/run")["images"] == 9
-    assert json.loads(Path("there/run/run.json").read_text())["features"][0] == "../feats.h5"
+    assert Run.open(Path("there/run")).caches[0].features[0] == "../feats.h5"
 
 
 @pytest.mark.parametrize("name", ["adam", "rmsprop"])
