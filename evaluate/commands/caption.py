@@ -115,7 +115,8 @@ def main(
         encoder = f"--encoder {captioner.encoding.encoder} --resize {captioner.encoding.resize}"
         note(f"Captions are in {some(sidecars.written)}.")
         note(f"Correct them, and then: sat-extract --images {folder} {encoder}")
-    elif done and not pictures:
-        note("To see where the model looked, add --attention-maps maps, or run sat-serve.")
+    elif done:
+        runs = "".join(f" --run {shlex.quote(run.as_posix())}" for run in flags["run"])
+        note(f"To explore each word's map, and to correct captions: sat-serve{runs}")
     if done < len(paths):
         raise SatError(f"{len(paths) - done:,} of {len(paths):,} photos could not be read.")

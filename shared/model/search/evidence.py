@@ -82,7 +82,7 @@ def attention_and_gradient(
 
 def _held(x: Tensor) -> Tensor:
     """Cut off from earlier steps. What follows from it has a gradient, even if no weight does."""
-    return x.detach().requires_grad_(x.is_floating_point())
+    return x.detach().requires_grad_(x.is_floating_point()).clone()  # which may be written to
 
 
 @dataclass(eq=False)

@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from support import Patches
+from tqdm import tqdm
 
 from show_attend_tell import Captioner, score_captions
 from show_attend_tell.data.sets.shapes import paint, scene
-from show_attend_tell.evaluate.captioning.files import printer
+from show_attend_tell.evaluate.captioning import files
 from show_attend_tell.evaluate.commands.caption import main
 from show_attend_tell.shared.model.search.decoding import Caption
 
@@ -95,7 +96,7 @@ def test_csv_is_a_caption_file_that_a_spreadsheet_does_not_run(caption, without_
 def test_a_caption_is_no_formula_either(capsys):
     nothing = dict.fromkeys(["attention", "gates", "cells", "probabilities", "alternatives"])
     found = Caption(text="@ home", words=["@", "home"], score=-1, finished=True, **nothing)
-    printer("csv", scored=False)(Path("a.png"), found)
+    files.printer("csv", scored=False)(Path("a.png"), found)
     assert capsys.readouterr().out == "image,caption,score\na.png,'@ home,-1.0000\n"
 
 
@@ -152,7 +153,7 @@ def test_a_picture_replaces_only_its_own_earlier_copy(caption, monkeypatch, form
     def drawn(photo, *flags):
         result = caption([photo], photo, "--attention-maps=m", f"--maps-format={form}", *flags)
         kind, path = re.fullmatch(
-            r"Maps of (.*) are in (.*)\.", result.stderr.splitlines()[-1]
+            r"Maps of (.*) are in (.*)\.", result.stderr.splitlines()[-2]
         ).groups()
         return kind, Path(path).name.removesuffix(f".attention.{form}")
 
@@ -164,6 +165,16 @@ def test_a_picture_replaces_only_its_own_earlier_copy(caption, monkeypatch, form
         assert "α" in Path("m/a-3.attention.svg").read_text("utf-8")
         monkeypatch.setattr(Captioner, "weights", ["another model's"])
         assert drawn("x/a.png", "--given=red") == ("evidence", "a-4")
+
+
+def test_a_folder_has_a_bar_and_a_last_line(caption, monkeypatch):
+    monkeypatch.setattr(files, "progress", lambda label, total, _: tqdm(None, label, total))
+    Path("p").mkdir()
+    Path("p/bad.png").touch()
+    said = caption(["p/a.png", "p/b.png"], "p", exit_code=1).stderr
+    assert re.search(r"Captioning: 100%.* 3/3", said)
+    assert "Photos captioned: 2 " in said
+    assert "sat-serve --run " in said.splitlines()[-2]
 
 
 def test_files_passed_over_are_counted(caption):
