@@ -189,7 +189,8 @@ def _refusal(error: Any) -> tuple[dict[str, Any], int]:
 def _guarded(response: Response, origins: Sequence[str]) -> Response:
     if _is_allowed(origins):
         response.access_control_allow_origin = request.origin
-        response.access_control_allow_headers = request.access_control_request_headers or []
+        if wanted := request.access_control_request_headers:
+            response.access_control_allow_headers = wanted
         response.vary.add("Origin")
     response.headers["Cache-Control"] = "no-store"
     response.headers["X-Content-Type-Options"] = "nosniff"

@@ -30,10 +30,8 @@ def curves_of(runs: list[Run], names: list[str]) -> dict[str, Any]:
 
 def _how_validated(run: Run) -> str:
     settings = run.settings
-    select = settings.select
-    if select == "auto":
-        select = "cider" if settings.objective == "self-critical" else "bleu4"
-    text = f"The epoch kept has the best {_TITLES[f'val_{select}'].replace('V', 'v', 1)}."
+    score = _TITLES[f"val_{settings.selected_by}"].removeprefix("Validation ")
+    text = f"The epoch kept has the best validation {score}."
     if settings.val_limit:
         text += f" Validation used at most {settings.val_limit:,} photos (--val-limit)."
     return text
