@@ -200,7 +200,7 @@ def test_what_is_no_photo_is_refused(photo, message):
 
 def test_a_caption_shows_its_own_picture_in_a_notebook(captioner):
     photos = [Image.new("RGB", (900, 300), colour) for colour in ("red", "blue")]
-    assert captioner.seen_box(photos[0]) == (0, 0, 900, 300)
+    assert captioner.seen_box(photos[0]) == seen_box((900, 300), "crop", 224)
     _, caption = captioner.caption_all(photos, given="a cross")
     kept = pickle.dumps(caption)
     shown = np.asarray(Image.open(io.BytesIO(pickle.loads(kept)._repr_png_())).convert("RGB"))
