@@ -25,7 +25,8 @@ SECONDS_EACH = 290
 def run(*arguments):
     """Whether Python succeeded with them, and all that it said."""
     env = os.environ | {"PYTHONIOENCODING": "utf-8"}
-    env["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests"), *filter(None, sys.path[1:])])
+    paths = [str(ROOT / "tests"), env.get("PYTHONPATH")]
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     said = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     try:
         done = subprocess.run([sys.executable, *arguments], env=env, timeout=SECONDS_EACH, **said)

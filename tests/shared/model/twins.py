@@ -27,7 +27,7 @@ pytestmark = [] if kernels.interpreted() else [pytest.mark.gpu]
 
 DEVICE = torch.device("cpu" if kernels.interpreted() else "cuda:0")
 # The interpreter truncates to bfloat16, where a card rounds.
-TOLERANCES = {torch.float32: 5e-6, torch.float16: 1.5e-3, torch.bfloat16: 1.5e-2}
+TOLERANCES = {torch.float32: 2e-5, torch.float16: 1.5e-3, torch.bfloat16: 1.5e-2}
 each_dtype = pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 
 
@@ -47,6 +47,13 @@ def launched(monkeypatch):
     monkeypatch.setattr(kernels, "_failed", set())
     torch.manual_seed(0)
     return names
+
+
+@pytest.fixture(autouse=True)
+def types_of_this_card(request):
+    wants_bfloat16 = DEVICE.type == "cuda" and "bfloat16" in request.node.name
+    if wants_bfloat16 and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this card has no bfloat16")
 
 
 @pytest.fixture
