@@ -37,8 +37,8 @@ def self_critical_step(features, folder, ranks):
     """Each photo's samples are drawn from a seed of its own, so they are alike on any rank."""
     run, cache = Run.open(folder), Caches(features)
     model = load_trained(run, CPU).model
-    objective = SelfCritical.of(run, model.tokenizer, cache)
-    corpus = objective.corpus(model.tokenizer, cache)[0]
+    objective = SelfCritical(run, model.tokenizer, cache)
+    corpus = objective.corpus(model.tokenizer, cache)
     batch = next(Batches(cache, corpus, 25, CPU, ranks).epoch(0))
 
     def sample(*_):

@@ -144,7 +144,7 @@ def losses(toy, **settings):
 def test_graphs_follow_eager_training_which_follows_the_cpus(toy, monkeypatch, settings, resident):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(g) or replay(g))
-    monkeypatch.setattr(batches, "_fits", lambda caches, device: resident)
+    monkeypatch.setattr(batches, "_fits", lambda *_: resident)
     eager = losses(toy, **settings | {"device": "cuda", "graphs": False})
     assert not replays
     assert eager == pytest.approx(losses(toy, **settings), rel=0.02)
