@@ -71,5 +71,6 @@ class PrefixDecoder(nn.Module):
         cache = DynamicCache()
         for layer, (keys, values) in enumerate(zip(state[::2], state[1::2], strict=True)):
             cache.update(keys, values, layer)
-        output = self.lm.base_model(inputs_embeds=vectors, past_key_values=cache, use_cache=True)
+        # By position, after the ids, mask and positions: transformers has renamed this argument.
+        output = self.lm.base_model(None, None, None, cache, inputs_embeds=vectors, use_cache=True)
         return output[0], tuple(x for layer in cache.layers for x in (layer.keys, layer.values))

@@ -41,7 +41,6 @@ class _Command(cloup.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         yield_idle_threads()
-        yield_idle_threads()
         keep_freed_memory()
         if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write files in its code page
             sys.stdout.reconfigure(encoding="utf-8")
