@@ -1,64 +1,39 @@
-"""The wait from a cache to a finished run: `speedrun.py PART CACHE [CHECKOUT]`, on Linux or macOS.
+"""The wait for the plain `sat-train`: `speedrun.py CACHE OUT OTHER [SEED...]`, on Linux or macOS.
 
-`recipe` times `--config quick` with two seeds, around the default training of CHECKOUT, another
-version with a `.venv`, or of this one. `jobs` times a sweep of four short runs, with and without
-`--jobs 2`.
+OTHER is a folder that holds another version as `show_attend_tell`. Its default training runs on one
+thread, while ours trains each seed in turn on another, so that both meet the same machine.
 """
 
-import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import fmean
 
-OURS = Path(sys.executable).parent
 
-
-def timed(*command):
-    """Seconds from start to exit, and the peak of resident memory."""
+def trained(features, out, *flags, **environment):
+    """Seconds from start to exit, and those on the processor."""
+    command = [Path(sys.executable).with_name("sat-train"), "--features", features, "--out", out]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"} | environment
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([*command, *flags], stdout=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 1024
-    )
-
-
-def trained(programs, features, out, *flags):
-    seconds, peak = timed(programs / "sat-train", "--features", features, "--out", out, *flags)
-    scores = subprocess.check_output([OURS / "sat-evaluate", "--run", out, "--json"])
-    cider = json.loads(scores)["cider"]
-    print(
-        f"{out.name:<10}{seconds:7.0f} s {peak:6,.0f} MB  validation CIDEr {cider:.1f}", flush=True
-    )
-    return seconds, cider
-
-
-def recipe(folder, features, checkout=None):
-    def quick(seed):
-        return trained(OURS, features, folder / f"quick-{seed}", "--config=quick", f"--seed={seed}")
-
-    first = quick(0)
-    default = trained(
-        Path(checkout, ".venv/bin") if checkout else OURS, features, folder / "default"
-    )
-    seconds, cider = (sum(pair) / 2 for pair in zip(first, quick(1), strict=True))
-    print(f"quick: {default[0] / seconds:.2f}× as fast, CIDEr {cider - default[1]:+.1f}")
-
-
-def jobs(folder, features):
-    sweep = folder / "sweep.toml"
-    sweep.write_text("epochs = 1\nlimit = 2000\nval_limit = 200\nseed = [0, 1, 2, 3]")
-    command = (OURS / "sat-train", "--features", features, "--config", sweep)
-    one, two = (timed(*command, f"--jobs={n}", f"--out={folder / str(n)}")[0] for n in (1, 2))
-    print(f"one after another {one:.0f} s, --jobs 2 {two:.0f} s: {one / two:.2f}× as fast")
+        sys.exit(f"{out} failed")
+    wait, busy = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 1024)
+    print(f"{out}: {wait:.0f} s, {busy:.0f} s on the processor, {peak:,.0f} MB", flush=True)
+    return wait, busy
 
 
 if __name__ == "__main__":
-    part, *arguments = sys.argv[1:]
-    with tempfile.TemporaryDirectory() as scratch:
-        {"recipe": recipe, "jobs": jobs}[part](Path(scratch), *arguments)
+    features, out, other, *seeds = sys.argv[1:]
+    with ThreadPoolExecutor(1) as beside:
+        theirs = beside.submit(trained, features, f"{out}/other", PYTHONPATH=other)
+        ours = [trained(features, f"{out}/seed={n}", f"--seed={n}") for n in seeds or "012"]
+    wait, busy = (
+        a / fmean(b) for a, b in zip(theirs.result(), zip(*ours, strict=True), strict=True)
+    )
+    print(f"{wait:.2f}× sooner; {busy:.2f}× by processor time")
