@@ -72,8 +72,9 @@ def _kept_scores(run: Run) -> list[dict[str, Any]]:
     alone, newest = [run.weights_digest()], {}
     for split in ("test", "val"):
         for each in saved_evaluations(run.folder, split):
-            if each.weights == alone and (each.data, each.decoding.name) not in newest:
+            decoding = each.decoding.name_for(run.settings)
+            if each.weights == alone and (each.data, decoding) not in newest:
                 data = each.scores["signature"].partition("|")[0].removeprefix("data:")
-                described = {"data": data, "split": split, "decoding": each.decoding.name}
-                newest[each.data, each.decoding.name] = each.scores | described
+                described = {"data": data, "split": split, "decoding": decoding}
+                newest[each.data, decoding] = each.scores | described
     return list(newest.values())
