@@ -62,6 +62,8 @@ class Captioner:
         for length in range(1, about["max_steps"] + 1):
             outputs = run(self.step, inputs)
             totals = scores[:, None] + outputs["log_p"][0]
+            for beam, (ids, _) in enumerate(beams):
+                totals[beam, ids] -= [about["repeat_costs"][index] for index in ids]
             best = np.argsort(-totals, axis=None)[: about["beam"] - len(finished)]
             going = []
             for beam, word in zip(*np.unravel_index(best, totals.shape), strict=True):

@@ -17,7 +17,9 @@ from show_attend_tell.evaluate.members import load_members, open_members
 from show_attend_tell.extract.encoder import encoder_of
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.model.search.repeats import for_run
 from show_attend_tell.shared.runtime.device import choose_device
+from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.hub import repository_of
 from show_attend_tell.shared.store.run import (
     BEST,
@@ -70,7 +72,7 @@ def export_run(
             cpu = choose_device("cpu")
             [trained] = load_members([source], cpu, decoder)
             network = encoder_of(source, encoder, optional_path(weights), cpu, "float32")
-            write_onnx(shared.folder / ONNX, trained, network, int8)
+            write_onnx(shared.folder / ONNX, trained, network, for_run(Decoding(), source), int8)
         _publish(shared.folder, folder)
 
     if source.encoding.weights_file:

@@ -57,11 +57,13 @@ class StepGraph(nn.Module):
         """`memory` is any example of the decoder's."""
         super().__init__()
         self.decoder, self._special = trained.model.decoder, trained.model.special
-        self._memory_of = lambda tensors: _with_tensors(memory, lambda _: next(tensors))
+        # In a function, so that torch does not take its tensors for weights.
+        self._memory: Callable[[], Any] = lambda: memory
 
     def forward(self, inputs: Named) -> Named:
         words, previous = inputs["words"], inputs["words"].flatten()
-        memory, state = self._memory_of(_each("memory", inputs)), tuple(_each("state", inputs))
+        given, state = _each("memory", inputs), tuple(_each("state", inputs))
+        memory = _with_tensors(self._memory(), lambda _: next(given))
         step = self.decoder.step(memory, state, self.decoder.embed(words), None)
         logits = self.decoder.logits(step.output.flatten(0, 1), previous).float()
         log_p = ban_special_tokens(logits, previous, self._special).log_softmax(-1)

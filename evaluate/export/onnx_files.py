@@ -22,6 +22,7 @@ from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.shared.files import write_json
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.model import TrainedModel
+from show_attend_tell.shared.model.search.repeats import repeat_costs
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.text.tokenizer import Tokenizer
 
@@ -43,7 +44,10 @@ _AXES = {(_TRACED.images, _VARIED.images): "images", (_TRACED.beams, _VARIED.bea
 
 
 @torch.no_grad()
-def write_onnx(folder: Path, trained: TrainedModel, encoder: Encoder, int8: bool) -> None:
+def write_onnx(
+    folder: Path, trained: TrainedModel, encoder: Encoder, usual: Decoding, int8: bool
+) -> None:
+    """`usual` is how `sat-caption` decodes this run with no flag."""
     folder.mkdir()
     trained.model.eval()
     encode, start = EncoderGraph(encoder), StartGraph(trained)
@@ -69,11 +73,12 @@ def write_onnx(folder: Path, trained: TrainedModel, encoder: Encoder, int8: bool
             _quantise(model)
             _save(model, file)
             _check(file, graph, smallest, _TOLERANCE_IN_8_BITS)
-    write_json(folder / "captioner.json", _description(trained, encoder))
+    write_json(folder / "captioner.json", _description(trained, encoder, usual))
 
 
-def _description(trained: TrainedModel, encoder: Encoder) -> dict[str, Any]:
-    encoding, usual = encoder.encoding, Decoding()
+def _description(trained: TrainedModel, encoder: Encoder, usual: Decoding) -> dict[str, Any]:
+    encoding, tokenizer = encoder.encoding, trained.model.tokenizer
+    costs = repeat_costs(tokenizer) if usual.repeats == "avoid" else torch.zeros(len(tokenizer))
     return {
         "format_version": FORMAT_VERSION,
         "resize": encoding.resize,
@@ -85,7 +90,8 @@ def _description(trained: TrainedModel, encoder: Encoder) -> dict[str, Any]:
         "max_steps": trained.max_steps,
         "beam": usual.beam,
         "length_penalty": usual.length_penalty,
-        "vocabulary": _pieces(trained.model.tokenizer),
+        "vocabulary": _pieces(tokenizer),
+        "repeat_costs": costs.tolist(),  # for saying each token again
     }
 
 

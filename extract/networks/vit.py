@@ -84,8 +84,8 @@ class Dinov2(nn.Module):
     def forward(self, photos: Tensor) -> Tensor:
         maps = self.patches(photos)
         tokens = torch.cat([self.cls_token.expand(maps.shape[0], -1, -1), maps.flatten(2).mT], 1)
-        tokens = self.norm(self.blocks(tokens + self._positions_for(maps.shape[2:])))
-        return tokens[:, 1:]
+        last: Tensor = self.norm(self.blocks(tokens + self._positions_for(maps.shape[2:])))
+        return last[:, 1:]
 
     def _positions_for(self, grid: torch.Size) -> Tensor:
         """Those that were learned for a larger photo, scaled to this grid."""

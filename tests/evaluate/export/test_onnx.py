@@ -12,8 +12,13 @@ from support import QUICK, QUICK_TRANSFORMER, ROOT, Patches
 from torch import nn
 
 from show_attend_tell import Captioner, SatError, Step, train_decoder
+from show_attend_tell.evaluate.export import folder
 from show_attend_tell.evaluate.export.folder import export_run
-from show_attend_tell.shared.store.run import Run
+from show_attend_tell.extract.encoder import Encoder
+from show_attend_tell.shared.model.model import load_trained
+from show_attend_tell.shared.model.search.decoding import decode
+from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.store.run import GENERAL, Run
 from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
 
 pytest.importorskip("onnxscript")
@@ -80,6 +85,28 @@ def test_the_example_gives_torchs_captions_and_attention(shapes_run, settings, t
         assert str(place).encode() not in everything
     assert "caption_onnx.py" in (out / "README.md").read_text("utf-8")
     assert "caption_onnx.py" not in (export_run(out, out="plain") / "README.md").read_text("utf-8")
+
+
+def test_the_example_avoids_repeats_as_general_does(monkeypatch):
+    """SigLIP is too large for a test, so the grids are seeded, and its encoder is never run."""
+    run = Run.open(GENERAL)
+    general = load_trained(run, torch.device("cpu"))
+    noise = torch.randn(12, 1, 768, generator=torch.Generator().manual_seed(0))
+    grids = general.model.feature_mean + general.model.feature_deviation * noise.expand(-1, 196, -1)
+    stand_in = Encoder(nn.Conv2d(3, 768, 16, 16), torch.device("cpu"), precision="float32")
+    monkeypatch.setattr(folder, "encoder_of", lambda *_: stand_in)
+    example = runpy.run_path(EXAMPLE)
+    theirs = example["Captioner"](export_run("general", out="out", onnx=True))
+    starts = (example["run"](theirs.start, {"grids": grid[None].numpy()}) for grid in grids)
+    found = [general.model.tokenizer.decode(theirs.search(start)[0]) for start in starts]
+    avoiding, allowing = (
+        [
+            each.text
+            for each in decode([general], [grids], Decoding(repeats=rule, precision="float32"))
+        ]
+        for rule in ("avoid", "allow")
+    )
+    assert found == avoiding != allowing
 
 
 def test_a_decoder_of_ones_own_in_8_bits_from_the_command_line(shapes_run, monkeypatch, capsys):
