@@ -17,7 +17,14 @@ from show_attend_tell.train.objectives.self_critical import SelfCritical
 from show_attend_tell.train.steps.update import Update
 
 CPU = torch.device("cpu")
-TRAINING = {**QUICK, "epochs": 2, "dropout": 0, "captions_per_photo": 2, "val_limit": 7}
+TRAINING = {
+    **QUICK,
+    "epochs": 2,
+    "dropout": 0,
+    "word_dropout": 0,
+    "captions_per_photo": 2,
+    "val_limit": 7,
+}
 SELF_CRITICAL = {"objective": "self-critical", "epochs": 1, "device": "cpu", "val_limit": 7}
 
 

@@ -134,7 +134,7 @@ def test_it_says_how_steps_will_be_run():
 
 
 def losses(toy, **settings):
-    run = Run.open(train_decoder(toy, **{"epochs": 3, "dropout": 0} | settings))
+    run = Run.open(train_decoder(toy, **{"epochs": 3, "dropout": 0, "word_dropout": 0} | settings))
     return [record[name] for record in run.history() for name in ("loss", "val_loss")]
 
 
