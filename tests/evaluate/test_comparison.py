@@ -122,6 +122,9 @@ def test_kept_scores_stand_only_for_the_data_that_they_came_from(toy, toy_run, c
 def released():
     shutil.copytree(ROOT / "tests/fixtures/v2-kinds", Path(), dirs_exist_ok=True)
     shutil.copy(ROOT / "tests/fixtures/v2/feats.h5", "feats.h5")
+    stored = json.loads(Path("hard/run.json").read_bytes())
+    # Without the absolute path, at which this machine may have some other cache.
+    Path("hard/run.json").write_text(json.dumps(stored | {"features": ["../feats.h5"]}))
     return json.loads(Path("expected.json").read_bytes())
 
 

@@ -73,11 +73,13 @@ def test_kept_captions_score_the_same_from_coco_references_with_the_photos_gone(
     ("change", "message"),
     [
         ({"encoder": Patches(1)}, r"weights \w{12} against"),
-        ({"resize": "crop"}, "resize whole against crop"),
+        ({"resize": "whole"}, "resize crop against whole"),
     ],
 )
 def test_features_of_the_same_shape_but_another_kind_are_refused(shapes_run, change, message):
-    other = extract_features("shapes", limit=1, **{"encoder": Patches(), **change})
+    other = extract_features(
+        "shapes", limit=1, **{"encoder": Patches(), "resize": "crop", **change}
+    )
     with pytest.raises(SatError, match=message):
         evaluate_run(shapes_run, features=other)
 
