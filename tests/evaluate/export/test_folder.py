@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from click.testing import CliRunner
 from huggingface_hub import ModelCard
 from support import QUICK, ROOT, toy_cache
@@ -10,7 +11,7 @@ from support import QUICK, ROOT, toy_cache
 from show_attend_tell import SatError, evaluate_run, train_decoder
 from show_attend_tell.evaluate.commands.export import main
 from show_attend_tell.evaluate.export.folder import export_run
-from show_attend_tell.shared.store.run import SHARED_FILES, Run
+from show_attend_tell.shared.store.run import SHARED_FILES, SHIPPED_RUNS, Run
 from show_attend_tell.shared.store.untrusted import replace_paths
 
 pytestmark = pytest.mark.usefixtures("without_java")
@@ -69,6 +70,16 @@ def test_an_old_run_is_exported_with_what_it_was_trained_on(run):
     assert Run.open(exported).weights_digest() == Run.open(folder).weights_digest()
     scores = evaluate_run(exported, split="train", features=cache)
     assert scores["trained_on"] == scores["images"]
+
+
+@pytest.mark.parametrize("shipped", SHIPPED_RUNS, ids=lambda folder: folder.name)
+def test_a_shipped_model_is_an_export(shipped):
+    """If this fails after a change of format, copy the new run.json into the package."""
+    again = contents(export_run(shipped.name, out="out"))
+    assert again == {name: (shipped / name).read_bytes() for name in SHARED_FILES}
+    assert Run.open(shipped).exported
+    assert {each.dtype for each in Run.open(shipped).best_weights().values()} == {torch.float16}
+    assert ModelCard.load(shipped / "README.md").data.eval_results
 
 
 def test_a_decoders_options_keep_only_their_files_names(toy_run):
