@@ -13,6 +13,9 @@ from show_attend_tell.evaluate.commands.export import main
 from show_attend_tell.evaluate.export.folder import export_run
 from show_attend_tell.shared.store.run import SHARED_FILES, SHIPPED_RUNS, Run
 from show_attend_tell.shared.store.untrusted import replace_paths
+from show_attend_tell.train.defaults import Facts
+from show_attend_tell.train.plan import make_plan
+from show_attend_tell.train.recipe import read_recipe
 
 pytestmark = pytest.mark.usefixtures("without_java")
 
@@ -80,6 +83,17 @@ def test_a_shipped_model_is_an_export(shipped):
     assert Run.open(shipped).exported
     assert {each.dtype for each in Run.open(shipped).best_weights().values()} == {torch.float16}
     assert ModelCard.load(shipped / "README.md").data.eval_results
+
+
+def test_generals_recipe_gives_its_settings():
+    general = Run.open(Path("general"))
+    facts = Facts(photos=11_795, captions=58_975, tokenizer="words", decoder_base=None)
+    recipe = read_recipe(general.folder / "recipe.toml")
+    [training] = make_plan(recipe, {}, None, None, lambda *_: facts).trainings
+    made, stored = vars(training.stages[-1]), vars(general.settings)
+    differing = {name for name in made if made[name] != stored[name]}
+    # Stored as 0, which then meant 5, and as a limit that its 3,951 words do not reach.
+    assert set(filter(general.settings.applies, differing)) == {"min_count", "max_words"}
 
 
 def test_a_decoders_options_keep_only_their_files_names(toy_run):
