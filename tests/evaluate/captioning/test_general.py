@@ -1,6 +1,6 @@
 import json
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import h5py
@@ -69,6 +69,7 @@ def test_it_names_fewer_things_twice_by_default_and_its_signature_says_so(withou
     cache = cache_for_it(grids.expand(-1, 196, -1), ["val"] * 24)
     for repeats in ("auto", "allow"):
         run = Path(shutil.copytree(GENERAL, repeats))
+        replace(Run.open(run), exported=False).save()  # so that it keeps its captions
         signature = evaluate_run(run, features=cache, repeats=repeats)["signature"]
         assert ("-fewrepeats" in signature) == (repeats == "auto")
         kept = json.loads(next(run.glob("evaluations/*/captions.json")).read_text())
