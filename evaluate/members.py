@@ -60,7 +60,7 @@ def present_code(run: Run, decoder: Trusted) -> str | None:
     """The digest of the run's own decoder as it is now. A change since training is noted."""
     if not run.settings.decoder:
         return None
-    require_trusted(run, decoder)
+    require_trusted(run.name, run.settings.decoder, decoder)
     code = code_digest(run.settings.decoder)
     if run.decoder_code not in (None, code):
         note(

@@ -17,7 +17,7 @@ from show_attend_tell.shared.model.search.decoding import Caption
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store import migrations
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import Run, Trusted
+from show_attend_tell.shared.store.run import Run, Trusted, is_trusted
 
 FORMAT_VERSION = 3
 
@@ -96,7 +96,7 @@ def of_same_model(run: Run, split: str, decoding: Decoding, decoder: Trusted) ->
     ]
     if not (kept and run.settings.decoder):
         return kept
-    if run.settings.decoder in ([decoder] if isinstance(decoder, str) else decoder or []):
+    if is_trusted(run.settings.decoder, decoder):
         code = present_code(run, decoder)
         return [each for each in kept if each.code == [code]]
     note(

@@ -33,7 +33,9 @@ def wanted_contents(
     entries, source = take_inventory(photos, old, skip_bad), photos.source
     counts = Counter(entry.split for entry in entries)
     note(", ".join(f"{counts[s]:,} {s}" for s in (*SPLITS, "restval") if counts[s]) + " photos.")
-    found, listed = (sum(e.split in HELD_OUT for e in each) for each in (entries, photos.records))
+    found, listed = (
+        len([e for e in each if e.split in HELD_OUT]) for each in (entries, photos.records)
+    )
     if source.splits == "published" and found < listed:
         source = replace(source, splits="given")
     contents = Contents(encoding, source, entries)
@@ -106,7 +108,7 @@ def _difference(
 
 def _announce(contents: Contents, new: list[writer.Grid]) -> None:
     encoding, photos = contents.encoding, len(contents.entries)
-    plain = sum(view == 0 for _, view in new)
+    plain = [view for _, view in new].count(0)
     work = f"{plain:,} of {photos:,} photos"
     disk = size_text(len(contents.grids) * contents.row_bytes)
     if contents.views:

@@ -10,18 +10,19 @@ import pytest
 import show_attend_tell as sat
 
 NAMES = """
-    AdditiveAttention Caption Captioner Decoder FeatureDataset GRUCell LSTMCell LSTMDecoder
+    AdditiveAttention Caption Captioner Decoder FeatureDataset GRUCell LSTMCell LSTMDecoder Metric
     ParallelDecoder RecurrentLinear SatError Settings Step Tokenizer TransformerDecoder compare_runs
-    evaluate_run extract_features score_captions train_decoder train_recipe write_cache
+    evaluate_run export_run extract_features score_captions train_decoder train_recipe
+    write_cache
 """
 _DECODING = """
     beam length-penalty no-repeat hard-read sample no-sample temperature seed precision
-    decoder device
+    repeats decoder device
 """
 FLAGS = {
     "extract.command": """
         dataset root download images captions splits encoder weights resize grid out limit skip-bad
-        overwrite precision device""",
+        overwrite precision device augment""",
     "train.command": """
         features out config resume init-from seeds jobs tensorboard device no-graphs architecture
         embed-size hidden-size decoder decoder-option attention attention-size gate no-gate
@@ -30,16 +31,19 @@ FLAGS = {
         no-reward-to-go start-temperature end-temperature layers heads residual-dropout tokenizer
         min-count max-words restval no-restval limit captions-per-photo location-share objective
         dropout word-dropout label-smoothing teacher-forcing samples word-temperature
-        keep-words no-keep-words repeat-penalty
+        keep-words no-keep-words repeat-penalty sample-limits no-sample-limits
         epochs patience select val-limit batch-size optimizer learning-rate embedding-boost schedule
         weight-decay clip seed precision""",
-    "evaluate.commands.evaluate": _DECODING + "split run features boxes report report-photos json",
-    "evaluate.commands.score": "tokenizer json",
+    "evaluate.commands.evaluate": f"""{_DECODING}
+        split run features boxes report report-photos json by limit metric""",
+    "evaluate.commands.score": "tokenizer json by images metric",
+    "evaluate.commands.export": "run out overwrite onnx int8 weights decoder",
     "evaluate.commands.caption": f"""{_DECODING}
         run weights format json overwrite attention-maps maps-format prefix alternatives sentence
-        no-sentence given""",
-    "evaluate.commands.compare": _DECODING + "split features format report report-photos",
-    "evaluate.commands.serve": _DECODING + "run host port weights",
+        no-sentence given maps""",
+    "evaluate.commands.compare": f"""{_DECODING}
+        split features format report report-photos columns curves figure label limit metric""",
+    "evaluate.commands.serve": _DECODING + "run host port weights allow-origin",
 }
 # Those before the star may be given by position, so their order counts.
 ARGUMENTS = {

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.model.model import FROZEN, Model, load_weights
+from show_attend_tell.shared.model.model import Model, load_weights
 from show_attend_tell.shared.runtime.memory import release_freed_memory
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.shared.store.run import DESCRIPTION, Metrics, Run
@@ -22,7 +22,7 @@ from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.objectives.objective import Objective
 from show_attend_tell.train.objectives.self_critical import SelfCritical
 from show_attend_tell.train.steps.update import Update
-from show_attend_tell.train.validation import Validation
+from show_attend_tell.train.validation import DivergedError, Validation
 
 _ONLY_SMOOTHING = 0.05
 
@@ -55,9 +55,7 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
     update = Update(model.to(device), objective, settings, ranks, machine.graphs)
     if checkpoint.state:
         update.restore(checkpoint.state)
-    stored = list(checkpoint.weights)  # frozen weights may be left out, for their hash
-    frozen = {name: checkpoint.weights[name] for name in stored if name == FROZEN}
-    checkpoint.weights.clear()  # the model has its own copy
+    checkpoint = checkpoint.with_weights_of(model)  # which frees the copy that was read
     corpus = objective.corpus(model.tokenizer, caches)
     batches = Batches(caches, corpus, settings.batch_size, device, ranks, machine.sharers)
     validate = Validation(run, model, caches, ranks)
@@ -73,8 +71,7 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
         if machine.tensorboard:
             to_tensorboard(run.folder, history[-1], validate.samples)
         state = {} if run.is_finished(history) else update.state()
-        weights = {name: x for name, x in model.state_dict().items() if name in stored} | frozen
-        Checkpoint(weights, state, history).write(run.folder)
+        checkpoint.with_weights_of(model)._replace(state=state).write(run.folder)
 
     while not run.is_finished(history):
         epoch, started = len(history) + 1, time.perf_counter()
@@ -142,7 +139,7 @@ def _train_epoch(run: Run, epoch: int, update: Update, batches: Batches, ranks: 
                 break
     total, count = update.reported.tolist()
     if not (math.isfinite(total) and all(p.isfinite().all() for p in update.model.parameters())):
-        raise SatError(
+        raise DivergedError(
             f"The loss became NaN or infinite in epoch {epoch}; {run.folder} keeps the epochs "
             "before it. Train again with a lower --learning-rate."
         )

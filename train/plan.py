@@ -64,10 +64,10 @@ def make_plan(
         trainings[name] = Training(out, features, tuple(stages), source.folder if source else None)
 
     every_stage = [stage for training in trainings.values() for stage in training.stages]
-    _refuse_idle(flags, every_stage)
+    refuse_idle(flags, every_stage)
     if source is None and not flags.keys() & {"architecture", "attention", "objective", "decoder"}:
         for written in recipe.settings, *recipe.stages:
-            _refuse_idle(written, every_stage)
+            refuse_idle(written, every_stage)
 
     first = next(iter(trainings.values()))
     if "" in trainings and not recipe.stages:
@@ -121,7 +121,7 @@ def _inherited(source: Settings, asked: Values) -> Values:
     return taken
 
 
-def _refuse_idle(asked: Values, stages: list[Settings]) -> None:
+def refuse_idle(asked: Values, stages: list[Settings]) -> None:
     """A setting that has no effect on any stage is a slip, unless it only turns something off."""
     for name, value in asked.items():
         if name == "features" or any(stage.applies(name) for stage in stages):

@@ -38,7 +38,11 @@ def read_recipe(recipe: Path) -> Recipe:
     """The recipe in a file, or the shipped one of that name."""
     path = recipe if recipe.is_file() else SHIPPED.get(str(recipe).removesuffix(".toml"))
     if path is None:
-        raise SatError(f"There is no recipe {recipe}. Give a TOML file or: {', '.join(SHIPPED)}.")
+        raise SatError(
+            f"There is no recipe {recipe}. Give a TOML file or: {', '.join(SHIPPED)}. The defaults "
+            "suit any size of data, and need none with --attention hard or "
+            "--objective self-critical."
+        )
     try:
         written = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

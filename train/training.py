@@ -3,7 +3,8 @@
 import functools
 import os
 import traceback
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,13 @@ from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.options import check_values, require_known
 from show_attend_tell.shared.runtime.device import choose_device, memory_blamed_on
 from show_attend_tell.shared.runtime.ranks import join_ranks, rank_count
-from show_attend_tell.shared.settings import SIZES, Settings
-from show_attend_tell.shared.store.run import RUNS, STAGES, Run, holds_run
+from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.store.run import STAGES, Run, earlier_stages, holds_run
 from show_attend_tell.train.folder import stored_plan
-from show_attend_tell.train.folder.description import describe, difference, survey
+from show_attend_tell.train.folder.description import describe, difference, other_setting, survey
 from show_attend_tell.train.folder.opening import resume_run, start_run
+from show_attend_tell.train.folder.resuming import plan_to_resume
+from show_attend_tell.train.folder.stored_plan import begun_stages
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.jobs import side_by_side
 from show_attend_tell.train.loop import Machine, fit
@@ -28,12 +31,11 @@ from show_attend_tell.train.recipe import (
     Features,
     Recipe,
     Values,
-    combinations,
-    overridden,
     paths_of,
     read_recipe,
     with_seeds,
 )
+from show_attend_tell.train.validation import DivergedError
 
 
 def train_decoder(
@@ -102,12 +104,12 @@ def train_recipe(
     machine = Machine(device, graphs, tensorboard)
 
     with join_ranks(choose_device(device)) as ranks:
-        decide = _plan_to_resume if resume else _new_plan
+        decide = plan_to_resume if resume else _new_plan
         asked = written, flags, optional_path(out), optional_path(init_from)
         plan = ranks.on_first(lambda: decide(*asked))
         if plan.sweep is None:
             return [train_stages(plan.trainings[0], machine)]
-        ranks.on_first(functools.partial(stored_plan.store_sweep, plan.sweep, plan.trainings))
+        ranks.on_first(lambda: _begin_sweep(plan))
         return _train_sweep(plan.trainings, machine, jobs)
 
 
@@ -139,21 +141,33 @@ def _own_random_numbers(device: torch.device) -> AbstractContextManager[None]:
 def _open_stage(
     training: Training, stage: int, caches: Caches, source: Path | None, locks: ExitStack
 ) -> Run:
-    folder, settings, last = training.folders[stage], training.stages[stage], training.folder
-    begun = folder is not None and holds_run(folder)
-    if last is not None and len(training.stages) > 1:
+    folder, settings = training.folders[stage], training.stages[stage]
+    if len(training.stages) > 1:
         note(f"Stage {stage + 1} of {len(training.stages)}.")
-        if not begun:  # those before it have proved to be this training's
-            if holds_run(last):
-                raise SatError(f"{last} holds another run. Choose another --out.")
-            write_json(last / STAGES, stored_plan.as_json(training))
-    if folder is not None and begun and training.resume:
+    if folder is None or not holds_run(folder):
+        with _stages_stored(training):
+            return start_run(folder, caches, settings, source, locks)
+    if training.resume:
         return resume_run(folder, caches, settings, source if stage == 0 else None, locks)
+    return start_run(folder, caches, settings, source, locks)  # which checks that it is this run
+
+
+@contextmanager
+def _stages_stored(training: Training) -> Iterator[None]:
+    """Around the start of a stage. Those before it have proved to be this training's."""
+    if (top := training.folder) is None:
+        yield
+        return
+    staged = len(training.stages) > 1
+    if holds_run(top) or (not staged and (top / STAGES).exists()):
+        raise SatError(f"{top} holds another run. Choose another --out, or use --resume.")
+    if staged:
+        write_json(top / STAGES, stored_plan.as_json(training))
     try:
-        return start_run(folder, caches, settings, source, locks)
+        yield
     except SatError:
-        if last is not None and stage == 0 and not begun:
-            (last / STAGES).unlink(missing_ok=True)
+        if not earlier_stages(top):  # a first stage that is refused leaves nothing behind
+            (top / STAGES).unlink(missing_ok=True)
         raise
 
 
@@ -162,53 +176,35 @@ def _new_plan(recipe: Recipe, flags: Values, out: Path | None, init_from: Path |
     plan = make_plan(recipe, flags, out, source, survey())
     trainings = [replace(each, init_from=init_from) for each in plan.trainings]  # as it was named
     if plan.sweep is not None:
-        trainings = [_where_it_is(each, plan.sweep, source) for each in trainings]
+        own = {each.folder for each in trainings}
+        others = [f for f in (plan.sweep, *sorted(plan.sweep.glob("*"))) if f not in own]
+        trainings = [_where_it_is(each, others, source) for each in trainings]
     return Plan(trainings, plan.sweep)
 
 
-def _where_it_is(training: Training, sweep: Path, source: Run | None) -> Training:
+def _where_it_is(training: Training, others: list[Path], source: Run | None) -> Training:
     """A sweep that gains a list names its runs anew. Those that it has trained stay in use."""
     if training.folder is None or training.folder.exists():
         return training
-    for folder in [sweep, *sorted(sweep.glob("*"))]:
+    for folder in others:
         with suppress(SatError):  # a damaged run is simply not this one
             found = stored_plan.stored_training(folder)
-            if found and found.stages == training.stages:
+            if found and found.stages == training.stages and (begun := begun_stages(found)):
                 wanted = describe(
                     Caches(*training.features), found.stages[0], source, training.init_from
                 )
-                if not any(difference(run, wanted) for run in stored_plan.begun_stages(found)[:1]):
+                if not difference(begun[0], wanted):
                     return replace(training, folder=folder)
     return training
 
 
-def _plan_to_resume(
-    recipe: Recipe, flags: Values, out: Path | None, init_from: Path | None
-) -> Plan:
-    names = [name for name in combinations(overridden(recipe.settings, flags)) if name]
-    if out is None and recipe.path and (names or recipe.stages):
-        out = RUNS / recipe.path.stem
-    out = out or stored_plan.newest_training()
-
-    # A run keeps its own settings. It checks those that are named again, and takes new epochs.
-    named = recipe.settings
-    if names or recipe.stages:
-        named = {name: value for name, value in named.items() if name == "decoder"}
-    named = overridden({name: v for name, v in named.items() if name not in SIZES}, flags)
-    features = paths_of(named.pop("features", None))
-    named = {name: value for name, value in named.items() if not isinstance(value, list)}
-    plan = stored_plan.stored_plan(out, features, named) if out else Plan([])
-    if out is None or not plan.trainings:
-        raise SatError(
-            f"There is no run to resume in {out or RUNS}. Check --out, or leave out --resume: "
-            "the same command starts a run, and continues it."
-        )
-    trainings = [replace(each, init_from=init_from or each.init_from) for each in plan.trainings]
-    known = {each.folder for each in trainings}
-    if names and not {out / name for name in names} <= known:  # the sweep has grown
-        grown = _new_plan(recipe, flags, out, init_from).trainings
-        return Plan(trainings + [each for each in grown if each.folder not in known], out)
-    return Plan(trainings, plan.sweep)
+def _begin_sweep(plan: Plan) -> None:
+    """Store it, unless it contradicts a run that is there: the others would not be its like."""
+    for training in plan.trainings:
+        for run, wanted in zip(begun_stages(training), training.stages, strict=False):
+            if problem := other_setting(run.settings, replace(wanted, epochs=run.settings.epochs)):
+                raise SatError(f"{run.folder} holds another run ({problem}). Choose another --out.")
+    stored_plan.store_sweep(plan)
 
 
 def _train_sweep(trainings: list[Training], machine: Machine, jobs: int) -> list[Path]:
@@ -226,10 +222,12 @@ def _train_sweep(trainings: list[Training], machine: Machine, jobs: int) -> list
 def _error_of(training: Training, machine: Machine) -> str | None:
     try:
         train_stages(training, machine)
-    except SatError as error:
+    except Exception as error:  # the user's own decoder may raise anything
+        if rank_count() > 1 and not isinstance(error, DivergedError):
+            raise  # the other ranks may know nothing of it, and would wait for this one
+        if not isinstance(error, SatError):
+            note(traceback.format_exc())
+            return f"{type(error).__name__}: {error}"
         note(f"{training.folder} failed: {error}")
         return str(error)
-    except Exception as error:  # as from the user's own decoder
-        note(traceback.format_exc())
-        return f"{type(error).__name__}: {error}"
     return None

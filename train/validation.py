@@ -25,6 +25,10 @@ _SAMPLES = 5
 _DECODED_ON_A_CPU = 48  # photos at once; with more, validation sets the run's peak of memory
 
 
+class DivergedError(SatError):
+    """All ranks meet it at the same step."""
+
+
 class Validation:
     def __init__(self, run: Run, model: Model, caches: Caches, ranks: Ranks) -> None:
         unseen = caches.validation_rows(run.settings, trained_on(run, caches.each))
@@ -44,7 +48,7 @@ class Validation:
         each = [split.scores() for split in self._splits]
         means = {name: float(np.mean([scores[name] for scores in each])) for name in each[0]}
         if not math.isfinite(means["val_loss"]):
-            raise SatError(
+            raise DivergedError(
                 f"The validation loss is NaN or infinite; {self._folder} keeps the epochs before "
                 "this one. Check the decoder outside training, or lower --learning-rate."
             )

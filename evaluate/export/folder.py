@@ -26,12 +26,13 @@ from show_attend_tell.shared.store.run import (
     CARD,
     DESCRIPTION,
     METRICS,
+    TRAINED_ON,
     Run,
     Trusted,
     holds_run,
     newest_run,
 )
-from show_attend_tell.shared.store.trained_on import TRAINED_ON, record_trained_on
+from show_attend_tell.shared.store.trained_on import record_trained_on
 from show_attend_tell.shared.store.untrusted import public_source, replace_paths
 
 ONNX = "onnx"  # the folder's name

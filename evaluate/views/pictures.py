@@ -97,12 +97,6 @@ class Lights(NamedTuple):
         return Image.composite(lit, photo.point(lambda value: round(value * _UNLIT)), mask)
 
 
-def lit_photo(
-    photo: Image.Image, caption: Caption, word: int, box: Box, maps: str = "attention"
-) -> Image.Image:
-    return Lights.of(caption, maps).on(photo, word, box)
-
-
 class Picture(NamedTuple):
     """The photo, and then a panel for each word."""
 

@@ -104,7 +104,7 @@ class TrainedModel:
 
 def load_trained(run: Run, device: torch.device, decoder: Trusted = None) -> TrainedModel:
     """The best weights, ready to decode."""
-    require_trusted(run, decoder)
+    require_trusted(run.name, run.settings.decoder, decoder)
     run.require_trained()
     with torch.random.fork_rng([]):  # loading must not disturb the caller's random numbers
         model = Model(run.settings, run.vocabulary, run.encoding.shape[-1])

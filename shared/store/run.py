@@ -35,10 +35,11 @@ METRICS, CARD = "metrics.jsonl", "README.md"
 SHARED_FILES = {
     DESCRIPTION: 20 * 10**6,
     BEST: 2000 * 10**6,
-    "trained_on.safetensors": 500 * 10**6,
+    TRAINED_ON: 500 * 10**6,
     METRICS: 20 * 10**6,
     CARD: 10**6,
 }
+TRAINED_ON = "trained_on.safetensors"
 STAGES = "stages.json"  # only in the last folder of a training in stages
 
 RUNS = Path("runs")
@@ -286,11 +287,14 @@ def newest_run() -> Path:
     return folders[0]
 
 
-def require_trusted(run: Run, decoder: Trusted) -> None:
+def is_trusted(decoder: str, allowed: Trusted) -> bool:
+    return decoder in ("", *([allowed] if isinstance(allowed, str) else allowed or []))
+
+
+def require_trusted(owner: object, decoder: str, allowed: Trusted) -> None:
     """A run folder may come from anyone, so the code that it names is imported only if asked."""
-    trusted = [decoder] if isinstance(decoder, str) else decoder or []
-    if run.settings.decoder not in ("", *trusted):
+    if not is_trusted(decoder, allowed):
         raise SatError(
-            f"{run.name} was trained with a decoder of its own. "
-            f"If you trust that code, add --decoder {run.settings.decoder}"
+            f"{owner} was trained with a decoder of its own. "
+            f"If you trust that code, add --decoder {decoder}"
         )

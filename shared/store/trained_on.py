@@ -20,10 +20,8 @@ from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Cache, Entry
 from show_attend_tell.shared.store.copies import HASH_BYTES, Hashes, as_array, have_copies
-from show_attend_tell.shared.store.run import Run, read_tensors
+from show_attend_tell.shared.store.run import TRAINED_ON, Run, read_tensors
 from show_attend_tell.shared.text.words import letters_of
-
-TRAINED_ON = "trained_on.safetensors"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Text to ids and back: the one place that knows what a model's word is."""
 
+import bisect
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -53,7 +54,7 @@ class Tokenizer(ABC):
         words = self.decode(ids).split()
         so_far = [self.decode(ids[:end]) for end in range(1, len(ids) + 1)]
         begun = [len(f"{text}.".split()) for text in so_far]  # a final space begins the next
-        starts = [sum(count <= place for count in begun) for place in range(len(words))]
+        starts = [bisect.bisect(begun, place) for place in range(len(words))]
         ends = [*starts[1:], len(ids)]
         return [Word(w, slice(a, b)) for w, a, b in zip(words, starts, ends, strict=False)]
 

@@ -8,11 +8,11 @@ from unittest import mock
 
 import pytest
 from filelock import FileLock
-from support import QUICK, TINY
+from support import QUICK, ROOT, TINY
 
 from show_attend_tell import SatError, train_decoder, train_recipe
 from show_attend_tell.shared.store.run import Run
-from show_attend_tell.train import loop
+from show_attend_tell.train import loop, training
 from show_attend_tell.train.recipe import SHIPPED, read_recipe
 
 
@@ -119,14 +119,48 @@ def test_a_sweep_that_gains_a_list_keeps_its_runs(toy):
     assert len(list(Path("runs").rglob("run.json"))) == 4
 
 
-def test_seeds_are_resumed_together_from_their_folder(toy, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(loop, "announce", mock.Mock(side_effect=KeyboardInterrupt))
-        with pytest.raises(KeyboardInterrupt):
-            train_decoder(toy, out="both", seeds=2, seed=3, epochs=2, **QUICK)
-    assert train_decoder(out="both", resume=True) == Path("both")
-    runs = [Run.open(Path(f"both/seed={seed}")) for seed in (3, 4)]
-    assert [(run.settings.hidden_size, len(run.history())) for run in runs] == [(24, 2)] * 2
+def interrupted(*arguments, **flags):
+    with (
+        mock.patch.object(loop, "announce", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        train_recipe(*arguments, **flags)
+
+
+@pytest.mark.parametrize("again", [{"out": "runs/both"}, {"seeds": 2}])
+def test_seeds_are_resumed_together_and_as_they_were_set(toy, again):
+    interrupted(None, toy, out="runs/both", seeds=2, seed=3, epochs=2, **QUICK)
+    for flags, message in [
+        ({"learning_rate": 0.5}, "its learning_rate is 0.02, not 0.5"),
+        ({"seeds": 3}, "has 2 of these 3 runs"),
+        ({"samples": 9}, "samples does not apply"),
+    ]:
+        with pytest.raises(SatError, match=message):
+            train_decoder(out="runs/both", resume=True, **flags)
+    assert train_decoder(resume=True, **again) == Path("runs/both")
+    runs = [Run.open(path.parent) for path in Path("runs").rglob("run.json")]
+    assert [(run.settings.learning_rate, len(run.history())) for run in runs] == [(0.02, 2)] * 2
+
+
+@pytest.mark.parametrize("by_recipe", [False, True])
+def test_resuming_a_sweep_over_decoders_leaves_each_its_own(toy, monkeypatch, by_recipe):
+    monkeypatch.syspath_prepend(ROOT / "tests/decoders")
+    gru = "released_gru:GRUDecoder"
+    recipe = written(f'epochs = 2\ndecoder = ["{gru}", ""]')
+    interrupted(recipe, toy, **QUICK)
+    again = (
+        {"recipe": recipe} if by_recipe else {"recipe": None, "out": "runs/mine", "decoder": gru}
+    )
+    folders = train_recipe(resume=True, **again)
+    assert [Run.open(folder).settings.decoder for folder in folders] == [gru, ""]
+
+
+def test_under_ranks_an_error_that_others_may_not_share_ends_the_sweep(toy, monkeypatch):
+    monkeypatch.setattr(training, "rank_count", lambda: 2)
+    monkeypatch.setattr(training, "fit", mock.Mock(side_effect=OSError("full")))
+    with pytest.raises(OSError, match="full"):
+        train_decoder(toy, seeds=2, **QUICK)
+    assert training.fit.call_count == 1
 
 
 def test_a_recipe_as_windows_saves_it():

@@ -84,6 +84,8 @@ def test_another_training_is_refused_and_changes_nothing(monkeypatch, toy, toy_r
     interrupted(monkeypatch, 1, recipe, toy, **QUICK)
     with pytest.raises(SatError, match="its seed is 0, not 7"):
         train_recipe(recipe, toy, seed=7, **QUICK)
+    with pytest.raises(SatError, match="holds another run"):
+        train_decoder(toy, out=OUT, **QUICK)
     assert Run.open(train_decoder(resume=True)).settings.seed == 0
 
 

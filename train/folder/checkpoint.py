@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.store.run import BEST, LAST, METRICS, Metrics, read_tensors
@@ -26,6 +26,11 @@ class Checkpoint(NamedTuple):
         history = json.loads(tensors.pop(_HISTORY).numpy().tobytes())
         state = {k.removeprefix(_RESUME): v for k, v in tensors.items() if k.startswith(_RESUME)}
         return cls({k: v for k, v in tensors.items() if not k.startswith(_RESUME)}, state, history)
+
+    def with_weights_of(self, model: nn.Module) -> "Checkpoint":
+        """Under the names that it has: frozen weights stay out, and their hash stays in."""
+        own = model.state_dict()
+        return self._replace(weights={name: own.get(name, x) for name, x in self.weights.items()})
 
     def write(self, folder: Path) -> None:
         """An epoch counts once the last weights are in place. The other two files follow from them:

@@ -56,7 +56,7 @@ def describe(caches: Caches, settings: Settings, source: Run | None, init_from: 
     """The run that these settings make of this data, not yet in any folder."""
     if source is not None:
         source.require_encoding(caches.encoding, caches.each[0].path)
-        require_trusted(source, settings.decoder)
+        require_trusted(source.name, source.settings.decoder, settings.decoder)
     caches.require_separate_splits(settings)
     vocabulary, max_steps = _vocabulary(caches.training_captions(settings), settings, source)
     run = Run(
@@ -106,10 +106,8 @@ def placed(run: Run, folder: Path, caches: Caches) -> Run:
 
 
 def difference(run: Run, wanted: Run) -> str | None:
-    ours, theirs = vars(run.settings), vars(wanted.settings)
-    for name in ours:
-        if ours[name] != theirs[name] and run.settings.applies(name):
-            return f"its {name} is {ours[name]}, not {theirs[name]}"
+    if problem := other_setting(run.settings, wanted.settings):
+        return problem
     if not _same_start(run, wanted):
         if run.init_from == wanted.init_from:
             return f"the weights of {run.init_from} have changed since it started from them"
@@ -122,6 +120,13 @@ def difference(run: Run, wanted: Run) -> str | None:
         return "its cache had other views"
     if run.decoder_code not in (None, wanted.decoder_code):
         return f"the code of {run.settings.decoder} has changed since it was trained"
+    return None
+
+
+def other_setting(ours: Settings, wanted: Settings) -> str | None:
+    for name, value in vars(ours).items():
+        if value != getattr(wanted, name) and ours.applies(name):
+            return f"its {name} is {value}, not {getattr(wanted, name)}"
     return None
 
 

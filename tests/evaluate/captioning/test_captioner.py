@@ -23,7 +23,7 @@ from show_attend_tell.data.sets.shapes import Thing, paint, scene
 from show_attend_tell.evaluate.captioning import captioner as module
 from show_attend_tell.evaluate.captioning.captioner import viewed
 from show_attend_tell.evaluate.commands.caption import main
-from show_attend_tell.evaluate.views.pictures import lit_photo
+from show_attend_tell.evaluate.views.pictures import Lights
 from show_attend_tell.extract.encoder import Encoder, seen_box
 from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.shared.store.run import PRETRAINED, Run
@@ -82,7 +82,9 @@ def test_the_light_falls_on_an_object_that_lies_off_centre(resize, hard, size, c
     caption = caption_of(change[None], cells=[cell] if hard else None)
 
     lit = np.asarray(
-        lit_photo(Image.new("RGB", size, "grey"), caption, 0, seen_box(size, resize, 224))
+        Lights.of(caption, "attention").on(
+            Image.new("RGB", size, "grey"), 0, seen_box(size, resize, 224)
+        )
     )
     rows, columns = np.nonzero(lit[..., 0] == lit.max())
     cell_size = np.array(size) / 14 if resize == "whole" else min(size) / 16
