@@ -48,19 +48,23 @@ FLAGS = {
 # Those before the star may be given by position, so their order counts.
 ARGUMENTS = {
     "extract_features": """dataset * root download images captions splits encoder weights resize
-        grid pixels out limit skip_bad overwrite precision device""",
-    "write_cache": "features image_ids captions * encoder splits out overwrite",
+        grid pixels out limit skip_bad overwrite precision device augment""",
+    "write_cache": "features image_ids captions * encoder splits out overwrite columns channels_first",
     "train_decoder": """features * out resume init_from seeds jobs device graphs tensorboard
         settings""",
     "train_recipe": "recipe features * out resume init_from seeds jobs device graphs tensorboard "
     "settings",
-    "evaluate_run": "run * split features boxes report report_photos decoder device decoding",
-    "score_captions": "predictions references * tokenizer",
-    "compare_runs": "runs * split features report report_photos decoder device decoding",
+    "evaluate_run": """run * split features boxes report report_photos decoder device decoding
+        limit by metric""",
+    "score_captions": "predictions references * tokenizer by metric images",
+    "export_run": "run * out onnx int8 overwrite weights encoder decoder",
+    "compare_runs": """runs * split features report report_photos decoder device decoding
+        limit metric label columns curves figure""",
     "Captioner": "run * weights encoder decoder device decoding",
     "FeatureDataset": "features split * more_splits",
     "Step": "state output alpha gate location *",
-    "Caption": "* text words score finished attention gates cells probabilities alternatives",
+    "Caption": """* text words score finished attention gates cells probabilities alternatives
+        unknown trace""",
 }
 SCORES = (
     "bleu1 bleu2 bleu3 bleu4 meteor rouge_l cider bleu_without_brevity_penalty images signature"
@@ -88,7 +92,14 @@ def test_the_arguments(name):
 
 def test_the_json_keys(toy_run, without_java):
     scores = sat.evaluate_run(toy_run)
-    assert set(scores) == {*SCORES.split(), "unfinished", "trained_on", "wording"}
+    assert set(scores) == {
+        *SCORES.split(),
+        "unfinished",
+        "trained_on",
+        "wording",
+        "left_out",
+        "left_out_ids",
+    }
     assert set(scores["wording"]) == {
         "mean_length",
         "distinct_words",
@@ -103,9 +114,18 @@ def test_the_json_keys(toy_run, without_java):
 
     comparison = sat.compare_runs(toy_run)
     (row,) = comparison["rows"]
-    assert set(comparison) == {"split", "images", "resamples", "rows"}
-    assert set(row) == {"runs", "seeds", "settings", "scores", "signature", "trained_on"}
-    assert set(row["scores"]["cider"]) == {"mean", "deviation", "low", "high", "p"}
+    assert set(comparison) == {"split", "images", "resamples", "rows", "left_out", "skipped"}
+    assert set(row) == {
+        "runs",
+        "seeds",
+        "settings",
+        "scores",
+        "signature",
+        "trained_on",
+        "name",
+        "unfinished",
+    }
+    assert set(row["scores"]["cider"]) == {"mean", "deviation", "low", "high", "p", "p_photos"}
 
     record = json.loads((toy_run / "metrics.jsonl").read_text().splitlines()[0])
     metrics = "epoch loss val_bleu4 val_cider val_loss best captions_per_second seconds"

@@ -30,7 +30,7 @@ GENERAL, PRETRAINED = SHIPPED_RUNS = [
     Path(__file__).parents[1] / name for name in ("general", "pretrained")
 ]
 DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
-METRICS, CARD = "metrics.jsonl", "README.md"
+METRICS, CARD, TRAINED_ON = "metrics.jsonl", "README.md", "trained_on.safetensors"
 # What is read of a shared run, and how large each file may be.
 SHARED_FILES = {
     DESCRIPTION: 20 * 10**6,
@@ -39,7 +39,6 @@ SHARED_FILES = {
     METRICS: 20 * 10**6,
     CARD: 10**6,
 }
-TRAINED_ON = "trained_on.safetensors"
 STAGES = "stages.json"  # only in the last folder of a training in stages
 
 RUNS = Path("runs")

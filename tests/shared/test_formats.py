@@ -8,15 +8,15 @@ import h5py
 import pytest
 from support import ROOT
 
-from show_attend_tell import SatError, Settings, compare_runs, evaluate_run, train_decoder
-from show_attend_tell.shared.store import migrations
+from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder
+from show_attend_tell.shared.store import cache, migrations, run
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
 
 pytestmark = pytest.mark.usefixtures("without_java")
 
 
-@pytest.fixture(params=[1, 2])
+@pytest.fixture(params=range(1, max(cache.FORMAT_VERSION, run.FORMAT_VERSION) + 1))
 def expected(request):
     shutil.copytree(ROOT / f"tests/fixtures/v{request.param}", Path(), dirs_exist_ok=True)
     return json.loads(Path("expected.json").read_bytes())
@@ -76,7 +76,19 @@ def test_a_run_whose_critic_was_the_greedy_caption_goes_on(kinds):
 
 def test_an_old_run_gets_no_setting_from_todays_defaults():
     stored = json.loads((ROOT / "tests/fixtures/v1/finished/run.json").read_bytes())
-    assert migrations.run(stored, 1)["settings"].keys() == vars(Settings()).keys()
+    third = json.loads((ROOT / "tests/fixtures/v3/finished/run.json").read_bytes())
+    assert migrations.run(stored, 1)["settings"].keys() >= third["settings"].keys()
+
+
+def test_format_3s_views_and_plan_open():
+    shutil.copytree(ROOT / "tests/fixtures/v3", Path(), dirs_exist_ok=True)
+    expected, views = json.loads(Path("expected.json").read_bytes()), Cache(Path("views.h5"))
+    (row,) = views.rows("train")
+    assert views.read([row], [1]).flatten().tolist() == expected["mirrored"]
+    assert views.entries[row].perceptual_hash == expected["hash"]
+    train_decoder("feats.h5", out="sweep", resume=True, device="cpu")
+    last = Run.open(Path("sweep/seed=1")).settings
+    assert (last.seed, last.attention, last.hidden_size) == (1, "hard", 8)
 
 
 def test_a_later_version_asks_for_an_upgrade(expected):
