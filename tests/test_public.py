@@ -49,7 +49,8 @@ FLAGS = {
 ARGUMENTS = {
     "extract_features": """dataset * root download images captions splits encoder weights resize
         grid pixels out limit skip_bad overwrite precision device augment""",
-    "write_cache": "features image_ids captions * encoder splits out overwrite columns channels_first",
+    "write_cache": """features image_ids captions * encoder splits out overwrite columns
+        channels_first""",
     "train_decoder": """features * out resume init_from seeds jobs device graphs tensorboard
         settings""",
     "train_recipe": "recipe features * out resume init_from seeds jobs device graphs tensorboard "
@@ -114,7 +115,8 @@ def test_the_json_keys(toy_run, without_java):
 
     comparison = sat.compare_runs(toy_run)
     (row,) = comparison["rows"]
-    assert set(comparison) == {"split", "images", "resamples", "rows", "left_out", "skipped"}
+    keys = "split images resamples rows left_out left_out_ids skipped columns labels"
+    assert set(comparison) == set(keys.split())
     assert set(row) == {
         "runs",
         "seeds",

@@ -22,7 +22,7 @@ class Facts(NamedTuple):
 
 def defaults(facts: Facts, asked: Values, fine_tuning: bool) -> Values:
     """`asked` are the settings that the source run, the recipe and the flags decide."""
-    values = {"tokenizer": facts.tokenizer} | _for_size(facts)
+    values: Values = {"tokenizer": facts.tokenizer} | _for_size(facts)
     if asked.get("architecture") == "transformer":
         rate = values["learning_rate"] / 3
         values |= {"hidden_size": 512, "learning_rate": rate, "embedding_boost": 2.0}

@@ -11,84 +11,13 @@ from show_attend_tell.shared.text.words import MARKER
 
 _WORD = regex.compile(r"[\p{L}\p{M}]+(?:['’]\p{L}+)?")
 # A dictionary has nearly every pair of letters, as an abbreviation, so short words are listed.
-_SHORT = frozenset(
-    [
-        "a",
-        "am",
-        "an",
-        "as",
-        "at",
-        "be",
-        "by",
-        "go",
-        "he",
-        "if",
-        "in",
-        "is",
-        "it",
-        "me",
-        "my",
-        "of",
-        "on",
-        "or",
-        "so",
-        "to",
-        "tv",
-        "up",
-        "we",
-    ]
-)
+_SHORT = "a am an as at be by go he if in is it me my of on or so to tv up we"
 # WordNet has only nouns, verbs, adjectives and adverbs.
-_GRAMMAR = frozenset(
-    [
-        "the",
-        "and",
-        "with",
-        "for",
-        "from",
-        "into",
-        "onto",
-        "his",
-        "her",
-        "hers",
-        "him",
-        "its",
-        "their",
-        "them",
-        "they",
-        "she",
-        "you",
-        "this",
-        "that",
-        "these",
-        "those",
-        "which",
-        "who",
-        "what",
-        "when",
-        "where",
-        "how",
-        "are",
-        "was",
-        "were",
-        "has",
-        "does",
-        "than",
-        "against",
-        "among",
-        "beside",
-        "during",
-        "toward",
-        "towards",
-        "without",
-        "himself",
-        "herself",
-        "itself",
-        "themselves",
-        "someone",
-        "something",
-    ]
-)
+_GRAMMAR = """
+    the and with for from into onto his her hers him its their them they she you this that these
+    those which who what when where how are was were has does than against among beside during
+    toward towards without himself herself itself themselves someone something
+"""
 _ENDINGS = (("s", ""), ("es", ""), ("ies", "y"), ("ed", ""), ("ed", "e"), ("ing", ""), ("ing", "e"))
 
 _STRAYS = 0.2  # the share of captions that may be names, labels or in another language
@@ -110,10 +39,10 @@ def _is_foreign(caption: str) -> bool:
 
 def _is_known(word: str) -> bool:
     if len(word) <= 2:
-        return word in _SHORT
+        return word in _SHORT.split()
     stems = [word.removesuffix(end) + instead for end, instead in _ENDINGS if word.endswith(end)]
     stems = [stem for stem in stems if len(stem) > 2]  # or "les" and "des" would be plurals
-    return word in _GRAMMAR or not _dictionary().isdisjoint([word, *stems])
+    return word in _GRAMMAR.split() or not _dictionary().isdisjoint([word, *stems])
 
 
 @functools.cache

@@ -133,6 +133,9 @@ class TransformerDecoder(nn.Module):
         return vectors * math.sqrt(vectors.shape[-1])
 
     def step(self, memory: Memory, state: State, word: Tensor, live: Live = None) -> Step:
+        if type(self).sequence is not TransformerDecoder.sequence:  # search must follow a subclass
+            state, output, alphas, *_ = self.sequence(memory, state, word[None], live)
+            return Step(state, output[0], None if alphas is None else alphas[0])
         state, output, alpha = self._advance(memory, state, word[None], live)
         return Step(state, output[0], alpha)
 

@@ -84,7 +84,7 @@ _INHERITED = (
 def run(stored: Stored, version: int) -> Stored:
     """A run's description, from `run.json`."""
     if version < 2:
-        stored = {"tokenizer_version": 1, "more_caches": [], "decoder_code": None} | stored
+        stored = {"tokenizer_version": 1, "more_caches": [], "decoder_code": None, **stored}
         stored["encoding"] = encoding(stored["encoding"], version)
     if version < 3:
         first = {name: stored.pop(name) for name in ("features", "training_data")}

@@ -1,4 +1,4 @@
-"""Scores on a run's own training photos are marked."""
+"""What a run was trained on is known, so that scores can leave it out."""
 
 import shutil
 from pathlib import Path
@@ -30,18 +30,10 @@ def listing(dataset, root, *photos):
     return SimpleNamespace(contents=contents, entries=entries), range(len(entries))
 
 
-def test_scores_on_training_photos_are_marked(toy_run, capsys):
-    clean = evaluate_run(toy_run)
-    assert (clean["trained_on"], "trained_on" in clean["signature"]) == (0, False)
-    assert "trained on" not in capsys.readouterr().err
-
-    leaky = evaluate_run(toy_run, features=toy_cache(Path("mixed.h5"), splits=MIXED))
-    assert leaky["trained_on"] == 5
-    assert "|trained_on:5 (training photos flatter" in leaky["signature"]
-    assert "Warning: the model was trained on 5 of these 14 photos" in capsys.readouterr().err
-
-    others = toy_cache(Path("others.h5"), seed=1, splits=MIXED)  # other photos of the same names
-    assert evaluate_run(toy_run, features=others)["trained_on"] == 0
+def test_other_photos_of_the_same_names_are_scored(toy_run):
+    others = toy_cache(Path("others.h5"), seed=1, splits=MIXED)
+    scores = evaluate_run(toy_run, features=others)
+    assert (scores["images"], scores["left_out"], scores["trained_on"]) == (14, 0, 0)
 
 
 def test_it_is_inherited_and_an_ensemble_has_its_members(toy_run):
@@ -49,26 +41,26 @@ def test_it_is_inherited_and_an_ensemble_has_its_members(toy_run):
     others = toy_cache(Path("others.h5"), seed=1)
     child = train_decoder(others, out="child", init_from=toy_run, epochs=1)
     unrelated = train_decoder(others, out="unrelated", epochs=1, **QUICK)
-    assert evaluate_run(unrelated, features=mixed)["trained_on"] == 0
-    assert evaluate_run([unrelated, toy_run], features=mixed)["trained_on"] == 5
+    assert evaluate_run(unrelated, features=mixed)["left_out"] == 0
+    assert evaluate_run([unrelated, toy_run], features=mixed)["left_out"] == 5
 
     toy_run.rename("gone")
-    assert evaluate_run(child, features=mixed)["trained_on"] == 5
+    assert evaluate_run(child, features=mixed)["left_out"] == 5
 
     # As the same two runs would be without records.
     for run in (child, Path("gone")):
         (run / TRAINED_ON).unlink()
     assert evaluate_run(child, features=mixed)["trained_on"] is None
     Path("gone").rename(toy_run)
-    assert evaluate_run(child, features=mixed)["trained_on"] == 5
+    assert evaluate_run(child, features=mixed)["left_out"] == 5
 
 
 def test_every_cache_of_a_run_counts(toy):
     run = train_decoder([toy_cache(Path("others.h5"), seed=1), toy], epochs=1, **QUICK)
     mixed = toy_cache(Path("mixed.h5"), splits=MIXED)
-    assert evaluate_run(run, features=mixed)["trained_on"] == 5
+    assert evaluate_run(run, features=mixed)["left_out"] == 5
     (run / TRAINED_ON).unlink()
-    assert evaluate_run(run, features=mixed)["trained_on"] == 5
+    assert evaluate_run(run, features=mixed)["left_out"] == 5
 
 
 def test_a_run_without_a_record_gives_what_can_be_known(toy_run, capsys):

@@ -208,6 +208,9 @@ def test_hard_attention_cools_from_the_first_temperature_to_the_last(monkeypatch
 def test_only_the_commands_retune_the_allocator(toy, monkeypatch):
     import ctypes
 
+    from show_attend_tell.shared.runtime import memory
+
+    monkeypatch.setattr(memory, "_tuned", False)  # another test may have run a command in here
     loaded, load = [], ctypes.CDLL
     monkeypatch.setattr(ctypes, "CDLL", lambda *a, **k: loaded.append(own := load(*a, **k)) or own)
     train_decoder(toy, epochs=1, **QUICK)

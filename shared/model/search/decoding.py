@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from show_attend_tell.shared.messages import SatError
@@ -28,7 +29,7 @@ from show_attend_tell.shared.runtime.device import autocast, memory_blamed_on, p
 from show_attend_tell.shared.runtime.prefetch import prefetch
 from show_attend_tell.shared.settings import Captioning, Decoding
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.text.tokenizer import Tokenizer, Vocabulary
+from show_attend_tell.shared.text.tokenizer import Vocabulary, Word
 from show_attend_tell.shared.text.words import as_sentence, detokenize
 
 _MOST_IMAGES, _MOST_HYPOTHESES = 192, 576  # in a batch
@@ -204,21 +205,24 @@ def _captions(
 ) -> Iterator[Caption]:
     image = torch.arange(len(found.score), device=found.score.device)
 
-    def along_best_path(name: str) -> Tensor | None:
+    def along_best_path(name: str, dtype: torch.dtype = torch.float32) -> NDArray[Any] | None:
         """(images, steps, ...)."""
         if getattr(stepper.looked[0], name) is None:
             return None
         pairs = zip(stepper.looked, found.beams[..., 0], strict=True)
-        return torch.stack([getattr(step, name)[image, beam] for step, beam in pairs], 1).cpu()
+        path = torch.stack([getattr(step, name)[image, beam] for step, beam in pairs], 1)
+        return path.to("cpu", dtype).numpy()
 
     def text_of(ids: list[int]) -> str:
         text = tokenizer.decode(said := tokenizer.said(ids))
         if typed.unknown:
-            text = detokenize(_spelled(tokenizer, said, typed), trained.settings.tokenizer)
+            text = detokenize(_spelled(tokenizer.words_in(said), typed), trained.settings.tokenizer)
         return as_sentence(text) if wanted.sentence else text
 
     alpha, gate = along_best_path("alpha"), along_best_path("gate")
-    location = along_best_path("location") if wanted.hard_read == "location" else None
+    location = along_best_path("location", torch.long) if wanted.hard_read == "location" else None
+    if alpha is not None:
+        alpha = alpha.reshape(*alpha.shape[:2], -1, trained.columns)
     tokenizer = trained.model.tokenizer
     probabilities = found.log_p[..., 0].T.exp().tolist()
     for i, (ids, scores) in enumerate(
@@ -226,14 +230,13 @@ def _captions(
     ):
         words = tokenizer.words_in(said := tokenizer.said(ids[0]))
         starts = [word.tokens.start for word in words]  # a word's maps are its first token's
-        maps = None if alpha is None else alpha[i, starts].unflatten(1, (-1, trained.columns))
         read = None if location is None else location[i, : len(said)].tolist()
         yield Caption(
             text=text_of(ids[0]),
-            words=_spelled(tokenizer, said, typed),
+            words=_spelled(words, typed),
             score=scores[0],
             finished=trained.model.special.end in ids[0],
-            attention=None if maps is None else maps.float().numpy().copy(),
+            attention=None if alpha is None else alpha[i, starts],
             gates=None if gate is None else gate[i, starts].tolist(),
             cells=None if read is None else [divmod(read[t], trained.columns) for t in starts],
             probabilities=[math.prod(probabilities[i][word.tokens]) for word in words],
@@ -243,11 +246,13 @@ def _captions(
         )
 
 
-def _spelled(tokenizer: Tokenizer, ids: list[int], typed: Typed) -> list[str]:
-    return [typed.unknown.get(at, word.text) for at, word in enumerate(tokenizer.words_in(ids))]
+def _spelled(words: list[Word], typed: Typed) -> list[str]:
+    return [typed.unknown.get(at, word.text) for at, word in enumerate(words)]
 
 
 def _alternatives(texts: Iterable[str], scores: list[float], count: int) -> list[Alternative]:
+    if not count:
+        return []
     distinct: dict[str, float] = {}  # characters that differ only by an outer space read the same
     for text, score in zip(texts, scores, strict=True):
         if score > -math.inf:

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from show_attend_tell import (
     ParallelDecoder,
     SatError,
+    TransformerDecoder,
     evaluate_run,
     train_decoder,
     train_recipe,
@@ -148,3 +149,18 @@ def test_a_flag_makes_a_recipe_a_transformers(toy, recipe):
     Path("mine.toml").write_text("layers = 1")
     (run,) = train_recipe(recipe, toy, architecture="transformer", epochs=1, embed_size=8)
     assert "decoder.blocks.0.norms.0.bias" in Run.open(run).best_weights()
+
+
+def test_search_steps_through_a_subclasss_own_sequence():
+    class Doubled(TransformerDecoder):
+        def sequence(self, *arguments):
+            whole = super().sequence(*arguments)
+            return whole._replace(output=2 * whole.output)
+
+    model, settings = random_model(architecture="transformer")
+    plain, doubled = model.decoder, Doubled(settings, 11, 6)
+    doubled.load_state_dict(plain.state_dict())
+    memory, state = plain.start(torch.randn(2, 9, 6))
+    state, word = tuple(x[:, None] for x in state), plain.embed(torch.tensor([[4], [5]]))
+    wanted, found = (each.step(memory, state, word) for each in (plain, doubled))
+    assert_close((found.output, found.alpha), (2 * wanted.output, wanted.alpha))
