@@ -10,12 +10,13 @@ from pathlib import Path
 
 from show_attend_tell.data.formats.captions import is_archive, is_parquet, is_shard, read_rows
 from show_attend_tell.data.formats.columns import Wanted
-from show_attend_tell.data.formats.other_columns import add_columns, settle_columns
+from show_attend_tell.data.formats.other_columns import add_columns, settle_columns, type_columns
 from show_attend_tell.data.formats.sidecars import Sidecars, find_sidecars, sidecar_rows
 from show_attend_tell.data.names import PhotoIndex, files_under
 from show_attend_tell.data.photos import is_photo_name
 from show_attend_tell.data.records import (
     SPLIT_NAMES,
+    VAGUE_SPLITS,
     Collection,
     Record,
     RecordBook,
@@ -37,6 +38,7 @@ from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.store.cache import Entry, Source, lot
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's names
+_BOXES = re.compile(r"\d+\s+[01]\.[\d\s.e+-]+")  # a class, and then fractions of the photo
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d{1,5})(?!\d)")
 
 
@@ -136,7 +138,7 @@ def _read_folder(root: Path, files: Sequence[str]) -> list[Record]:
     """The captions that the folder holds itself."""
     found = _metadata(root, files)
     # Before Parquet, as img2dataset leaves a table of addresses beside its photos or shards.
-    if not found and (sidecars := find_sidecars(root, files, files) or _mirrored(root, files)):
+    if not found and (sidecars := _text_files(root, files)):
         note(f"Reading captions from {some(sidecars)}.")
         return _read_sidecars(root, sidecars).records()
     found = found or sorted(filter(is_shard, files)) or sorted(filter(is_parquet, files))
@@ -154,10 +156,15 @@ def _read_folder(root: Path, files: Sequence[str]) -> list[Record]:
     return _read_files(root, files, paths)
 
 
-def _mirrored(root: Path, files: Sequence[str]) -> Sidecars:
-    """Text files in a tree like the photos'. Those that hold only numbers are YOLO's boxes."""
-    sidecars = find_sidecars(root, files, files, PhotoIndex.mirrored_by)
-    return {k: v for k, v in sidecars.items() if re.search(r"[^\W\d_e]", read_text(root / k))}
+def _text_files(root: Path, files: Sequence[str]) -> Sidecars:
+    """Those beside the photos, or else in a tree like theirs. YOLO's boxes are no captions."""
+    for way in PhotoIndex.described_by, PhotoIndex.mirrored_by:
+        sidecars = find_sidecars(root, files, files, way)
+        texts = {name: read_text(root / name).strip() for name in sidecars}
+        kept = {name: sidecars[name] for name, text in texts.items() if not _BOXES.fullmatch(text)}
+        if any(texts[name] for name in kept):
+            return kept
+    return {}
 
 
 def _read_sidecars(folder: Path, sidecars: Sidecars) -> RecordBook:
@@ -215,6 +222,7 @@ def _read_files(root: Path, files: Sequence[str], paths: Sequence[Path]) -> list
         record.columns.pop(name, None)
     if unfit := sorted({*unfit, *settle_columns([record.columns for record in records])}):
         note(f"Not keeping {some(unfit, 8)}: these columns are huge, or differ within a photo.")
+    type_columns([record.columns for record in records])
     return records
 
 
@@ -253,7 +261,7 @@ def _splits_by_name(paths: Sequence[Path]) -> list[str | None]:
     for place in places:
         words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", place.stem).lower())
         named = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
-        named = named - {"eval"} or named
+        named = named - {*VAGUE_SPLITS} or named
         by_folder = split_of_folders("/".join(place.parts[len(common) :]))
         splits.append(named.pop() if len(named) == 1 else by_folder)
     # What lies beside train.csv may be held out, so it is never silently drawn from.
@@ -282,5 +290,6 @@ def _merged(records: Iterable[Record]) -> list[Record]:
         if first.captions != record.captions or len(record.captions) == 1:
             first.captions += record.captions
         first.split = first.split or record.split
+        first.studies += record.studies
         add_columns(first.columns, record.columns)
     return list(merged.values())

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
@@ -39,6 +39,15 @@ _SUFFIXES = {
 }
 PHOTO_SUFFIXES = {suffix for suffixes in _SUFFIXES.values() for suffix in suffixes.split()}
 _HEIF_BRANDS = (b"ftyphe", b"ftypmif1", b"ftypmsf1")
+_TURNS: dict[object, Image.Transpose] = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 PhotoFile = Path | bytes | IO[bytes]
 
@@ -82,7 +91,7 @@ def hash_photo(photo: PhotoFile, name: str | None = None) -> str:
 def as_viewed(image: Image.Image) -> Image.Image:
     """Upright, 8-bit RGB, and over white where it is transparent."""
     bits = image.tag_v2.get(ExifTags.Base.BitsPerSample) if isinstance(image, TiffImageFile) else 0
-    image = ImageOps.exif_transpose(image)
+    image = _upright(image)
     if image.mode == "F":
         image = _from_fractions(image)
     elif image.mode.startswith("I"):  # deep grey, which convert() would clip to white
@@ -102,6 +111,17 @@ def inspect_photo(photo: PhotoFile, name: str | None = None) -> PhotoFacts:
         file.seek(0)
         digest = hashlib.file_digest(file, "sha256").hexdigest()
         return PhotoFacts(digest, file.seek(0, io.SEEK_END), width, height)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """`ImageOps.exif_transpose` also writes the tags again, which fails if any is mistyped."""
+    image.load()  # which turns a TIFF
+    if (turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))) is None:
+        return image
+    turned = image.transpose(turn)
+    # Without its orientation, so that it is never turned twice.
+    turned.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    return turned
 
 
 def _from_deep(levels: NDArray[Any], bits: int | None = None) -> Image.Image:
@@ -125,7 +145,7 @@ def _with_low_bytes(image: Image.Image, file: IO[bytes]) -> Image.Image:
             tile._replace(args=other if isinstance(tile.args, str) else (other, *tile.args[1:]))
             for tile in tiles
         ]
-        low_bytes, high_bytes = (np.asarray(ImageOps.exif_transpose(x)) for x in (low, image))
+        low_bytes, high_bytes = (np.asarray(_upright(x)) for x in (low, image))
     return _from_deep(high_bytes.astype(np.uint16) << 8 | low_bytes)
 
 

@@ -30,10 +30,11 @@ SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
-    # Held out, for validation or the test: whichever the other names leave.
-    **dict.fromkeys(("eval", "evaluation", "holdout", "heldout", "held-out", "held_out"), "eval"),
+    **dict.fromkeys(("holdout", "heldout", "held-out", "held_out"), "holdout"),
+    **dict.fromkeys(("eval", "evaluation"), "eval"),
     "restval": "restval",
 }
+VAGUE_SPLITS = ("holdout", "eval")  # for validation or the test: whichever the other names leave
 _HELD_OUT_FLAG = re.compile(r"is_(train|training|val|valid|validation|test)(?:_image)?")
 _LABEL_STUDIO = re.compile(r"^/data/(upload/\d+/([0-9a-f]{8}-)?|local-files/\?d=)")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -73,7 +74,7 @@ class Record:
     image_id: str | None = None  # as the file wrote it, for predictions that go by it
     stored: StoredPhoto | None = None
     columns: dict[str, Any] = field(default_factory=dict)  # the file's others
-    study: str | None = None  # shared by photos that one entry names, such as an X-ray's views
+    studies: tuple[str, ...] = ()  # shared by the photos of one entry, such as an X-ray's views
 
 
 @dataclass(frozen=True)
@@ -142,8 +143,8 @@ class RecordBook:
                 marked = SPLIT_NAMES[flag[1]]
                 rest = "eval" if marked == "train" else "train"
                 splits = [marked if _is_set(value) else rest for value in values]
-                # An is_valid that most photos have speaks of their quality.
-                if len(splits) / 2 <= splits.count("train") < len(splits):
+                of_quality = flag[1] == "valid" and splits.count("val") > len(splits) / 2
+                if len(set(splits)) == 2 and not of_quality:
                     found[name] = splits
         if len(found) > 1:
             raise SatError(f"{self.path}: {some(found)} could each be the split. Name one split.")
@@ -161,7 +162,7 @@ class RecordBook:
         else:
             for image in row.image:
                 record = self._add(row._replace(image=image, coco_id=None, image_id=None))
-                record.study = record.study or str(row.image[0])
+                record.studies += (str(row.image[0]),)
 
     def _add(self, row: Row) -> Record:
         if not isinstance(row.image, str) or not row.image.strip():

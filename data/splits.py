@@ -1,12 +1,13 @@
 """Giving each photo a split: from lists, from a file, or by a seeded draw."""
 
 import hashlib
+import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from show_attend_tell.data.formats.captions import read_captions
 from show_attend_tell.data.names import PhotoIndex
-from show_attend_tell.data.records import SPLIT_NAMES, Record, RecordBook, Row
+from show_attend_tell.data.records import SPLIT_NAMES, VAGUE_SPLITS, Record, RecordBook, Row
 from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, note, some
 from show_attend_tell.shared.settings import SPLITS
@@ -52,8 +53,13 @@ def apply_splits(records: list[Record], listed: list[Record], source: Path) -> l
     index, unknown = PhotoIndex(records), []
     for record in records:
         record.split = None
+    same_folders = any(
+        "/" in entry.image and "/" in match.image
+        for entry in listed
+        for match in index.matches(entry.image)
+    )
     for entry in listed:
-        matches = _listed_as(entry, index)
+        matches = _listed_as(entry, index, same_folders)
         if len(matches) > 1:
             names = some(match.image for match in matches)
             raise SatError(f"{source} lists {entry.image}, which could be {names}. Give its path.")
@@ -73,17 +79,17 @@ def apply_splits(records: list[Record], listed: list[Record], source: Path) -> l
     return kept
 
 
-def _listed_as(entry: Record, index: PhotoIndex) -> list[Record]:
+def _listed_as(entry: Record, index: PhotoIndex, same_folders: bool) -> list[Record]:
     """A list may have been made for other folders, or before the photos were converted."""
     path = PurePosixPath(entry.image)
     if entry.coco_id is None and entry.image.isdecimal() and (named := index.named(entry.image)):
         return named
-    return (
-        index.matches(entry.image)
-        or [photo for photo in index.numbered(entry.coco_id) if photo.coco_id is not None]
-        or index.matches(path.name)
-        or index.named(path.stem)
-    )
+    by_id = [photo for photo in index.numbered(entry.coco_id) if photo.coco_id is not None]
+    if found := index.matches(entry.image) or by_id:
+        return found
+    if same_folders and "/" in entry.image:  # then dogs/3.jpg is not cats/3.jpg
+        return index.matches(posixpath.splitext(entry.image)[0])
+    return index.matches(path.name) or index.named(path.stem)
 
 
 def settle_splits(records: list[Record], kept: Mapping[str, str]) -> tuple[str, ...]:
@@ -98,10 +104,7 @@ def settle_splits(records: list[Record], kept: Mapping[str, str]) -> tuple[str, 
             "split column, by calling their caption file or folder train, val or test, or with "
             "--splits."
         )
-    given = {record.split for record in records}
-    for record in records:
-        if record.split == "eval":
-            record.split = "val" if "test" in given and "val" not in given else "test"
+    _name_the_held_out(records)
     pool = [record for record in records if record.split in (None, "train")]
     if not pool or any(record.split == "val" for record in records):
         return ()
@@ -115,28 +118,31 @@ def settle_splits(records: list[Record], kept: Mapping[str, str]) -> tuple[str, 
     return drawn
 
 
+def _name_the_held_out(records: list[Record]) -> None:
+    """`holdout` and `eval` are the test, unless there is one, and validation is still lacking."""
+    for vague in VAGUE_SPLITS:
+        given = {record.split for record in records}
+        meaning = "val" if "test" in given and "val" not in given else "test"
+        for record in records:
+            if record.split == vague:
+                record.split = meaning
+
+
 def splits_kind(drawn: tuple[str, ...]) -> str:
     return "seeded" if drawn == HELD_OUT else "given"
 
 
 def linked(records: Sequence[Record], pairs: Iterable[tuple[int, int]] = ()) -> list[list[Record]]:
     """The groups that must share a split: a study's photos, and those that `pairs` link."""
-    leaders = list(range(len(records)))
+    from scipy.cluster.hierarchy import DisjointSet
 
-    def leader(photo: int) -> int:
-        while leaders[photo] != photo:
-            leaders[photo] = leaders[leaders[photo]]
-            photo = leaders[photo]
-        return photo
-
-    first: dict[str, int] = {}
-    studies = [(first.setdefault(r.study, n), n) for n, r in enumerate(records) if r.study]
-    for one, other in (*studies, *pairs):
-        leaders[leader(other)] = leader(one)
-    groups: dict[int, list[Record]] = {}
+    groups, first = DisjointSet(range(len(records))), dict[str, int]()
     for photo, record in enumerate(records):
-        groups.setdefault(leader(photo), []).append(record)
-    return list(groups.values())
+        for study in record.studies:
+            groups.merge(first.setdefault(study, photo), photo)
+    for one, other in pairs:
+        groups.merge(one, other)
+    return [[records[photo] for photo in sorted(group)] for group in groups.subsets()]
 
 
 def draw_splits(

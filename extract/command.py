@@ -74,7 +74,7 @@ _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 @cloup.option_group(
     "The cache",
     cloup.option("--out", type=PATH, default="feats.h5", show_default=True, help="The cache."),
-    cloup.option("--overwrite", is_flag=True, help="Encode anew, whatever --out holds."),
+    cloup.option("--overwrite", is_flag=True, help="Encode anew; only the encoder is kept."),
 )
 def main(**flags: Any) -> None:
     """Encode photos once, into the cache that sat-train reads.

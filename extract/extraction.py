@@ -62,7 +62,8 @@ def extract_features(
         photos = ranks.on_first(
             lambda: collect(dataset, *paths, download=download, limit=limit, known=known)
         )
-        dtype = product_dtype(where, precision := _precision(precision, where, old))
+        precision = _precision(precision, where, old)
+        dtype = product_dtype(where, precision)
         chosen = encoder if encoder is not None else _stored_encoder(target, stored, overwrite)
         like = stored.encoding if stored else None
         network = _encoder(
@@ -71,8 +72,9 @@ def extract_features(
 
         def plan() -> list[Task] | None:
             caches = writer.reusable_caches(target, network.encoding, overwrite)
+            stored_views = [] if overwrite else [v for each in caches for v in each.contents.views]
             contents = planning.wanted_contents(
-                photos, network.encoding, old, caches, views, skip_bad
+                photos, network.encoding, old, views, stored_views, skip_bad
             )
             contents = replace(contents, precision=str(dtype).removeprefix("torch."))
             return planning.lay_out(target, contents, caches, photos, network, overwrite)

@@ -1,7 +1,6 @@
 """Encoding a planned cache's grids. Other threads decode and write, so the encoder never waits."""
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -18,10 +17,9 @@ from show_attend_tell.extract.inventory import SKIP_HINT, decoding_threads
 from show_attend_tell.extract.views import view_of
 from show_attend_tell.extract.writer import Grid, GridWriter
 from show_attend_tell.shared.messages import SatError, note, progress
+from show_attend_tell.shared.runtime.device import is_out_of_memory
 from show_attend_tell.shared.runtime.prefetch import prefetch
 from show_attend_tell.shared.runtime.ranks import Ranks
-
-_OUT_OF_MEMORY = re.compile("out of memory|allocate memory|bad_alloc")
 
 
 class Task(NamedTuple):
@@ -66,13 +64,13 @@ def fill(
 
 def _fetched(root: Path, batches: Sequence[Sequence[Task]]) -> Iterator[Fetched]:
     """In one thread and so in order, which Parquet needs."""
-    files, last = PhotoFiles(root), None
+    files, fetched = PhotoFiles(root), None
     for batch in batches:
         photos = []
         for record, own in itertools.groupby(batch, lambda task: task.record):
-            if last is None or last[0] is not record:  # its views may span two batches
-                last = record, files.fetch(record)
-            photos.append((last[1], list(own)))
+            if record is not fetched:  # its views may span two batches
+                fetched, file = record, files.fetch(record)
+            photos.append((file, list(own)))
         yield photos
 
 
@@ -95,8 +93,7 @@ def _encode(encoder: Encoder, squares: Tensor, size: int) -> tuple[Tensor, int]:
         try:
             return torch.cat([encoder.encode(part) for part in squares.split(size)]), size
         except (MemoryError, RuntimeError) as error:
-            # Only CUDA has an exception of its own for it.
-            if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+            if not is_out_of_memory(error):
                 raise
         if size == 1:
             raise SatError(

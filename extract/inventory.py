@@ -120,10 +120,13 @@ def _drawn_again(
     kept: dict[str, str] = {}
     for group in groups:
         split = next((before[r.image] for r in group if r.image in before), group[0].split)
-        kept |= {r.image: str(r.split) for r in group if r.split == before.get(r.image, split)}
+        for record in group:
+            if record.split == before.get(record.image, split):
+                kept[record.image] = str(record.split)
     groups = [[each for each in group if each.image in kept] for group in groups]
     draw_splits([group for group in groups if group], photos.drawn, kept)
-    strays = {record.image for record in pool} - kept.keys()
+    if strays := {record.image for record in pool} - kept.keys():
+        note(f"Left out of the sample, as copies of other splits' photos: {some(sorted(strays))}.")
     return [record for record in records if record.image not in strays]
 
 

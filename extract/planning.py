@@ -26,8 +26,8 @@ def wanted_contents(
     photos: Collection,
     encoding: Encoding,
     old: Contents | None,
-    caches: list[Cache],
     views: list[View],
+    stored_views: list[View],
     skip_bad: bool,
 ) -> Contents:
     entries, source = take_inventory(photos, old, skip_bad), photos.source
@@ -43,8 +43,7 @@ def wanted_contents(
         if views:
             raise SatError("--augment adds views of training photos, and there are none.")
         return contents
-    stored = [view for cache in caches for view in cache.contents.views]
-    return replace(contents, views=tuple(dict.fromkeys(stored + views)))
+    return replace(contents, views=tuple(dict.fromkeys([*stored_views, *views])))
 
 
 def lay_out(

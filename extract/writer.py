@@ -20,6 +20,7 @@ from show_attend_tell.shared.store.cache import (
     Cache,
     Contents,
     Encoding,
+    Source,
     create_cache,
     partial_path,
 )
@@ -172,12 +173,9 @@ def require_an_update(cache: Cache, contents: Contents) -> None:
     lost = [e.image_id for e in encoded if e.sha256 not in hashes and e.image_id not in edited]
     if not lost:
         return
-    still_there = sum(Path(old.photo_root, name).exists() for name in lost if old.photo_root)
-    if any(Path(table).exists() for table in {*old.photo_tables} - {*new.photo_tables}):
-        still_there = len(lost)
     if (
         len(lost) == len(encoded)
-        or 2 * still_there > len(encoded)
+        or 2 * len(_not_seen_removed(lost, old, new)) > len(encoded)
         or (old.dataset, old.limit) != (new.dataset, new.limit)
     ):
         raise SatError(
@@ -185,6 +183,16 @@ def require_an_update(cache: Cache, contents: Contents) -> None:
             f"would lose {len(lost):,} of its {len(encoded):,} photos. {OVERWRITE_HINT}"
         )
     note(f"Dropping {len(lost):,} of the {len(encoded):,} photos in {cache.path}: {some(lost)}.")
+
+
+def _not_seen_removed(lost: list[str], old: Source, new: Source) -> list[str]:
+    """Only a folder that stayed in its place shows that a photo was taken from it."""
+    left_out_tables = {*old.photo_tables} - {*new.photo_tables}
+    if old.photo_root is None or old.photo_root != new.photo_root:
+        return lost
+    if any(Path(table).exists() for table in left_out_tables):
+        return lost
+    return [name for name in lost if Path(old.photo_root, name).exists()]
 
 
 def _check_space(out: Path, features: int) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from show_attend_tell.data.formats.columns import ANSWER, PROMPT, Wanted, column_name
 from show_attend_tell.data.formats.json_rows import json_rows
+from show_attend_tell.data.formats.other_columns import type_columns
 from show_attend_tell.data.formats.parquet import parquet_rows
 from show_attend_tell.data.formats.shards import shard_rows
 from show_attend_tell.data.formats.tables import table_rows
@@ -22,7 +23,9 @@ _TOKEN_LINE = re.compile(r"([^\t]+?\.\w+)(?:#[a-z]+)?#\d+(?:\s(.*))?")
 def read_captions(path: Path, *, need_captions: bool = True) -> list[Record]:
     """One record for each photo, in the file's order. A file of splits needs no captions."""
     rows = read_rows(path, Wanted.CAPTIONS if need_captions else Wanted.SPLITS)
-    return RecordBook(path, rows).records(need_captions)
+    records = RecordBook(path, rows).records(need_captions)
+    type_columns([record.columns for record in records])
+    return records
 
 
 def read_rows(path: Path, wanted: Wanted) -> Iterable[Row]:

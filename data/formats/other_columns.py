@@ -43,9 +43,16 @@ def settle_columns(photos: Sequence[dict[str, Any]]) -> list[str]:
         if any(value is _UNFIT for value in values):
             unfit.append(name)
         elif any(value is not None for value in values):
-            for own, value in zip(photos, _typed(values), strict=True):
+            for own, value in zip(photos, values, strict=True):
                 own[name] = value
     return unfit
+
+
+def type_columns(photos: Sequence[dict[str, Any]]) -> None:
+    """Read settled columns' cells, of all files at once, so that each column has one type."""
+    for name in photos[0]:
+        for own, value in zip(photos, _typed([own[name] for own in photos]), strict=True):
+            own[name] = value
 
 
 def json_value(value: Any) -> Any:

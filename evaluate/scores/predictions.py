@@ -6,6 +6,7 @@ from pathlib import Path
 
 from show_attend_tell.data.formats.captions import read_rows
 from show_attend_tell.data.formats.columns import Wanted
+from show_attend_tell.data.formats.other_columns import type_columns
 from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.data.records import RecordBook
 from show_attend_tell.evaluate.scores.metrics import Metrics, further_metrics
@@ -35,6 +36,7 @@ def score_captions(
         raise SatError(f"tokenizer must be one of {', '.join(TOKENIZERS)}, not {tokenizer!r}.")
     book = RecordBook(Path(references), read_rows(Path(references), Wanted.CAPTIONS))
     records = book.records()
+    type_columns([record.columns for record in records])
     predicted = read_predictions(Path(predictions), records + book.disowned(), book.path)
     scored = [record for record in records if record.image in predicted]
     if not scored:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from show_attend_tell.extract.choices import Preprocessing
 from show_attend_tell.extract.networks.weights import Network, Origin, read_weights
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.store.hub import REPOSITORY, NoSuchFileError
+from show_attend_tell.shared.store.hub import NoSuchFileError, is_repository
 
 _MOST_EXTRA_TOKENS = 16  # a class token and registers; more would be a detector's queries
 # Vision towers that transformers' automatic classes leave out.
@@ -82,7 +82,7 @@ def hub_network(place: str, origin: Origin) -> Network:
         # Known by its name alone, so that the folder can move.
         folder = Path(place).expanduser().resolve()
         place, origin = folder.name, origin._replace(local=origin.local or folder)
-    if origin.local is None and not REPOSITORY.fullmatch(place):
+    if origin.local is None and not is_repository(place):
         raise SatError(
             f"There is no folder {place}. If the model has moved, name it with --weights."
         )

@@ -58,13 +58,17 @@ def cpu_has(instructions: str) -> bool:
     return bool(torch.cpu.get_capabilities().get(instructions))
 
 
+def is_out_of_memory(error: MemoryError | RuntimeError) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
 @contextmanager
 def memory_blamed_on(flags: str) -> Iterator[None]:
     """Turn running out of memory, on any device, into a message that names what to lower."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+        if not is_out_of_memory(error):
             raise
         raise SatError(f"There is not enough memory for this. Lower {flags}.") from None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from show_attend_tell.shared.messages import SatError, note
 
 _COMMIT = re.compile("[0-9a-f]{40}")
-REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 class NoSuchFileError(SatError):
@@ -21,6 +21,17 @@ class TooLargeError(SatError):
 def on_hub(name: Path | str) -> bool:
     """Whether this is `hf:OWNER/NAME`, which may have been made a path on its way here."""
     return Path(name).as_posix().startswith("hf:")
+
+
+def is_repository(name: str) -> bool:
+    """Whether this is `OWNER/NAME`, as the hub allows them."""
+    from huggingface_hub.utils import HFValidationError, validate_repo_id
+
+    try:
+        validate_repo_id(name)
+    except HFValidationError:
+        return False
+    return bool(_REPOSITORY.fullmatch(name))
 
 
 def repository_of(folder: Path) -> str | None:

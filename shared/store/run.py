@@ -217,7 +217,7 @@ def _located(folder: Path) -> Path:
 def _downloaded(name: Path) -> Path:
     """The folder, in the hub's cache, with the repository's newest files; offline, its last."""
     repository = name.as_posix().removeprefix("hf:")
-    if not hub.REPOSITORY.fullmatch(repository):
+    if not hub.is_repository(repository):
         raise SatError(f"A run on the hub is written hf:OWNER/NAME, not {name.as_posix()}.")
 
     def download(file: str, commit: str | None) -> tuple[Path, str]:

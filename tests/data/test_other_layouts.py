@@ -91,7 +91,7 @@ def test_each_view_of_a_study_has_its_report_and_they_share_a_split():
     root = lay_out({name: "" for study in studies for name in study["image_path"]})
     records = collect(images=root, captions=saved(studies)).records
     assert [r.captions for r in records] == [[f"Case {r.image[:-6]}"] for r in records]
-    splits = Counter(split for _, split in {(r.study, r.split) for r in records})
+    splits = Counter(split for _, split in {(r.studies, r.split) for r in records})
     assert (len(records), splits) == (40, {"train": 16, "val": 2, "test": 2})
     given = read_captions(saved({"train": studies[:1], "test": studies[1:2]}))
     assert [record.split for record in given] == ["train", "train", "test", "test"]
@@ -311,3 +311,42 @@ def test_true_captions_beside_predictions_are_not_scored(capsys):
     )
     with pytest.raises(SatError, match="blip2, git could each be the prediction"):
         predicted([row | {"git": "an other"} for row in rows], references)
+
+
+def test_entries_that_share_a_photo_share_a_split():
+    pairs = [(f"{n}{one}.png", f"{n}{other}.png") for n in range(50) for one, other in ("ab", "bc")]
+    entries = [{"report": f"Case {n}", "image_path": pair} for n, pair in enumerate(pairs)]
+    root = lay_out({name: "" for pair in pairs for name in pair})
+    split_of = {r.image: r.split for r in collect(images=root, captions=saved(entries)).records}
+    assert [split_of[one] for one, _ in pairs] == [split_of[other] for _, other in pairs]
+    assert Counter(split_of.values()) == {"train": 120, "val": 15, "test": 15}
+
+
+def test_a_flag_may_hold_out_most_photos():
+    rows = [{"image": name, "caption": "A", "is_train": name == "a.jpg"} for name in SAID]
+    assert [record.split for record in read_captions(saved(rows))] == ["train", "eval", "eval"]
+
+
+def test_eval_is_for_validation_beside_a_holdout():
+    table = "image,caption,split\na.jpg,A,train\nb.jpg,B,eval\nc.jpg,C,holdout"
+    found = collect(images=lay_out(dict.fromkeys(SAID, "")), captions=saved(table, "a.csv"))
+    assert [record.split for record in found.records] == ["train", "val", "test"]
+
+
+def test_a_column_has_one_type_in_all_files():
+    tables = [
+        saved("image,caption,grade,legs\na.jpg,A,1,4\nb.jpg,B,2b,4", "train.csv"),
+        saved("image,caption,grade,legs\nc.jpg,C,1,2", "val.csv"),
+    ]
+    found = collect(images=lay_out(dict.fromkeys(SAID, "")), captions=tables)
+    assert [(*r.columns.values(),) for r in found.records] == [("1", 4), ("2b", 4), ("1", 2)]
+
+
+def test_boxes_beside_the_photos_are_no_captions_but_numbers_may_be():
+    boxes = {"a.txt": "0 0.5 0.5 0.1 0.1\n12 0.25 0.5 1e-2 0.1\n", "b.txt": "", "c.txt": ""}
+    root = lay_out(dict.fromkeys(SAID, "") | boxes)
+    with pytest.raises(SatError, match="holds no captions"):
+        collect(images=root)
+    for name in boxes:
+        (root / name).write_text("4 8 15")
+    assert captions_of(collect(images=root).records) == {name: ["4 8 15"] for name in SAID}

@@ -118,3 +118,12 @@ def test_from_100_photos_up_adding_more_moves_none():
     many = drawn(3000)
     assert all(drawn(count) == many[:count] for count in (100, 101, 150, 999))
     assert Counter(many)["train"] == pytest.approx(2400, abs=80)
+
+
+def test_a_listed_photo_gives_no_split_to_its_namesake_in_another_folder():
+    listed = "image,split\na.jpg,train\ntrips/B.JPG,val\ny/same.jpg,test\ntrips/café.png,test"
+    Path("splits.csv").write_text(listed, "utf-8")
+    found = own(*(f"{name},A" for name in FILES[:4]), splits=Path("splits.csv"))
+    assert [(r.image, r.split) for r in found.records] == [
+        *zip(FILES[:3], ["train", "val", "test"], strict=True)
+    ]

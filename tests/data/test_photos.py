@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 from support import ROOT
 from torchvision import transforms
 
@@ -171,3 +171,18 @@ def test_only_heic_needs_its_plugin(monkeypatch):
     assert load_photo(Path("a.png")).size == (40, 20)
     with pytest.raises(BadPhotoError, match="pip install pillow-heif"):
         load_photo(ROOT / "tests/fixtures/turned.heic")
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_mistyped_tag_changes_nothing_and_a_photo_is_turned_once(orientation):
+    def saved(name, *resolution):
+        tags = [struct.pack("<HHII", 0x112, 3, 1, orientation), *resolution]
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + b"".join(tags) + bytes(4)
+        noise = np.random.default_rng(0).integers(256, size=(6, 9, 3), dtype=np.uint8)
+        Image.fromarray(noise).save(name, exif=exif)
+        return Path(name)
+
+    wanted = ImageOps.exif_transpose(Image.open(saved("clean.jpg")))
+    found = load_photo(saved("odd.jpg", struct.pack("<HHI4s", 0x11A, 2, 3, b"72")))
+    assert np.array_equal(found, wanted)
+    assert np.array_equal(photos.as_viewed(found), wanted)

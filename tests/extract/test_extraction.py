@@ -236,7 +236,8 @@ def test_a_batch_shrinks_until_it_fits(extract, monkeypatch, fitting):
 
     def cramped(self, squares):
         if len(squares) > fitting:
-            raise torch.OutOfMemoryError("CUDA out of memory.")
+            cublas = RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")
+            raise cublas if len(squares) % 16 else torch.OutOfMemoryError("CUDA out of memory.")
         return encode(self, squares)
 
     monkeypatch.setattr(Encoder, "encode", cramped)
@@ -334,3 +335,12 @@ def test_a_split_without_some_held_out_photos_is_not_the_published_one(monkeypat
     (photos / f"{lost}0.jpg").write_text("not a photo")
     cache = Cache(extract_features("flickr8k", encoder=Patches(), skip_bad=True))
     assert cache.contents.source.splits == splits
+
+
+def test_a_short_caption_file_is_refused_after_the_photos_have_moved(extract):
+    extract()
+    Path("photos").rename("moved")
+    Path("few.csv").write_text("\n".join(Path("captions.csv").read_text().splitlines()[:6]))
+    with pytest.raises(SatError, match="would lose 35 of its 40"):
+        extract(images="moved", captions="few.csv")
+    assert extract(images="moved") == 0

@@ -1,13 +1,14 @@
 """`--augment`."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from support import Patches, datasets_of, make_photos
 
 from show_attend_tell import SatError, extract_features
-from show_attend_tell.extract import writer
+from show_attend_tell.extract import extraction, writer
 from show_attend_tell.shared.store.cache import Cache
 
 
@@ -73,3 +74,12 @@ def test_interrupted_views_are_continued(monkeypatch):
 def test_an_unknown_augmentation_is_refused():
     with pytest.raises(SatError, match="mirror, crop, turn, not 'flip'"):
         extract(augment="flip")
+
+
+def test_overwriting_drops_the_views_of_an_interrupted_update(monkeypatch):
+    extract()
+    with monkeypatch.context() as patch:
+        patch.setattr(extraction, "fill", mock.Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            extract(augment="turn")
+    assert extract(overwrite=True)[0].views == ()

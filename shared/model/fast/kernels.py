@@ -111,8 +111,9 @@ def _compare(
         masks = [random(inputs[-1].shape[:2]) > -0.5] if masked else []
         exact = [x.double() if x.is_floating_point() else x for x in inputs]
         ours, wanted = _as_list(fast(*inputs, *masks)), _as_list(plain(*exact))
-        for going in masks:
-            ours, wanted = [ours[0] * going[..., None]], [wanted[0] * going[..., None]]
+        if masked:
+            ended = ~masks[0].unsqueeze(-1)
+            ours, wanted = [ours[0].masked_fill(ended, 0)], [wanted[0].masked_fill(ended, 0)]
         if leaves := [x for x in inputs if x.requires_grad]:
             upstream = [random(x.shape) for x in ours]
             ours += torch.autograd.grad(ours, leaves, upstream)

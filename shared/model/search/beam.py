@@ -7,12 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from show_attend_tell.shared.model.contract import State
 from show_attend_tell.shared.text.tokenizer import FIRST_FOUR, Special
 
-State = tuple[Tensor, ...]  # each (images, hypotheses, ...)
-# From a state and the last words, to the next words' log-probabilities and the next state.
-# Where the last word is padding, the result is not used.
+# From a state of (images, hypotheses, ...) tensors and the last words, to the next words'
+# log-probabilities and the next state. Where the last word is padding, the result is not used.
 StepFunction = Callable[[State, Tensor], tuple[Tensor, State]]
+# From those log-probabilities and the (images, hypotheses, steps) words fed so far, to better ones.
+Rule = Callable[[Tensor, Tensor], Tensor]
 
 
 class BestCaptions(NamedTuple):
@@ -107,28 +109,38 @@ def roll_out(
     return torch.stack(chosen), torch.stack(chances)
 
 
-def constrained(
-    step: StepFunction, start: State, forced: Sequence[int], no_repeat: int, special: Special
+def with_rules(
+    step: StepFunction, start: State, rules: Sequence[Rule]
 ) -> tuple[StepFunction, State]:
-    """A step function whose captions start with `forced`, and then repeat no `no_repeat`-gram.
+    """A step function that obeys them. The words fed so far travel at the end of the state.
 
     What is left is not normalised again, so a caption has one score however it was found.
-    The words fed so far travel at the end of the state.
     """
 
-    def constrained_step(state: State, words: Tensor) -> tuple[Tensor, State]:
+    def ruled_step(state: State, words: Tensor) -> tuple[Tensor, State]:
         log_p, inner = step(state[:-1], words)
         fed = torch.cat([state[-1], words.unsqueeze(-1)], -1)
-        said = fed[..., 1:]  # without the start token
-        if (t := said.shape[-1]) < len(forced):
-            others = torch.arange(log_p.shape[-1], device=log_p.device) != forced[t]
-            log_p = log_p.masked_fill(others, -math.inf)
-        elif 0 < no_repeat <= t:
-            log_p = log_p.scatter(-1, _would_repeat(said, no_repeat, special.pad), -math.inf)
+        for rule in rules:
+            log_p = rule(log_p, fed)
         return log_p, (*inner, fed)
 
     nothing_fed = start[0].new_empty((*start[0].shape[:2], 0), dtype=torch.long)
-    return constrained_step, (*start, nothing_fed)
+    return ruled_step, (*start, nothing_fed)
+
+
+def constraint(forced: Sequence[int], no_repeat: int, special: Special) -> Rule:
+    """Captions start with `forced`, and then repeat no `no_repeat`-gram."""
+
+    def rule(log_p: Tensor, fed: Tensor) -> Tensor:
+        said = fed[..., 1:]  # without the start token
+        if (t := said.shape[-1]) < len(forced):
+            others = torch.arange(log_p.shape[-1], device=log_p.device) != forced[t]
+            return log_p.masked_fill(others, -math.inf)
+        if 0 < no_repeat <= t:
+            return log_p.scatter(-1, _would_repeat(said, no_repeat, special.pad), -math.inf)
+        return log_p
+
+    return rule
 
 
 def _would_repeat(said: Tensor, n: int, pad: int) -> Tensor:

@@ -19,8 +19,9 @@ from show_attend_tell.shared.model.search.beam import (
     BestCaptions,
     StepFunction,
     beam_search,
-    constrained,
+    constraint,
     roll_out,
+    with_rules,
 )
 from show_attend_tell.shared.model.search.evidence import Maps, Trace
 from show_attend_tell.shared.model.search.repeats import charged, charging, repeat_costs
@@ -183,10 +184,11 @@ def _search(
     ]
     start, special = Ensemble(members).start, models[0].model.special
     step: StepFunction = members[0] if len(members) == 1 else Ensemble(members)
-    if costs is not None:
-        step, start = charging(step, start, costs)
+    rules = [] if costs is None else [charging(costs)]
     if forced or wanted.no_repeat:
-        step, start = constrained(step, start, forced, wanted.no_repeat, special)
+        rules.append(constraint(forced, wanted.no_repeat, special))
+    if rules:
+        step, start = with_rules(step, start, rules)
     max_steps, penalty = models[0].max_steps, wanted.length_penalty
     if not wanted.sample:
         count = wanted.width if wanted.alternatives else 1
@@ -203,6 +205,7 @@ def _search(
 def _captions(
     trained: TrainedModel, found: BestCaptions, stepper: Stepper, wanted: Captioning, typed: Typed
 ) -> Iterator[Caption]:
+    tokenizer = trained.model.tokenizer
     image = torch.arange(len(found.score), device=found.score.device)
 
     def along_best_path(name: str, dtype: torch.dtype = torch.float32) -> NDArray[Any] | None:
@@ -223,7 +226,6 @@ def _captions(
     location = along_best_path("location", torch.long) if wanted.hard_read == "location" else None
     if alpha is not None:
         alpha = alpha.reshape(*alpha.shape[:2], -1, trained.columns)
-    tokenizer = trained.model.tokenizer
     probabilities = found.log_p[..., 0].T.exp().tolist()
     for i, (ids, scores) in enumerate(
         zip(found.words.permute(1, 2, 0).tolist(), found.score.tolist(), strict=True)

@@ -8,7 +8,8 @@ where g is d log p(word) / d alpha, standardised over the locations. Smoothing m
 a stray cell to a whole thing, and the power takes back the haze that smoothing leaves.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +64,7 @@ def attention_and_gradient(
         memory, state = model.start(grids, targets.shape[2], policy)
     alphas, gradients = [], []
     for fed, target in zip(words_fed(targets, model.special), targets, strict=True):
-        with torch.backends.cudnn.flags(enabled=False):  # its RNNs differentiate only in training
+        with _without_cudnn():
             step = decoder.step(memory, tuple(map(_held, state)), _held(decoder.embed(fed)), None)
         if step.alpha is None or not step.alpha.requires_grad:
             return None
@@ -78,6 +79,16 @@ def attention_and_gradient(
     grid = (-1, trained.columns)
     alpha, gradient = (torch.unflatten(torch.stack(each), 3, grid) for each in (alphas, gradients))
     return alpha.float(), gradient.float()
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """Its RNNs differentiate only in training. `cudnn.flags` fails once a precision is set."""
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
 
 
 def _held(x: Tensor) -> Tensor:

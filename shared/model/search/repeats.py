@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.model.search.beam import State, StepFunction
+from show_attend_tell.shared.model.search.beam import Rule
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.run import GENERAL, Run
 from show_attend_tell.shared.text.tokenizer import Tokenizer
@@ -50,16 +50,8 @@ def _english_words() -> frozenset[str]:
     }
 
 
-def charging(step: StepFunction, start: State, costs: Tensor) -> tuple[StepFunction, State]:
-    """A step function that charges for repeats. The words fed so far travel in the state."""
-
-    def charging_step(state: State, words: Tensor) -> tuple[Tensor, State]:
-        log_p, inner = step(state[:-1], words)
-        fed = torch.cat([state[-1], words.unsqueeze(-1)], -1)
-        return log_p.scatter(-1, fed, log_p.gather(-1, fed) - costs[fed]), (*inner, fed)
-
-    nothing_fed = start[0].new_empty((*start[0].shape[:2], 0), dtype=torch.long)
-    return charging_step, (*start, nothing_fed)
+def charging(costs: Tensor) -> Rule:
+    return lambda log_p, fed: log_p.scatter(-1, fed, log_p.gather(-1, fed) - costs[fed])
 
 
 def charged(words: Tensor, costs: Tensor) -> Tensor:

@@ -124,6 +124,7 @@ def test_a_503_is_tried_again(hub, shared):
             r"run.json of ann/none could not be .* fetch http://127.*/run.json by hand",
         ),
         ("hf:ann", "is written hf:OWNER/NAME"),
+        ("hf:ann/my--toy", "is written hf:OWNER/NAME"),
         ("hf:../toy", "is written hf:OWNER/NAME"),
     ],
 )

@@ -99,3 +99,10 @@ def test_a_decoder_that_returns_a_copy_of_alpha_has_none(copy, monkeypatch):
     monkeypatch.setattr(LSTMDecoder, "step", step)
     (caption,) = captioned(trained(), torch.randn(1, 6, 6))
     assert (caption.evidence, caption.attention.shape[1:]) == (None, (2, 3))
+
+
+def test_it_is_found_whatever_precision_the_host_gave_cudnn(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    (caption,) = captioned(trained(), torch.randn(1, 6, 6))
+    assert caption.evidence.sum((1, 2)) == pytest.approx(1)
+    assert torch.backends.cudnn.enabled
