@@ -55,9 +55,7 @@ def write_captions(folder, photos):
 
 def read_and_count(path):
     from show_attend_tell.data.formats.captions import read_captions
-    from show_attend_tell.shared.text.tokenizer import (
-        commonest_words,
-    )
+    from show_attend_tell.shared.text.tokenizer import commonest_words
     from show_attend_tell.shared.text.words import tokenize
 
     start = time.perf_counter()
@@ -99,7 +97,8 @@ def write_parquet(path, photos, photo_bytes=10_000):
 def read_parquet(path):
     """What `sat-extract` does, but for the encoder: captions, checks, and decoding each photo."""
     from show_attend_tell.data.collect import collect
-    from show_attend_tell.data.photos import PhotoFiles, load_photo
+    from show_attend_tell.data.photo_files import PhotoFiles
+    from show_attend_tell.data.photos import load_photo
     from show_attend_tell.extract.inventory import take_inventory
 
     start = time.process_time()

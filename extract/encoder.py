@@ -97,7 +97,7 @@ class Encoder:
         device: torch.device,
         *,
         weights: Path | None = None,
-        resize: str = "crop",
+        resize: str = "whole",
         grid: int | None = None,
         pixels: int | None = None,
         precision: str = "auto",

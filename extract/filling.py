@@ -10,7 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from show_attend_tell.data.photos import BadPhotoError, PhotoFile, PhotoFiles, load_photo
+from show_attend_tell.data.photo_files import PhotoFiles
+from show_attend_tell.data.photos import BadPhotoError, PhotoFile, load_photo
 from show_attend_tell.data.records import Record
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.inventory import SKIP_HINT, decoding_threads

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from show_attend_tell.data.photo_files import PhotoFiles
 from show_attend_tell.data.photos import (
     BadPhotoError,
     PhotoFacts,
     PhotoFile,
-    PhotoFiles,
     hash_photo,
     inspect_photo,
 )

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 
-from show_attend_tell.data.photos import PhotoFiles, load_photo
+from show_attend_tell.data.photo_files import PhotoFiles
+from show_attend_tell.data.photos import load_photo
 from show_attend_tell.data.records import Collection
 from show_attend_tell.data.splits import HELD_OUT
 from show_attend_tell.extract import writer

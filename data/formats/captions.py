@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from show_attend_tell.data.formats.cells import row_of_object
 from show_attend_tell.data.formats.columns import ANSWER, PROMPT, Wanted, column_name
 from show_attend_tell.data.formats.json_rows import json_rows
 from show_attend_tell.data.formats.other_columns import type_columns
@@ -12,7 +13,7 @@ from show_attend_tell.data.formats.parquet import parquet_rows
 from show_attend_tell.data.formats.shards import shard_rows
 from show_attend_tell.data.formats.tables import table_rows
 from show_attend_tell.data.photos import is_photo_name
-from show_attend_tell.data.records import Record, RecordBook, Row, row_error, row_of_object
+from show_attend_tell.data.records import Record, RecordBook, Row, row_error
 from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, note, some
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from show_attend_tell.data.formats.cells import is_flagged, row_of_object
 from show_attend_tell.data.formats.columns import (
     Wanted,
     column_name,
@@ -16,16 +17,7 @@ from show_attend_tell.data.formats.columns import (
     with_column_names,
 )
 from show_attend_tell.data.photos import is_photo_name
-from show_attend_tell.data.records import (
-    FLAGGED,
-    SPLIT_NAMES,
-    Row,
-    coco_id,
-    id_text,
-    is_flagged,
-    row_error,
-    row_of_object,
-)
+from show_attend_tell.data.records import FLAGGED, SPLIT_NAMES, Row, coco_id, id_text, row_error
 from show_attend_tell.shared.messages import SatError, some
 
 Placed = Iterable[tuple[str, Any]]  # values, each with its place in the file

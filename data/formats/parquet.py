@@ -11,20 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from show_attend_tell.data.formats.columns import (
-    Wanted,
-    column_name,
-    is_column,
-    names_a_file,
-)
-from show_attend_tell.data.records import (
-    Row,
-    StoredPhoto,
-    distinct_names,
-    id_text,
-    photo_name,
-    row_of_object,
-)
+from show_attend_tell.data.formats.cells import row_of_object
+from show_attend_tell.data.formats.columns import Wanted, column_name, is_column, names_a_file
+from show_attend_tell.data.records import Row, StoredPhoto, distinct_names, id_text, photo_name
 from show_attend_tell.shared.messages import SatError, some
 
 _ROWS_AT_ONCE = 32

@@ -5,10 +5,12 @@ import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
+from show_attend_tell.data.formats.cells import row_of_object
 from show_attend_tell.data.formats.columns import Wanted
 from show_attend_tell.data.formats.sidecars import find_sidecars, sidecar_rows
-from show_attend_tell.data.photos import is_photo_name, shard_files
-from show_attend_tell.data.records import Row, row_error, row_of_object
+from show_attend_tell.data.photo_files import shard_files
+from show_attend_tell.data.photos import is_photo_name
+from show_attend_tell.data.records import Row, row_error
 
 
 def shard_rows(path: Path, wanted: Wanted) -> Iterator[Row]:

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from show_attend_tell.data.formats.cells import row_of_cells
 from show_attend_tell.data.formats.columns import Columns, Wanted, column_name, find_columns
 from show_attend_tell.data.formats.other_columns import Cell
 from show_attend_tell.data.photos import PHOTO_SUFFIXES
-from show_attend_tell.data.records import Row, row_error, row_of_cells
+from show_attend_tell.data.records import Row, row_error
 from show_attend_tell.shared.messages import SatError
 
 _SEPARATORS = ",\t;|"

@@ -19,12 +19,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from show_attend_tell.data.photos import MAX_PIXELS, BadPhotoError, as_viewed, load_photo
-from show_attend_tell.evaluate.members import (
-    Runs,
-    folders_of,
-    load_members,
-    open_members,
-)
+from show_attend_tell.evaluate.members import Runs, folders_of, load_members, open_members
 from show_attend_tell.extract.encoder import Box, encoder_of, seen_box
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import note

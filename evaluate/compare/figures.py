@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from show_attend_tell.data.photos import load_cached_photo
+from show_attend_tell.data.photo_files import load_cached_photo
 from show_attend_tell.evaluate.chosen import Chosen
 from show_attend_tell.evaluate.compare.entries import Entry, Scorer
 from show_attend_tell.evaluate.compare.rows import Row, short_names, stages_of

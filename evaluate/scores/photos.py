@@ -10,7 +10,8 @@ from typing import Any
 from PIL import Image
 
 from show_attend_tell.data.names import PhotoIndex, files_under
-from show_attend_tell.data.photos import PhotoFiles, load_cached_photo, load_photo
+from show_attend_tell.data.photo_files import PhotoFiles, load_cached_photo
+from show_attend_tell.data.photos import load_photo
 from show_attend_tell.data.records import Record
 from show_attend_tell.shared.messages import SatError, some
 from show_attend_tell.shared.store.cache import Cache

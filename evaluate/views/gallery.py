@@ -6,12 +6,9 @@ from typing import Any
 import torch
 from PIL import Image
 
-from show_attend_tell.data.photos import load_cached_photo
+from show_attend_tell.data.photo_files import load_cached_photo
 from show_attend_tell.evaluate.saved import Evaluated
-from show_attend_tell.evaluate.scores.wording import (
-    FUNCTION_WORDS,
-    ends_on_function_word,
-)
+from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS, ends_on_function_word
 from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
 from show_attend_tell.evaluate.views.page import drawable_caption, thumbnail
 from show_attend_tell.extract.encoder import seen_box

@@ -19,9 +19,7 @@ from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store import hub, migrations, untrusted
 from show_attend_tell.shared.store.cache import Cache, Encoding
-from show_attend_tell.shared.text.tokenizer import (
-    Vocabulary,
-)
+from show_attend_tell.shared.text.tokenizer import Vocabulary
 from show_attend_tell.shared.text.words import TOKENIZER_VERSION
 from show_attend_tell.shared.text.writing import Writing
 

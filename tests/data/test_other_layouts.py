@@ -18,7 +18,8 @@ from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.collect import collect
 from show_attend_tell.data.formats.captions import read_captions
 from show_attend_tell.data.names import files_under
-from show_attend_tell.data.photos import load_cached_photo, load_photo
+from show_attend_tell.data.photo_files import load_cached_photo
+from show_attend_tell.data.photos import load_photo
 from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.shared.store.cache import Cache
 

@@ -30,10 +30,7 @@ from show_attend_tell.shared.store.cache import (
     create_cache,
 )
 from show_attend_tell.shared.store.run import Run
-from show_attend_tell.shared.text.tokenizer import (
-    SPECIAL_TOKENS,
-    Vocabulary,
-)
+from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
 
 CAPTION = "A dog chases two balls, on the grass in the sun."
 SENTENCES = (

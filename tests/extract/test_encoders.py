@@ -52,7 +52,7 @@ def test_vgg_features_equal_torchvisions_last_convolution(name, last_relu):
     torch.save(
         layers.state_dict(prefix="features.") | {"classifier.0.bias": torch.ones(9)}, "vgg.pth"
     )
-    photos = make_photos(Path("photos"), 3)
+    photos = make_photos(Path("photos"), 3) | {"resize": "crop"}
     crop = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224), NORMALISED])
     with torch.no_grad():
         batch = torch.stack([crop(load_photo(path)) for path in sorted(Path("photos").iterdir())])

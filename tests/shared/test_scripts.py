@@ -11,11 +11,7 @@ import regex
 from show_attend_tell.evaluate.scores import scoring
 from show_attend_tell.evaluate.scores.scoring import measure, score_table
 from show_attend_tell.shared.store.migrations import word_splitter
-from show_attend_tell.shared.text.words import (
-    choose_tokenizer,
-    detokenize,
-    tokenize,
-)
+from show_attend_tell.shared.text.words import choose_tokenizer, detokenize, tokenize
 from show_attend_tell.shared.text.writing import PLAIN
 
 SCRIPTS = [

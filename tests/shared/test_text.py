@@ -8,11 +8,7 @@ from textbook import END, UNKNOWN
 
 from show_attend_tell.shared.store.migrations import word_splitter
 from show_attend_tell.shared.text.ngrams import CiderD, bleu, bleu_counts
-from show_attend_tell.shared.text.tokenizer import (
-    SPECIAL_TOKENS,
-    Vocabulary,
-    commonest_words,
-)
+from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary, commonest_words
 from show_attend_tell.shared.text.words import as_sentence, detokenize, tokenize
 from show_attend_tell.shared.text.writing import Writing
 

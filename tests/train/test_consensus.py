@@ -7,10 +7,7 @@ import pytest
 from support import words_of
 
 from show_attend_tell.shared.text.ngrams import ngrams
-from show_attend_tell.shared.text.tokenizer import (
-    Vocabulary,
-    commonest_words,
-)
+from show_attend_tell.shared.text.tokenizer import Vocabulary, commonest_words
 from show_attend_tell.train.inputs.consensus import consensus
 from show_attend_tell.train.inputs.corpus import Corpus
 

@@ -13,11 +13,7 @@ from show_attend_tell.shared.options import check_values
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import RUNS, CacheUsed, Run, require_trusted
-from show_attend_tell.shared.text.tokenizer import (
-    SPECIAL_TOKENS,
-    Vocabulary,
-    commonest_words,
-)
+from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary, commonest_words
 from show_attend_tell.shared.text.words import choose_tokenizer, tokenize
 from show_attend_tell.shared.text.writing import Writing
 from show_attend_tell.train.defaults import Facts

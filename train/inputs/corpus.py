@@ -7,10 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from show_attend_tell.shared.text.tokenizer import (
-    Special,
-    Tokenizer,
-)
+from show_attend_tell.shared.text.tokenizer import Special, Tokenizer
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.consensus import consensus
 

@@ -12,10 +12,7 @@ from show_attend_tell.shared.model.teacher_forcing import (
     words_fed,
 )
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.text.tokenizer import (
-    Special,
-    Tokenizer,
-)
+from show_attend_tell.shared.text.tokenizer import Special, Tokenizer
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus

@@ -10,10 +10,7 @@ from show_attend_tell.shared.model.search.stepper import Stepper, ban_special_to
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.ngrams import CiderD, Weighed, repeats_itself
-from show_attend_tell.shared.text.tokenizer import (
-    Special,
-    Tokenizer,
-)
+from show_attend_tell.shared.text.tokenizer import Special, Tokenizer
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import GROUP_LIMIT, Corpus

@@ -23,10 +23,7 @@ from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.settings import Captioning, Decoding
 from show_attend_tell.shared.store.migrations import word_splitter
 from show_attend_tell.shared.store.run import GENERAL, PRETRAINED, Run
-from show_attend_tell.shared.text.tokenizer import (
-    SPECIAL_TOKENS,
-    Vocabulary,
-)
+from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
 from show_attend_tell.shared.text.words import as_sentence
 
 VOCABULARY = Vocabulary([*SPECIAL_TOKENS, *"abcdefg"])

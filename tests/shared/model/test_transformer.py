@@ -23,10 +23,7 @@ from show_attend_tell.shared.model.search.stepper import ban_special_tokens
 from show_attend_tell.shared.model.teacher_forcing import step_by_step, teacher_forced, words_fed
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.run import Run
-from show_attend_tell.shared.text.tokenizer import (
-    SPECIAL_TOKENS,
-    Vocabulary,
-)
+from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
 
 pytestmark = pytest.mark.usefixtures("without_java")
 TARGETS = as_targets([[[4, 5, 6, 7, 8, END], [7, END], [9, 4, END]], [[8, 9, END]]] * 4)
