@@ -7,12 +7,13 @@ import re
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
-from support import COMMANDS, SETUP, run_command
+from PIL import Image
+from support import COLOURS, COMMANDS, SETUP, run_command
 
-from show_attend_tell.data.sets.shapes import make_shapes
-from show_attend_tell.evaluate.scores.scoring import METRICS, measure
+from show_attend_tell.evaluate.scores.scoring import METRICS
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.train import loop
 
@@ -45,19 +46,21 @@ def test_help_is_short_and_help_all_has_every_flag(name):
     assert whole == {each.opts[0] for each in main.params if each.opts[0][0] == "-"} | {"--help"}
 
 
-def test_the_default_vgg_pipeline_fits_its_photos_exactly_as_typed(hub_cache, without_java):
+def test_the_default_vgg_pipeline_learns_colours_exactly_as_typed(hub_cache, without_java):
     """From a folder laid out as Flickr30k, with seeded weights and no flag beyond the README's."""
-    root = Path("data/flickr30k")
-    records = make_shapes(root / "flickr30k-images", limit=32)
-    records = [r for r in records if r.split == "train" or int(r.image[-8:-4]) < 4]
-    lines = []
-    for record in records:
-        photo = root / "flickr30k-images" / record.image
-        record.image = photo.rename(photo.with_suffix(".jpg")).name
-        record.captions = record.captions[:1] * 5  # one wording is learnt from few photos
-        lines += [f"{record.image}#{n}\t{text}\n" for n, text in enumerate(record.captions)]
-        with (root / f"{record.split}.txt").open("a") as names:
-            print(record.image, file=names)
+    root, random = Path("data/flickr30k"), np.random.default_rng(0)
+    (root / "flickr30k-images").mkdir(parents=True)
+    wanted, lines = {}, []
+    for number, split in enumerate(["train"] * 18 + ["val"] * 3 + ["test"] * 3):
+        name, caption = f"{number}.jpg", f"a {COLOURS[number % 3]} wall"
+        pixels = random.integers(100, size=(8, 8, 3), dtype=np.uint8)
+        pixels[..., number % 3] += 150
+        Image.fromarray(pixels).resize((64, 64)).save(root / "flickr30k-images" / name)
+        lines += [f"{name}#{n}\t{caption}\n" for n in range(5)]
+        with (root / f"{split}.txt").open("a") as names:
+            print(name, file=names)
+        if split == "test":
+            wanted[name] = caption
     (root / "results_20130124.token").write_text("".join(lines))
 
     environment = {**os.environ, "HF_HUB_CACHE": str(hub_cache)}
@@ -72,15 +75,8 @@ def test_the_default_vgg_pipeline_fits_its_photos_exactly_as_typed(hub_cache, wi
     assert done.stdout.splitlines()[0].split() == " ".join(METRICS.values()).split()
     assert "encoder:vgg16" in done.stdout
     assert Cache(Path("feats.h5")).encoding.shape == (14, 14, 512)
-
-    # The same captions, each given to the wrong scene, show what knowing only the language earns.
-    scores = json.loads(invoke("sat-evaluate --split train --json").stdout)
-    (kept,) = Path("runs").rglob("train-*/captions.json")
-    said = [each["caption"] for each in json.loads(kept.read_text())]
-    references = [record.captions for record in records if record.split == "train"]
-    blind = max(measure(said[n:] + said[:n], references).metrics()["cider"] for n in range(1, 6))
-    print(scores["cider"], blind)
-    assert scores["cider"] > 1.5 * blind
+    said = json.loads(next(Path("runs").rglob("captions.json")).read_text())
+    assert {each["image_id"]: each["caption"] for each in said} == wanted
 
 
 def test_json_is_one_object_and_all_else_goes_to_standard_error(toy_run, without_java):

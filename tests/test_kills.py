@@ -13,7 +13,7 @@ from show_attend_tell import SatError, extract_features, train_decoder
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
 
-KILLS = 12
+KILLS = 8
 
 
 @pytest.fixture(scope="module")

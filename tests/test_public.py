@@ -125,6 +125,7 @@ def test_the_json_keys(toy_run, without_java):
         "signature",
         "trained_on",
         "name",
+        "label",
         "unfinished",
     }
     assert set(row["scores"]["cider"]) == {"mean", "deviation", "low", "high", "p", "p_photos"}
