@@ -7,6 +7,7 @@ import pytest
 import torch
 from support import as_targets, random_model
 
+from show_attend_tell.extract.encoder import _whole_float32
 from show_attend_tell.shared.model.lstm import LSTMDecoder
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search import evidence as module
@@ -101,8 +102,8 @@ def test_a_decoder_that_returns_a_copy_of_alpha_has_none(copy, monkeypatch):
     assert (caption.evidence, caption.attention.shape[1:]) == (None, (2, 3))
 
 
-def test_it_is_found_whatever_precision_the_host_gave_cudnn(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
-    (caption,) = captioned(trained(), torch.randn(1, 6, 6))
+def test_it_is_found_whatever_precision_the_host_gave_cudnn():
+    with _whole_float32():
+        (caption,) = captioned(trained(), torch.randn(1, 6, 6))
     assert caption.evidence.sum((1, 2)) == pytest.approx(1)
     assert torch.backends.cudnn.enabled
