@@ -28,7 +28,7 @@ class Captioner:
         """The text, and each token's attention as (tokens, rows, columns), if there is any."""
         grids = run(self.encoder, {"photos": self.pixels(path)[None]})
         ids, attention = self.search(run(self.start, grids))
-        text = "".join(self.about["vocabulary"][index] for index in ids).strip()
+        text = " ".join("".join(self.about["vocabulary"][index] for index in ids).split())
         return text, np.reshape(attention, (-1, *self.about["grid"]))[: len(ids)]
 
     def pixels(self, path):

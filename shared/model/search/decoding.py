@@ -217,7 +217,8 @@ def _captions(
         return path.to("cpu", dtype).numpy()
 
     def text_of(ids: list[int]) -> str:
-        text = tokenizer.decode(said := tokenizer.said(ids))
+        said = tokenizer.said(ids)
+        text = " ".join(tokenizer.decode(said).split())  # a language model may break its lines
         if typed.unknown:
             text = detokenize(_spelled(tokenizer.words_in(said), typed), trained.settings.tokenizer)
         return as_sentence(text) if wanted.sentence else text

@@ -312,3 +312,11 @@ def test_an_ensemble_of_copies_is_its_member():
     assert [c.text for c in captions([model] * 3, grids)] == [
         c.text for c in captions([model], grids)
     ]
+
+
+def test_a_caption_is_one_line_whatever_the_tokenizer_says(monkeypatch):
+    model, grids = trained(0), torch.randn(4, 6, 6)
+    wanted = [caption.text for caption in captions([model], grids)]
+    decode_ids = Vocabulary.decode
+    monkeypatch.setattr(Vocabulary, "decode", lambda *a: f" {decode_ids(*a)}".replace(" ", "\n\t"))
+    assert [caption.text for caption in captions([model], grids)] == wanted
