@@ -25,7 +25,8 @@ def on_hub(name: Path | str) -> bool:
 
 def is_repository(name: str) -> bool:
     """Whether this is `OWNER/NAME`, as the hub allows them."""
-    from huggingface_hub.utils import HFValidationError, validate_repo_id
+    from huggingface_hub.errors import HFValidationError
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     try:
         validate_repo_id(name)
