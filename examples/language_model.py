@@ -2,7 +2,8 @@
 
 Only the mapping from the grid to a prefix is trained, and only it is kept in the run's folder.
 
-sat-train --decoder examples.language_model:PrefixDecoder --learning-rate 1e-3 --word-dropout 0
+sat-train --decoder examples.language_model:PrefixDecoder --learning-rate 3e-4 \\
+    --word-dropout 0 --label-smoothing 0
 """
 
 import os
@@ -14,6 +15,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 from show_attend_tell import Step, Tokenizer
 
 MODEL = os.environ.get("LANGUAGE_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
+# The prefix stands inside a request, so that the model writes captions from the first step on.
+BEFORE, AFTER = "<|im_start|>user\n", " Caption this photo.<|im_end|>\n<|im_start|>assistant"
 
 
 class Subwords(Tokenizer):
@@ -48,10 +51,13 @@ class PrefixDecoder(nn.Module):
         """The state is each layer's keys and values: of the prefix, and later of the words too."""
         queries = self.queries.expand(len(grids), -1, -1)
         prefix = queries + self.mlp(self.read(queries, grids, grids)[0])
-        return None, self._advance(prefix, state=())[1]
+        before, after = (self._vectors(text).expand(len(grids), -1, -1) for text in (BEFORE, AFTER))
+        return None, self._advance(torch.cat([before, prefix, after], 1), state=())[1]
 
     def embed(self, words):
-        return self.lm.get_input_embeddings()(words)
+        """The start token is read as the line break that opens the reply."""
+        is_start = (words == self.tokenizer.special[1]).unsqueeze(-1)
+        return torch.where(is_start, self._vectors("\n")[0], self.lm.get_input_embeddings()(words))
 
     def sequence(self, memory, state, words, live):
         batch = words.shape[1:3]  # images, captions
@@ -66,6 +72,10 @@ class PrefixDecoder(nn.Module):
 
     def logits(self, output, previous):
         return self.lm.get_output_embeddings()(output)
+
+    def _vectors(self, text):
+        ids = self.tokenizer.own.encode(text, add_special_tokens=False)
+        return self.lm.get_input_embeddings().weight[ids]
 
     def _advance(self, vectors, state):
         cache = DynamicCache()
