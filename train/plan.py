@@ -61,7 +61,10 @@ def make_plan(
         for stage in recipe.stages or [{}]:
             facts = survey(features, values | stage | firm)
             stages.append(before := resolve(facts, before, values | stage, firm))
-        trainings[name] = Training(out, features, tuple(stages), source.folder if source else None)
+        training = Training(out, features, tuple(stages), source.folder if source else None)
+        # Combinations that differ only in settings without effect are one experiment.
+        if training not in trainings.values():
+            trainings[name] = training
 
     every_stage = [stage for training in trainings.values() for stage in training.stages]
     refuse_idle(flags, every_stage)

@@ -97,6 +97,14 @@ def test_a_setting_that_some_run_or_stage_can_use_goes_to_those():
     assert settings_of("quick", transformer).location_share == 0.33
 
 
+def test_combinations_that_differ_to_no_effect_are_trained_once():
+    ablation = {"attention": ["soft", "none"], "penalty": [0.05, 0]}
+    plan = plan_of(Recipe(Path("ablation.toml"), ablation), seeds=2)
+    found = [training.stages[0] for training in plan.trainings]
+    assert [each.seed for each in found if each.attention == "none"] == [0, 1]
+    assert len(found) == 6
+
+
 def test_seeds_reach_every_stage_of_every_run():
     recipe = Recipe(Path("r.toml"), {"gate": [True, False], "seed": 4}, [{"seed": 1}, {}])
     runs = plan_of(recipe, seeds=2).trainings
