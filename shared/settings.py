@@ -127,6 +127,9 @@ class Settings:
     keep_words: bool = option(
         True, "Keep the words of --init-from beside those of the new captions."
     )
+    avoid_repeats: bool = option(
+        False, "The run's captions avoid naming a thing twice. It follows the data."
+    )
     restval: bool = option(True, "Also train on the photos of Karpathy's restval split.")
     limit: int = option(0, "For a quick try: at most N photos of each split; 0 for all.")
     sample_limits: bool = option(
@@ -230,7 +233,7 @@ class Decoding:
     no_repeat: int = option(0, "No N words in a row come twice; 0 allows any.")
     repeats: str = option(
         "auto",
-        "Whether a caption may name a thing twice. auto: general and its like avoid it.",
+        "Whether a caption may name a thing twice. auto: as the run was set.",
         choices=("auto", "avoid", "allow"),
     )
     hard_read: str = option(

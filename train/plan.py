@@ -116,6 +116,8 @@ def _inherited(source: Settings, asked: Values) -> Values:
     names = [*_TEXT]
     if source.tokenizer == "chars":
         names.append("tokenizer")
+    if source.avoid_repeats:
+        names.append("avoid_repeats")
     if asked.get("architecture", source.architecture) == source.architecture:
         names += _SHAPE
     taken = {name: getattr(source, name) for name in names} | asked

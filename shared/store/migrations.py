@@ -47,6 +47,7 @@ _SETTINGS: Stored = {
     "min_count": 0,
     "max_words": 10_000,
     "keep_words": False,
+    "avoid_repeats": False,
     "restval": True,
     "limit": 0,
     "captions_per_photo": 0,

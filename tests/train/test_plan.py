@@ -16,10 +16,10 @@ from show_attend_tell.train.plan import make_plan
 from show_attend_tell.train.recipe import Recipe, read_recipe, with_seeds
 
 
-def plan_of(recipe=None, source=None, photos=6000, seeds=None, **flags):
+def plan_of(recipe=None, source=None, photos=6000, seeds=None, repeating=0.08, **flags):
     recipe = read_recipe(Path(recipe)) if isinstance(recipe, str) else recipe or Recipe()
     source = source and SimpleNamespace(settings=source, folder=Path("base"))
-    facts = Facts(photos, 5 * photos, "words", None)
+    facts = Facts(photos, 5 * photos, "words", None, repeating)
     return make_plan(recipe, with_seeds(recipe, flags, seeds), None, source, lambda *_: facts)
 
 
@@ -29,7 +29,7 @@ def settings_of(*arguments, **flags):
 
 def test_help_shows_the_defaults_of_flickr8ks_size_which_are_the_papers_model():
     settings = settings_of()
-    assert settings == Settings()
+    assert settings == Settings(avoid_repeats=True)
     assert (settings.gate, settings.deep_output, settings.location_share) == (True, True, 1)
     assert settings.penalty > 0
 
@@ -39,6 +39,13 @@ def test_steps_and_sizes_follow_the_data():
     assert tiny.batch_size < usual.batch_size
     assert tiny.epochs > usual.epochs
     assert coco.hidden_size > usual.hidden_size
+
+
+def test_repeats_are_avoided_where_many_captions_seldom_have_them_or_the_source_did():
+    assert not settings_of(repeating=0.4).avoid_repeats
+    assert not settings_of(photos=73).avoid_repeats
+    assert settings_of(photos=73, source=Settings(avoid_repeats=True)).avoid_repeats
+    assert settings_of(source=Settings()).avoid_repeats
 
 
 def test_later_layers_win():

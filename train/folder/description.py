@@ -8,6 +8,7 @@ from pathlib import Path
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.lstm import LSTMDecoder
 from show_attend_tell.shared.model.own_decoder import code_digest, import_decoder, own_tokenizer
+from show_attend_tell.shared.model.search.repeats import share_repeating
 from show_attend_tell.shared.model.transformer import TransformerDecoder
 from show_attend_tell.shared.options import check_values
 from show_attend_tell.shared.settings import Settings
@@ -22,6 +23,7 @@ from show_attend_tell.train.plan import Survey
 from show_attend_tell.train.recipe import Values
 
 _PICK_ROWS = {"limit", "restval", "sample_limits"}
+_SAMPLE = 5000  # captions that tell how the rest are written
 
 
 def survey() -> Survey:
@@ -38,12 +40,17 @@ def survey() -> Survey:
     def tokenizer_of(features: tuple[Path, ...]) -> str:
         return choose_tokenizer(opened(*features).training_captions(Settings()))
 
+    @functools.cache
+    def repeating_in(features: tuple[Path, ...]) -> float:
+        captions = opened(*features).training_captions(Settings())
+        return share_repeating(captions[:: 1 + len(captions) // _SAMPLE])
+
     def facts(features: tuple[Path, ...], asked: Values) -> Facts:
         check_values(Settings, asked)
         rows = Settings(**{name: asked[name] for name in asked.keys() & _PICK_ROWS})
         base = _base_of(asked["decoder"]) if asked.get("decoder") else None
         tokenizer = asked.get("tokenizer") or tokenizer_of(features)
-        return Facts(*size_of(features, rows), tokenizer, base)
+        return Facts(*size_of(features, rows), tokenizer, base, repeating_in(features))
 
     return facts
 

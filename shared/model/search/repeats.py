@@ -1,6 +1,7 @@
 """Search that avoids naming a thing twice, as in "a stove and a stove"."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from show_attend_tell.shared.model.search.beam import Rule
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.run import GENERAL, Run
 from show_attend_tell.shared.text.tokenizer import Tokenizer
+from show_attend_tell.shared.text.words import tokenize
 
 D = TypeVar("D", bound=Decoding)
 
@@ -24,13 +26,19 @@ _SMALL_WORDS = """
 
 
 def for_run(decoding: D, run: Run) -> D:
-    """Settle `repeats="auto"`. In most users' captions a repeat may be right, so it is allowed."""
+    """Settle `repeats="auto"`. The costs are for English words, which other languages share."""
     if decoding.repeats != "auto":
         return decoding
-    unwanted = run.settings.repeat_penalty > 0 or run.init_from == GENERAL.name
     english = {"the", "and", "with"} <= set(run.vocabulary.words[:50])
-    avoid = unwanted and english and not decoding.sample
+    avoid = run.settings.avoid_repeats and english and not decoding.sample
     return replace(decoding, repeats="avoid" if avoid else "allow")
+
+
+def share_repeating(captions: Sequence[str]) -> float:
+    """The share of captions that search would charge for a repeat."""
+    named = ([word for word in tokenize(each) if word in _english_words()] for each in captions)
+    repeating = [words for words in named if len(set(words)) < len(words)]
+    return len(repeating) / max(len(captions), 1)
 
 
 def repeat_costs(tokenizer: Tokenizer) -> Tensor:

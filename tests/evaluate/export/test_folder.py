@@ -87,7 +87,9 @@ def test_a_shipped_model_is_an_export(shipped):
 
 def test_generals_recipe_gives_its_settings():
     general = Run.open(Path("general"))
-    facts = Facts(photos=11_795, captions=58_975, tokenizer="words", decoder_base=None)
+    facts = Facts(
+        photos=11_795, captions=58_975, tokenizer="words", decoder_base=None, repeating=0.07
+    )
     recipe = read_recipe(general.folder / "recipe.toml")
     [training] = make_plan(recipe, {}, None, None, lambda *_: facts).trainings
     made, stored = vars(training.stages[-1]), vars(general.settings)

@@ -17,7 +17,7 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.beam import roll_out
 from show_attend_tell.shared.model.search.decoding import decode
-from show_attend_tell.shared.model.search.repeats import REPEAT_COST, for_run
+from show_attend_tell.shared.model.search.repeats import REPEAT_COST, for_run, share_repeating
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.settings import Captioning, Decoding
@@ -145,12 +145,16 @@ def test_avoiding_repeats_is_exhaustive_search_with_a_cost_for_each(seed, monkey
     assert "dog dog" in finished
 
 
-def test_repeats_are_avoided_unasked_only_by_general_and_its_like():
+def test_only_a_word_that_is_charged_makes_a_caption_repeat():
+    free = ["A man with a dog with a ball", "Ein Hund und ein Hund", "a cat"]
+    assert share_repeating([*free, "A Red circle and a red square."]) == 0.25
+
+
+def test_repeats_are_avoided_unasked_only_by_english_runs_that_were_set_to():
     general, pretrained = Run.open(GENERAL), Run.open(PRETRAINED)
-    tuned = dataclasses.replace(pretrained, init_from="general")
     german = dataclasses.replace(general, vocabulary=Vocabulary([*SPECIAL_TOKENS, "ein", "und"]))
-    chosen = [for_run(Decoding(), run).repeats for run in (general, tuned, pretrained, german)]
-    assert chosen == ["avoid", "avoid", "allow", "allow"]
+    chosen = [for_run(Decoding(), run).repeats for run in (general, pretrained, german)]
+    assert chosen == ["avoid", "allow", "allow"]
     for flags in ({"sample": True}, {"repeats": "allow"}):
         assert for_run(Decoding(**flags), general).repeats == "allow"
 
