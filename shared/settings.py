@@ -88,7 +88,9 @@ class Settings:
     attention_size: int = _size(64, "Size of the attention network's hidden layer.")
     gate: bool = option(True, "Scale the context by the learned gate, beta.")
     deep_output: bool = option(True, "Predict from word, state and context; off: state alone.")
-    penalty: float = option(0.05, "Weight of the doubly stochastic penalty on soft attention.")
+    penalty: float = option(
+        0.05, "Weight of the doubly stochastic penalty on soft attention. It follows the data."
+    )
 
     reinforce: float = option(0.1, "Weight of the REINFORCE term.")
     straight_through: bool = option(
@@ -147,7 +149,9 @@ class Settings:
         "Cross-entropy, or self-critical training for CIDEr, from --init-from.",
         choices=("likelihood", "self-critical"),
     )
-    dropout: float = option(0.3, "Share of the output layers' inputs dropped.", most=0.99)
+    dropout: float = option(
+        0.3, "Share of the output layers' inputs dropped. It follows the data.", most=0.99
+    )
     word_dropout: float = option(0.1, "Share of the fed words replaced by the unknown one.", most=1)
     label_smoothing: float = option(0.1, "Share of each target spread over all words.", most=0.99)
     teacher_forcing: float = option(
@@ -179,7 +183,9 @@ class Settings:
         "one-cycle and linear warm up, then fall to zero.",
         choices=("one-cycle", "linear", "constant"),
     )
-    weight_decay: float = option(0.1, "Decoupled weight decay of the matrices.")
+    weight_decay: float = option(
+        0.1, "Decoupled weight decay of the matrices. It follows the data."
+    )
     clip: float = option(5.0, "Largest gradient norm; 0 for no limit.")
     seed: int = option(0, "Seed of the weights, batches, dropout and sampling.", most=2**32 - 1)
     precision: str = precision_option()

@@ -1,6 +1,6 @@
 """The defaults that follow the data and the kind of training.
 
-`Settings` has those of a soft LSTM on a few thousand photos, and these are the departures from it.
+`Settings` has a value for each setting, and these are the departures from it.
 """
 
 import math
@@ -30,6 +30,9 @@ def defaults(facts: Facts, asked: Values, fine_tuning: bool) -> Values:
     if asked.get("architecture") == "transformer":
         rate = values["learning_rate"] / 3
         values |= {"hidden_size": 512, "learning_rate": rate, "embedding_boost": 2.0}
+    elif not fine_tuning and _FEW_PHOTOS <= facts.photos < _MANY_PHOTOS:
+        # It has the steps to learn so many photos by heart, and they are too few to prevent that.
+        values |= {"dropout": 0.45, "weight_decay": 0.2, "penalty": 0.01}
     if fine_tuning:  # a higher rate undoes what the source has learned
         values |= {"learning_rate": 2e-4 if facts.photos < _FEW_PHOTOS else 1e-3}
         values |= {"embedding_boost": 1.0}

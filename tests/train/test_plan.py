@@ -27,9 +27,9 @@ def settings_of(*arguments, **flags):
     return plan_of(*arguments, **flags).trainings[0].stages[-1]
 
 
-def test_help_shows_the_defaults_of_flickr8ks_size_which_are_the_papers_model():
+def test_the_defaults_at_flickr8ks_size_are_the_papers_model():
     settings = settings_of()
-    assert settings == Settings(avoid_repeats=True)
+    assert settings == Settings(avoid_repeats=True, dropout=0.45, weight_decay=0.2, penalty=0.01)
     assert (settings.gate, settings.deep_output, settings.location_share) == (True, True, 1)
     assert settings.penalty > 0
 
@@ -69,7 +69,8 @@ def test_the_papers_recipes_depend_on_no_new_default(attention, photos):
     stored = json.loads((ROOT / "tests/fixtures/v1/finished/run.json").read_bytes())
     written = read_recipe(Path(f"paper-{attention}")).settings
     released = migrations.run(stored | {"settings": written}, 1)["settings"]
-    found = vars(settings_of(f"paper-{attention}", photos=photos))
+    settings = settings_of(f"paper-{attention}", photos=photos)
+    found = {name: value for name, value in vars(settings).items() if settings.applies(name)}
     assert {name for name in found if found[name] != released[name]} == {
         "keep_words",
         "sample_limits",
