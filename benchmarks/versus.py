@@ -69,7 +69,8 @@ class Worker(subprocess.Popen):
             )
 
     def rate(self, part):
-        print(part, file=self.stdin, flush=True)
+        if self.poll() is None:  # otherwise its log says why it has ended
+            print(part, file=self.stdin, flush=True)
         return float(self.stdout.readline() or sys.exit(self.log.read_text()))
 
 
