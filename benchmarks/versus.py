@@ -15,7 +15,7 @@ TURNS = {
     "training": (3, 21),
     "transformer": (2, 11),
     "self_critical": (2, 9),
-    "search": (1, 9),
+    "search": (3, 41),
     "extract": (1, 3),
 }
 

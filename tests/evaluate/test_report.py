@@ -33,6 +33,7 @@ def show(browser):
     def show(**screen):
         browser.visit(PAGE.resolve().as_uri(), **screen)
 
+    browser.get("about:blank")  # an earlier test's page may still be asking for its server
     browser.get_log("browser")
     yield show
     assert browser.get_log("browser") == []  # no script failed, and nothing was blocked
