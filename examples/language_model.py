@@ -2,7 +2,7 @@
 
 Only the mapping from the grid to a prefix is trained, and only it is kept in the run's folder.
 
-sat-train --decoder examples.language_model:PrefixDecoder --learning-rate 3e-4 \\
+sat-train --decoder examples.language_model:PrefixDecoder --learning-rate 3e-3 \\
     --word-dropout 0 --label-smoothing 0
 """
 
