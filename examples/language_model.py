@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 from show_attend_tell import Step, Tokenizer
 
 MODEL = os.environ.get("LANGUAGE_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
-# The prefix stands inside a request, so that the model writes captions from the first step on.
+# The prefix stands inside a request, in the chat format on which the model was trained.
 BEFORE, AFTER = "<|im_start|>user\n", " Caption this photo.<|im_end|>\n<|im_start|>assistant"
 
 

@@ -69,8 +69,7 @@ def test_the_papers_recipes_depend_on_no_new_default(attention, photos):
     stored = json.loads((ROOT / "tests/fixtures/v1/finished/run.json").read_bytes())
     written = read_recipe(Path(f"paper-{attention}")).settings
     released = migrations.run(stored | {"settings": written}, 1)["settings"]
-    settings = settings_of(f"paper-{attention}", photos=photos)
-    found = {name: value for name, value in vars(settings).items() if settings.applies(name)}
+    found = vars(settings_of(f"paper-{attention}", photos=photos))
     assert {name for name in found if found[name] != released[name]} == {
         "keep_words",
         "sample_limits",
