@@ -1,6 +1,7 @@
 """Whether captions are in English. Letters do not tell: Indonesian, too, needs only A to Z."""
 
 import functools
+import random
 import zipfile
 from collections.abc import Sequence
 
@@ -25,7 +26,8 @@ _MOST_READ = 2000  # captions
 
 
 def is_english(captions: Sequence[str]) -> bool:
-    read = captions[:: 1 + len(captions) // _MOST_READ]
+    # Not by a stride, which could fall on each photo's first caption alone.
+    read = random.Random(0).sample(captions, min(_MOST_READ, len(captions)))
     return sum(map(_is_foreign, read)) <= _STRAYS * len(read)
 
 

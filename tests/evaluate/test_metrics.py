@@ -157,6 +157,10 @@ def test_english_needs_no_small_words_and_may_quote_any_sign(captions):
     assert all(is_english([text]) for text in captions.split("|"))
 
 
+def test_captions_in_two_languages_by_turns_are_not_english():
+    assert not is_english(["a dog runs", "ein Hund rennt schnell"] * 1500)
+
+
 @pytest.fixture(scope="module")
 def tiny_siglip(tmp_path_factory):
     """Its folder, and the model as transformers runs it."""

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from support import ROOT
 
-from show_attend_tell import SatError, Settings
+from show_attend_tell import SatError, Settings, write_cache
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store import migrations
 from show_attend_tell.train.defaults import Facts
+from show_attend_tell.train.folder import description
 from show_attend_tell.train.plan import make_plan
 from show_attend_tell.train.recipe import Recipe, read_recipe, with_seeds
 
@@ -46,6 +47,14 @@ def test_repeats_are_avoided_where_many_captions_seldom_have_them_or_the_source_
     assert not settings_of(photos=73).avoid_repeats
     assert settings_of(photos=73, source=Settings(avoid_repeats=True)).avoid_repeats
     assert settings_of(source=Settings()).avoid_repeats
+
+
+def test_repeats_are_counted_in_all_of_a_photos_captions(monkeypatch):
+    monkeypatch.setattr(description, "_SAMPLE", 110)  # about every fifth of 500
+    captions = [["a dog", *["a dog and a dog"] * 4]] * 101
+    names, splits = [f"{row}.jpg" for row in range(101)], ["train"] * 100 + ["val"]
+    cache = write_cache(np.random.rand(101, 4, 8), names, captions, splits=splits, encoder="random")
+    assert description.survey()((cache,), {}).repeating == pytest.approx(0.8, abs=0.1)
 
 
 def test_later_layers_win():

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import random
 from pathlib import Path
 
 from show_attend_tell.shared.messages import SatError
@@ -43,7 +44,7 @@ def survey() -> Survey:
     @functools.cache
     def repeating_in(features: tuple[Path, ...]) -> float:
         captions = opened(*features).training_captions(Settings())
-        return share_repeating(captions[:: 1 + len(captions) // _SAMPLE])
+        return share_repeating(random.Random(0).sample(captions, min(_SAMPLE, len(captions))))
 
     def facts(features: tuple[Path, ...], asked: Values) -> Facts:
         check_values(Settings, asked)
