@@ -29,7 +29,7 @@ Grid = tuple[int, int]  # a row and a view
 Content = tuple[str, str | None]  # a photo's hash and a view's name, which outlast the numbers
 
 _COPIED_AT_ONCE = 256
-OVERWRITE_HINT = "Choose another --out, or add --overwrite."
+OVERWRITE_HINT = "Choose another --out, or add --overwrite to replace it."
 
 
 def stored_contents(out: Path) -> Contents | None:
@@ -62,6 +62,7 @@ def reusable_caches(out: Path, encoding: Encoding, overwrite: bool) -> list[Cach
                 continue
             cache.close()
             problem = f"was encoded another way ({cache.encoding.difference(encoding)})"
+            problem += f", and holds {len(cache.entries):,} photos"
             holds_work = bool(cache.filled.any())
         if holds_work and not overwrite:
             raise SatError(f"{path} {problem}. {OVERWRITE_HINT}")

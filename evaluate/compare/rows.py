@@ -20,6 +20,7 @@ from show_attend_tell.shared.store.run import (
     Run,
     earlier_stages,
     holds_run,
+    in_planned_order,
 )
 
 _SEED_IN_NAME = re.compile(r",seed=\d+(?=,|$)|(?<![^/])seed=\d+,|/seed=\d+$")
@@ -40,9 +41,9 @@ class Row:
     def name(self) -> str:
         if self.label is not None or len(self.paths) == 1:
             return self.paths[0] if self.label is None else self.label
-        seedless = {_SEED_IN_NAME.sub("", path) for path in self.paths}
-        more = f"{self.paths[0]} and {len(self.paths) - 1} more"
-        return seedless.pop() if len(seedless) == 1 else more
+        seedless, *others = {_SEED_IN_NAME.sub("", path) for path in self.paths}
+        taken = seedless not in self.paths and holds_run(Path(seedless))
+        return f"{self.paths[0]} and {len(self.paths) - 1} more" if others or taken else seedless
 
 
 def short_names(rows: Sequence[Row]) -> list[str]:
@@ -88,7 +89,7 @@ def _runs_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if holds_run(folder) or (folder / STAGES).exists():
         yield folder
     stages = earlier_stages(folder)
-    for inner in sorted(folder.iterdir()):
+    for inner in in_planned_order(folder):
         if inner not in stages and not inner.name.startswith("."):
             yield from _runs_in(inner, seen)
 

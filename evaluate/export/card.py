@@ -9,7 +9,8 @@ from show_attend_tell.evaluate.saved import saved_evaluations
 from show_attend_tell.evaluate.scores.scoring import METRICS
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import BEST, CARD, Run
+from show_attend_tell.shared.store.run import BEST, CARD, Run, earlier_stages
+from show_attend_tell.shared.store.untrusted import public_source
 
 _ONNX_HEADING = "\n## Without torch\n"
 
@@ -38,6 +39,7 @@ def model_card(source: Run, shared: Run, onnx: bool) -> str:
             own_weights=source.encoding.weights_file is not None,
             megabytes=(shared.folder / BEST).stat().st_size / 1e6,
             fine_tuned=source.init_from is not None,
+            shipped_source=_shipped_source(source),
             data=_data(source),
             scores=_kept_scores(source),
             metrics=METRICS,
@@ -49,6 +51,13 @@ def _without_onnx(card: str) -> str:
     before, _, section = card.partition(_ONNX_HEADING)
     _, heading, after = section.partition("\n## ")
     return before + heading + after
+
+
+def _shipped_source(run: Run) -> str | None:
+    """The shipped model that its first stage started from, whose terms it inherits."""
+    stages = earlier_stages(run.folder)
+    first = Run.open(stages[0]) if stages else run
+    return public_source(first.init_from)
 
 
 def _data(run: Run) -> list[Data]:

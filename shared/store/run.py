@@ -38,6 +38,7 @@ SHARED_FILES = {
     CARD: 10**6,
 }
 STAGES = "stages.json"  # only in the last folder of a training in stages
+SWEEP = "plan.json"  # in the folder that holds a sweep's runs, by their folders' names
 
 RUNS = Path("runs")
 
@@ -207,6 +208,11 @@ def _located(folder: Path) -> Path:
             f"{folder} has not reached its last stage. Go on with sat-train --resume --out "
             f"{folder}, or name {earlier_stages(folder)[-1]}."
         )
+    if not holds_run(folder) and (inside := sorted(folder.glob(f"*/{DESCRIPTION}"))):
+        raise SatError(
+            f"{folder} is not a run, but holds some. Name one, such as {inside[0].parent}, or "
+            f"score them all with sat-compare {folder}"
+        )
     if not (folder / DESCRIPTION).is_file():
         raise SatError(f"{folder} is not a run: it has no {DESCRIPTION}. sat-train makes one.")
     return folder
@@ -264,6 +270,15 @@ def earlier_stages(last: Path) -> list[Path]:
     """The runs, so far, that lead up to this folder's in a training in stages."""
     folders = (stage_folder(last, number) for number in itertools.count(1))
     return list(itertools.takewhile(holds_run, folders)) if (last / STAGES).exists() else []
+
+
+def in_planned_order(folder: Path) -> list[Path]:
+    """What is in a folder: a sweep's runs as its recipe lists them, and then the rest by name."""
+    planned: list[Path] = []
+    with suppress(OSError, ValueError, TypeError):  # the runs can be read without their plan
+        planned = [folder / name for name in json.loads((folder / SWEEP).read_bytes())]
+    inside = sorted(folder.iterdir())
+    return [path for path in dict.fromkeys([*planned, *inside]) if path in inside]
 
 
 def runs_by_age() -> list[Path]:

@@ -184,6 +184,25 @@ def test_a_folder_stands_for_its_runs_at_any_depth_and_notes_come_once(toy_run, 
     assert (said.count("Evaluating"), said.count("CIDEr weighs words")) == (3, 1)
 
 
+def test_a_sweeps_rows_and_labels_follow_its_recipe(toy):
+    Path("sweep.toml").write_text('attention = ["soft", "none"]')
+    train_recipe("sweep.toml", features=toy, epochs=1, **QUICK)
+    rows = compare_runs("runs/sweep")["rows"]
+    assert [row["settings"]["attention"] for row in rows] == ["soft", "none"]
+    with pytest.raises(SatError, match="holds some. Name one.*attention=none.*sat-compare"):
+        evaluate_run("runs/sweep")
+    Path("runs/sweep/plan.json").write_text("{")
+    assert len(compare_runs("runs/sweep")["rows"]) == 2
+
+
+def test_seeds_inside_another_run_do_not_take_its_name(toy_run):
+    copy_of(toy_run, "mine")
+    for seed in (0, 1):
+        copy_of(toy_run, f"mine/seed={seed}", clip=1, seed=seed)
+    names = [row["name"] for row in compare_runs("mine")["rows"]]
+    assert names == ["mine", "mine/seed=0 and 1 more"]
+
+
 def test_a_sweep_that_gained_seeds_has_no_extra_row(toy_run):
     for name, seed in {"clip=1": 0, "clip=1,seed=0": 0, "clip=1,seed=1": 1}.items():
         copy_of(toy_run, f"sweep/{name}", clip=1, seed=seed)

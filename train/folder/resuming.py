@@ -5,8 +5,14 @@ from pathlib import Path
 
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import SIZES, Settings
-from show_attend_tell.shared.store.run import RUNS, earlier_stages, require_trusted, runs_by_age
-from show_attend_tell.train.folder.stored_plan import SWEEP, begun_stages, stored_plan
+from show_attend_tell.shared.store.run import (
+    RUNS,
+    SWEEP,
+    earlier_stages,
+    require_trusted,
+    runs_by_age,
+)
+from show_attend_tell.train.folder.stored_plan import begun_stages, stored_plan
 from show_attend_tell.train.plan import Plan, Training, refuse_idle
 from show_attend_tell.train.recipe import Recipe, Values, combinations, overridden, paths_of
 

@@ -9,10 +9,15 @@ from show_attend_tell.shared.files import write_json
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store import migrations
-from show_attend_tell.shared.store.run import FORMAT_VERSION, STAGES, Run, holds_run, stage_folder
+from show_attend_tell.shared.store.run import (
+    FORMAT_VERSION,
+    STAGES,
+    SWEEP,
+    Run,
+    holds_run,
+    stage_folder,
+)
 from show_attend_tell.train.plan import Plan, Training
-
-SWEEP = "plan.json"
 
 
 def as_json(training: Training) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,13 @@ def test_an_export_gives_the_runs_scores_with_the_run_and_its_cache_deleted(tmp_
     assert card.data.pipeline_tag == "image-to-text"
     for fact in ("arrays:toy", "42 training photos", wanted["test"]["signature"], "--init-from ."):
         assert fact in card.text
+
+
+@pytest.mark.parametrize(("source", "inherits"), [("general", True), ("runs/mine", False)])
+def test_a_fine_tuned_shipped_model_passes_on_its_terms(toy_run, source, inherits):
+    replace(Run.open(toy_run), init_from=source).save()
+    card = (export_run(toy_run, out="out") / "README.md").read_text("utf-8")
+    assert ("`general`, whose data is offered for research and education" in card) == inherits
 
 
 def test_scores_of_earlier_weights_are_not_on_the_card(toy_run):
