@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import posixpath
 from typing import Any
 
 from show_attend_tell.evaluate.compare.cells import (
@@ -61,10 +62,11 @@ def _latex(comparison: Comparison, columns: list[str]) -> str:
 
     headings = [heading(comparison, column).removesuffix(" (English)") for column in columns]
     lines = [r"\toprule", _latex_line(["Model", *map(for_latex, headings)]), r"\midrule"]
-    for row in comparison["rows"]:
-        if row is not comparison["rows"][0]:
+    rows = comparison["rows"]
+    for row, name in zip(rows, _names_for_paper(rows), strict=True):
+        if row is not rows[0]:
             lines.append(r"\addlinespace")
-        cells = [(for_latex(row_name(row)), "", ""), *(stacked(row, each) for each in columns)]
+        cells = [(for_latex(name), "", ""), *(stacked(row, each) for each in columns)]
         lines += [_latex_line(list(parts)) for parts in zip(*cells, strict=True) if any(parts)]
     numbers = {*comparison["labels"], *COSTS}
     alignment = "l" + "".join("c" if column in numbers else "l" for column in columns)
@@ -78,6 +80,13 @@ def _latex(comparison: Comparison, columns: list[str]) -> str:
             *("% " + " ".join(line.split()) for line in notes),
         ]
     )
+
+
+def _names_for_paper(rows: list[dict[str, Any]]) -> list[str]:
+    """Without their folders, unless those tell the rows apart."""
+    whole = list(map(row_name, rows))
+    short = [row_name(row) if row["label"] else posixpath.basename(row_name(row)) for row in rows]
+    return short if len(set(short)) == len(short) else whole
 
 
 def _latex_line(cells: list[str]) -> str:

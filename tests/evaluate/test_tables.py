@@ -70,7 +70,7 @@ def test_a_formula_is_guarded(cell):
 def test_latex_is_booktabs_with_the_best_fair_value_bold():
     rows = (
         row("é狗--"),
-        row("b", 20.01, trained_on=None),
+        row("runs/b", 20.01, trained_on=None),
         row("c", 20.04),
         row("d", 30, trained_on=5),
     )
@@ -79,6 +79,17 @@ def test_latex_is_booktabs_with_the_best_fair_value_bold():
     assert [line[0] for line in lines if line.count(r"\textbf{20.0}") == 2] == ["b", "c"]
     assert sum(r"\textbf" in line for line in lines) == 2
     assert any(line.startswith(r"\'e{[}U+72D7{]}{-}- & 0 & 10.0 &") for line in lines)
+
+
+def test_latex_names_a_folder_only_to_tell_rows_apart():
+    def names(*rows):
+        return [
+            line.split(" &")[0] for line in table("latex", *rows).splitlines() if "10.0" in line
+        ]
+
+    labelled = row("w/o gate") | {"label": "w/o gate"}
+    assert names(row("runs/soft"), row("old/hard"), labelled) == ["soft", "hard", "w/o gate"]
+    assert names(row("runs/soft"), row("old/soft")) == ["runs/soft", "old/soft"]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
