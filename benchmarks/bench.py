@@ -100,7 +100,7 @@ def variants(features):
     )
 
 
-def own_decoder(features):
+def custom_decoder(features):
     """The manual's GRU, and its form in plain torch layers."""
     sys.path += [str(ROOT / "examples"), str(ROOT / "tests/decoders")]
     decoders = {"lstm": "", "gru": "gru:GRUDecoder", "plain_gru": "released_gru:GRUDecoder"}
@@ -203,7 +203,7 @@ def hardware():
 
 
 if __name__ == "__main__":
-    every = (training, paths, variants, own_decoder, busy, counts, search, extract, whole_run)
+    every = (training, paths, variants, custom_decoder, busy, counts, search, extract, whole_run)
     parts = {part.__name__: part for part in every}
     keep_freed_memory()
     os.environ["TQDM_DISABLE"] = "1"  # notes stay: one may say that a graph or a kernel failed

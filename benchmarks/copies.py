@@ -1,6 +1,6 @@
 """Finding copies: `copies.py missed`, `copies.py mistaken` or `copies.py scale`.
 
-Photos come from the folder that SAT_TEST_DATA names. Flat ones, like a satellite's of water, are
+Images come from the folder that SAT_TEST_DATA names. Flat ones, like a satellite's of water, are
 generated: a faint texture, with noise, in one of a few tones.
 """
 
@@ -15,14 +15,14 @@ import numpy as np
 from PIL import Image, ImageOps
 from scale import memory
 
-from show_attend_tell.data.photos import hash_photo, load_photo
+from show_attend_tell.data.images import hash_image, load_image
 from show_attend_tell.data.sets.shapes import SPLIT_SIZES, paint, scene
 from show_attend_tell.shared.store.copies import as_array, copy_pairs, have_copies
 
 SHAPES = [f"{split}-{n:04}.png" for split, size in SPLIT_SIZES.items() for n in range(size)]
 
 
-def real_photos():
+def real_images():
     root = Path(os.environ["SAT_TEST_DATA"])
     return sorted(
         path for name in ("flickr8k", "everyday") for path in (root / name).rglob("*.jpg")
@@ -53,35 +53,35 @@ COPIES = {
 
 def missed():
     sets = {
-        "photos": [path.read_bytes() for path in random.Random(0).sample(real_photos(), 500)],
+        "photos": [path.read_bytes() for path in random.Random(0).sample(real_images(), 500)],
         "shapes": [saved(paint(scene(name))) for name in SHAPES[:500]],
         "flat": [saved(flat(seed)) for seed in range(500)],
     }
     for name, files in sets.items():
-        originals = as_array([hash_photo(file) for file in files])
+        originals = as_array([hash_image(file) for file in files])
         for kind, copy in COPIES.items():
-            copies = as_array([hash_photo(copy(load_photo(file))) for file in files])
+            copies = as_array([hash_image(copy(load_image(file))) for file in files])
             print(f"{name:<8}{kind:<12}{have_copies(copies, originals).mean():.1%} found")
 
 
 def mistaken():
     """Prints each pair that is taken for copies, with the mean gap between its pixels."""
-    files = {path.name: path.read_bytes for path in real_photos()}
+    files = {path.name: path.read_bytes for path in real_images()}
     files |= {name: lambda name=name: saved(paint(scene(name))) for name in SHAPES}
     files |= {f"flat {seed}": lambda seed=seed: saved(flat(seed)) for seed in range(1000)}
     names = list(files)
-    pairs = list(copy_pairs(as_array([hash_photo(read()) for read in files.values()])))
+    pairs = list(copy_pairs(as_array([hash_image(read()) for read in files.values()])))
     print(f"{len(pairs)} pairs among {len(names):,} pictures")
     for pair in pairs:
-        one, other = (np.int16(load_photo(files[names[n]]()).resize((224, 224))) for n in pair)
+        one, other = (np.int16(load_image(files[names[n]]()).resize((224, 224))) for n in pair)
         gap = min(np.abs(one - other).mean(), np.abs(one[:, ::-1] - other).mean())
         print(f"{names[pair[0]]} and {names[pair[1]]} differ by {gap:.2f} levels")
 
 
 def scale():
-    """On real hashes with their waves shuffled, so that their tones are spread as photos' are."""
+    """On real hashes with their waves shuffled, so that their tones are spread as images' are."""
     draw = np.random.default_rng(0)
-    real = as_array([hash_photo(path) for path in random.Random(0).sample(real_photos(), 1000)])
+    real = as_array([hash_image(path) for path in random.Random(0).sample(real_images(), 1000)])
     hashes = real[draw.integers(len(real), size=123_000)]
     hashes[:, 4:] = draw.permuted(hashes[:, 4:], axis=1)
     for name, work in {

@@ -17,7 +17,7 @@ def contenders(folder, device, photos):
         coarse = np.random.default_rng(number).integers(256, size=(94, 125, 3), dtype=np.uint8)
         Image.fromarray(coarse).resize((500, 375)).save(path, quality=90)  # Flickr's usual size
     (folder / "captions.csv").write_text(
-        "image,caption\n" + "".join(f"{p.name},a photo\n" for p in paths)
+        "image,caption\n" + "".join(f"{p.name},an image\n" for p in paths)
     )
     torch.save(vgg.make_layers(vgg.cfgs["E"]).state_dict(prefix="features."), folder / "vgg.pth")
 

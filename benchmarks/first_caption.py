@@ -1,4 +1,4 @@
-"""One photo, from start to exit, against another version: `first_caption.py PYTHON DIR PHOTO`.
+"""One image, from start to exit, against another version: `first_caption.py PYTHON DIR PHOTO`.
 
 PYTHON has the other version installed, and DIR is from `sat-export --run pretrained --onnx`. All
 use `pretrained`, with its weights on disk, in turns. Memory is read as Linux gives it.

@@ -1,7 +1,7 @@
 """How well scores agree with people: Kendall's tau-c on Flickr8k-Expert (Hodosh et al., 2013).
 
 As in Hessel et al. (2021), each of a pair's three ratings counts, and pairs whose caption is one of
-the photo's references are left out.
+the image's references are left out.
 """
 
 import argparse
@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import kendalltau
 
+from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Cider
-from show_attend_tell.evaluate.scores.photos import Photos
 from show_attend_tell.evaluate.scores.scoring import prepared
 from show_attend_tell.evaluate.scores.siglip import SigLIP
 from show_attend_tell.shared.store.cache import Cache
@@ -19,7 +19,7 @@ from show_attend_tell.shared.store.cache import Cache
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cache", type=Path, help="Flickr8k's, with its test photos")
+    parser.add_argument("cache", type=Path, help="Flickr8k's, with its test images")
     parser.add_argument("text", type=Path, help="The folder Flickr8k_text")
     arguments = parser.parse_args()
 
@@ -29,13 +29,13 @@ def main():
     cache, captions = Cache(arguments.cache), dict(table("Flickr8k.token.txt"))
     pairs = [line for line in table("ExpertAnnotations.txt") if not line[1].startswith(line[0])]
     ratings = np.array([line[2:] for line in pairs], int)
-    row_of = {Path(entry.image_id).name: row for row, entry in enumerate(cache.entries)}
+    row_of = {Path(example.id).name: row for row, example in enumerate(cache.examples)}
     rows = [row_of[line[0]] for line in pairs]
     captioned = prepared(
         [captions[line[1]] for line in pairs],
-        [cache.entries[row].captions for row in rows],
+        [cache.examples[row].captions for row in rows],
         "words",
-        Photos.in_cache(cache, rows),
+        ScoredImages.in_cache(cache, rows),
     )
     print(f"{len(pairs):,} pairs; {cache.encoding.encoder}, {cache.encoding.resize}")
     for metric in Cider(), SigLIP():

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import workload
 
-COCO_PHOTOS, FLICKR8K_PHOTOS = 123_287, 8000
+COCO_IMAGES, FLICKR8K_IMAGES = 123_287, 8000
 
 
 def memory(kind="VmHWM"):
@@ -64,27 +64,27 @@ def read_and_count(path):
 
 
 def captions():
-    for photos in (COCO_PHOTOS // 10, COCO_PHOTOS):
+    for photos in (COCO_IMAGES // 10, COCO_IMAGES):
         with tempfile.TemporaryDirectory() as folder:
             alone(write_captions, Path(folder), photos)
             for path in sorted(Path(folder).iterdir()):
                 seconds, peak = alone(read_and_count, path)
                 print(
-                    f"{photos:>8,} photos, {path.name:<14}{seconds:6.1f} s {peak:6,.0f} MB",
+                    f"{photos:>8,} images, {path.name:<14}{seconds:6.1f} s {peak:6,.0f} MB",
                     flush=True,
                 )
 
 
-def write_parquet(path, photos, photo_bytes=10_000):
+def write_parquet(path, photos, image_bytes=10_000):
     """All in one group of rows, which is pyarrow's default and the hardest to read in parts."""
     import pyarrow as pa
     import pyarrow.parquet as pq
     from PIL import Image
 
     Image.new("RGB", (8, 8)).save(jpeg := io.BytesIO(), "JPEG")
-    # Noise after a JPEG's end makes each photo different and incompressible.
+    # Noise after a JPEG's end makes each image different and incompressible.
     images = [
-        {"bytes": jpeg.getvalue() + os.urandom(photo_bytes - jpeg.tell()), "path": f"{number}.jpg"}
+        {"bytes": jpeg.getvalue() + os.urandom(image_bytes - jpeg.tell()), "path": f"{number}.jpg"}
         for number in range(photos)
     ]
     texts = [
@@ -95,28 +95,28 @@ def write_parquet(path, photos, photo_bytes=10_000):
 
 
 def read_parquet(path):
-    """What `sat-extract` does, but for the encoder: captions, checks, and decoding each photo."""
+    """What `sat-extract` does, but for the encoder: captions, checks, and decoding each image."""
     from show_attend_tell.data.collect import collect
-    from show_attend_tell.data.photo_files import PhotoFiles
-    from show_attend_tell.data.photos import load_photo
+    from show_attend_tell.data.image_files import ImageFiles
+    from show_attend_tell.data.images import load_image
     from show_attend_tell.extract.inventory import take_inventory
 
     start = time.process_time()
     photos = collect(captions=path)
     take_inventory(photos, old=None, skip_bad=False)
-    files = PhotoFiles(photos.photo_root)
+    files = ImageFiles(photos.photo_root)
     for record in photos.records:
-        load_photo(*files.fetch(record))
+        load_image(*files.fetch(record))
     return time.process_time() - start, memory()
 
 
 def parquet():
-    for photos in (FLICKR8K_PHOTOS, 10 * FLICKR8K_PHOTOS):
+    for photos in (FLICKR8K_IMAGES, 10 * FLICKR8K_IMAGES):
         with tempfile.TemporaryDirectory() as folder:
             alone(write_parquet, path := Path(folder, "train.parquet"), photos)
             seconds, peak = alone(read_parquet, path)
             print(
-                f"{photos:>7,} photos, {path.stat().st_size / 1e6:4,.0f} MB on disk:"
+                f"{photos:>7,} images, {path.stat().st_size / 1e6:4,.0f} MB on disk:"
                 f"{seconds:6.1f} processor seconds {peak:6,.0f} MB",
                 flush=True,
             )
@@ -152,7 +152,7 @@ def cache(folder):
     paths = {times: Path(folder, f"times-{times}.h5") for times in (1, 10)}
     for times, path in paths.items():
         if not path.exists():
-            workload.make_cache(path, times * FLICKR8K_PHOTOS - 2000, 1000, channels=384)
+            workload.make_cache(path, times * FLICKR8K_IMAGES - 2000, 1000, channels=384)
     for cold, (times, path) in itertools.product((False, True), paths.items()):
         milliseconds, peak = alone(first_steps, path, cold)
         source = "cold disk" if cold else "page cache"

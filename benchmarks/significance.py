@@ -1,8 +1,8 @@
 """How often sat-compare's p is under 0.05, on simulated rows. It takes about a minute.
 
-A seed's score on a photo is the photo's difficulty, plus what suits the method, plus chance on that
-photo, plus the seed's own level. "Seed noise" is the deviation of that level, in units of the
-standard error that the photos alone give to the gap between two runs.
+A seed's score on an image is the image's difficulty, plus what suits the method, plus chance on that
+image, plus the seed's own level. "Seed noise" is the deviation of that level, in units of the
+standard error that the images alone give to the gap between two runs.
 """
 
 import argparse
@@ -14,8 +14,8 @@ import numpy as np
 from show_attend_tell.evaluate.compare.significance import (
     Sample,
     interval,
-    p_of_photos,
-    p_of_seeds_and_photos,
+    p_of_images,
+    p_of_seeds_and_images,
 )
 
 PHOTOS, RESAMPLES = 200, 400
@@ -25,7 +25,7 @@ def rates(seeds, noise, errors, trials, suits=0.5, unequal=1.0):
     """The shares of trials with p < 0.05, with p_photos < 0.05, and whose interval holds the truth.
 
     The rows truly differ by `errors` standard errors. `suits` is the share of a gap's variance over
-    the photos that all seeds have in common, and `unequal` the second row's seed noise over the
+    the images that all seeds have in common, and `unequal` the second row's seed noise over the
     first's.
     """
     random = np.random.default_rng(0)
@@ -46,7 +46,7 @@ def rates(seeds, noise, errors, trials, suits=0.5, unequal=1.0):
         first, second = row(difficulty, 0, levels[0]), row(difficulty, errors * error, levels[1])
         low, high = interval(first) if trial % 10 == 0 else (np.nan, np.nan)  # it is slow
         covered = np.nan if np.isnan(low) else low <= 0 <= high
-        tests = p_of_seeds_and_photos(second, first), p_of_photos(second, first)
+        tests = p_of_seeds_and_images(second, first), p_of_images(second, first)
         found.append([*(p < 0.05 for p in tests), covered])
     return np.nanmean(found, 0)
 

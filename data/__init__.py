@@ -1,1 +1,1 @@
-"""Caption files and photos into records."""
+"""Caption files and images into records."""

@@ -1,12 +1,12 @@
-"""From `sat-extract`'s flags to the photos, captions and splits that they mean."""
+"""From `sat-extract`'s flags to the images, captions and splits that they mean."""
 
 from collections import Counter
 from collections.abc import Container, Sequence
 from pathlib import Path
 
+from show_attend_tell.data.custom import read_custom
 from show_attend_tell.data.formats.captions import is_parquet, is_shard
-from show_attend_tell.data.names import PhotoIndex
-from show_attend_tell.data.own import read_own
+from show_attend_tell.data.names import ImageIndex
 from show_attend_tell.data.records import Collection, Record
 from show_attend_tell.data.sets.download import download_missing
 from show_attend_tell.data.sets.layouts import DATASETS, Layout
@@ -18,8 +18,9 @@ from show_attend_tell.data.splits import (
     settle_splits,
     splits_kind,
 )
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.store.cache import Entry, Source, lot
+from show_attend_tell.shared.store.cache import Source, sample_key
 
 
 def collect(
@@ -31,9 +32,9 @@ def collect(
     *,
     download: bool = False,
     limit: int | None = None,
-    known: Sequence[Entry] = (),
+    known: Sequence[Example] = (),
 ) -> Collection:
-    """`known` are the photos that the cache has."""
+    """`known` are the images that the cache has."""
     if limit is not None and limit < 1:
         raise SatError(f"limit must be 1 or more, not {limit}.")
     captions = [captions] if isinstance(captions, Path) else captions or []
@@ -44,7 +45,7 @@ def collect(
     ):
         images = captions[0].parent
     if dataset is None and images and not (root or download):
-        folder, records = images, read_own(images, captions)
+        folder, records = images, read_custom(images, captions)
     elif dataset not in DATASETS or images or captions:
         raise SatError(
             f"Give either --dataset ({', '.join(DATASETS)}), perhaps with --root and --download, "
@@ -63,29 +64,31 @@ def collect(
 
     if splits is not None:
         records = apply_splits(records, read_splits(splits), splits)
-    # Only a sample needs to know the cache's photos this early, before they are known by content.
-    kept = _splits_by_photo_name(records, known) if limit else {}
+    # Only a sample needs to know the cache's images this early, before they are known by content.
+    kept = _splits_by_image_name(records, known) if limit else {}
     drawn = settle_splits(records, kept)
     kind = "published" if is_published(dataset, records) else splits_kind(drawn)
     records = _sample(records, limit, kept) if limit else records
-    # Photos inside Parquet stay in its order, the only one in which it is quick to read.
+    # Images inside Parquet stay in its order, the only one in which it is quick to read.
     records.sort(key=lambda record: (record.stored or (), record.image))
     tables = sorted({record.stored.table.as_posix() for record in records if record.stored})
     source = Source(dataset or "own", folder.resolve().as_posix(), kind, limit, tables)
     return Collection(folder, records, source, drawn)
 
 
-def _splits_by_photo_name(records: list[Record], known: Sequence[Entry]) -> dict[str, str]:
-    index = PhotoIndex(records)
-    found = ((index.matches(entry.image_id), entry.split) for entry in known)
+def _splits_by_image_name(records: list[Record], known: Sequence[Example]) -> dict[str, str]:
+    index = ImageIndex(records)
+    found = ((index.matches(example.id), example.split) for example in known)
     return {matches[0].image: split for matches, split in found if len(matches) == 1}
 
 
 def _sample(records: list[Record], limit: int, known: Container[str]) -> list[Record]:
-    """A fixed sample of each split, which starts with the photos that are encoded already."""
+    """A fixed sample of each split, which starts with the images that are encoded already."""
     taken: Counter[str | None] = Counter()
     sample = []
-    for record in sorted(records, key=lambda each: (each.image not in known, lot(each.image))):
+    for record in sorted(
+        records, key=lambda each: (each.image not in known, sample_key(each.image))
+    ):
         taken[record.split] += 1
         if taken[record.split] <= limit:
             sample.append(record)

@@ -1,4 +1,4 @@
-"""The one index by which captions, splits, text files and predictions find a photo."""
+"""The one index by which captions, splits, text files and predictions find an image."""
 
 import os
 import posixpath
@@ -7,11 +7,11 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from show_attend_tell.data.photos import is_photo_name
-from show_attend_tell.data.records import Record, coco_id, photo_name, split_of_folders
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.data.images import is_image_name
+from show_attend_tell.data.records import Record, coco_id, image_name, split_of_folders
+from show_attend_tell.shared.messages import SatError, first_few, note
 
-Way = Callable[[Record], Iterable[object]]  # of naming a photo: the keys that it has that way
+Way = Callable[[Record], Iterable[object]]  # of naming an image: the keys that it has that way
 
 _COCO_NAME = re.compile(r"coco_[a-z]+\d{4}_(\d{12})")
 
@@ -49,8 +49,8 @@ def tails(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-class PhotoIndex:
-    """Finds the photos that a written name may mean, in a time that does not grow with their count.
+class ImageIndex:
+    """Finds the images that a written name may mean, in a time that does not grow with their count.
 
     A name may be an id. It may differ from the path in letter case or Unicode form, as between
     systems, lack its suffix, or start higher or lower in the tree. Given a `root`, a path that
@@ -62,8 +62,8 @@ class PhotoIndex:
         self._tables: dict[Way, dict[object, list[Record]]] = {}
 
     def matches(self, written: str) -> list[Record]:
-        """The photos that fit by the most exact way that any does."""
-        name = photo_name(written)
+        """The images that fit by the most exact way that any does."""
+        name = image_name(written)
         if exact := self._get(_id, written) or self._get(_exact, name):
             return exact
         path, number = loose(name).lstrip("/"), coco_id(name.removesuffix(".0"))
@@ -79,16 +79,16 @@ class PhotoIndex:
         )
 
     def named(self, stem: str) -> list[Record]:
-        """The photos of this name in any folder and format, whatever their ids."""
+        """The images of this name in any folder and format, whatever their ids."""
         return self._get(_stem, loose(stem))
 
     def numbered(self, number: int | None) -> list[Record]:
         return self._get(_number, number)
 
     def find(self, written: str, beside: str = "", split: str | None = None) -> str:
-        """The path under the root, or `written` if no photo fits.
+        """The path under the root, or `written` if no image fits.
 
-        `beside` is the folder of the file that gave the name, and `split` the photo's split.
+        `beside` is the folder of the file that gave the name, and `split` the image's split.
         """
         for exact in written, posixpath.normpath(posixpath.join(beside, written)):
             if self._get(_exact, exact):
@@ -97,23 +97,25 @@ class PhotoIndex:
         if len(paths) > 1 and split is not None:
             paths = [path for path in paths if split_of_folders(path) == split] or paths
         if len(paths) > 1:
-            raise SatError(f"{written} could be {some(paths)} in {self.root}. Give its path.")
+            raise SatError(f"{written} could be {first_few(paths)} in {self.root}. Give its path.")
         if not paths and (written.startswith(("/", "../")) or written[1:3] == ":/"):
-            raise SatError(f"{written} is not a photo in {self.root}. Give paths from that folder.")
+            raise SatError(
+                f"{written} is not an image in {self.root}. Give paths from that folder."
+            )
         return paths[0] if paths else written
 
     def described_by(self, text_file: str) -> list[Record]:
-        """The photos in its own folder that a.txt or a.jpg.txt is named for."""
+        """The images in its own folder that a.txt or a.jpg.txt is named for."""
         name = posixpath.splitext(text_file)[0]
         photos = self._get(_exact, name) or self._get(_path, loose(name))
         return [photo for photo in photos if photo.image.startswith(name)] or photos
 
     def named_by(self, text_file: str) -> list[Record]:
-        """The photos that a file in a folder of texts is named for, by its path in that folder."""
+        """The images that a file in a folder of texts is named for, by its path in that folder."""
         return self.described_by(text_file) or self._get(_tails, loose(text_file[: -len(".txt")]))
 
     def mirrored_by(self, text_file: str) -> list[Record]:
-        """The photos whose path has one other folder, as images/x/a.jpg has for text/x/a.txt."""
+        """The images whose path has one other folder, as images/x/a.jpg has for text/x/a.txt."""
         paths = _with_any_folder(loose(text_file[: -len(".txt")]))
         return [photo for path in paths for photo in self._get(_mirrors, path)]
 
@@ -142,7 +144,7 @@ def _exact(photo: Record) -> list[str]:
 
 def _path(photo: Record) -> list[str]:
     path = loose(photo.image)
-    return [path, posixpath.splitext(path)[0]] if is_photo_name(path) else [path]
+    return [path, posixpath.splitext(path)[0]] if is_image_name(path) else [path]
 
 
 def _tails(photo: Record) -> list[str]:

@@ -1,24 +1,24 @@
-"""A file with one predicted caption for each photo, matched to the photos that it speaks of."""
+"""A file with one predicted caption for each image, matched to the images that it speaks of."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from show_attend_tell.data.formats.captions import read_rows
 from show_attend_tell.data.formats.columns import Wanted, column_name, may_be_a_prediction
-from show_attend_tell.data.names import PhotoIndex
+from show_attend_tell.data.names import ImageIndex
 from show_attend_tell.data.records import Record, Row, checked_text, coco_id, row_error
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.text.words import letters_of
 
-Matches = list[list[Record]]  # for each row, the photos that it may mean
+Matches = list[list[Record]]  # for each row, the images that it may mean
 
 
 def read_predictions(
     path: Path, photos: Sequence[Record], source: Path, others_allowed: bool = False
 ) -> dict[str, str]:
-    """Each predicted caption, under the name that `photos`, from `source`, give its photo.
+    """Each predicted caption, under the name that `photos`, from `source`, give its image.
 
-    With `others_allowed`, predictions for other photos are passed over.
+    With `others_allowed`, predictions for other images are passed over.
     """
     rows = list(read_rows(path, Wanted.PREDICTIONS))
     if not rows:
@@ -30,13 +30,13 @@ def read_predictions(
     unknown = [name for name, own in zip(names, matches, strict=True) if not own]
     if unknown and not others_allowed:
         raise SatError(
-            f"{source} has no captions for {some(unknown)}. "
-            "Each image_id must be a reference's id or its photo's path."
+            f"{source} has no captions for {first_few(unknown)}. "
+            "Each image_id must be a reference's id or its image's path."
         )
     predicted = {}
     for row, name, own in zip(_not_the_truth(path, rows, matches), names, matches, strict=True):
         if len(own) > 1:
-            paths = some(photo.image for photo in own)
+            paths = first_few(photo.image for photo in own)
             raise row_error(path, row.where, f"{name} could be {paths}. Give its path.")
         if own and own[0].image in predicted:
             problem = f"{name} has a second prediction. Keep one for each image."
@@ -49,8 +49,8 @@ def read_predictions(
 def _matches(
     path: Path, rows: list[Row], names: list[str], photos: Sequence[Record], source: Path
 ) -> Matches:
-    """By id, by file name or by Karpathy's `imgid`: the one way that finds the most photos."""
-    index = PhotoIndex(photos)
+    """By id, by file name or by Karpathy's `imgid`: the one way that finds the most images."""
+    index = ImageIndex(photos)
     matches = [index.matches(name) for name in names]
     if not all(matches):
         matches = max(matches, [index.matches(str(row.image)) for row in rows], key=_found)
@@ -64,7 +64,7 @@ def _matches(
         if _in_one_split(others) == _in_one_split(matches):
             raise SatError(
                 f"The ids in {path} could be the imgid in {source}, or the numbers that its "
-                "photos are named by. Give each photo's file name instead."
+                "images are named by. Give each image's file name instead."
             )
         matches = others if _in_one_split(others) else matches
     elif _found(others) > _found(matches):
@@ -99,11 +99,11 @@ def _not_the_truth(path: Path, rows: list[Row], matches: Matches) -> list[Row]:
         if own
     )
     if true < 0.9 * _found(matches):
-        note(f"Scoring the column {used!r}. To score {some(rivals)}, name it prediction.")
+        note(f"Scoring the column {used!r}. To score {first_few(rivals)}, name it prediction.")
         return rows
     if len(rivals) > 1:
         raise SatError(
-            f"In {path}, {used!r} holds the references, and {some(rivals)} could each be the "
+            f"In {path}, {used!r} holds the references, and {first_few(rivals)} could each be the "
             "prediction. Name one prediction."
         )
     note(f"Scoring the column {rivals[0]!r}, as {used!r} holds the references.")

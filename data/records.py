@@ -1,4 +1,4 @@
-"""Every format is read into rows, and rows are gathered into a record for each photo."""
+"""Every format is read into rows, and rows are gathered into a record for each image."""
 
 import posixpath
 import re
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from show_attend_tell.data.formats.columns import SUBSET, column_name
 from show_attend_tell.data.formats.other_columns import add_columns, settle_columns
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.store.cache import Source
 
 MAX_CAPTION_CHARACTERS = 10_000
@@ -30,8 +30,8 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 FLAGGED = object()  # stands for a caption that its own data set disowns
 
 
-class StoredPhoto(NamedTuple):
-    """A photo inside a Parquet or tar file."""
+class StoredImage(NamedTuple):
+    """An image inside a Parquet or tar file."""
 
     table: Path
     row: int  # in a tar file, its first byte
@@ -48,7 +48,7 @@ class Row(NamedTuple):
     split: object = None
     coco_id: int | None = None
     image_id: str | None = None
-    stored: StoredPhoto | None = None
+    stored: StoredImage | None = None
     listed: bool = False  # the captions came as one list, which further rows may repeat
     caption_column: str = ""
     columns: Mapping[str, Any] = MappingProxyType({})  # the others
@@ -56,14 +56,14 @@ class Row(NamedTuple):
 
 @dataclass(slots=True)
 class Record:
-    image: str  # relative to the photo folder, with forward slashes
+    image: str  # relative to the image folder, with forward slashes
     captions: list[str] = field(default_factory=list)
     split: str | None = None
     coco_id: int | None = None
     image_id: str | None = None  # as the file wrote it, for predictions that go by it
-    stored: StoredPhoto | None = None
+    stored: StoredImage | None = None
     columns: dict[str, Any] = field(default_factory=dict)  # the file's others
-    studies: tuple[str, ...] = ()  # shared by the photos of one entry, such as an X-ray's views
+    studies: tuple[str, ...] = ()  # shared by the images of one entry, such as an X-ray's views
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Collection:
 
 
 class RecordBook:
-    """Gathers the rows of a file into one record per photo, checking each as it comes."""
+    """Gathers the rows of a file into one record per image, checking each as it comes."""
 
     def __init__(self, path: Path, rows: Iterable[Row]) -> None:
         self.path = path
@@ -104,14 +104,14 @@ class RecordBook:
             raise SatError(f"{self.path} holds no {'captions' if need_captions else 'photos'}.")
         if need_captions and self._blank:
             left_out = len(self._records) - len(records) - disowned
-            note(f"{self.path} gives no caption at {some(self._blank)}." + _left_out(left_out))
+            note(f"{self.path} gives no caption at {first_few(self._blank)}." + _left_out(left_out))
         self.unfit_columns += settle_columns([record.columns for record in records])
         if not any(record.split for record in records):
             self._split_by_a_column(records)
         return records
 
     def disowned(self) -> list[Record]:
-        """The photos that have only flagged captions."""
+        """The images that have only flagged captions."""
         return [self._records[name] for name in self._flagged if not self._records[name].captions]
 
     def _split_by_a_column(self, records: list[Record]) -> None:
@@ -124,7 +124,7 @@ class RecordBook:
             unknown = kinds - set(SPLIT_NAMES.values())
             if called_so and unknown and "train" in kinds:
                 raise SatError(
-                    f"{self.path}: the {name} {some(unknown)} is not train, val or test."
+                    f"{self.path}: the {name} {first_few(unknown)} is not train, val or test."
                 )
             if kinds and not unknown and (called_so or len(kinds) > 1):
                 found[name] = splits
@@ -136,7 +136,9 @@ class RecordBook:
                 if len(set(splits)) == 2 and not of_quality:
                     found[name] = splits
         if len(found) > 1:
-            raise SatError(f"{self.path}: {some(found)} could each be the split. Name one split.")
+            raise SatError(
+                f"{self.path}: {first_few(found)} could each be the split. Name one split."
+            )
         for name, splits in found.items():
             note(f"Taking the splits from the column {name!r}.")
             for record, split in zip(records, splits, strict=True):
@@ -155,13 +157,13 @@ class RecordBook:
 
     def _add(self, row: Row) -> Record:
         if not isinstance(row.image, str) or not row.image.strip():
-            raise ValueError("the photo's file name is missing.")
-        name = photo_name(_LABEL_STUDIO.sub("", checked_text(row.image)))
+            raise ValueError("the image's file name is missing.")
+        name = image_name(_LABEL_STUDIO.sub("", checked_text(row.image)))
         if (record := self._records.get(name)) is None:
             record = self._records[name] = Record(name, [], None, row.coco_id, row.image_id)
         if row.coco_id != record.coco_id:
             raise ValueError(f"{name} has two ids, {record.coco_id} and {row.coco_id}.")
-        if row.image_id != record.image_id:  # then it numbers the rows, not the photos
+        if row.image_id != record.image_id:  # then it numbers the rows, not the images
             record.image_id = None
         record.stored = record.stored or row.stored
         record.captions += self._new_captions(name, row)
@@ -180,7 +182,7 @@ class RecordBook:
             self._flagged[name] += flagged
         elif not any(texts):
             self._blank.append(row.where)
-        if row.listed:  # as in TextCaps, where each of a photo's rows lists all its captions
+        if row.listed:  # as in TextCaps, where each of an image's rows lists all its captions
             if (whole := (name, *sorted(texts))) in self._lists:
                 return []
             self._lists.add(whole)
@@ -202,7 +204,7 @@ def checked_text(value: object) -> str:
 
 
 def distinct_names(photos: Sequence[tuple[str, str, str]]) -> list[str]:
-    """A name for each (name, hash, split) of the photos inside files, where names may recur.
+    """A name for each (name, hash, split) of the images inside files, where names may recur.
 
     Those that share a name get their split or, failing that, their hash as a folder.
     """
@@ -225,10 +227,10 @@ def split_of_folders(path: str) -> str | None:
 
 
 def _left_out(photos: int) -> str:
-    return f" Photos left out for having none: {photos:,}." if photos else ""
+    return f" Images left out for having none: {photos:,}." if photos else ""
 
 
-def photo_name(written: str) -> str:
+def image_name(written: str) -> str:
     """One spelling for a relative path, whichever system wrote it."""
     return posixpath.normpath(written.strip().replace("\\", "/"))
 

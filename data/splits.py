@@ -1,4 +1,4 @@
-"""Giving each photo a split: from lists, from a file, or by a seeded draw."""
+"""Giving each image a split: from lists, from a file, or by a seeded draw."""
 
 import hashlib
 import posixpath
@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from show_attend_tell.data.formats.captions import read_captions
-from show_attend_tell.data.names import PhotoIndex
+from show_attend_tell.data.names import ImageIndex
 from show_attend_tell.data.records import SPLIT_NAMES, VAGUE_SPLITS, Record, RecordBook, Row
 from show_attend_tell.shared.files import read_text
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.settings import SPLITS
 
 HELD_OUT = ("val", "test")
-_HELD_SHARE = 0.1  # of the photos for validation, and as many for the test
+_HELD_SHARE = 0.1  # of the images for validation, and as many for the test
 _STABLE_FROM = 100
 
 
@@ -28,7 +28,7 @@ def split_lists(folder: Path) -> dict[Path, str]:
 
 
 def read_splits(source: Path) -> list[Record]:
-    """The photos that a folder of lists, or a file with a split for each photo, assigns."""
+    """The images that a folder of lists, or a file with a split for each image, assigns."""
     if not source.is_dir():
         listed = [each for each in read_captions(source, need_captions=False) if each.split]
         if not listed:
@@ -50,7 +50,7 @@ def read_splits(source: Path) -> list[Record]:
 
 def apply_splits(records: list[Record], listed: list[Record], source: Path) -> list[Record]:
     """The records that `listed` names, by path, COCO id, file name or bare name, in its splits."""
-    index, unknown = PhotoIndex(records), []
+    index, unknown = ImageIndex(records), []
     for record in records:
         record.split = None
     same_folders = any(
@@ -61,7 +61,7 @@ def apply_splits(records: list[Record], listed: list[Record], source: Path) -> l
     for entry in listed:
         matches = _listed_as(entry, index, same_folders)
         if len(matches) > 1:
-            names = some(match.image for match in matches)
+            names = first_few(match.image for match in matches)
             raise SatError(f"{source} lists {entry.image}, which could be {names}. Give its path.")
         if not matches:
             unknown.append(entry.image)
@@ -71,16 +71,18 @@ def apply_splits(records: list[Record], listed: list[Record], source: Path) -> l
             raise SatError(f"{source} puts {matches[0].image} in two splits. Keep it in one.")
     kept = [record for record in records if record.split]
     if not kept:
-        raise SatError(f"{source} names none of the captioned photos; it lists {some(unknown)}.")
+        raise SatError(
+            f"{source} names none of the captioned images; it lists {first_few(unknown)}."
+        )
     if unknown:
-        note(f"{source} lists {len(unknown):,} photos that have no captions: {some(unknown)}.")
+        note(f"{source} lists {len(unknown):,} images that have no captions: {first_few(unknown)}.")
     if len(kept) < len(records):
-        note(f"Left out {len(records) - len(kept):,} photos that {source} puts in no split.")
+        note(f"Left out {len(records) - len(kept):,} images that {source} puts in no split.")
     return kept
 
 
-def _listed_as(entry: Record, index: PhotoIndex, same_folders: bool) -> list[Record]:
-    """A list may have been made for other folders, or before the photos were converted."""
+def _listed_as(entry: Record, index: ImageIndex, same_folders: bool) -> list[Record]:
+    """A list may have been made for other folders, or before the images were converted."""
     path = PurePosixPath(entry.image)
     if entry.coco_id is None and entry.image.isdecimal() and (named := index.named(entry.image)):
         return named
@@ -95,12 +97,12 @@ def _listed_as(entry: Record, index: PhotoIndex, same_folders: bool) -> list[Rec
 def settle_splits(records: list[Record], kept: Mapping[str, str]) -> tuple[str, ...]:
     """Draw the splits if none is given, or else only a missing validation split; return those.
 
-    `kept` has the splits that photos were drawn for before, by name.
+    `kept` has the splits that images were drawn for before, by name.
     """
     without = [record.image for record in records if record.split is None]
     if 0 < len(without) < len(records):
         raise SatError(
-            f"Some photos have a split, but not {some(without)}. Give all one, or none: by a "
+            f"Some images have a split, but not {first_few(without)}. Give all one, or none: by a "
             "split column, by calling their caption file or folder train, val or test, or with "
             "--splits."
         )
@@ -113,7 +115,7 @@ def settle_splits(records: list[Record], kept: Mapping[str, str]) -> tuple[str, 
     note(
         "No splits were given, so they are seeded. Scores will not compare with published ones."
         if without
-        else "No validation split was given, so a tenth of the training photos are drawn for it."
+        else "No validation split was given, so a tenth of the training images are drawn for it."
     )
     return drawn
 
@@ -133,7 +135,7 @@ def splits_kind(drawn: tuple[str, ...]) -> str:
 
 
 def linked(records: Sequence[Record], pairs: Iterable[tuple[int, int]] = ()) -> list[list[Record]]:
-    """The groups that must share a split: a study's photos, and those that `pairs` link."""
+    """The groups that must share a split: a study's images, and those that `pairs` link."""
     from scipy.cluster.hierarchy import DisjointSet
 
     groups, first = DisjointSet(range(len(records))), dict[str, int]()
@@ -148,11 +150,11 @@ def linked(records: Sequence[Record], pairs: Iterable[tuple[int, int]] = ()) -> 
 def draw_splits(
     groups: Sequence[list[Record]], held_out: tuple[str, ...], kept: Mapping[str, str]
 ) -> None:
-    """Split by a hash of each group's name. A photo in `kept` stays, and its group joins it."""
+    """Split by a hash of each group's name. An image in `kept` stays, and its group joins it."""
     if len(groups) <= len(held_out):
         photos = sum(map(len, groups))
         raise SatError(
-            f"{photos} photos{'' if photos == len(groups) else ', some of them copies,'} are too "
+            f"{photos} images{'' if photos == len(groups) else ', some of them copies,'} are too "
             f"few: {', '.join(('train', *held_out))} need a different one each."
         )
     groups = sorted(groups, key=_position)
@@ -181,7 +183,7 @@ def _drawn(
     for split in held_out:
         training = [n for n, own in enumerate(splits) if own == "train"]
         new = [n for n in training if before[n] is None][: max(0, size - splits.count(split))]
-        # A known photo leaves training only for a split that would else be empty.
+        # A known image leaves training only for a split that would else be empty.
         for place in new if new or split in splits else training[:1]:
             splits[place] = split
     return splits
@@ -194,7 +196,7 @@ def _position(group: list[Record]) -> float:
 
 def require_splits(records: Iterable[Record], splits: set[str]) -> None:
     if empty := splits - {"restval"} - {record.split for record in records}:
-        raise SatError(f"No readable photo is in the {' or '.join(sorted(empty))} split.")
+        raise SatError(f"No readable image is in the {' or '.join(sorted(empty))} split.")
 
 
 Fingerprint = tuple[int | str, ...]
@@ -212,7 +214,7 @@ def is_published(dataset: str | None, records: Sequence[Record]) -> bool:
 
 
 def fingerprint(dataset: str | None, records: Sequence[Record]) -> Fingerprint:
-    """A digest of each split's photos. COCO's go by id, and its training split by its size."""
+    """A digest of each split's images. COCO's go by id, and its training split by its size."""
     names: dict[str | None, list[str]] = {split: [] for split in SPLITS}
     for record in records:
         name = str(record.coco_id) if dataset == "coco" else PurePosixPath(record.image).stem

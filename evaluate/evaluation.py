@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from show_attend_tell.evaluate.chosen import Chosen, check_split, choose, sample_of
 from show_attend_tell.evaluate.members import (
     Runs,
     folders_of,
@@ -19,9 +18,16 @@ from show_attend_tell.evaluate.scores.grounding import box_scores
 from show_attend_tell.evaluate.scores.metrics import Captioned, Metric, Metrics, further_metrics
 from show_attend_tell.evaluate.scores.scoring import Scores, Statistics, measure_with, prepared
 from show_attend_tell.evaluate.scores.wording import wording_figures
-from show_attend_tell.evaluate.views.limits import MOST_PHOTOS, check_report
+from show_attend_tell.evaluate.selection import Selection, check_split, choose, sample_of
+from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES, check_report
 from show_attend_tell.shared.files import StrPath, optional_path
-from show_attend_tell.shared.messages import SatError, note, progress, some, without_repeated_notes
+from show_attend_tell.shared.messages import (
+    SatError,
+    first_few,
+    note,
+    progress,
+    without_repeated_notes,
+)
 from show_attend_tell.shared.model.search.decoding import Caption, cached_batches, decode
 from show_attend_tell.shared.model.search.repeats import for_run
 from show_attend_tell.shared.options import from_keywords
@@ -41,7 +47,7 @@ def evaluate_run(
     metric: Metrics = (),
     boxes: StrPath | None = None,
     report: StrPath | None = None,
-    report_photos: int = MOST_PHOTOS,
+    report_photos: int = DEFAULT_REPORT_IMAGES,
     decoder: Trusted = None,
     device: str | None = None,
     **decoding: Any,
@@ -65,7 +71,7 @@ def evaluate_run(
     if report is not None:
         from show_attend_tell.evaluate.views.report import write_report
 
-        write_report(Path(report), result, most_photos=report_photos)
+        write_report(Path(report), result, max_images=report_photos)
         note(f"The report is in {report}.")
     return result.evaluation.scores
 
@@ -79,7 +85,7 @@ def note_changed_cache(run: Run, cache: Cache) -> None:
 
 def evaluate(
     runs: list[Run],
-    chosen: Chosen,
+    chosen: Selection,
     decoding: Decoding,
     decoder: Trusted = None,
     device: str | None = None,
@@ -88,7 +94,7 @@ def evaluate(
     further: Sequence[Metric] = (),
 ) -> Evaluated:
     groups = None if by is None else chosen.photos.groups(by)
-    decoded, captions = decode_chosen(runs, chosen, decoding, decoder, device, boxes)
+    decoded, captions = decode_selection(runs, chosen, decoding, decoder, device, boxes)
     for name, caption in zip(chosen.photos.names[:3], captions, strict=False):
         note(f"{name}: {caption.text}")
     statistics = measure_with(further, decoded.captioned)
@@ -98,7 +104,7 @@ def evaluate(
         where = "--json" if folder is None else folder / "scores.json"
         note(
             f"Left out, as the model was trained on them or on copies: {len(chosen.left_out):,} "
-            f"of {len(chosen.left_out) + len(chosen.rows):,} photos ({some(chosen.left_out_ids)}). "
+            f"of {len(chosen.left_out) + len(chosen.rows):,} images ({first_few(chosen.left_out_ids)}). "
             f"{where} has their names, under left_out_ids."
         )
     if folder is not None:
@@ -110,7 +116,7 @@ class Decoded(NamedTuple):
     """All of an evaluation but its metrics, which a comparison measures for its runs at once."""
 
     runs: list[Run]
-    chosen: Chosen
+    chosen: Selection
     decoding: Decoding
     weights: list[str]
     code: list[str | None]
@@ -135,9 +141,9 @@ class Decoded(NamedTuple):
         )
 
 
-def decode_chosen(
+def decode_selection(
     runs: list[Run],
-    chosen: Chosen,
+    chosen: Selection,
     decoding: Decoding,
     decoder: Trusted,
     device: str | None,
@@ -174,7 +180,7 @@ def decode_chosen(
 
 
 def signed(
-    runs: list[Run], chosen: Chosen, decoding: Decoding, code: Sequence[str | None]
+    runs: list[Run], chosen: Selection, decoding: Decoding, code: Sequence[str | None]
 ) -> dict[str, object]:
     encoding = runs[0].encoding
     return chosen.signed() | {
@@ -195,12 +201,12 @@ def _model_name(run: Run, code: str | None) -> str:
     return ",".join([run.settings.model_name, *(mark for mark, holds in marks.items() if holds)])
 
 
-def keep(evaluation: Evaluation, runs: list[Run], chosen: Chosen) -> Path | None:
+def keep(evaluation: Evaluation, runs: list[Run], chosen: Selection) -> Path | None:
     """In the first run's folder, if that can be written to."""
     if runs[0].read_only:
         return None
-    entries = [chosen.cache.entries[row] for row in chosen.rows]
-    ids = [entry.image_id if entry.coco_id is None else entry.coco_id for entry in entries]
+    examples = [chosen.cache.examples[row] for row in chosen.rows]
+    ids = [example.id if example.coco_id is None else example.coco_id for example in examples]
     name = evaluation.decoding.name_for(*(run.settings for run in runs))
     try:
         return evaluation.save(runs[0], name, ids)

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from show_attend_tell.shared.files import StrPath
 from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.model.custom_decoder import code_digest
 from show_attend_tell.shared.model.model import TrainedModel, load_trained
-from show_attend_tell.shared.model.own_decoder import code_digest
 from show_attend_tell.shared.store.run import BEST, Run, Trusted, require_trusted
 
 Runs = StrPath | Sequence[StrPath]

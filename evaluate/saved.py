@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from show_attend_tell.evaluate.chosen import Chosen
 from show_attend_tell.evaluate.members import present_code
 from show_attend_tell.evaluate.scores.scoring import Scores, Statistics, tokenizer_name
+from show_attend_tell.evaluate.selection import Selection
 from show_attend_tell.shared.files import write_bytes, write_json
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.search.decoding import Caption
 from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store import migrations
 from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.migrations import evaluations as migrations
 from show_attend_tell.shared.store.run import Run, Trusted, is_trusted
 
 FORMAT_VERSION = 3
@@ -28,7 +28,7 @@ class Evaluation:
     decoding: Decoding
     weights: list[str]  # each member's hash
     code: list[str | None] | None  # that of each member's own decoder, if it was recorded
-    data: str  # the fingerprint of the photos and references
+    data: str  # the fingerprint of the images and references
     image_ids: list[str] | None  # in the order of the statistics, if they were recorded
     captions: list[str]
     statistics: Statistics
@@ -106,8 +106,8 @@ def of_same_model(run: Run, split: str, decoding: Decoding, decoder: Trusted) ->
     return [each for each in kept if each.code in (None, [run.decoder_code])]
 
 
-def of_same_photos(kept: list[Evaluation], chosen: Chosen, tokenizer: str) -> Evaluation | None:
-    """The newest that came from these photos and references, split into today's tokens."""
+def of_same_images(kept: list[Evaluation], chosen: Selection, tokenizer: str) -> Evaluation | None:
+    """The newest that came from these images and references, split into today's tokens."""
     if not kept:
         return None
     references = [text for own in chosen.references for text in own]

@@ -1,4 +1,4 @@
-"""Caption photos without torch: python caption_onnx.py DIR PHOTO...
+"""Caption images without torch: python caption_onnx.py DIR PHOTO...
 
 DIR was written by `sat-export --onnx`. This needs only onnxruntime, numpy and Pillow.
 """
@@ -32,7 +32,7 @@ class Captioner:
         return text, np.reshape(attention, (-1, *self.about["grid"]))[: len(ids)]
 
     def pixels(self, path):
-        """The photo upright, over white, and scaled to a square: (pixels, pixels, 3) bytes."""
+        """The image upright, over white, and scaled to a square: (pixels, pixels, 3) bytes."""
         photo = ImageOps.exif_transpose(Image.open(path))
         if photo.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
             photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))

@@ -1,4 +1,4 @@
-"""An auxiliary loss: the first step's state must also tell the photo's class.
+"""An auxiliary loss: the first step's state must also tell the image's class.
 
 sat-train --decoder examples.class_loss:WithClass --decoder-option 'classes=["beach", "forest"]'
 """

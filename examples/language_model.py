@@ -16,7 +16,7 @@ from show_attend_tell import Step, Tokenizer
 
 MODEL = os.environ.get("LANGUAGE_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 # The prefix stands inside a request, in the chat format on which the model was trained.
-BEFORE, AFTER = "<|im_start|>user\n", " Caption this photo.<|im_end|>\n<|im_start|>assistant"
+BEFORE, AFTER = "<|im_start|>user\n", " Caption this image.<|im_end|>\n<|im_start|>assistant"
 
 
 class Subwords(Tokenizer):

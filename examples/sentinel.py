@@ -17,7 +17,7 @@ class AdaptiveDecoder(nn.Module):
         self.project = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU())
         # The LSTM's four gates, and a fifth for the sentinel.
         self.from_word = nn.Linear(settings.embed_size, 5 * hidden)
-        self.from_photo = nn.Linear(hidden, 5 * hidden, bias=False)
+        self.from_image = nn.Linear(hidden, 5 * hidden, bias=False)
         self.from_h, self.cell = RecurrentLinear(hidden, 5 * hidden, bias=False), LSTMCell()
         self.attention = AdditiveAttention(hidden, hidden, settings.attention_size)
         self.W_s = RecurrentLinear(hidden, settings.attention_size)
@@ -25,7 +25,7 @@ class AdaptiveDecoder(nn.Module):
 
     def start(self, grids):
         v = self.project(grids)
-        memory = v, self.attention.keys(v), self.from_photo(v.mean(1, keepdim=True))
+        memory = v, self.attention.keys(v), self.from_image(v.mean(1, keepdim=True))
         zeros = grids.new_zeros(len(grids), self.hidden)
         return memory, (zeros, zeros)
 

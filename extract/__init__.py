@@ -1,1 +1,1 @@
-"""Photos into a feature cache."""
+"""Images into a feature cache."""

@@ -15,9 +15,10 @@ from show_attend_tell.data.records import RecordBook, Row
 from show_attend_tell.data.splits import settle_splits, splits_kind
 from show_attend_tell.extract import writer
 from show_attend_tell.extract.encoder import arrange
+from show_attend_tell.shared.examples import Example, ExampleImage
 from show_attend_tell.shared.files import StrPath, sole_writer
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.store.cache import Contents, Encoding, Entry, Source, partial_path
+from show_attend_tell.shared.store.cache import Contents, Encoding, Source, partial_path
 
 _ROWS_AT_ONCE = 64
 
@@ -38,7 +39,7 @@ def write_cache(
 
     `features` is an array, a tensor or an h5py dataset; it is read a row at a time. `encoder` is
     your name for what made it: a run refuses a cache of another name. Without `splits` they are
-    seeded. `columns` holds further values by name, one for each photo. Channels that come first,
+    seeded. `columns` holds further values by name, one for each image. Channels that come first,
     as torchvision has them, are known by the shape unless `channels_first` says.
     """
     target, shape = Path(out).resolve(), tuple(features.shape)
@@ -59,7 +60,7 @@ def write_cache(
     if len(records := RecordBook(Path(out), given).records()) != shape[0]:
         raise SatError("Each grid needs an image id of its own and at least one caption.")
     old = None if overwrite else writer.stored_contents(target)
-    kept = {entry.image_id: entry.split for entry in old.entries} if old else {}
+    kept = {example.id: example.split for example in old.examples} if old else {}
     source = Source("own", None, splits_kind(settle_splits(records, kept)))
     if channels_first is None and (channels_first := _has_channels_first(shape[1:])):
         note(f"Taking {shape[1]} for the channels of {shape}. If not, give channels_first=False.")
@@ -74,16 +75,12 @@ def write_cache(
             raise SatError(f"Row {row} holds values that are NaN or too large for float16.")
         return half.numpy()
 
-    entries = [
-        Entry(
+    examples = [
+        Example(
             record.image,
-            str(record.split),
+            (ExampleImage(record.image, sha256(grid(row).tobytes()).hexdigest()),),
             tuple(record.captions),
-            coco_id=None,
-            sha256=sha256(grid(row).tobytes()).hexdigest(),
-            file_size=0,
-            width=0,
-            height=0,
+            str(record.split),
             columns={name: own[row] for name, own in values.items()},
         )
         for row, record in enumerate(records)
@@ -92,7 +89,7 @@ def write_cache(
     encoding = Encoding(f"arrays:{encoder}", "", "whole", 0, (), (), (*sides, shape[-1]))
     with sole_writer(target):
         caches = writer.reusable_caches(target, encoding, overwrite)
-        contents = Contents(encoding, source, entries)
+        contents = Contents(encoding, source, examples)
         for cache in [] if overwrite else caches:
             writer.require_an_update(cache, contents)
         if (missing := writer.plan(target, contents, caches)) is not None:

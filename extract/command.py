@@ -24,14 +24,14 @@ _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
     resumes=True,
 )
 @cloup.option_group(
-    "The photos",
+    "The images",
     cloup.option("--dataset", type=click.Choice(DATASETS), help="A known data set."),
     cloup.option("--root", type=PATH, help="The data set's folder.  [default: data/DATASET]"),
     cloup.option(
         "--download", is_flag=True, help="Fetch what is missing of the set and its splits."
     ),
     cloup.option(
-        "--images", type=PATH, help="Your own photos. Alone: a folder that holds its captions too."
+        "--images", type=PATH, help="Your own images. Alone: a folder that holds its captions too."
     ),
     cloup.option(
         "--captions",
@@ -42,8 +42,8 @@ _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
     cloup.option(
         "--splits", type=PATH, help="A file that gives splits, or a folder of split lists."
     ),
-    cloup.option("--limit", **_COUNT, help="A fixed sample of N photos from each split."),
-    cloup.option("--skip-bad", is_flag=True, help="List unreadable photos and go on without them."),
+    cloup.option("--limit", **_COUNT, help="A fixed sample of N images from each split."),
+    cloup.option("--skip-bad", is_flag=True, help="List unreadable images and go on without them."),
 )
 @cloup.option_group(
     "The encoder",
@@ -54,14 +54,14 @@ _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
     cloup.option(
         "--resize",
         type=click.Choice(RESIZES),
-        help="The paper's central crop, or the whole photo.  [default: the cache's, or whole]",
+        help="The paper's central crop, or the whole image.  [default: the cache's, or whole]",
     ),
     cloup.option("--grid", **_COUNT, help="Pool the grid to N×N, for a smaller cache."),
     cloup.option(
         "--augment",
         type=click.Choice(list(AUGMENTATIONS)),
         multiple=True,
-        help="Also store training photos mirrored, in two crops, or in three turns. Repeatable.",
+        help="Also store training images mirrored, in two crops, or in three turns. Repeatable.",
     ),
     cloup.option(
         "--precision",
@@ -77,9 +77,9 @@ _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
     cloup.option("--overwrite", is_flag=True, help="Encode anew; only the encoder is kept."),
 )
 def main(**flags: Any) -> None:
-    """Encode photos once, into the cache that sat-train reads.
+    """Encode images once, into the cache that sat-train reads.
 
-    Run again, it continues where it stopped and encodes only new and changed photos.
+    Run again, it continues where it stopped and encodes only new and changed images.
     """
     from show_attend_tell.extract.extraction import extract_features
 
@@ -93,4 +93,4 @@ def _next_command(out: Path) -> str:
 
     if Cache(out).contents.training_rows:
         return f"sat-train --features {shlex.quote(str(out))}"
-    return f"sat-evaluate --features {shlex.quote(str(out))} --split {Cache(out).entries[0].split}"
+    return f"sat-evaluate --features {shlex.quote(str(out))} --split {Cache(out).examples[0].split}"

@@ -1,4 +1,4 @@
-"""A frozen network with its preprocessing: photos in, grids out."""
+"""A frozen network with its preprocessing: images in, grids out."""
 
 import copy
 import math
@@ -26,7 +26,7 @@ Box = tuple[float, float, float, float]
 
 
 def seen_box(size: tuple[int, int], resize: str, pixels: int) -> Box:
-    """The part of a photo that its grid covers: left, top, right, bottom.
+    """The part of an image that its grid covers: left, top, right, bottom.
 
     "crop" is the paper's: the short side scaled to 256 and the central 224 kept, in proportion for
     other sizes, and rounded as torchvision's `Resize` and `CenterCrop` round.
@@ -52,7 +52,7 @@ def square(
 
 
 class Grids(nn.Module):
-    """From (photos, pixels, pixels, 3) bytes to (photos, rows, columns, channels) in float32."""
+    """From (images, pixels, pixels, 3) bytes to (images, rows, columns, channels) in float32."""
 
     mean: Tensor
     deviation: Tensor
@@ -69,8 +69,8 @@ class Grids(nn.Module):
         maps = self.network(scaled.permute(0, 3, 1, 2))
         if not isinstance(maps, Tensor) or maps.ndim not in (3, 4):
             raise SatError(
-                "An encoder must return one tensor: (photos, channels, rows, columns) or "
-                "(photos, locations, channels)."
+                "An encoder must return one tensor: (images, channels, rows, columns) or "
+                "(images, locations, channels)."
             )
         if maps.ndim == 3:
             maps = torch.unflatten(maps.mT, 2, arrange(maps.shape[1]))
@@ -102,14 +102,14 @@ class Encoder:
         pixels: int | None = None,
         precision: str = "auto",
         recorded: Encoding | None = None,  # what it gave before, if it is being made again
-        stranger: bool = False,  # a shared run names it, and the user did not
+        untrusted: bool = False,  # a shared run names it, and the user did not
     ) -> None:
         if resize not in RESIZES:
             raise SatError(f"resize must be one of {', '.join(RESIZES)}, not {resize!r}.")
         self._device, self._dtype = device, product_dtype(device, precision)
         if isinstance(network, str):
             revision = recorded.revision if recorded else None
-            found = named_network(network, Origin(weights, revision, stranger))
+            found = named_network(network, Origin(weights, revision, untrusted))
         else:
             found = _own_network(network, weights)
         digest, preprocessing = hash_weights(found.module), found.preprocessing
@@ -120,7 +120,7 @@ class Encoder:
         pixels = pixels or preprocessing.pixels
         as_before = recorded and (recorded.weights, recorded.pixels, *recorded.shape[:2])
         if recorded and isinstance(network, str) and as_before == (digest, pixels, grid, grid):
-            shape = recorded.shape  # `encode` confirms it, so the first photo is the only pass
+            shape = recorded.shape  # `encode` confirms it, so the first image is the only pass
         else:
             shape = tuple(self._grids(torch.zeros(1, pixels, pixels, 3)).shape[1:])
         if shape[0] == 1 and not recorded:
@@ -143,7 +143,7 @@ class Encoder:
         return square(photo, encoding.resize, encoding.pixels, encoding.interpolation)
 
     def encode(self, squares: Tensor) -> Tensor:
-        """Prepared photos into float16 grids on the CPU: (photos, rows, columns, channels)."""
+        """Prepared images into float16 grids on the CPU: (images, rows, columns, channels)."""
         name, wanted = self.encoding.encoder, self.encoding.shape
         grids = self._grids(squares).half().contiguous()
         if grids.shape[1:] != wanted:
@@ -174,7 +174,7 @@ def encoder_of(
     """The encoder that made a run's features."""
     wanted = run.encoding
     if wanted.encoder.startswith("arrays:"):
-        raise SatError(f"{run.name} learned from arrays made elsewhere: it cannot encode photos.")
+        raise SatError(f"{run.name} learned from arrays made elsewhere: it cannot encode images.")
     if module is None and wanted.encoder.startswith("custom:"):
         raise SatError(
             f"{run.name} was trained on {wanted.encoder}, which is not built in. "
@@ -192,7 +192,7 @@ def encoder_of(
         pixels=wanted.pixels,
         precision=precision,
         recorded=wanted,
-        stranger=run.exported,
+        untrusted=run.exported,
     )
     if encoder.encoding != wanted:
         raise SatError(

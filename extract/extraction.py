@@ -1,4 +1,4 @@
-"""Stage one: encode every photo once."""
+"""Stage one: encode every image once."""
 
 import os
 from collections.abc import Sequence
@@ -44,12 +44,12 @@ def extract_features(
     precision: str = "auto",
     device: str | None = None,
 ) -> Path:
-    """Write the feature cache, encoding only the photos that it lacks, and return its path.
+    """Write the feature cache, encoding only the images that it lacks, and return its path.
 
     The arguments are `sat-extract`'s flags, and `captions` may be a list of files. `encoder` may
-    also be any module that takes (B, 3, pixels, pixels) photos, normalised as for ImageNet, and
+    also be any module that takes (B, 3, pixels, pixels) images, normalised as for ImageNet, and
     returns (B, channels, rows, columns) or (B, locations, channels). What is not said of the
-    encoder is as the cache at `out` has it or, for a new one, VGG-16 on the whole photo.
+    encoder is as the cache at `out` has it or, for a new one, VGG-16 on the whole image.
     """
     target, where, views = Path(out).resolve(), choose_device(device), _views(augment)
     ranks = join_ranks(where)
@@ -58,7 +58,7 @@ def extract_features(
         stored = ranks.on_first(lambda: writer.stored_contents(target))
         old = None if overwrite else stored
         paths = optional_path(root), optional_path(images), _paths(captions), optional_path(splits)
-        known = old.entries if old else []
+        known = old.examples if old else []
         photos = ranks.on_first(
             lambda: collect(dataset, *paths, download=download, limit=limit, known=known)
         )

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from show_attend_tell.data.photo_files import PhotoFiles
-from show_attend_tell.data.photos import BadPhotoError, PhotoFile, load_photo
+from show_attend_tell.data.image_files import ImageFiles
+from show_attend_tell.data.images import BadImageError, ImageSource, load_image
 from show_attend_tell.data.records import Record
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.inventory import SKIP_HINT, decoding_threads
@@ -32,7 +32,7 @@ class Task(NamedTuple):
     view: str | None  # None for the plain one
 
 
-Fetched = list[tuple[tuple[PhotoFile, str], list[Task]]]  # photos, each with its tasks
+Fetched = list[tuple[tuple[ImageSource, str], list[Task]]]  # images, each with its tasks
 
 
 def fill(
@@ -65,7 +65,7 @@ def fill(
 
 def _fetched(root: Path, batches: Sequence[Sequence[Task]]) -> Iterator[Fetched]:
     """In one thread and so in order, which Parquet needs."""
-    files, fetched = PhotoFiles(root), None
+    files, fetched = ImageFiles(root), None
     for batch in batches:
         photos = []
         for record, own in itertools.groupby(batch, lambda task: task.record):
@@ -79,8 +79,8 @@ def _squares(photos: Fetched, encoder: Encoder) -> Tensor:
     squares = []
     for file, tasks in photos:
         try:
-            photo = load_photo(*file)
-        except BadPhotoError as error:
+            photo = load_image(*file)
+        except BadImageError as error:
             raise SatError(f"{error} {SKIP_HINT} The work so far is kept.") from None
         for task in tasks:
             seen = photo if task.view is None else view_of(photo, task.view, task.sha256)
@@ -89,7 +89,7 @@ def _squares(photos: Fetched, encoder: Encoder) -> Tensor:
 
 
 def _encode(encoder: Encoder, squares: Tensor, size: int) -> tuple[Tensor, int]:
-    """The grids, in passes of `size` photos or of as many as fit in memory; and that number."""
+    """The grids, in passes of `size` images or of as many as fit in memory; and that number."""
     while True:
         try:
             return torch.cat([encoder.encode(part) for part in squares.split(size)]), size
@@ -98,9 +98,9 @@ def _encode(encoder: Encoder, squares: Tensor, size: int) -> tuple[Tensor, int]:
                 raise
         if size == 1:
             raise SatError(
-                f"There is not enough memory for {encoder.encoding.encoder} to encode one photo. "
+                f"There is not enough memory for {encoder.encoding.encoder} to encode one image. "
                 "Close other programs, or choose another --device or a smaller --encoder. "
                 "The work so far is kept."
             )
         size = max(1, min(size, len(squares)) // 2)
-        note(f"Memory ran out, so photos are encoded {size} at a time.")
+        note(f"Memory ran out, so images are encoded {size} at a time.")

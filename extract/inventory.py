@@ -1,27 +1,28 @@
-"""Looking at every photo before any is encoded, and settling its split by what it shows."""
+"""Looking at every image before any is encoded, and settling its split by what it shows."""
 
 import os
 from collections.abc import Mapping, Sequence
 
-from show_attend_tell.data.photo_files import PhotoFiles
-from show_attend_tell.data.photos import (
-    BadPhotoError,
-    PhotoFacts,
-    PhotoFile,
-    hash_photo,
-    inspect_photo,
+from show_attend_tell.data.image_files import ImageFiles
+from show_attend_tell.data.images import (
+    BadImageError,
+    ImageFacts,
+    ImageSource,
+    hash_image,
+    inspect_image,
 )
 from show_attend_tell.data.records import Collection, Record
 from show_attend_tell.data.splits import HELD_OUT, draw_splits, linked, require_splits
-from show_attend_tell.shared.messages import SatError, note, progress, some
+from show_attend_tell.shared.examples import Example, ExampleImage
+from show_attend_tell.shared.messages import SatError, first_few, note, progress
 from show_attend_tell.shared.runtime.prefetch import prefetch
-from show_attend_tell.shared.store.cache import TRAINING, Contents, Entry
+from show_attend_tell.shared.store.cache import TRAINING, Contents
 from show_attend_tell.shared.store.copies import as_array, copy_pairs
 
-SKIP_HINT = "Mend or remove it, or add --skip-bad to leave such photos out."
-_SLOW_FROM = 20_000  # photos, among which finding copies takes seconds
+SKIP_HINT = "Mend or remove it, or add --skip-bad to leave such images out."
+_SLOW_FROM = 20_000  # images, among which finding copies takes seconds
 
-Seen = dict[str, tuple[PhotoFacts, str]]  # by name: each readable photo's facts and perceptual hash
+Seen = dict[str, tuple[ImageFacts, str]]  # by name: each readable image's facts and perceptual hash
 
 
 def decoding_threads() -> int:
@@ -30,13 +31,17 @@ def decoding_threads() -> int:
     return min(16, max(1, (os.cpu_count() or 1) // ranks_here))
 
 
-def take_inventory(photos: Collection, old: Contents | None, skip_bad: bool) -> list[Entry]:
-    """The cache's entries. `old` is what the cache holds so far."""
-    hashes = {entry.sha256: entry.perceptual_hash for entry in old.entries} if old else {}
+def take_inventory(photos: Collection, old: Contents | None, skip_bad: bool) -> list[Example]:
+    """The cache's examples. `old` is what the cache holds so far."""
+    hashes = (
+        {example.images[0].sha256: example.images[0].perceptual_hash for example in old.examples}
+        if old
+        else {}
+    )
     seen = _look(photos, hashes, skip_bad)
     records = [record for record in photos.records if record.image in seen]
     if len(records) < len(photos.records):
-        note(f"Skipped {len(photos.records) - len(records):,} of {len(photos.records):,} photos.")
+        note(f"Skipped {len(photos.records) - len(records):,} of {len(photos.records):,} images.")
     before = _splits_before(photos, seen, old) if old else {}
     if photos.drawn:
         records = _drawn_again(photos, records, seen, before)
@@ -44,44 +49,40 @@ def take_inventory(photos: Collection, old: Contents | None, skip_bad: bool) -> 
     if moved := [
         r.image for r in records if r.split in TRAINING and before.get(r.image) in HELD_OUT
     ]:
-        note(f"{len(moved):,} photos that were held out are now given for training: {some(moved)}.")
-    return [_entry(record, *seen[record.image]) for record in records]
+        note(
+            f"{len(moved):,} images that were held out are now given for training: {first_few(moved)}."
+        )
+    return [_example(record, *seen[record.image]) for record in records]
 
 
-def _entry(record: Record, facts: PhotoFacts, perceptual_hash: str) -> Entry:
-    return Entry(
-        record.image,
-        str(record.split),
-        tuple(record.captions),
-        record.coco_id,
-        **facts._asdict(),
-        perceptual_hash=perceptual_hash,
-        columns=record.columns,
-    )
+def _example(record: Record, facts: ImageFacts, perceptual_hash: str) -> Example:
+    image = ExampleImage(record.image, *facts, perceptual_hash)
+    captions, split = tuple(record.captions), str(record.split)
+    return Example(record.image, (image,), captions, split, record.columns, record.coco_id)
 
 
 def _look(photos: Collection, hashes: Mapping[str, str], skip_bad: bool) -> Seen:
-    """A photo is decoded unless `hashes` has its perceptual hash, under its content's."""
-    root, records, files = photos.photo_root, photos.records, PhotoFiles(photos.photo_root)
+    """An image is decoded unless `hashes` has its perceptual hash, under its content's."""
+    root, records, files = photos.photo_root, photos.records, ImageFiles(photos.photo_root)
     missing = [record.image for record in records if not files.has(record)]
     if len(missing) == len(records) or (missing and not skip_bad):
         raise SatError(
-            f"{len(missing):,} of {len(records):,} photos are not in {root}: {some(missing)}. "
+            f"{len(missing):,} of {len(records):,} images are not in {root}: {first_few(missing)}. "
             "Check the folder, or add --skip-bad to go on without them."
         )
 
-    def look(file: tuple[PhotoFile, str]) -> tuple[PhotoFacts, str] | BadPhotoError:
+    def look(file: tuple[ImageSource, str]) -> tuple[ImageFacts, str] | BadImageError:
         try:
-            facts = inspect_photo(*file)
-            return facts, hashes.get(facts.sha256) or hash_photo(*file)
-        except BadPhotoError as error:
+            facts = inspect_image(*file)
+            return facts, hashes.get(facts.sha256) or hash_image(*file)
+        except BadImageError as error:
             return error
 
     seen = {}
     outcomes = prefetch(look, map(files.fetch, records), decoding_threads())
-    with progress("Checking photos", len(records), "photos") as bar:
+    with progress("Checking images", len(records), "photos") as bar:
         for record, outcome in zip(records, outcomes, strict=True):
-            if not isinstance(outcome, BadPhotoError):
+            if not isinstance(outcome, BadImageError):
                 seen[record.image] = outcome
             elif skip_bad:
                 note(f"Skipped: {outcome}")
@@ -92,24 +93,26 @@ def _look(photos: Collection, hashes: Mapping[str, str], skip_bad: bool) -> Seen
 
 
 def _splits_before(photos: Collection, seen: Seen, old: Contents) -> dict[str, str]:
-    """The splits that the cache has for these photos, though they were moved or edited."""
-    by_content = {entry.sha256: entry for entry in old.entries}
-    by_name = {entry.image_id: entry for entry in old.entries}
+    """The splits that the cache has for these images, though they were moved or edited."""
+    by_content = {example.images[0].sha256: example for example in old.examples}
+    by_name = {example.id: example for example in old.examples}
     same_place = old.source.photo_root == photos.source.photo_root
     splits = {}
     for name, (facts, _) in seen.items():
-        entry, namesake = by_content.get(facts.sha256), by_name.get(name)
-        if namesake and (namesake.sha256 == facts.sha256 or (same_place and entry is None)):
-            entry = namesake
-        if entry:
-            splits[name] = entry.split
+        example, namesake = by_content.get(facts.sha256), by_name.get(name)
+        if namesake and (
+            namesake.images[0].sha256 == facts.sha256 or (same_place and example is None)
+        ):
+            example = namesake
+        if example:
+            splits[name] = example.split
     return splits
 
 
 def _drawn_again(
     photos: Collection, records: list[Record], seen: Seen, before: Mapping[str, str]
 ) -> list[Record]:
-    """Now that copies are known, and the photos that the cache has."""
+    """Now that copies are known, and the images that the cache has."""
     pool = [record for record in records if record.split in ("train", *photos.drawn)]
     groups = linked(pool, _copies([seen[record.image] for record in pool]))
     if photos.source.limit is None:
@@ -126,13 +129,15 @@ def _drawn_again(
     groups = [[each for each in group if each.image in kept] for group in groups]
     draw_splits([group for group in groups if group], photos.drawn, kept)
     if strays := {record.image for record in pool} - kept.keys():
-        note(f"Left out of the sample, as copies of other splits' photos: {some(sorted(strays))}.")
+        note(
+            f"Left out of the sample, as copies of other splits' images: {first_few(sorted(strays))}."
+        )
     return [record for record in records if record.image not in strays]
 
 
-def _copies(photos: Sequence[tuple[PhotoFacts, str]]) -> list[tuple[int, int]]:
+def _copies(photos: Sequence[tuple[ImageFacts, str]]) -> list[tuple[int, int]]:
     first: dict[str, int] = {}
     identical = [(first.setdefault(facts.sha256, n), n) for n, (facts, _) in enumerate(photos)]
     if len(photos) > _SLOW_FROM:
-        note(f"Looking for copies among {len(photos):,} photos.")
+        note(f"Looking for copies among {len(photos):,} images.")
     return [*identical, *copy_pairs(as_array([each for _, each in photos]))]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from show_attend_tell.data.photo_files import PhotoFiles
-from show_attend_tell.data.photos import load_photo
+from show_attend_tell.data.image_files import ImageFiles
+from show_attend_tell.data.images import load_image
 from show_attend_tell.data.records import Collection
 from show_attend_tell.data.splits import HELD_OUT
 from show_attend_tell.extract import writer
@@ -18,7 +18,7 @@ from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import SPLITS
 from show_attend_tell.shared.store.cache import Cache, Contents, Encoding, View
 
-# How far a photo's grid may lie from the stored one, as a share of its length. Devices round
+# How far an image's grid may lie from the stored one, as a share of its length. Devices round
 # differently, and bfloat16 keeps only 8 bits.
 _ROUNDING, _BFLOAT16_ROUNDING = 0.01, 0.1
 
@@ -31,18 +31,18 @@ def wanted_contents(
     stored_views: list[View],
     skip_bad: bool,
 ) -> Contents:
-    entries, source = take_inventory(photos, old, skip_bad), photos.source
-    counts = Counter(entry.split for entry in entries)
-    note(", ".join(f"{counts[s]:,} {s}" for s in (*SPLITS, "restval") if counts[s]) + " photos.")
+    examples, source = take_inventory(photos, old, skip_bad), photos.source
+    counts = Counter(example.split for example in examples)
+    note(", ".join(f"{counts[s]:,} {s}" for s in (*SPLITS, "restval") if counts[s]) + " images.")
     found, listed = (
-        len([e for e in each if e.split in HELD_OUT]) for each in (entries, photos.records)
+        len([e for e in each if e.split in HELD_OUT]) for each in (examples, photos.records)
     )
     if source.splits == "published" and found < listed:
         source = replace(source, splits="given")
-    contents = Contents(encoding, source, entries)
+    contents = Contents(encoding, source, examples)
     if not contents.training_rows:
         if views:
-            raise SatError("--augment adds views of training photos, and there are none.")
+            raise SatError("--augment adds views of training images, and there are none.")
         return contents
     return replace(contents, views=tuple(dict.fromkeys([*stored_views, *views])))
 
@@ -72,11 +72,11 @@ def lay_out(
     if (missing := writer.plan(out, contents, caches)) is None:
         return None
     if not missing:
-        note("Every photo is encoded already, so only what the cache says of them changes.")
-    records, entries = {record.image: record for record in photos.records}, contents.entries
+        note("Every image is encoded already, so only what the cache says of them changes.")
+    records, examples = {record.image: record for record in photos.records}, contents.examples
     names = [None, *(view.name for view in contents.views)]
     return [
-        Task((row, view), records[entries[row].image_id], entries[row].sha256, names[view])
+        Task((row, view), records[examples[row].id], examples[row].images[0].sha256, names[view])
         for row, view in sorted(missing)
     ]
 
@@ -85,16 +85,20 @@ def _difference(
     cache: Cache, contents: Contents, photos: Collection, encoder: Encoder, adding: bool
 ) -> str | None:
     """Why the cache's grids are not this encoder's, though its name and weights are the same."""
-    names = {entry.sha256: entry.image_id for entry in contents.entries}
-    stored = (row for row, e in enumerate(cache.entries) if cache.filled[row] and e.sha256 in names)
+    names = {example.images[0].sha256: example.id for example in contents.examples}
+    stored = (
+        row
+        for row, e in enumerate(cache.examples)
+        if cache.filled[row] and e.images[0].sha256 in names
+    )
     if (row := next(stored, None)) is None:
         return None
     then, now = cache.contents.precision, contents.precision
     if then and (then == "bfloat16") != (now == "bfloat16"):
         return f"was encoded in {then}, not {now}: leave out --precision to go on so"
-    name = names[cache.entries[row].sha256]
+    name = names[cache.examples[row].images[0].sha256]
     record = next(record for record in photos.records if record.image == name)
-    photo = load_photo(*PhotoFiles(photos.photo_root).fetch(record))
+    photo = load_image(*ImageFiles(photos.photo_root).fetch(record))
     again = encoder.encode(encoder.prepare(photo)[None]).flatten().float()
     grid = torch.from_numpy(cache.read([row])).flatten().float()
     # A cache that does not know its precision may be in bfloat16, which matters only if it grows.
@@ -107,9 +111,9 @@ def _difference(
 
 
 def _announce(contents: Contents, new: list[writer.Grid]) -> None:
-    encoding, photos = contents.encoding, len(contents.entries)
+    encoding, photos = contents.encoding, len(contents.examples)
     plain = [view for _, view in new].count(0)
-    work = f"{plain:,} of {photos:,} photos"
+    work = f"{plain:,} of {photos:,} images"
     disk = size_text(len(contents.grids) * contents.row_bytes)
     if contents.views:
         work += f" and {len(new) - plain:,} further views"

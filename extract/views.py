@@ -1,4 +1,4 @@
-"""The further views of a training photo that `--augment` stores."""
+"""The further views of a training image that `--augment` stores."""
 
 import random
 
@@ -15,7 +15,7 @@ _TRANSPOSED = {
     "turn-180": Image.Transpose.ROTATE_180,
     "turn-270": Image.Transpose.ROTATE_270,
 }
-_CROPPED_SIDE = (0.75, 0.95)  # as a share of the photo's. Less would cut off what captions name.
+_CROPPED_SIDE = (0.75, 0.95)  # as a share of the image's. Less would cut off what captions name.
 
 
 def keeps_sides(view: str) -> bool:
@@ -23,7 +23,7 @@ def keeps_sides(view: str) -> bool:
 
 
 def view_of(photo: Image.Image, view: str, sha256: str) -> Image.Image:
-    """A crop is drawn from the photo's hash, so that it is the same whenever it is encoded."""
+    """A crop is drawn from the image's hash, so that it is the same whenever it is encoded."""
     if view in _TRANSPOSED:
         return photo.transpose(_TRANSPOSED[view])
     draw = random.Random(view + sha256)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from show_attend_tell.shared.files import remove_scratch, replacing
-from show_attend_tell.shared.messages import SatError, note, progress, some
+from show_attend_tell.shared.messages import SatError, first_few, note, progress
 from show_attend_tell.shared.store.cache import (
     Cache,
     Contents,
@@ -26,7 +26,7 @@ from show_attend_tell.shared.store.cache import (
 )
 
 Grid = tuple[int, int]  # a row and a view
-Content = tuple[str, str | None]  # a photo's hash and a view's name, which outlast the numbers
+Content = tuple[str, str | None]  # an image's hash and a view's name, which outlast the numbers
 
 _COPIED_AT_ONCE = 256
 OVERWRITE_HINT = "Choose another --out, or add --overwrite to replace it."
@@ -62,7 +62,7 @@ def reusable_caches(out: Path, encoding: Encoding, overwrite: bool) -> list[Cach
                 continue
             cache.close()
             problem = f"was encoded another way ({cache.encoding.difference(encoding)})"
-            problem += f", and holds {len(cache.entries):,} photos"
+            problem += f", and holds {len(cache.examples):,} images"
             holds_work = bool(cache.filled.any())
         if holds_work and not overwrite:
             raise SatError(f"{path} {problem}. {OVERWRITE_HINT}")
@@ -120,7 +120,7 @@ def plan(out: Path, contents: Contents, caches: list[Cache]) -> list[Grid] | Non
 
 
 def _content(contents: Contents, row: int, view: int) -> Content:
-    return contents.entries[row].sha256, contents.views[view - 1].name if view else None
+    return contents.examples[row].images[0].sha256, contents.views[view - 1].name if view else None
 
 
 class GridWriter:
@@ -160,18 +160,21 @@ def _close(caches: list[Cache]) -> None:
 
 
 def require_an_update(cache: Cache, contents: Contents) -> None:
-    """Photos that were removed may go. Photos that a slip of the flags leaves out may not."""
+    """Images that were removed may go. Images that a slip of the flags leaves out may not."""
     old, new = cache.contents.source, contents.source
-    encoded = list(itertools.compress(cache.entries, cache.filled))
-    hashes, named = {e.sha256 for e in contents.entries}, {e.image_id: e for e in contents.entries}
+    encoded = list(itertools.compress(cache.examples, cache.filled))
+    hashes, named = (
+        {e.images[0].sha256 for e in contents.examples},
+        {e.id: e for e in contents.examples},
+    )
     # Any set may have a 0.jpg. It is the old one, edited, only where it lies in the same place,
-    # and where not every photo and every caption has changed.
+    # and where not every image and every caption has changed.
     same_names = old.photo_root == new.photo_root and any(
-        e.sha256 in hashes or (e.image_id in named and named[e.image_id].captions == e.captions)
+        e.images[0].sha256 in hashes or (e.id in named and named[e.id].captions == e.captions)
         for e in encoded
     )
     edited = named if same_names else {}
-    lost = [e.image_id for e in encoded if e.sha256 not in hashes and e.image_id not in edited]
+    lost = [e.id for e in encoded if e.images[0].sha256 not in hashes and e.id not in edited]
     if not lost:
         return
     if (
@@ -181,13 +184,15 @@ def require_an_update(cache: Cache, contents: Contents) -> None:
     ):
         raise SatError(
             f"{cache.path} was made from another data set, or with other splits or --limit, and "
-            f"would lose {len(lost):,} of its {len(encoded):,} photos. {OVERWRITE_HINT}"
+            f"would lose {len(lost):,} of its {len(encoded):,} images. {OVERWRITE_HINT}"
         )
-    note(f"Dropping {len(lost):,} of the {len(encoded):,} photos in {cache.path}: {some(lost)}.")
+    note(
+        f"Dropping {len(lost):,} of the {len(encoded):,} images in {cache.path}: {first_few(lost)}."
+    )
 
 
 def _not_seen_removed(lost: list[str], old: Source, new: Source) -> list[str]:
-    """Only a folder that stayed in its place shows that a photo was taken from it."""
+    """Only a folder that stayed in its place shows that an image was taken from it."""
     left_out_tables = {*old.photo_tables} - {*new.photo_tables}
     if old.photo_root is None or old.photo_root != new.photo_root:
         return lost

@@ -53,7 +53,7 @@ def progress(label: str, total: int, unit: str) -> "tqdm[NoReturn]":
     )
 
 
-def some(names: Iterable[object], most: int = 3) -> str:
+def first_few(names: Iterable[object], most: int = 3) -> str:
     """The first few names, and how many are left out."""
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""

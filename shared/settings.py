@@ -56,7 +56,7 @@ def _size(default: int, help: str) -> int:
 class Settings:
     """What decides a training's result, given the cache and the weights it starts from.
 
-    The defaults suit a few thousand photos. `train/defaults.py` adapts some to the data.
+    The defaults suit a few thousand images. `train/defaults.py` adapts some to the data.
     """
 
     GROUPS: ClassVar = {
@@ -98,7 +98,7 @@ class Settings:
     )
     entropy: float = option(0.002, "Weight of the entropy bonus.")
     expected_share: float = option(
-        0.5, "Share of photos that read the expected context, not a sampled location.", most=1
+        0.5, "Share of images that read the expected context, not a sampled location.", most=1
     )
     location_gate: bool = option(
         False, "Learn a second gate, beta, for the steps that read one location."
@@ -132,13 +132,13 @@ class Settings:
     avoid_repeats: bool = option(
         False, "The run's captions avoid naming a thing twice. It follows the data."
     )
-    restval: bool = option(True, "Also train on the photos of Karpathy's restval split.")
-    limit: int = option(0, "For a quick try: at most N photos of each split; 0 for all.")
+    restval: bool = option(True, "Also train on the images of Karpathy's restval split.")
+    limit: int = option(0, "For a quick try: at most N images of each split; 0 for all.")
     sample_limits: bool = option(
-        True, "A limit takes a fixed sample of a split; off: its first photos."
+        True, "A limit takes a fixed sample of a split; off: its first images."
     )
     captions_per_photo: int = option(
-        3, "Train on N captions of a photo each epoch, favouring typical ones; 0 for all.", most=8
+        3, "Train on N captions of an image each epoch, favouring typical ones; 0 for all.", most=8
     )
     location_share: float = option(
         1.0, "Share of a grid's locations seen in a training step.", least=0.01, most=1
@@ -158,7 +158,7 @@ class Settings:
         1.0, "Scheduled sampling: the share of true input words at the end of training.", most=1
     )
 
-    samples: int = option(5, "Captions sampled for each photo.", least=2, most=100)
+    samples: int = option(5, "Captions sampled for each image.", least=2, most=100)
     word_temperature: float = option(0.5, "Temperature of the sampled words.", least=0.01)
     repeat_penalty: float = option(0.0, "Taken from the reward of a caption that repeats 3 words.")
 
@@ -171,7 +171,7 @@ class Settings:
         "What picks the best epoch. auto: loss, or cider if self-critical.",
         choices=("auto", "bleu4", "cider", "loss"),
     )
-    val_limit: int = option(200, "Validate on at most N photos of each cache; 0 for all.")
+    val_limit: int = option(200, "Validate on at most N images of each cache; 0 for all.")
     batch_size: int = option(
         114, "Captions per step, roughly, over all devices. It follows the data.", least=1
     )
@@ -257,7 +257,7 @@ class Decoding:
 
     @property
     def width(self) -> int:
-        """How many hypotheses each photo has."""
+        """How many hypotheses each image has."""
         return 1 if self.sample else self.beam
 
     @property

@@ -56,7 +56,7 @@ def toy_run(_toy_run, tmp_path):
 
 @pytest.fixture(scope="session")
 def shapes_run(tmp_path_factory):
-    """A run on photos, through the quick encoder."""
+    """A run on images, through the quick encoder."""
     folder = tmp_path_factory.mktemp("shapes")
     cache = extract_features(
         "shapes",

@@ -24,14 +24,14 @@ KINDS = {
 
 
 class PageRuns:
-    """Trained when first asked for, on plain photos that are twice as wide as they are high."""
+    """Trained when first asked for, on plain images that are twice as wide as they are high."""
 
     def __init__(self, folder):
         self.folder, rows = folder, []
         (folder / "photos").mkdir()
         for number, split in enumerate(["val"] * 30 + ["train"] * 18 + ["test"]):
             word, colour = list(COLOURS.items())[number % 3]
-            # Mottled, so that no photo is a copy of another, and no two cells are alike.
+            # Mottled, so that no image is a copy of another, and no two cells are alike.
             mottle = np.random.default_rng(number).integers(40, size=(8, 16, 1))
             photo = Image.fromarray((mottle + colour).astype(np.uint8)).resize((64, 32))
             photo.save(self.photo(number))

@@ -29,7 +29,7 @@ SELF_CRITICAL = {"objective": "self-critical", "epochs": 1, "device": "cpu", "va
 
 
 def epoch_of_gradients(features, ranks):
-    """41 photos, 5 to a step: the shares are unequal, and the last step leaves a rank nothing."""
+    """41 images, 5 to a step: the shares are unequal, and the last step leaves a rank nothing."""
     cache = Caches(features)
     model, settings = random_model(words=20, channels=8, precision="float32", batch_size=11)
     corpus = corpus_of(cache)[0]
@@ -41,7 +41,7 @@ def epoch_of_gradients(features, ranks):
 
 
 def self_critical_step(features, folder, ranks):
-    """Each photo's samples are drawn from a seed of its own, so they are alike on any rank."""
+    """Each image's samples are drawn from a seed of its own, so they are alike on any rank."""
     run, cache = Run.open(folder), Caches(features)
     model = load_trained(run, CPU).model
     objective = SelfCritical(run, model.tokenizer, cache)

@@ -38,7 +38,7 @@ ANIMALS, COLOURS = ("dog", "cat", "bird"), ("red", "green", "blue")
 
 
 class Patches(torch.nn.Module):
-    """A quick encoder: a seeded projection of each 16×16 patch. It counts the photos it sees."""
+    """A quick encoder: a seeded projection of each 16×16 patch. It counts the images it sees."""
 
     seen = 0
 
@@ -53,13 +53,13 @@ class Patches(torch.nn.Module):
         return (pooled.unsqueeze(1) * self.weight).sum(2).tanh()
 
 
-def make_photos(folder, count, start=0):
-    """Noise photos, and a CSV of their captions."""
+def make_images(folder, count, start=0):
+    """Noise images, and a CSV of their captions."""
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(start, start + count):
         pixels = np.random.default_rng(number).integers(256, size=(12, 16, 3), dtype=np.uint8)
         Image.fromarray(pixels).save(folder / f"{number:03}.png")
-    rows = [f"{path.name},photo number {path.stem}" for path in sorted(folder.glob("*.png"))]
+    rows = [f"{path.name},image number {path.stem}" for path in sorted(folder.glob("*.png"))]
     captions = folder.parent / "captions.csv"
     captions.write_text("\n".join(["image,caption", *rows]))
     return {"images": folder, "captions": captions}
@@ -89,7 +89,7 @@ def vocabulary_of(size, unit="words"):
 
 
 def words_of(vocabulary, ids):
-    return [vocabulary.words[index] for index in vocabulary.said(ids)]
+    return [vocabulary.words[index] for index in vocabulary.without_special(ids)]
 
 
 def random_model(seed=0, words=11, channels=6, **settings):
@@ -147,5 +147,5 @@ def corpus_of(caches, settings=None):
     """The training captions as ids, and their vocabulary."""
     settings = settings or Settings()
     vocabulary = Vocabulary(commonest_words(map(tokenize, caches.training_captions(settings)), 1))
-    captions = {row: caches.entries[row].captions for row in caches.training_rows(settings)}
+    captions = {row: caches.examples[row].captions for row in caches.training_rows(settings)}
     return Corpus(captions, vocabulary), vocabulary

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import QUICK, Patches, datasets_of, make_photos, outcome_of
+from support import QUICK, Patches, datasets_of, make_images, outcome_of
 
 from show_attend_tell import SatError, extract_features, train_decoder
 from show_attend_tell.shared.store.cache import Cache
@@ -72,9 +72,9 @@ def kills(processes, work, arguments, reset, from_file=None):
 
 def test_extraction_survives_kills(processes, tmp_path):
     """While it updates a cache, so that planning, copying, filling and publishing are all hit."""
-    photos = {"encoder": Patches(), "device": "cpu"} | make_photos(tmp_path / "photos", 40)
+    photos = {"encoder": Patches(), "device": "cpu"} | make_images(tmp_path / "photos", 40)
     old = extract_features(out=tmp_path / "old.h5", **photos)
-    make_photos(tmp_path / "photos", 120, start=40)
+    make_images(tmp_path / "photos", 120, start=40)
     before, after = (
         datasets_of(old),
         datasets_of(extract_features(out=shutil.copy(old, "unbroken.h5"), **photos)),

@@ -18,7 +18,7 @@ class Item(NamedTuple):
 
 
 class FeatureDataset(Dataset[Item]):
-    """The photos of one or more splits. It works in worker processes, forked or spawned."""
+    """The images of one or more splits. It works in worker processes, forked or spawned."""
 
     def __init__(self, features: StrPath, split: str = "train", *more_splits: str) -> None:
         self._cache = Cache(Path(features))
@@ -30,11 +30,11 @@ class FeatureDataset(Dataset[Item]):
     def __getitem__(self, index: int) -> Item:
         row = self._rows[index]
         grid = torch.from_numpy(self._cache.read([row])).view(self._cache.encoding.shape)
-        entry = self._cache.entries[row]
-        return Item(grid, list(entry.captions), entry.image_id)
+        example = self._cache.examples[row]
+        return Item(grid, list(example.captions), example.id)
 
     @staticmethod
     def collate(items: list[Item]) -> tuple[Tensor, list[list[str]], list[str]]:
-        """A `collate_fn` that allows photos to have different numbers of captions."""
+        """A `collate_fn` that allows images to have different numbers of captions."""
         grids, captions, image_ids = zip(*items, strict=True)
         return torch.stack(grids), list(captions), list(image_ids)

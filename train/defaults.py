@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from show_attend_tell.train.recipe import Values
 
-_FEW_PHOTOS, _MANY_PHOTOS = 2000, 20_000
+_FEW_IMAGES, _MANY_IMAGES = 2000, 20_000
 _SMALLEST_BATCH, _USUAL_BATCH = 24, 114
 _USUAL_RATE, _USUAL_EPOCHS, _MOST_EPOCHS = 6e-3, 9, 16
 # In Flickr8k, 8% of captions name a thing twice. Where many more do, a repeat is often right.
@@ -26,15 +26,15 @@ class Facts(NamedTuple):
 def defaults(facts: Facts, asked: Values, fine_tuning: bool) -> Values:
     """`asked` are the settings that the source run, the recipe and the flags decide."""
     values: Values = {"tokenizer": facts.tokenizer} | _for_size(facts)
-    values["avoid_repeats"] = facts.photos >= _FEW_PHOTOS and facts.repeating < _SELDOM
+    values["avoid_repeats"] = facts.photos >= _FEW_IMAGES and facts.repeating < _SELDOM
     if asked.get("architecture") == "transformer":
         rate = values["learning_rate"] / 3
         values |= {"hidden_size": 512, "learning_rate": rate, "embedding_boost": 2.0}
-    elif not fine_tuning and _FEW_PHOTOS <= facts.photos < _MANY_PHOTOS:
-        # It has the steps to learn so many photos by heart, and they are too few to prevent that.
+    elif not fine_tuning and _FEW_IMAGES <= facts.photos < _MANY_IMAGES:
+        # It has the steps to learn so many images by heart, and they are too few to prevent that.
         values |= {"dropout": 0.45, "weight_decay": 0.2, "penalty": 0.01}
     if fine_tuning:  # a higher rate undoes what the source has learned
-        values |= {"learning_rate": 2e-4 if facts.photos < _FEW_PHOTOS else 1e-3}
+        values |= {"learning_rate": 2e-4 if facts.photos < _FEW_IMAGES else 1e-3}
         values |= {"embedding_boost": 1.0}
     if asked.get("objective") == "self-critical":  # which collapses at a high rate
         values |= {"learning_rate": 1e-4, "weight_decay": 0.0, "epochs": 2, "batch_size": 64}
@@ -52,6 +52,6 @@ def _for_size(facts: Facts) -> Values:
         "learning_rate": round(_USUAL_RATE * math.sqrt(batch / _USUAL_BATCH), 4),
         "epochs": min(_MOST_EPOCHS, max(_USUAL_EPOCHS, round(epochs))),
     }
-    if facts.photos >= _MANY_PHOTOS:
+    if facts.photos >= _MANY_IMAGES:
         values |= {"hidden_size": 512, "attention_size": 128, "learning_rate": 3e-3}
     return values

@@ -22,7 +22,7 @@ from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
 
 _SAMPLES = 5
-_DECODED_ON_A_CPU = 48  # photos at once; with more, validation sets the run's peak of memory
+_DECODED_ON_A_CPU = 48  # images at once; with more, validation sets the run's peak of memory
 
 
 class DivergedError(SatError):
@@ -33,14 +33,14 @@ class Validation:
     def __init__(self, run: Run, model: Model, caches: Caches, ranks: Ranks) -> None:
         unseen = caches.validation_rows(run.settings, trained_on(run, caches.each))
         if any(len(rows) == 1 for rows in unseen):
-            note("With a single validation photo, CIDEr is always 0.")
+            note("With a single validation image, CIDEr is always 0.")
         self._trained = TrainedModel.of(run, model)
         self._splits = [_Split(self._trained, caches, rows, ranks) for rows in unseen]
         self._folder = run.folder
 
     @property
     def samples(self) -> dict[str, str]:
-        """The latest captions of a few photos."""
+        """The latest captions of a few images."""
         return {name: text for split in self._splits for name, text in split.samples.items()}
 
     def __call__(self) -> Metrics:
@@ -56,13 +56,13 @@ class Validation:
 
 
 class _Split:
-    """One cache's validation photos. This rank's references are prepared once, for all epochs."""
+    """One cache's validation images. This rank's references are prepared once, for all epochs."""
 
     def __init__(
         self, trained: TrainedModel, caches: Caches, rows: list[int], ranks: Ranks
     ) -> None:
         self._trained, self._caches, self._ranks = trained, caches, ranks
-        references = {row: list(map(self._tokens, caches.entries[row].captions)) for row in rows}
+        references = {row: list(map(self._tokens, caches.examples[row].captions)) for row in rows}
         self._rows = rows[ranks.rank :: ranks.count]
         self._cider = CiderD(references.values())
         self._references = [(references[r], self._cider.weighed(references[r])) for r in self._rows]
@@ -92,7 +92,7 @@ class _Split:
         captions = decode([self._trained], map(torch.from_numpy, grids), greedy)
         for row, caption, (theirs, weighed) in zip(rows, captions, self._references, strict=True):
             if row in rows[:_SAMPLES]:
-                self.samples[self._caches.entries[row].image_id] = caption.text
+                self.samples[self._caches.examples[row].id] = caption.text
             ours = self._tokens(caption.text)
             yield [self._cider.score(ours, weighed), *bleu_counts(ours, theirs)]
 

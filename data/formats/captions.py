@@ -12,17 +12,17 @@ from show_attend_tell.data.formats.other_columns import type_columns
 from show_attend_tell.data.formats.parquet import parquet_rows
 from show_attend_tell.data.formats.shards import shard_rows
 from show_attend_tell.data.formats.tables import table_rows
-from show_attend_tell.data.photos import is_photo_name
+from show_attend_tell.data.images import is_image_name
 from show_attend_tell.data.records import Record, RecordBook, Row, row_error
 from show_attend_tell.shared.files import read_text
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.messages import SatError, first_few, note
 
 _SLOW_FROM = 10_000_000  # bytes, which take seconds to read
 _TOKEN_LINE = re.compile(r"([^\t]+?\.\w+)(?:#[a-z]+)?#\d+(?:\s(.*))?")
 
 
 def read_captions(path: Path, *, need_captions: bool = True) -> list[Record]:
-    """One record for each photo, in the file's order. A file of splits needs no captions."""
+    """One record for each image, in the file's order. A file of splits needs no captions."""
     rows = read_rows(path, Wanted.CAPTIONS if need_captions else Wanted.SPLITS)
     records = RecordBook(path, rows).records(need_captions)
     type_columns([record.columns for record in records])
@@ -77,7 +77,7 @@ def _answers_or_prompts(path: Path, rows: list[Row]) -> list[Row]:
     answers, sentences = [], []
     for name in rows[0].columns:
         values = [row.columns.get(name) for row in rows]
-        texts = {str(v) for v in values if isinstance(v, str | list) and not is_photo_name(str(v))}
+        texts = {str(v) for v in values if isinstance(v, str | list) and not is_image_name(str(v))}
         if not any(letter.isalpha() for text in texts for letter in text):
             continue
         # A label that varies less than the prompts is their class.
@@ -87,7 +87,9 @@ def _answers_or_prompts(path: Path, rows: list[Row]) -> list[Row]:
         elif prompts == 1 < len(texts) and all(" " in text for text in texts):
             sentences.append(name)
     if len(found := answers or sentences) > 1:
-        raise SatError(f"{path}: {some(found)} could each answer the prompt. Name one caption.")
+        raise SatError(
+            f"{path}: {first_few(found)} could each answer the prompt. Name one caption."
+        )
     if rows[0].columns:
         note(f"Taking the captions from the column {(found or ['prompt'])[0]!r}.")
     return [_answered(path, row, found[0]) for row in rows] if found else rows

@@ -16,7 +16,7 @@ from show_attend_tell.data.formats.columns import (
 )
 from show_attend_tell.data.formats.lists import parse_list
 from show_attend_tell.data.records import FLAGGED, Row, coco_id, id_text, is_set, row_error
-from show_attend_tell.shared.messages import some
+from show_attend_tell.shared.messages import first_few
 
 
 def row_of_cells(
@@ -30,7 +30,7 @@ def row_of_cells(
         image = image_id
     values = [_parsed(cells[column]) for column in columns.captions]
     listed = _captions_in([value for value in values if isinstance(value, list)], wanted)
-    # A row may give its own caption beside the list of all its photo's.
+    # A row may give its own caption beside the list of all its image's.
     captions = _captions_in([v for v in values if isinstance(v, list) or v not in listed], wanted)
     if any(is_set(cells[flag]) for flag in columns.flags):
         captions = [FLAGGED] * len(captions)
@@ -51,7 +51,9 @@ def row_of_object(path: Path, where: str, written: dict[str, Any], wanted: Wante
     try:
         named = with_column_names(written)
         if (columns := find_columns(tuple(named), wanted)) is None:
-            raise ValueError(f"the keys are {some(named, 6) or 'none'}. Name them {wanted.value}.")
+            raise ValueError(
+                f"the keys are {first_few(named, 6) or 'none'}. Name them {wanted.value}."
+            )
         row = row_of_cells(where, list(map(str, written)), list(named.values()), columns, wanted)
     except (ValueError, RecursionError) as error:
         raise row_error(path, where, error) from None

@@ -1,4 +1,4 @@
-"""Which columns of a table, or keys of a JSON object, hold the photo, captions and split."""
+"""Which columns of a table, or keys of a JSON object, hold the image, captions and split."""
 
 import functools
 import re
@@ -26,7 +26,7 @@ _CAPTION = (
 _PREDICTION = re.compile(r"(prediction|pred|hypothesis)s?|(predicted|generated)(_caption|_text)?")
 _SPLIT = (re.compile("split"),)
 SUBSET = re.compile(r"(data_?)?(subset|set|partition|phase)|\w+_split|split_name")
-# VizWiz marks spam, and the stock sentence for a photo that is too poor to describe.
+# VizWiz marks spam, and the stock sentence for an image that is too poor to describe.
 FLAGS = ("is_rejected", "is_precanned")
 
 
@@ -116,7 +116,7 @@ def names_a_file(name: str) -> bool:
     return bool(_FILE_NAME.fullmatch(name))
 
 
-def names_a_photo(name: str) -> bool:
+def names_an_image(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in _IMAGE)
 
 

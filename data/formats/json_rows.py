@@ -1,4 +1,4 @@
-"""Rows from JSON: COCO's and Karpathy's forms, lists of objects, and objects keyed by photo."""
+"""Rows from JSON: COCO's and Karpathy's forms, lists of objects, and objects keyed by image."""
 
 import json
 import re
@@ -13,16 +13,16 @@ from show_attend_tell.data.formats.columns import (
     Wanted,
     column_name,
     is_column,
-    names_a_photo,
+    names_an_image,
     with_column_names,
 )
-from show_attend_tell.data.photos import is_photo_name
+from show_attend_tell.data.images import is_image_name
 from show_attend_tell.data.records import FLAGGED, SPLIT_NAMES, Row, coco_id, id_text, row_error
-from show_attend_tell.shared.messages import SatError, some
+from show_attend_tell.shared.messages import SatError, first_few
 
 Placed = Iterable[tuple[str, Any]]  # values, each with its place in the file
 
-# What COCO's and Karpathy's layouts say of every photo is no column of the user's.
+# What COCO's and Karpathy's layouts say of every image is no column of the user's.
 _LAYOUT_KEYS = {
     *("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured"),
     *("filename", "filepath", "sentences", "sentids", "cocoid", "split"),
@@ -44,13 +44,13 @@ def json_rows(path: Path, text: str, wanted: Wanted) -> Iterator[Row]:
         return _coco(path, named)
     if isinstance(named.get("images"), list):
         return _karpathy(path, named)
-    if any(names_a_photo(key) and isinstance(value, str | int) for key, value in named.items()):
+    if any(names_an_image(key) and isinstance(value, str | int) for key, value in named.items()):
         return _table(path, values, wanted)  # JSON Lines of one line
     if lists := {key: value for key, value in whole.items() if _holds_rows(key, value)}:
         return _named_lists(path, lists, wanted)
     if any(map(is_column, named)):
         return _table(path, _transposed(path, whole) or [(where, whole)], wanted)
-    return _by_photo(path, whole, wanted)
+    return _by_image(path, whole, wanted)
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
@@ -79,7 +79,7 @@ def _table(path: Path, values: Placed, wanted: Wanted) -> Iterator[Row]:
 
 def _label_studio(path: Path, where: str, task: dict[str, Any]) -> dict[str, Any]:
     """One task of Label Studio's export, as an ordinary row."""
-    photos = [value for value in task["data"].values() if is_photo_name(str(value))]
+    photos = [value for value in task["data"].values() if is_image_name(str(value))]
     try:
         results = (
             result
@@ -90,20 +90,20 @@ def _label_studio(path: Path, where: str, task: dict[str, Any]) -> dict[str, Any
         texts = [each["value"]["text"] for each in results if each["type"] == "textarea"]
         (photo,) = photos
     except (AttributeError, KeyError, TypeError, ValueError):
-        problem = "a task of Label Studio needs one photo, and its captions in a TextArea."
+        problem = "a task of Label Studio needs one image, and its captions in a TextArea."
         raise row_error(path, where, problem) from None
     return {"image": urllib.parse.unquote(photo), "caption": texts}
 
 
 def _holds_rows(key: str, value: object) -> bool:
     """True of "data": [{"image": ...}], but not of pycocoevalcap's "42": [{"image_id": ...}]."""
-    if key.isdecimal() or is_photo_name(key) or not isinstance(value, list) or not value:
+    if key.isdecimal() or is_image_name(key) or not isinstance(value, list) or not value:
         return False
     return _is_row(value[0])
 
 
 def _is_row(value: object) -> bool:
-    return isinstance(value, dict) and any(names_a_photo(column_name(key)) for key in value)
+    return isinstance(value, dict) and any(names_an_image(column_name(key)) for key in value)
 
 
 def _named_lists(path: Path, lists: dict[str, list[Any]], wanted: Wanted) -> Iterator[Row]:
@@ -118,23 +118,23 @@ def _transposed(path: Path, whole: dict[str, Any]) -> Placed | None:
     if {type(column) for column in whole.values()} not in ({dict}, {list}):
         return None
     if len({len(column) for column in whole.values() if isinstance(column, list)}) > 1:
-        raise SatError(f"{path}: the lists under {some(whole)} must be equally long.")
+        raise SatError(f"{path}: the lists under {first_few(whole)} must be equally long.")
     columns = {k: v if isinstance(v, dict) else dict(enumerate(v)) for k, v in whole.items()}
     labels = dict.fromkeys(label for column in columns.values() for label in column)
     rows = [{name: column.get(label) for name, column in columns.items()} for label in labels]
     return _numbered("entry", rows)
 
 
-def _by_photo(path: Path, whole: dict[str, Any], wanted: Wanted) -> Iterator[Row]:
-    """From each photo's name or id to its captions, as in pycocoevalcap's dictionaries."""
+def _by_image(path: Path, whole: dict[str, Any], wanted: Wanted) -> Iterator[Row]:
+    """From each image's name or id to its captions, as in pycocoevalcap's dictionaries."""
     for key, value in whole.items():
         where = f"under {key[:60]!r}"
-        if _is_row(value) and not is_photo_name(key):  # the key is only pandas' index
+        if _is_row(value) and not is_image_name(key):  # the key is only pandas' index
             yield row_of_object(path, where, value, wanted)
         else:
             inner = {"caption": value}
             if isinstance(value, dict):
-                inner = {k: v for k, v in value.items() if not names_a_photo(column_name(k))}
+                inner = {k: v for k, v in value.items() if not names_an_image(column_name(k))}
             yield row_of_object(path, where, {"image_id": key, **inner}, wanted)
 
 
@@ -164,7 +164,7 @@ def _coco(path: Path, whole: dict[str, Any]) -> Iterator[Row]:
         )
     if captions:
         raise row_error(
-            path, "annotations", f'"images" has no entry for image_id {some(captions)}.'
+            path, "annotations", f'"images" has no entry for image_id {first_few(captions)}.'
         )
 
 

@@ -1,4 +1,4 @@
-"""A caption file's other columns, as one JSON value for each photo."""
+"""A caption file's other columns, as one JSON value for each image."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from typing import Any
 from show_attend_tell.data.formats.lists import parse_list
 
 MAX_VALUE_CHARACTERS = 2000
-_UNFIT = object()  # stands for a value that is huge, or that differs between a photo's rows
+_UNFIT = object()  # stands for a value that is huge, or that differs between an image's rows
 # 007 is a code, and so is a number that is too long to count anything.
 _WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
 _FRACTION = re.compile(r"[+-]?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
@@ -24,7 +24,7 @@ class Cell(str):
 
 
 def add_columns(own: dict[str, Any], row: Mapping[str, Any]) -> None:
-    """Take one of a photo's rows into its columns. A value need only be given in one of them."""
+    """Take one of an image's rows into its columns. A value need only be given in one of them."""
     for name, written in row.items():
         value = None if written == "" else json_value(written)
         if value is not None and len(str(value)) > MAX_VALUE_CHARACTERS:
@@ -36,7 +36,7 @@ def add_columns(own: dict[str, Any], row: Mapping[str, Any]) -> None:
 
 
 def settle_columns(photos: Sequence[dict[str, Any]]) -> list[str]:
-    """Give every photo the same columns, and return the names of those that had to go."""
+    """Give every image the same columns, and return the names of those that had to go."""
     unfit = []
     for name in dict.fromkeys(name for own in photos for name in own):
         values = [own.pop(name, None) for own in photos]

@@ -1,4 +1,4 @@
-"""Parquet files, read a few rows at a time, so that the photos in them never fill the memory."""
+"""Parquet files, read a few rows at a time, so that the images in them never fill the memory."""
 
 import bisect
 import hashlib
@@ -13,15 +13,15 @@ from typing import Any
 
 from show_attend_tell.data.formats.cells import row_of_object
 from show_attend_tell.data.formats.columns import Wanted, column_name, is_column, names_a_file
-from show_attend_tell.data.records import Row, StoredPhoto, distinct_names, id_text, photo_name
-from show_attend_tell.shared.messages import SatError, some
+from show_attend_tell.data.records import Row, StoredImage, distinct_names, id_text, image_name
+from show_attend_tell.shared.messages import SatError, first_few
 
 _ROWS_AT_ONCE = 32
 _BUFFER_BYTES = 1 << 20
 
 
 class Table:
-    """One file. `photo_column` names the column of bytes, or of Hugging Face's {bytes, path}."""
+    """One file. `image_column` names the column of bytes, or of Hugging Face's {bytes, path}."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -31,8 +31,8 @@ class Table:
         photos = [column.name for column in schema if _holds_bytes(column.type)]
         photos = [name for name in photos if name.lower() == "image"] or photos
         if len(photos) > 1:
-            raise SatError(f"{path}: {some(photos)} could each be the photo. Name one image.")
-        self.photo_column: str | None = photos[0] if photos else None
+            raise SatError(f"{path}: {first_few(photos)} could each be the image. Name one image.")
+        self.image_column: str | None = photos[0] if photos else None
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
         # Masks and embeddings are not worth reading.
@@ -51,8 +51,8 @@ class Table:
                     yield from batch.to_pylist()
 
     def photos(self, start: int = 0) -> Iterator[bytes | None]:
-        if (column := self.photo_column) is not None:
-            yield from (unpack_photo(row[column])[0] for row in self.rows([column], start))
+        if (column := self.image_column) is not None:
+            yield from (unpack_image(row[column])[0] for row in self.rows([column], start))
 
     @contextmanager
     def _opened(self, metadata: Any = None) -> Iterator[Any]:
@@ -71,13 +71,13 @@ class Table:
             ) from None
 
 
-def unpack_photo(cell: Any) -> tuple[bytes | None, str | None]:
-    """The bytes and the name in a cell of the photo column. Either may be absent."""
+def unpack_image(cell: Any) -> tuple[bytes | None, str | None]:
+    """The bytes and the name in a cell of the image column. Either may be absent."""
     return (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
 
 
-class PhotoCursor:
-    """Fetches photos by file and row. Asked in the file's order, it reads each row only once."""
+class ImageCursor:
+    """Fetches images by file and row. Asked in the file's order, it reads each row only once."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -115,19 +115,19 @@ def _holds_bytes(kind: Any) -> bool:
 
 def parquet_rows(path: Path, wanted: Wanted) -> list[Row]:
     table = Table(path)
-    columns = [n for n in table.columns if n == table.photo_column or is_column(column_name(n))]
+    columns = [n for n in table.columns if n == table.image_column or is_column(column_name(n))]
     if len(columns) < 2:
         raise SatError(
-            f"{path} has the columns {some(table.columns, 6)}. Name them {wanted.value}."
+            f"{path} has the columns {first_few(table.columns, 6)}. Name them {wanted.value}."
         )
     columns += [name for name in table.small_columns if name not in columns]
     rows = []
     for index, cells in enumerate(table.rows(columns)):
         where, stored = f"row {index + 1}", None
-        if table.photo_column is not None:
-            photo, name = unpack_photo(cells.pop(table.photo_column))
+        if table.image_column is not None:
+            photo, name = unpack_image(cells.pop(table.image_column))
             if photo is not None:
-                stored = StoredPhoto(path.resolve(), index, hashlib.sha256(photo).hexdigest())
+                stored = StoredImage(path.resolve(), index, hashlib.sha256(photo).hexdigest())
             if not any(names_a_file(column_name(column)) for column in cells):
                 cells["image"] = _name(name, stored, cells) or f"{path.name} {where}"
         rows.append(row_of_object(path, where, cells, wanted)._replace(stored=stored))
@@ -141,9 +141,9 @@ def parquet_rows(path: Path, wanted: Wanted) -> list[Row]:
     return rows
 
 
-def _name(written: str | None, stored: StoredPhoto | None, cells: dict[str, Any]) -> str | None:
+def _name(written: str | None, stored: StoredImage | None, cells: dict[str, Any]) -> str | None:
     if stored is None:
         return written
     if written:  # perhaps a path on the machine that made the file
-        return posixpath.basename(photo_name(str(written)))
+        return posixpath.basename(image_name(str(written)))
     return id_text(cells.get("image_id")) or stored.sha256[:16]

@@ -1,4 +1,4 @@
-"""Rows from a WebDataset shard: a tar file of photos, each with its .txt or .json."""
+"""Rows from a WebDataset shard: a tar file of images, each with its .txt or .json."""
 
 import json
 import posixpath
@@ -8,15 +8,15 @@ from pathlib import Path
 from show_attend_tell.data.formats.cells import row_of_object
 from show_attend_tell.data.formats.columns import Wanted
 from show_attend_tell.data.formats.sidecars import find_sidecars, sidecar_rows
-from show_attend_tell.data.photo_files import shard_files
-from show_attend_tell.data.photos import is_photo_name
+from show_attend_tell.data.image_files import shard_files
+from show_attend_tell.data.images import is_image_name
 from show_attend_tell.data.records import Row, row_error
 
 
 def shard_rows(path: Path, wanted: Wanted) -> Iterator[Row]:
     photos, texts = {}, {}
     for name, content, stored in shard_files(path):
-        if is_photo_name(name):
+        if is_image_name(name):
             photos[name] = stored
         elif name.lower().endswith((".txt", ".json")):
             try:

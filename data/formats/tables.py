@@ -11,14 +11,14 @@ from typing import NamedTuple
 from show_attend_tell.data.formats.cells import row_of_cells
 from show_attend_tell.data.formats.columns import Columns, Wanted, column_name, find_columns
 from show_attend_tell.data.formats.other_columns import Cell
-from show_attend_tell.data.photos import PHOTO_SUFFIXES
+from show_attend_tell.data.images import IMAGE_SUFFIXES
 from show_attend_tell.data.records import Row, row_error
 from show_attend_tell.shared.messages import SatError
 
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN = 100  # lines
 _LINE = re.compile(r".*\n|.+")  # StringIO would copy the text, at four bytes a letter
-_PHOTO_NAME = re.compile(rf"({'|'.join(map(re.escape, PHOTO_SUFFIXES))})\b", re.IGNORECASE)
+_IMAGE_NAME = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 
 
 class _Header(NamedTuple):
@@ -108,7 +108,7 @@ def _cells(path: Path, text: str, header: _Header, quoted: bool) -> Iterator[tup
         for cells in reader:
             # Two stray quotes make one valid cell of all the rows between them.
             later = (part for cell in cells if "\n" in cell for part in cell.split("\n")[1:])
-            if any(header.separator in part and _PHOTO_NAME.search(part) for part in later):
+            if any(header.separator in part and _IMAGE_NAME.search(part) for part in later):
                 raise csv.Error("it runs on into the next row")
             if "".join(cells).strip():
                 yield f"line {line}", cells

@@ -10,15 +10,15 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from show_attend_tell.data.sets.shapes import SIDE, scene
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.store.cache import Entry
 from show_attend_tell.shared.text.words import letters_of
 
-Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the photo's sides
+Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the image's sides
 Place = Path | zipfile.Path
 
 _PHRASE = re.compile(r"\[/EN#(\d+)\S* ([^\]]*)\]")  # [/EN#18/people A child]
-_MOST_BYTES = 1_000_000  # in one photo's file; the largest published has a few thousand
+_MOST_BYTES = 1_000_000  # in one image's file; the largest published has a few thousand
 
 
 class Phrase(NamedTuple):
@@ -32,12 +32,12 @@ class BoxedCaption(NamedTuple):
     phrases: list[Phrase]
 
 
-def read_boxes(path: Path, entries: Sequence[Entry]) -> list[list[BoxedCaption]]:
-    """For each photo, those of its captions that are annotated. `shapes` needs no file."""
+def read_boxes(path: Path, examples: Sequence[Example]) -> list[list[BoxedCaption]]:
+    """For each image, those of its captions that are annotated. `shapes` needs no file."""
     if path.name == "shapes" and not (path / "Sentences").exists():
-        return [[_in_scene(entry.image_id, text) for text in entry.captions] for entry in entries]
+        return [[_in_scene(example.id, text) for text in example.captions] for example in examples]
     with _annotations(path) as root:
-        return [_in_entities(root, entry) for entry in entries]
+        return [_in_entities(root, example) for example in examples]
 
 
 def _in_scene(photo: str, caption: str) -> BoxedCaption:
@@ -77,8 +77,8 @@ def _root(top: Place, path: Path) -> Place:
     )
 
 
-def _in_entities(root: Place, entry: Entry) -> list[BoxedCaption]:
-    number = PurePosixPath(entry.image_id).stem.split("_")[0]  # Flickr8k's 123_abc.jpg is 123
+def _in_entities(root: Place, example: Example) -> list[BoxedCaption]:
+    number = PurePosixPath(example.id).stem.split("_")[0]  # Flickr8k's 123_abc.jpg is 123
     sentences, regions = root / f"Sentences/{number}.txt", root / f"Annotations/{number}.xml"
     if not sentences.exists():
         return []
@@ -86,7 +86,7 @@ def _in_entities(root: Place, entry: Entry) -> list[BoxedCaption]:
         boxes = _boxes_by_thing(ElementTree.fromstring(_read(regions)))
     with _blamed_on(sentences):
         lines = _read(sentences).decode("utf-8-sig").splitlines()
-    own = {letters_of(caption) for caption in entry.captions}
+    own = {letters_of(caption) for caption in example.captions}
     captions = [_parsed(line, boxes) for line in lines]
     return [caption for caption in captions if letters_of(caption.text) in own]
 

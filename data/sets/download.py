@@ -27,11 +27,11 @@ TIMEOUT = 60  # seconds of silence
 
 # Each set's "text" holds both its captions and its splits.
 REMOTES = {
-    "flickr8k photos": Remote(
+    "flickr8k images": Remote(
         _FLICKR8K + "Flickr8k_Dataset.zip", "f18a1e2920de5bd84dae7cf08ec78978"
     ),
     "flickr8k text": Remote(_FLICKR8K + "Flickr8k_text.zip", "bf6c1abcb8e4a833b7f922104de18627"),
-    "flickr30k photos": Remote(_HUB + "flickr30k-images.zip"),
+    "flickr30k images": Remote(_HUB + "flickr30k-images.zip"),
     "flickr30k text": Remote(_HUB + "flickr_annotations_30k.csv"),
     "coco train2014": Remote(_COCO + "train2014.zip", "0da8c0bd3d6becc4dcb32757491aca88"),
     "coco val2014": Remote(_COCO + "val2014.zip", "a3d79f5ed8d289b7a7554ce06a5782b3"),
@@ -56,8 +56,8 @@ def download_missing(dataset: str, root: Path, need_splits: bool) -> None:
 def _missing_parts(layout: Layout, need_splits: bool) -> list[str]:
     text = ["text"] if not layout.captions or (need_splits and not layout.splits) else []
     if layout.dataset != "coco":
-        return text if layout.photo_folders else [*text, "photos"]
-    present = [posixpath.basename(folder).lower() for folder in layout.photo_folders]
+        return text if layout.image_folders else [*text, "photos"]
+    present = [posixpath.basename(folder).lower() for folder in layout.image_folders]
     return text + [part for part in COCO_PARTS["2014"] if len(present) < 2 and part not in present]
 
 

@@ -25,7 +25,7 @@ _WITH_SPLITS = {
     "coco": ("dataset_coco.json",),
 }
 COCO_PARTS = {year: (f"train{year}", f"val{year}") for year in ("2014", "2017")}
-_FLICKR8K_STRAY = "2258277193_586949ec62.jpg.1"  # captioned, but there never was such a photo
+_FLICKR8K_STRAY = "2258277193_586949ec62.jpg.1"  # captioned, but there never was such an image
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Layout:
 
     dataset: str
     root: Path
-    photo_folders: list[str]  # relative to the root
+    image_folders: list[str]  # relative to the root
     captions: list[Path]
     splits: Path | None
 
@@ -67,16 +67,16 @@ class Layout:
         return cls(dataset, root, folders, captions, next(iter(splits), None))
 
     def read(self) -> tuple[Path, list[Record]]:
-        """The folder that holds all the photos, and their records."""
-        if not (self.photo_folders and self.captions):
+        """The folder that holds all the images, and their records."""
+        if not (self.image_folders and self.captions):
             raise SatError(self._what_is_absent())
         records = [record for path in self.captions for record in read_captions(path)]
         if self.dataset != "coco":
             records = [record for record in records if record.image != _FLICKR8K_STRAY]
-            return self.root / self.photo_folders[0], records
-        common = posixpath.commonpath(self.photo_folders)
-        paths = [posixpath.relpath(folder, common or ".") for folder in self.photo_folders]
-        # By id, since the 2017 release renamed the photos that Karpathy's file lists.
+            return self.root / self.image_folders[0], records
+        common = posixpath.commonpath(self.image_folders)
+        paths = [posixpath.relpath(folder, common or ".") for folder in self.image_folders]
+        # By id, since the 2017 release renamed the images that Karpathy's file lists.
         by_id = {
             name.removesuffix(".jpg")[-12:].lstrip("0"): posixpath.normpath(f"{path}/{name}")
             for path in paths
@@ -90,7 +90,7 @@ class Layout:
         coco = self.dataset == "coco"
         names = ["captions_{train,val}{2014,2017}.json"] if coco else _CAPTIONS[self.dataset]
         photos = "train2014/ and val2014/, or 2017's" if coco else "a folder of .jpg files"
-        absent = [] if self.photo_folders else [f"photos ({photos})"]
+        absent = [] if self.image_folders else [f"images ({photos})"]
         if not self.captions:
             absent.append(f"captions ({' or '.join([*names, *_WITH_SPLITS[self.dataset]])})")
         return (

@@ -36,7 +36,7 @@ class Thing(NamedTuple):
 
 
 def scene(name: str) -> list[Thing]:
-    """What the photo of this name shows, from left to right. No two things share a colour."""
+    """What the image of this name shows, from left to right. No two things share a colour."""
     draw = random.Random(name)
     lanes = sorted(draw.sample(range(3), draw.randint(1, 3)))
     things = []

@@ -1,4 +1,4 @@
-"""Captioning photos directly, with the encoder and preprocessing that a run recorded."""
+"""Captioning images directly, with the encoder and preprocessing that a run recorded."""
 
 import functools
 import io
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from show_attend_tell.data.photos import MAX_PIXELS, BadPhotoError, as_viewed, load_photo
+from show_attend_tell.data.images import MAX_PIXELS, BadImageError, as_viewed, load_image
 from show_attend_tell.evaluate.members import Runs, folders_of, load_members, open_members
 from show_attend_tell.extract.encoder import Box, encoder_of, seen_box
 from show_attend_tell.shared.files import StrPath, optional_path
@@ -32,12 +32,12 @@ from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.shared.settings import Captioning
 from show_attend_tell.shared.store.run import GENERAL, Trusted
 
-Photo = StrPath | bytes | BinaryIO | Image.Image | NDArray[Any] | Tensor
+ImageInput = StrPath | bytes | BinaryIO | Image.Image | NDArray[Any] | Tensor
 
 _CHANNELS = (1, 3, 4)  # grey, RGB, RGBA
 
 
-def viewed(photo: Photo) -> Image.Image:
+def viewed(photo: ImageInput) -> Image.Image:
     if isinstance(photo, Image.Image):
         return as_viewed(photo)
     if isinstance(photo, Tensor):
@@ -46,15 +46,15 @@ def viewed(photo: Photo) -> Image.Image:
     if isinstance(photo, np.ndarray):
         return _from_pixels(photo, usual_axis=2)
     if isinstance(photo, str | os.PathLike):
-        return load_photo(Path(photo))
+        return load_image(Path(photo))
     if isinstance(photo, bytes):
-        return load_photo(photo)
+        return load_image(photo)
     if hasattr(photo, "read") and not isinstance(photo, io.TextIOBase):
         with suppress(AttributeError, OSError):  # a stream has no start to go back to
             photo.seek(0)  # as one file may be captioned, and then drawn
-        return load_photo(photo)
-    raise BadPhotoError(
-        "A photo is a path, bytes, a binary file, a PIL image, an array or a tensor, not "
+        return load_image(photo)
+    raise BadImageError(
+        "An image is a path, bytes, a binary file, a PIL image, an array or a tensor, not "
         f"{type(photo).__name__}. Give several to caption_all, in a list."
     )
 
@@ -66,18 +66,18 @@ def _from_pixels(pixels: NDArray[Any], usual_axis: int) -> Image.Image:
         pixels, usual_axis = pixels[..., None], 2
     axes = [a for a in (usual_axis, 0, 2) if pixels.ndim == 3 and pixels.shape[a] in _CHANNELS]
     if not axes or not pixels.size:
-        raise BadPhotoError(
-            "A photo's shape is (height, width), with 1, 3 or 4 channels first or last, not "
+        raise BadImageError(
+            "An image's shape is (height, width), with 1, 3 or 4 channels first or last, not "
             f"{shape}. Give a batch to caption_all."
         )
     pixels = np.moveaxis(pixels, axes[0], 2)
     if pixels[..., 0].size > MAX_PIXELS:
-        raise BadPhotoError(f"The photo has more than {MAX_PIXELS:,} pixels. Scale it down.")
+        raise BadImageError(f"The image has more than {MAX_PIXELS:,} pixels. Scale it down.")
 
     white = 1 if pixels.dtype.kind in "fb" else 255
     # Resampling leaves floating-point pixels a hair outside their range.
     if pixels.dtype.kind not in "fbiu" or not -0.01 <= pixels.min() <= pixels.max() <= white + 0.01:
-        raise BadPhotoError(
+        raise BadImageError(
             "Pixels are whole numbers from 0 to 255, or floating-point from 0 to 1. Give them "
             "without the encoder's normalisation, which is done for you."
         )
@@ -93,7 +93,7 @@ _MOST_GRIDS = 256  # that wait for their captions' evidence to be read: up to ab
 
 
 class Preview(NamedTuple):
-    """A photo in about the memory of its attention maps, so that captions can be kept in bulk."""
+    """An image in about the memory of its attention maps, so that captions can be kept in bulk."""
 
     jpeg: bytes
     box: Box  # the part that the grid covers
@@ -108,8 +108,8 @@ class Preview(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class PhotoCaption(Caption):
-    """A `Caption` that was made from a photo, and not from a cached grid."""
+class ImageCaption(Caption):
+    """A `Caption` that was made from an image, and not from a cached grid."""
 
     _preview: Preview = field(repr=False)
 
@@ -162,8 +162,8 @@ class Captioner:
     def decoding_name(self) -> str:
         return for_run(self._decoding, self._runs[0]).name_for(*(r.settings for r in self._runs))
 
-    def caption(self, photo: Photo, *, given: str | None = None, **decoding: Any) -> Caption:
-        """The words, their probabilities and their maps for one photo.
+    def caption(self, photo: ImageInput, *, given: str | None = None, **decoding: Any) -> Caption:
+        """The words, their probabilities and their maps for one image.
 
         That is a path, a file's bytes, a binary file, a PIL image, an array or a tensor. With a
         `given` caption there is no search: the result is what the model makes of those words.
@@ -171,9 +171,9 @@ class Captioner:
         return next(self.caption_all([photo], given=given, **decoding))
 
     def caption_all(
-        self, photos: Iterable[Photo], *, given: str | None = None, **decoding: Any
+        self, photos: Iterable[ImageInput], *, given: str | None = None, **decoding: Any
     ) -> Iterator[Caption]:
-        """`caption` for each photo in turn, computed in batches."""
+        """`caption` for each image in turn, computed in batches."""
         wanted = from_keywords(Captioning, vars(self._decoding) | decoding)
         wanted = for_run(wanted, self._runs[0])
         generator = self._generator
@@ -189,13 +189,13 @@ class Captioner:
             for caption, grid, preview in zip(captions, grids, previews, strict=True):
                 if caption.trace is not None and caption.attention is not None:
                     self._keep(grid, caption.trace)
-                yield PhotoCaption(**vars(caption), _preview=preview)
+                yield ImageCaption(**vars(caption), _preview=preview)
 
-    def seen_box(self, photo: Photo) -> Box:
-        """The part of the upright photo that attention's grid covers: left, top, right, bottom."""
+    def seen_box(self, photo: ImageInput) -> Box:
+        """The part of the upright image that attention's grid covers: left, top, right, bottom."""
         return self._box(viewed(photo))
 
-    def draw(self, photo: Photo, caption: Caption, maps: str = "evidence") -> Image.Image:
+    def draw(self, photo: ImageInput, caption: Caption, maps: str = "evidence") -> Image.Image:
         """The paper's picture, with a panel for each word. `maps` may also be "attention"."""
         from show_attend_tell.evaluate.views.pictures import Picture
 

@@ -1,4 +1,4 @@
-"""The files of `sat-caption`: the photos that it finds, and the captions and pictures it writes."""
+"""The files of `sat-caption`: the images that it finds, and the captions and pictures it writes."""
 
 import csv
 import functools
@@ -15,13 +15,13 @@ from pathlib import Path
 import click
 from PIL import Image
 
-from show_attend_tell.data.names import PhotoIndex, files_under
-from show_attend_tell.data.photos import BadPhotoError, is_photo_name, load_photo
+from show_attend_tell.data.images import BadImageError, is_image_name, load_image
+from show_attend_tell.data.names import ImageIndex, files_under
 from show_attend_tell.data.records import Record
 from show_attend_tell.evaluate.captioning.captioner import Captioner
 from show_attend_tell.evaluate.escaping import for_spreadsheet
 from show_attend_tell.shared.files import replacing, write_bytes
-from show_attend_tell.shared.messages import SatError, note, progress, some
+from show_attend_tell.shared.messages import SatError, first_few, note, progress
 from show_attend_tell.shared.model.search.decoding import Alternative, Caption
 
 Writer = Callable[[Path, Caption], None]
@@ -30,35 +30,35 @@ _PICTURES = (".attention.png", ".attention.pdf", ".attention.svg")
 _STEM_BYTES = 200  # of a file name's 255: the rest is for a number, the ending and a scratch name
 
 
-def find_photos(given: Sequence[Path]) -> list[Path]:
-    """The named files, and the photos in and below the named folders."""
+def find_images(given: Sequence[Path]) -> list[Path]:
+    """The named files, and the images in and below the named folders."""
     if not any(path.exists() for path in given):
-        raise SatError(f"There is no photo at {some(given)}.")
-    return [photo for path in given for photo in (_photos_in(path) if path.is_dir() else [path])]
+        raise SatError(f"There is no image at {first_few(given)}.")
+    return [photo for path in given for photo in (_images_in(path) if path.is_dir() else [path])]
 
 
-def _photos_in(folder: Path) -> list[Path]:
+def _images_in(folder: Path) -> list[Path]:
     names = [
         name for name in files_under(folder) if not name.lower().endswith((*_PICTURES, ".txt"))
     ]
-    if others := [folder / name for name in names if not is_photo_name(name)]:
-        note(f"Files passed over, as not named like photos: {len(others):,} ({some(others)}).")
+    if others := [folder / name for name in names if not is_image_name(name)]:
+        note(f"Files passed over, as not named like images: {len(others):,} ({first_few(others)}).")
     if len(others) == len(names):
-        raise SatError(f"There are no photos in {folder}.")
-    return [folder / name for name in names if is_photo_name(name)]
+        raise SatError(f"There are no images in {folder}.")
+    return [folder / name for name in names if is_image_name(name)]
 
 
-def caption_photos(
+def caption_images(
     captioner: Captioner, paths: Sequence[Path], given: str | None = None
 ) -> Iterator[tuple[Path, Caption]]:
-    """The readable photos' captions, in order. The others are named on standard error."""
+    """The readable images' captions, in order. The others are named on standard error."""
     waiting: deque[Path] = deque()
 
     def readable() -> Iterator[Image.Image]:
         for path in paths:
             try:
-                photo = load_photo(path)
-            except BadPhotoError as error:
+                photo = load_image(path)
+            except BadImageError as error:
                 note(f"Skipped: {error}")
                 bar.update()
             else:
@@ -74,7 +74,7 @@ def caption_photos(
 
 
 def printer(form: str, scored: bool) -> Writer:
-    """What prints one photo's caption. `scored` adds a column of scores to plain text."""
+    """What prints one image's caption. `scored` adds a column of scores to plain text."""
     table, header = csv.writer(sys.stdout, lineterminator="\n"), [["image", "caption", "score"]]
 
     def text(photo: Path, caption: Caption) -> None:
@@ -101,11 +101,11 @@ def _lines(caption: Caption) -> list[Alternative]:
 
 
 class Sidecars:
-    """The text files beside photos. One counts under any name that `sat-extract` would read."""
+    """The text files beside images. One counts under any name that `sat-extract` would read."""
 
     def __init__(self, photos: Sequence[Path], overwrite: bool) -> None:
         self._overwrite, self.written = overwrite, list[Path]()
-        self.to_write: dict[Path, Path] = {}  # for each photo
+        self.to_write: dict[Path, Path] = {}  # for each image
         owners: dict[Path, Path] = {}
         existing, kept = functools.cache(_sidecars_in), []
         for photo in photos:
@@ -118,7 +118,7 @@ class Sidecars:
             elif owner.name != photo.name:
                 note(f"Skipped: {photo} would share {name} with {owner.name}. Rename one.")
         if kept:
-            note(f"Left as they are, without --overwrite: {len(kept):,} ({some(kept)}).")
+            note(f"Left as they are, without --overwrite: {len(kept):,} ({first_few(kept)}).")
 
     def write(self, photo: Path, caption: Caption) -> None:
         """Whole, or not at all."""
@@ -133,15 +133,15 @@ class Sidecars:
 
 
 def _sidecars_in(folder: Path) -> dict[str, str]:
-    """By their photos' names."""
+    """By their images' names."""
     names = sorted(file.name for file in folder.glob("*"))
-    photos = PhotoIndex(Record(name) for name in names if is_photo_name(name))
+    photos = ImageIndex(Record(name) for name in names if is_image_name(name))
     texts = [name for name in names if name.lower().endswith(".txt")]
     return {photo.image: text for text in texts for photo in photos.described_by(text)}
 
 
 class PictureFolder:
-    """Where pictures go, each named after its photo. One replaces only its own earlier copy."""
+    """Where pictures go, each named after its image. One replaces only its own earlier copy."""
 
     def __init__(self, folder: Path, form: str, maps: str, captioner: Captioner) -> None:
         self._folder, self._form, self._maps, self._captioner = folder, form, maps, captioner
@@ -150,7 +150,7 @@ class PictureFolder:
     def write(self, path: Path, caption: Caption) -> None:
         from show_attend_tell.evaluate.views.pictures import Picture
 
-        photo = load_photo(path)
+        photo = load_image(path)
         picture = Picture.of(photo, caption, self._captioner.seen_box(photo), self._maps)
         shown = [self._captioner.weights, caption.text, caption.cells, picture.lights.kind]
         stamp = hashlib.sha256(ascii(shown).encode() + path.read_bytes()).hexdigest()[:32]

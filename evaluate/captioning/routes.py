@@ -11,7 +11,7 @@ from flask import Flask, Response, abort, request
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from show_attend_tell.data.photos import PHOTO_SUFFIXES, load_photo
+from show_attend_tell.data.images import IMAGE_SUFFIXES, load_image
 from show_attend_tell.evaluate.captioning.captioner import Captioner
 from show_attend_tell.evaluate.views.limits import MOST_UPLOAD_BYTES
 from show_attend_tell.evaluate.views.page import drawable_caption, render_page, thumbnail
@@ -23,8 +23,8 @@ T = TypeVar("T")
 
 _PICTURE_TYPES = {"png": "image/png", "pdf": "application/pdf", "svg": "image/svg+xml"}
 _MOST_ALTERNATIVES = 20
-_SIDE = 900  # of the photo on the page
-_AMPLE_SIDE = 2000  # a photo of twice that each way is scaled down as it is read
+_SIDE = 900  # of the image on the page
+_AMPLE_SIDE = 2000  # an image of twice that each way is scaled down as it is read
 
 
 def make_app(
@@ -41,15 +41,15 @@ def make_app(
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MOST_UPLOAD_BYTES + 100_000  # and the other fields
     app.config["TRUSTED_HOSTS"] = hosts
-    data = {"most_bytes": MOST_UPLOAD_BYTES, "suffixes": sorted(PHOTO_SUFFIXES)}
+    data = {"most_bytes": MOST_UPLOAD_BYTES, "suffixes": sorted(IMAGE_SUFFIXES)}
     page = render_page("serve.html", data)
     # Neither a Captioner nor Matplotlib's settings may be used by two threads at once.
     worker = ThreadPoolExecutor(1)
 
-    def with_photo(work: Callable[[Image.Image, str], T]) -> T:
-        """Do the work in its turn, so that only one photo is in memory. Its name is not opened."""
+    def with_image(work: Callable[[Image.Image, str], T]) -> T:
+        """Do the work in its turn, so that only one image is in memory. Its name is not opened."""
         if len(files := request.files.getlist("image")) != 1:
-            raise SatError("Send one photo, as a file in the multipart field image.")
+            raise SatError("Send one image, as a file in the multipart field image.")
         name = files[0].filename or ""
         try:
             return worker.submit(lambda: work(_read(files[0].stream, name), name)).result()
@@ -84,7 +84,7 @@ def make_app(
             }
             return caption.as_json(name) | {"view": drawn}
 
-        return with_photo(answer)
+        return with_image(answer)
 
     @app.post("/api/picture")
     def picture() -> Response:
@@ -102,7 +102,7 @@ def make_app(
             picture.save(drawn := io.BytesIO(), form)
             return drawn.getvalue()
 
-        return Response(with_photo(draw), mimetype=_PICTURE_TYPES[form])
+        return Response(with_image(draw), mimetype=_PICTURE_TYPES[form])
 
     app.before_request(lambda: _refuse_strangers(origins))
     app.after_request(lambda response: _guarded(response, origins))
@@ -113,7 +113,7 @@ def make_app(
 
 
 def _read(file: Any, name: str) -> Image.Image:
-    photo = load_photo(file, name, _AMPLE_SIDE)
+    photo = load_image(file, name, _AMPLE_SIDE)
     factor = min(photo.size) // _AMPLE_SIDE  # only a JPEG can be decoded small
     return photo.reduce(factor) if factor > 1 else photo
 
@@ -182,7 +182,7 @@ def _number(field: str, most: int) -> int:
 
 
 def _refusal(error: Any) -> tuple[dict[str, Any], int]:
-    too_large = f"The request is too large: a photo may have {MOST_UPLOAD_BYTES // 10**6} MB."
+    too_large = f"The request is too large: an image may have {MOST_UPLOAD_BYTES // 10**6} MB."
     return {"error": too_large if error.code == 413 else error.description}, error.code
 
 

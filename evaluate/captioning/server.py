@@ -81,7 +81,7 @@ def serve(
     with answering(listener, app):
         print(url_of(listener), flush=True)
         loaded = [Captioner(run, **loading, **vars(decoding)) for run in folders]
-        for captioner in loaded:  # the first photo is slow, so let it not be the user's
+        for captioner in loaded:  # the first image is slow, so let it not be the user's
             _ = captioner.caption(Image.new("RGB", (64, 64))).evidence
         captioners.set_result(loaded)
         note("Ready: open that address in a browser. Ctrl+C stops it.")
@@ -91,7 +91,7 @@ def serve(
 
 @contextmanager
 def answering(listener: socket.socket, app: Flask) -> Iterator[None]:
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # photos do wait their turn
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # images do wait their turn
     connections: dict[Any, Any] = {}
     server: Any = create_server(  # its stubs do not know the trigger
         app,

@@ -9,7 +9,7 @@ import cloup
 
 from show_attend_tell.evaluate.commands.flags import decoder_option
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.settings import Captioning
 
 
@@ -18,14 +18,14 @@ from show_attend_tell.shared.settings import Captioning
     usual="""run format json attention-maps maps beam prefix alternatives sentence given
         decoder device""",
 )
-@click.argument("photos", metavar="PHOTO_OR_FOLDER...", type=PATH, nargs=-1, required=True)
+@click.argument("photos", metavar="IMAGE_OR_FOLDER...", type=PATH, nargs=-1, required=True)
 @cloup.option_group(
     "Output",
     cloup.option(
         "--format",
         "form",
         type=click.Choice(["text", "json", "csv", "sidecar"]),
-        help="sidecar writes NAME.txt beside each photo.  [default: text]",
+        help="sidecar writes NAME.txt beside each image.  [default: text]",
     ),
     cloup.option("--json", "as_json", is_flag=True, help="Short for --format json."),
     cloup.option("--overwrite", is_flag=True, help="Replace the sidecars that exist."),
@@ -70,7 +70,7 @@ def main(
     wording: str | None,
     **flags: Any,
 ) -> None:
-    """Caption photos, one line each."""
+    """Caption images, one line each."""
     if as_json and form not in (None, "json"):
         raise click.UsageError(f"Give --json or --format {form}, not both.")
     if overwrite and form != "sidecar":
@@ -85,7 +85,7 @@ def main(
     from show_attend_tell.evaluate.captioning import files
     from show_attend_tell.evaluate.captioning.captioner import Captioner
 
-    paths, sidecars, pictures = files.find_photos(photos), None, None
+    paths, sidecars, pictures = files.find_images(photos), None, None
     if form == "sidecar":
         sidecars = files.Sidecars(paths, overwrite)
         if not (paths := list(sidecars.to_write)):
@@ -96,9 +96,9 @@ def main(
         pictures = files.PictureFolder(attention_maps, *kinds, captioner)
     scored = wording is not None or bool(flags["alternatives"])
     show, done = files.printer("json" if as_json else form or "text", scored), 0
-    for path, caption in files.caption_photos(captioner, paths, wording):
+    for path, caption in files.caption_images(captioner, paths, wording):
         if caption.unknown and not done:
-            note(f"Read as unknown words, which the model lacks: {some(caption.unknown, 10)}.")
+            note(f"Read as unknown words, which the model lacks: {first_few(caption.unknown, 10)}.")
         for output in filter(None, [sidecars, pictures]):
             output.write(path, caption)
         show(path, caption)
@@ -106,17 +106,17 @@ def main(
 
     if done:
         how = "as given" if wording is not None else captioner.decoding_name
-        note(f"Photos captioned: {done:,} ({how}).")
+        note(f"Images captioned: {done:,} ({how}).")
     if pictures and pictures.written:
         kind = next(iter(pictures.written.values()))
-        note(f"Maps of {kind} are in {some(pictures.written)}.")
+        note(f"Maps of {kind} are in {first_few(pictures.written)}.")
     if sidecars and sidecars.written:
         folder = shlex.quote(str(photos[0] if photos[0].is_dir() else photos[0].parent))
         encoder = f"--encoder {captioner.encoding.encoder} --resize {captioner.encoding.resize}"
-        note(f"Captions are in {some(sidecars.written)}.")
+        note(f"Captions are in {first_few(sidecars.written)}.")
         note(f"Correct them, and then: sat-extract --images {folder} {encoder}")
     elif done:
         runs = "".join(f" --run {shlex.quote(run.as_posix())}" for run in flags["run"])
         note(f"To explore each word's map, and to correct captions: sat-serve{runs}")
     if done < len(paths):
-        raise SatError(f"{len(paths) - done:,} of {len(paths):,} photos could not be read.")
+        raise SatError(f"{len(paths) - done:,} of {len(paths):,} images could not be read.")

@@ -56,7 +56,7 @@ def main(form: str, **flags: Any) -> None:
 
     RUN is a run, a folder of runs, or a file of another system's predictions. Runs that differ only
     in their seed become one row. All are decoded as sat-evaluate would with the same flags, on the
-    photos that none of them was trained on.
+    images that none of them was trained on.
     """
     from show_attend_tell.evaluate.compare.comparison import compare_runs
     from show_attend_tell.evaluate.compare.tables import format_comparison

@@ -64,7 +64,7 @@ def main(as_json: bool, **flags: Any) -> None:
     scores = evaluate_run(runs, **given(flags))
     click.echo(json.dumps(scores) if as_json else _summary(scores))
     trusted = [part for name in flags["decoder"] for part in ("--decoder", name)]
-    if "|encoder:arrays:" in scores["signature"]:  # it cannot read photos
+    if "|encoder:arrays:" in scores["signature"]:  # it cannot read images
         suggest("sat-compare", runs[0], "OTHER_RUN", *trusted)
     else:
         members = [part for run in runs for part in ("--run", run)]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
+from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
 from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.settings import SPLITS
 
@@ -22,22 +22,22 @@ report_photos_option = click.option(
     "--report-photos",
     type=click.IntRange(min=1),
     metavar="N",
-    default=MOST_PHOTOS,
+    default=DEFAULT_REPORT_IMAGES,
     show_default=True,
-    help="The most photos on that page.",
+    help="The most images on that page.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 limit_option = click.option(
     "--limit",
     type=click.IntRange(min=0),
     metavar="N",
-    help="For a quick look: a fixed sample of N photos from the whole split.",
+    help="For a quick look: a fixed sample of N images from the whole split.",
 )
 metric_option = click.option(
     "--metric",
     multiple=True,
     metavar="siglip|MODULE:CLASS",
-    help="A further score: siglip, against the photo itself, or your own. Repeat it for more.",
+    help="A further score: siglip, against the image itself, or your own. Repeat it for more.",
 )
 by_option = click.option(
     "--by", metavar="COLUMN", help="Also score each value of this column of the caption file."

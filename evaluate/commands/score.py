@@ -23,12 +23,12 @@ from show_attend_tell.shared.settings import TOKENIZERS
 )
 @by_option
 @metric_option
-@click.option("--images", type=PATH, help="The photos' folder, for a metric that looks at them.")
+@click.option("--images", type=PATH, help="The images' folder, for a metric that looks at them.")
 @json_option
 def main(as_json: bool, **flags: Any) -> None:
     """Score any system's captions as the COCO toolkit does.
 
-    PREDICTIONS gives one caption for each image, by a reference's id or its photo's path: a JSON
+    PREDICTIONS gives one caption for each image, by a reference's id or its image's path: a JSON
     list of {image_id, caption}, an object from id to caption, or a CSV file. REFERENCES is any
     caption file that sat-extract reads.
     """

@@ -63,9 +63,9 @@ def _as_origins(_context: object, _flag: object, typed: tuple[str, ...]) -> list
 @decoder_option
 @device_option
 def main(runs: tuple[Path, ...], host: str, port: int, origins: list[str], **flags: Any) -> None:
-    """Serve a page for trying photos, and print its address.
+    """Serve a page for trying images, and print its address.
 
-    Programs can POST a photo to /api/caption, in the multipart field image, and get what
+    Programs can POST an image to /api/caption, in the multipart field image, and get what
     sat-caption --json prints.
     """
     from show_attend_tell.evaluate.captioning.server import listen, serve

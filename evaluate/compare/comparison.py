@@ -5,19 +5,25 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from show_attend_tell.evaluate.chosen import check_split
 from show_attend_tell.evaluate.compare.cells import COSTS, Comparison
 from show_attend_tell.evaluate.compare.costs import costs
 from show_attend_tell.evaluate.compare.entries import Entry, Scorer, kept_alone
 from show_attend_tell.evaluate.compare.rows import Row, differences, find_rows, short_names
-from show_attend_tell.evaluate.compare.same_photos import same_photos
+from show_attend_tell.evaluate.compare.same_images import same_images
 from show_attend_tell.evaluate.compare.significance import RESAMPLES, samples_of, summary
 from show_attend_tell.evaluate.members import Runs, folders_of
 from show_attend_tell.evaluate.scores.metrics import Metrics, further_metrics
 from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS
-from show_attend_tell.evaluate.views.limits import MOST_PHOTOS, check_report
+from show_attend_tell.evaluate.selection import check_split
+from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES, check_report
 from show_attend_tell.shared.files import StrPath, optional_path
-from show_attend_tell.shared.messages import SatError, note, progress, some, without_repeated_notes
+from show_attend_tell.shared.messages import (
+    SatError,
+    first_few,
+    note,
+    progress,
+    without_repeated_notes,
+)
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.settings import Decoding, Settings
 from show_attend_tell.shared.store.run import Trusted
@@ -36,7 +42,7 @@ def compare_runs(
     curves: StrPath | None = None,
     figure: StrPath | None = None,
     report: StrPath | None = None,
-    report_photos: int = MOST_PHOTOS,
+    report_photos: int = DEFAULT_REPORT_IMAGES,
     decoder: Trusted = None,
     device: str | None = None,
     **decoding: Any,
@@ -53,13 +59,13 @@ def compare_runs(
     _check_outputs(rows, curves, figure, report, report_photos)
 
     all_runs = [run for row in rows for run in row.runs]
-    if photos := same_photos(all_runs, split, optional_path(features), limit):
+    if photos := same_images(all_runs, split, optional_path(features), limit):
         scorer = Scorer(*photos, search, further, decoder, device)
         entries = scorer.entries(rows, show=report is not None)
         left_out = scorer.common.left_out_ids
     elif limit or further or figure or report or not all(row.runs for row in rows):
         raise SatError(
-            "This needs a cache, for its photos and references. Name it with --features."
+            "This needs a cache, for its images and references. Name it with --features."
         )
     else:
         kept = kept_alone(all_runs, split, search, decoder)
@@ -71,7 +77,7 @@ def compare_runs(
     if left_out:
         note(
             f"Left out, as a run was trained on them or on copies: {len(left_out):,} of "
-            f"{len(left_out) + len(first):,} photos ({some(left_out)}). --format json has their "
+            f"{len(left_out) + len(first):,} images ({first_few(left_out)}). --format json has their "
             "names, under left_out_ids."
         )
     if len(first) < FEW_IMAGES:
@@ -182,7 +188,7 @@ def _results(
         rows, entries, differences(rows, asked), samples, strict=True
     ):
         baseline = {} if row is rows[0] else samples[0]
-        # One seed that was trained on the scored photos flatters the whole row.
+        # One seed that was trained on the scored images flatters the whole row.
         worst = max(own, key=lambda entry: entry.trained_on or 0)
         results.append(
             {

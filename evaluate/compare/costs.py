@@ -31,7 +31,7 @@ def costs(
 
 
 def flops(model: Model, shape: Sequence[int], steps: int, width: int) -> int:
-    """Of the decoder's matrix products for one photo, with a multiply-add as two.
+    """Of the decoder's matrix products for one image, with a multiply-add as two.
 
     The steps are taken plainly, as torch cannot see into fused kernels, its own included.
     """

@@ -9,16 +9,16 @@ import torch
 
 from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.data.records import Record
-from show_attend_tell.evaluate.chosen import Chosen
 from show_attend_tell.evaluate.compare.rows import Row
-from show_attend_tell.evaluate.compare.same_photos import DIFFERENT
-from show_attend_tell.evaluate.evaluation import Decoded, decode_chosen, keep, signed
+from show_attend_tell.evaluate.compare.same_images import DIFFERENT
+from show_attend_tell.evaluate.evaluation import Decoded, decode_selection, keep, signed
 from show_attend_tell.evaluate.members import load_members
-from show_attend_tell.evaluate.saved import Evaluated, Evaluation, of_same_model, of_same_photos
+from show_attend_tell.evaluate.saved import Evaluated, Evaluation, of_same_images, of_same_model
+from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Captioned, Metric
-from show_attend_tell.evaluate.scores.photos import Photos
 from show_attend_tell.evaluate.scores.scoring import Statistics, measure_each, prepared
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.evaluate.selection import Selection
+from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.model.search.decoding import Caption, decode
 from show_attend_tell.shared.model.search.evidence import find_evidence
 from show_attend_tell.shared.model.search.repeats import for_run
@@ -45,8 +45,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Scorer:
-    common: Chosen  # in the first cache
-    chosen: dict[Path, Chosen]  # in each run's
+    common: Selection  # in the first cache
+    chosen: dict[Path, Selection]  # in each run's
     decoding: Decoding
     further: Sequence[Metric]
     decoder: Trusted
@@ -66,7 +66,7 @@ class Scorer:
         captions: dict[Path, list[Caption]] = {}
         for number, run in enumerate(wanting, 1):
             note(f"Evaluating {run.name} on {self.common.split}: {number} of {len(wanting)}.")
-            each, said = decode_chosen(
+            each, said = decode_selection(
                 [run], self._readable(run), self.decoding, self.decoder, self.device
             )
             decoded.append(each)
@@ -99,12 +99,12 @@ class Scorer:
         return captions
 
     @property
-    def _photos(self) -> Photos:
+    def _photos(self) -> ScoredImages:
         """The same for every row. A SigLIP cache, if there is one, spares encoding them."""
         each = (self.common, *self.chosen.values())
         return next((c for c in each if c.cache.encoding.encoder == "siglip"), self.common).photos
 
-    def _readable(self, run: Run) -> Chosen:
+    def _readable(self, run: Run) -> Selection:
         if (chosen := self.chosen[run.folder]).cache.encoding != run.encoding:
             raise SatError(
                 f"The cache of {run.name} is gone, and this takes more than the scores that it "
@@ -126,16 +126,16 @@ class Scorer:
 
     def _kept(self, run: Run) -> Evaluation | None:
         kept = of_same_model(run, self.common.split, for_run(self.decoding, run), self.decoder)
-        return of_same_photos(kept, self.chosen[run.folder], run.settings.tokenizer)
+        return of_same_images(kept, self.chosen[run.folder], run.settings.tokenizer)
 
     def _read(self, path: str, tokenizer: str) -> Captioned:
         cache, names = self.common.cache, self.common.photos.names
-        photos = [Record(e.image_id, list(e.captions), e.split, e.coco_id) for e in cache.entries]
+        photos = [Record(e.id, list(e.captions), e.split, e.coco_id) for e in cache.examples]
         predicted = read_predictions(Path(path), photos, cache.path, others_allowed=True)
         if missing := [name for name in names if name not in predicted]:
             raise SatError(
                 f"{path} has no caption for {len(missing):,} of the {len(names):,} "
-                f"{self.common.split} photos: {some(missing)}. Is it for another --split?"
+                f"{self.common.split} images: {first_few(missing)}. Is it for another --split?"
             )
         texts = [predicted[name] for name in names]
         return prepared(texts, self.common.references, tokenizer, self._photos)
@@ -174,7 +174,7 @@ def kept_alone(
             )
         if len({each.data for each in kept}) > 1:
             raise SatError(
-                f"{run.name} keeps scores on several sets of photos, and its cache is gone. "
+                f"{run.name} keeps scores on several sets of images, and its cache is gone. "
                 "Name the one to compare on with --features."
             )
         note(f"The cache of {run.name} is gone, so its kept scores cannot be checked against it.")

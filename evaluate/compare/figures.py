@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from show_attend_tell.data.photo_files import load_cached_photo
-from show_attend_tell.evaluate.chosen import Chosen
+from show_attend_tell.data.image_files import load_cached_image
 from show_attend_tell.evaluate.compare.entries import Entry, Scorer
 from show_attend_tell.evaluate.compare.rows import Row, short_names, stages_of
 from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS
+from show_attend_tell.evaluate.selection import Selection
 from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Lights, save_figure
 from show_attend_tell.extract.encoder import seen_box
 from show_attend_tell.shared.files import replacing
@@ -75,10 +75,10 @@ class _Cell(NamedTuple):
 def write_figure(
     path: Path, rows: Sequence[Row], entries: Sequence[Sequence[Entry]], scorer: Scorer
 ) -> None:
-    """The photos are a fixed sample, and not those that flatter some row."""
+    """The images are a fixed sample, and not those that flatter some row."""
     common = scorer.common
     places = [common.rows.index(row) for row in common.cache.sample(common.rows, _PHOTOS)]
-    photos = [_photo_at(place, [common, *scorer.chosen.values()]) for place in places]
+    photos = [_image_at(place, [common, *scorer.chosen.values()]) for place in places]
     cells = []
     for row, own in zip(rows, entries, strict=True):
         if not row.runs:
@@ -92,13 +92,13 @@ def write_figure(
     _save(lambda: _side_by_side(names, photos, cells), path, [*names, *texts])
 
 
-def _photo_at(place: int, candidates: Sequence[Chosen]) -> Image.Image:
+def _image_at(place: int, candidates: Sequence[Selection]) -> Image.Image:
     for chosen in candidates:
-        entry = chosen.cache.entries[chosen.rows[place]]
-        if photo := load_cached_photo(chosen.cache.contents.source, entry):
+        entry = chosen.cache.examples[chosen.rows[place]]
+        if photo := load_cached_image(chosen.cache.contents.source, entry):
             photo.thumbnail((_PANEL_PIXELS, _PANEL_PIXELS))
             return photo
-    note("The figure shows blanks for photos that are gone, or that the cache never had.")
+    note("The figure shows blanks for images that are gone, or that the cache never had.")
     return Image.new("RGB", (_PANEL_PIXELS, _PANEL_PIXELS), "grey")
 
 
@@ -116,7 +116,7 @@ def _cell(run: Run, caption: Caption, photo: Image.Image) -> _Cell:
 
 
 def _side_by_side(names: list[str], photos: list[Image.Image], cells: list[list[_Cell]]) -> Figure:
-    """The photos across the top. Under them, for each row, a line of captions and one of maps."""
+    """The images across the top. Under them, for each row, a line of captions and one of maps."""
     heights = [1.8]
     for own in cells:
         lines = max(len(textwrap.wrap(cell.text, 44)) for cell in own)

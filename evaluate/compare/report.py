@@ -1,4 +1,4 @@
-"""A comparison as a page: the runs' captions and attention on the same photos."""
+"""A comparison as a page: the runs' captions and attention on the same images."""
 
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ def write_comparison(
     comparison: Comparison,
     names: list[str],
     shown: list[Evaluated | None],
-    most_photos: int,
+    max_images: int,
 ) -> None:
     """`shown` has the first run of each row, or None for a file of predictions."""
     rows = comparison["rows"]
@@ -45,7 +45,7 @@ def write_comparison(
     write_page(
         path,
         "comparison.html",
-        gallery_of(results, run_names, largest_first[:most_photos])
+        gallery_of(results, run_names, largest_first[:max_images])
         | curves_of([result.runs[0] for result in results], run_names),
         title=" against ".join(names) if len(names) <= 3 else f"{len(names)} runs",
         split=comparison["split"],

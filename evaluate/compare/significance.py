@@ -1,7 +1,7 @@
-"""Intervals and tests that count the chance in the photos, and that in training.
+"""Intervals and tests that count the chance in the images, and that in training.
 
-The photos are resampled, the same for every row (Koehn, 2004). Seeds are too few for that: two or
-three of them, resampled, understate their spread. So a row's error is the photos' normal term plus
+The images are resampled, the same for every row (Koehn, 2004). Seeds are too few for that: two or
+three of them, resampled, understate their spread. So a row's error is the images' normal term plus
 the seeds' term, which has Student's distribution, as in the Behrens-Fisher test.
 `benchmarks/significance.py` measures how often the result is wrong.
 """
@@ -32,7 +32,7 @@ PARTS = ("mean", "deviation", "low", "high", "p", "p_photos")
 class Sample(NamedTuple):
     """One score of one row."""
 
-    seeds: Array  # (seeds,): on all the photos
+    seeds: Array  # (seeds,): on all the images
     resampled: Array  # (resamples, seeds)
 
     @property
@@ -42,7 +42,7 @@ class Sample(NamedTuple):
 
     @property
     def counted_twice(self) -> float:
-        """Seeds differ by chance on each photo. That shows in their spread and the photos'."""
+        """Seeds differ by chance on each image. That shows in their spread and the images'."""
         strays = self.resampled - self.resampled.mean(1, keepdims=True)
         return float(strays.var(0).mean()) / (len(self.seeds) - 1)
 
@@ -78,14 +78,14 @@ def summary(name: str, ours: Sample | None, baseline: Sample | None) -> Summary:
         found["deviation"] = float(ours.seeds.std(ddof=1))
     if baseline is not None:
         nothing = name in METRICS and max(ours.seeds.mean(), baseline.seeds.mean()) < _NOTHING
-        found["p_photos"] = 1.0 if nothing else p_of_photos(ours, baseline)
+        found["p_photos"] = 1.0 if nothing else p_of_images(ours, baseline)
         if min(len(ours.seeds), len(baseline.seeds)) > 1:
-            found["p"] = 1.0 if nothing else p_of_seeds_and_photos(ours, baseline)
+            found["p"] = 1.0 if nothing else p_of_seeds_and_images(ours, baseline)
     return found
 
 
 def interval(sample: Sample) -> tuple[float, float]:
-    """95%. Of one seed it counts the photos alone."""
+    """95%. Of one seed it counts the images alone."""
     means = sample.resampled.mean(1)
     low, high = np.quantile(means, [0.025, 0.975]).tolist()
     if len(sample.seeds) == 1 or sample.seed_variance < _ROUNDING**2:
@@ -98,16 +98,16 @@ def interval(sample: Sample) -> tuple[float, float]:
     return min(low, max(least, mean - reach)), max(high, mean + reach)
 
 
-def p_of_photos(ours: Sample, theirs: Sample) -> float:
+def p_of_images(ours: Sample, theirs: Sample) -> float:
     """Two-sided: how often the gap strays from its own centre by as much as it stands from zero."""
     gaps = ours.resampled.mean(1) - theirs.resampled.mean(1)
     as_far = np.abs(gaps - gaps.mean()) >= _gap(ours, theirs)
     return (int(as_far.sum()) + 1) / (len(gaps) + 1)
 
 
-def p_of_seeds_and_photos(ours: Sample, theirs: Sample) -> float:
-    """Two-sided. Seeds that happen to agree do not make it less than the photos alone would."""
-    least, rows = p_of_photos(ours, theirs), (ours, theirs)
+def p_of_seeds_and_images(ours: Sample, theirs: Sample) -> float:
+    """Two-sided. Seeds that happen to agree do not make it less than the images alone would."""
+    least, rows = p_of_images(ours, theirs), (ours, theirs)
     if (seeds := sum(row.seed_variance for row in rows)) < _ROUNDING**2:
         return least
     gaps = ours.resampled.mean(1) - theirs.resampled.mean(1)

@@ -71,13 +71,13 @@ def _data(run: Run) -> list[Data]:
     data = []
     for cache in caches:
         rows = run.training_rows(cache)
-        captions = sum(len(cache.entries[row].captions) for row in rows)
+        captions = sum(len(cache.examples[row].captions) for row in rows)
         data.append(Data(cache.contents.source.dataset, len(rows), captions))
     return data
 
 
 def _kept_scores(run: Run) -> list[dict[str, Any]]:
-    """Of these weights alone: the newest for each set of photos and way of decoding."""
+    """Of these weights alone: the newest for each set of images and way of decoding."""
     alone, newest = [run.weights_digest()], {}
     for split in ("test", "val"):
         for each in saved_evaluations(run.folder, split):

@@ -1,4 +1,4 @@
-"""A run as a folder to share, which holds no path, photo name or caption of its owner's."""
+"""A run as a folder to share, which holds no path, image name or caption of its owner's."""
 
 import importlib.util
 import json

@@ -238,7 +238,7 @@ def _check(file: Path, graph: Callable[[Named], Named], cases: list[Named], most
                 remedy = (
                     "Export without --int8."
                     if most == _TOLERANCE_IN_8_BITS
-                    else "All that changes between photos or steps must be a tensor in the "
+                    else "All that changes between images or steps must be a tensor in the "
                     "decoder's memory or state."
                 )
                 raise SatError(

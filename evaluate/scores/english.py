@@ -26,7 +26,7 @@ _MOST_READ = 2000  # captions
 
 
 def is_english(captions: Sequence[str]) -> bool:
-    # Not by a stride, which could fall on each photo's first caption alone.
+    # Not by a stride, which could fall on each image's first caption alone.
     read = random.Random(0).sample(captions, min(_MOST_READ, len(captions)))
     return sum(map(_is_foreign, read)) <= _STRAYS * len(read)
 

@@ -18,6 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from show_attend_tell.data.sets.boxes import BoxedCaption, Phrase, read_boxes
 from show_attend_tell.extract.encoder import seen_box
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.decoding import reading_policy
@@ -25,11 +26,11 @@ from show_attend_tell.shared.model.search.evidence import attention_and_gradient
 from show_attend_tell.shared.model.teacher_forcing import TeacherForced, teacher_forced
 from show_attend_tell.shared.runtime.device import autocast, product_dtype
 from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store.cache import Cache, Encoding, Entry
+from show_attend_tell.shared.store.cache import Cache, Encoding
 
 Array = NDArray[np.floating]
 
-_BATCH = 32  # photos
+_BATCH = 32  # images
 _HIDDEN_SHARE = 0.1
 
 
@@ -39,14 +40,14 @@ class Grounding(NamedTuple):
     correctness: float  # the attention inside its boxes, at the best of its words
     uniform: float  # the boxes' share of the area
     pointing: bool  # whether the peak cell's centre is inside, at its last word
-    centre: bool  # whether the photo's middle is
+    centre: bool  # whether the image's middle is
 
 
 class Named(NamedTuple):
     """A phrase with boxes."""
 
     photo: int  # its place in the batch
-    caption: int  # among that photo's
+    caption: int  # among that image's
     steps: list[int]  # at which its words begin
     corners: Array  # (boxes, 2, 2), as shares of the grid's sides
     cover: Array  # the share of each cell that is in a box
@@ -58,7 +59,7 @@ def box_scores(
     """For attention, and evidence if the model has it: the means of `Grounding`, and the falls."""
     if cache.encoding.encoder.startswith("arrays:") and cache.encoding.shape[0] == 1:
         raise SatError(f"The locations in {cache.path} make no grid, so --boxes cannot place them.")
-    annotated = read_boxes(boxes, [cache.entries[row] for row in rows])
+    annotated = read_boxes(boxes, [cache.examples[row] for row in rows])
     photos = [(row, own) for row, own in zip(rows, annotated, strict=True) if own]
     found: dict[str, list[Grounding]] = defaultdict(list)
     falls: dict[str, list[float]] = defaultdict(list)
@@ -77,11 +78,11 @@ def box_scores(
             bar.update(len(batch))
     if not found["attention"]:
         raise SatError(
-            f"{boxes} has no boxes for these photos' captions. Photos are matched by their Flickr "
+            f"{boxes} has no boxes for these images' captions. Images are matched by their Flickr "
             "numbers, and captions by their text."
         )
     if len(photos) < len(rows):
-        note(f"{boxes} has captions of {len(photos):,} of the {len(rows):,} photos.")
+        note(f"{boxes} has captions of {len(photos):,} of the {len(rows):,} images.")
     return {
         kind: dict(zip(Grounding._fields, np.mean(own, 0).tolist(), strict=True))
         | {"phrases": len(own), "fall": fmean(falls[kind]), "random_fall": fmean(falls["random"])}
@@ -90,7 +91,7 @@ def box_scores(
 
 
 def _targets(trained: TrainedModel, captions: Sequence[list[BoxedCaption]]) -> Tensor:
-    """(steps, photos, captions)."""
+    """(steps, images, captions)."""
     tokenizer, pad = trained.model.tokenizer, trained.model.special.pad
     most = max(map(len, captions))
     ids = [
@@ -113,7 +114,7 @@ def _said(
 def _maps(
     trained: TrainedModel, grids: Tensor, targets: Tensor, decoding: Decoding
 ) -> dict[str, Array]:
-    """Each is (steps, photos, captions, rows, columns)."""
+    """Each is (steps, images, captions, rows, columns)."""
     policy = reading_policy(trained, grids, Decoding(hard_read=decoding.hard_read))
     if both := attention_and_gradient(trained, grids, targets, policy):
         return {"attention": both[0].cpu().numpy(), "evidence": evidence(*both).cpu().numpy()}
@@ -133,8 +134,8 @@ def _falls(
 ) -> Iterator[tuple[str, list[float]]]:
     """How far the probability of a phrase's last word falls when a map's top tenth is hidden.
 
-    A hidden cell holds the training photos' mean, from the caption's first word on. That takes a
-    pass of its own for each phrase, so only each photo's first caption with a phrase counts.
+    A hidden cell holds the training images' mean, from the caption's first word on. That takes a
+    pass of its own for each phrase, so only each image's first caption with a phrase counts.
     """
     first = {phrase.photo: phrase.caption for phrase in reversed(phrases)}
     places = [(p.steps[-1], p.photo, p.caption) for p in phrases if p.caption == first[p.photo]]
@@ -157,9 +158,12 @@ def _falls(
         yield kind, (whole - probability(hidden)).tolist()
 
 
-def _seen(entry: Entry, encoding: Encoding) -> Array:
-    """The corners of what the grid covers, as shares of the photo's sides: (2, 2)."""
-    size = (entry.width or 1, entry.height or 1)  # arrays made elsewhere have no size
+def _seen(example: Example, encoding: Encoding) -> Array:
+    """The corners of what the grid covers, as shares of the image's sides: (2, 2)."""
+    size = (
+        example.images[0].width or 1,
+        example.images[0].height or 1,
+    )  # arrays made elsewhere have no size
     box = seen_box(size, encoding.resize, encoding.pixels)
     corners: Array = np.reshape(box, (2, 2)) / size
     return corners
@@ -169,7 +173,7 @@ def _phrases(
     trained: TrainedModel, cache: Cache, rows: Sequence[int], captions: Sequence[list[BoxedCaption]]
 ) -> Iterator[Named]:
     for photo, (row, own) in enumerate(zip(rows, captions, strict=True)):
-        seen = _seen(cache.entries[row], cache.encoding)
+        seen = _seen(cache.examples[row], cache.encoding)
         for caption, (text, phrases) in enumerate(own):
             for phrase in phrases:
                 corners = (np.reshape(phrase.boxes, (-1, 2, 2)) - seen[0]) / (seen[1] - seen[0])
@@ -202,7 +206,7 @@ def _of_phrase(maps: Array, phrase: Named) -> Grounding:
 def _coverage(corners: Array, rows: int, columns: int) -> Array:
     """The share of each cell that lies in any of the boxes: (rows, columns).
 
-    The edges of cells and of boxes cut the photo into pieces, each wholly inside or outside.
+    The edges of cells and of boxes cut the image into pieces, each wholly inside or outside.
     """
 
     def cut(axis: int, cells: int) -> tuple[Array, Array]:

@@ -12,24 +12,24 @@ from numpy.typing import ArrayLike, NDArray
 from pycocoevalcap.rouge.rouge import Rouge
 
 from show_attend_tell.evaluate.scores import meteor
+from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.java import JavaError, meteor_counts
-from show_attend_tell.evaluate.scores.photos import Photos
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.ngrams import CiderD, bleu, bleu_counts
 
-Table = NDArray[np.float64]  # (photos,) or (photos, numbers)
+Table = NDArray[np.float64]  # (images,) or (images, numbers)
 
 
 @dataclass(frozen=True)
 class Captioned:
-    """What a metric is shown. Each list has an item for each photo."""
+    """What a metric is shown. Each list has an item for each image."""
 
     captions: list[str]
     references: list[list[str]]
     tokenizer: str  # its name in the signature
     tokenized: list[str]  # the captions in lower case, with spaces between their tokens
     tokenized_references: list[list[str]]
-    photos: Photos
+    photos: ScoredImages
 
     def tokens(self) -> list[tuple[list[str], list[list[str]]]]:
         pairs = zip(self.tokenized, self.tokenized_references, strict=True)
@@ -37,7 +37,7 @@ class Captioned:
 
 
 class Metric(ABC):
-    """Statistics for each photo, and a score from any resample of them."""
+    """Statistics for each image, and a score from any resample of them."""
 
     name: str  # its key in JSON; by default the class's name in lower case
     label: str  # its heading in a table
@@ -53,17 +53,17 @@ class Metric(ABC):
 
     @abstractmethod
     def statistics(self, captioned: Captioned) -> ArrayLike | None:
-        """A number, or a row of numbers, for each photo. None if the score does not apply."""
+        """A number, or a row of numbers, for each image. None if the score does not apply."""
 
     def score(self, rows: Table) -> float:
-        """From the statistics of some photos, in which one may come several times."""
+        """From the statistics of some images, in which one may come several times."""
         return float(rows.mean())
 
     def statistics_of_each(self, systems: Sequence[Captioned]) -> Sequence[ArrayLike | None]:
         """For a standard metric that is slow to start: a comparison's rows at once."""
         return [self.statistics(each) for each in systems]
 
-    def signature(self, photos: Photos) -> str:
+    def signature(self, photos: ScoredImages) -> str:
         """How a signature names it, with any setting that changes its value."""
         return self.name
 
@@ -119,7 +119,7 @@ class Cider(Metric):
         pairs = captioned.tokens()
         cider = CiderD(theirs for _, theirs in pairs)
         if not any(any(cider(theirs, theirs)) for _, theirs in pairs):
-            note("CIDEr is missing: it weighs words by how few photos have them, and all do.")
+            note("CIDEr is missing: it weighs words by how few images have them, and all do.")
             return None
         return [100 * cider([ours], theirs)[0] for ours, theirs in pairs]
 

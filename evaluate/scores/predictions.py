@@ -9,8 +9,8 @@ from show_attend_tell.data.formats.columns import Wanted
 from show_attend_tell.data.formats.other_columns import type_columns
 from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.data.records import RecordBook
+from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Metrics, further_metrics
-from show_attend_tell.evaluate.scores.photos import Photos
 from show_attend_tell.evaluate.scores.scoring import Scores, measure_with, prepared
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
@@ -43,7 +43,7 @@ def score_captions(
         raise SatError(f"{references} has only flagged captions for the images in {predictions}.")
     if len(scored) < len(records):
         note(f"Scoring the {len(scored):,} images with a prediction, of {len(records):,}.")
-    photos = Photos.in_folder(optional_path(images), scored)
+    photos = ScoredImages.in_folder(optional_path(images), scored)
     groups = None if by is None else photos.groups(by)
     ours, theirs = [predicted[each.image] for each in scored], [each.captions for each in scored]
     if empty := ours.count(""):

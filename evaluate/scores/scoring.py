@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from show_attend_tell import __version__
 from show_attend_tell.evaluate.scores.english import is_english
+from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.java import GET_JAVA, JavaError, find_java, ptb_tokenize
 from show_attend_tell.evaluate.scores.metrics import STANDARD, Captioned, Metric, Table
-from show_attend_tell.evaluate.scores.photos import Photos
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.text.ngrams import bleu
 from show_attend_tell.shared.text.words import MARKER, scored_tokens
@@ -96,7 +96,7 @@ def measure(
     candidates: Sequence[str], references: Sequence[Sequence[str]], tokenizer: str = "words"
 ) -> Statistics:
     """Score one raw caption for each image against that image's raw references."""
-    return measure_with((), prepared(candidates, references, tokenizer, Photos()))
+    return measure_with((), prepared(candidates, references, tokenizer, ScoredImages()))
 
 
 def measure_with(further: Sequence[Metric], captioned: Captioned) -> Statistics:
@@ -120,7 +120,7 @@ def measure_each(systems: Sequence[Captioned]) -> list[Statistics]:
 
 def _score(metric: Metric, rows: Table) -> float:
     if not math.isfinite(score := float(metric.score(rows))):
-        raise SatError(f"{metric.label} gave {score} for some photos. Its `score` must be finite.")
+        raise SatError(f"{metric.label} gave {score} for some images. Its `score` must be finite.")
     return score
 
 
@@ -132,13 +132,16 @@ def _checked(metric: Metric, rows: ArrayLike, photos: int) -> Table:
     if table.shape[:1] != (photos,) or not np.isfinite(table).all():
         raise SatError(
             f"The statistics of {metric.label} must be a finite number, or a row of them, for "
-            f"each of the {photos:,} photos."
+            f"each of the {photos:,} images."
         )
     return table
 
 
 def prepared(
-    candidates: Sequence[str], references: Sequence[Sequence[str]], tokenizer: str, photos: Photos
+    candidates: Sequence[str],
+    references: Sequence[Sequence[str]],
+    tokenizer: str,
+    photos: ScoredImages,
 ) -> Captioned:
     """Raw captions, as metrics are shown them."""
     if len(candidates) < FEW_IMAGES:

@@ -1,4 +1,4 @@
-"""A caption against the photo itself, as in CLIPScore (Hessel et al., 2021), but with SigLIP."""
+"""A caption against the image itself, as in CLIPScore (Hessel et al., 2021), but with SigLIP."""
 
 import functools
 import json
@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from show_attend_tell.evaluate.scores.english import is_english
+from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Captioned, Metric
-from show_attend_tell.evaluate.scores.photos import Photos
 from show_attend_tell.extract.choices import ENCODERS
 from show_attend_tell.extract.encoder import square
 from show_attend_tell.shared.messages import SatError, note, progress
@@ -26,7 +26,7 @@ _BATCH = 32
 
 
 class SigLIP(Metric):
-    """100 times the cosine between the caption's embedding and the photo's.
+    """100 times the cosine between the caption's embedding and the image's.
 
     CLIPScore cuts the cosine off at 0. SigLIP's is often below, so that would only make ties.
     """
@@ -38,7 +38,9 @@ class SigLIP(Metric):
         if folder is not None and (absent := [f for f in _FILES if not Path(folder, f).is_file()]):
             raise SatError(f"{folder} has no {absent[0]}, which {_PUBLISHED.repository} has.")
         self._folder, self._device = folder, choose_device(device)
-        self._seen: tuple[Photos, Tensor] | None = None  # a comparison's rows share their photos
+        self._seen: tuple[ScoredImages, Tensor] | None = (
+            None  # a comparison's rows share their images
+        )
 
     def statistics(self, captioned: Captioned) -> ArrayLike | None:
         if not is_english([text for own in captioned.references for text in own]):
@@ -46,15 +48,15 @@ class SigLIP(Metric):
             return None
         note("The SigLIP score favours captioners that were trained on SigLIP's own grids.")
         if self._seen is None or self._seen[0] is not captioned.photos:
-            self._seen = captioned.photos, self._photo_embeddings(captioned.photos)
+            self._seen = captioned.photos, self._image_embeddings(captioned.photos)
         texts = self._embedded("captions", captioned.captions, self._of_texts)
         return (100 * (self._seen[1] * texts).sum(1)).numpy()
 
-    def signature(self, photos: Photos) -> str:
+    def signature(self, photos: ScoredImages) -> str:
         cropped = _has_grids(photos) and photos.cache and photos.cache.encoding.resize == "crop"
         return "siglip-crop" if cropped else "siglip"
 
-    def _photo_embeddings(self, photos: Photos) -> Tensor:
+    def _image_embeddings(self, photos: ScoredImages) -> Tensor:
         def of_grids(rows: Sequence[int]) -> Any:
             assert photos.cache is not None
             grids = photos.cache.read_finite(rows)
@@ -123,7 +125,7 @@ class SigLIP(Metric):
         return download(_PUBLISHED.repository, name, _PUBLISHED.revision, then=then)[0]
 
 
-def _has_grids(photos: Photos) -> bool:
+def _has_grids(photos: ScoredImages) -> bool:
     """Whether their cache holds what the published model's pooling head takes."""
     if photos.cache is None:
         return False

@@ -33,7 +33,7 @@ def _how_validated(run: Run) -> str:
     score = _TITLES[f"val_{settings.selected_by}"].removeprefix("Validation ")
     text = f"The epoch kept has the best validation {score}."
     if settings.val_limit:
-        text += f" Validation used at most {settings.val_limit:,} photos (--val-limit)."
+        text += f" Validation used at most {settings.val_limit:,} images (--val-limit)."
     return text
 
 

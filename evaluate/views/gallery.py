@@ -1,4 +1,4 @@
-"""A split's photos and captions as the data that `web/gallery.js` searches."""
+"""A split's images and captions as the data that `web/gallery.js` searches."""
 
 import json
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from PIL import Image
 
-from show_attend_tell.data.photo_files import load_cached_photo
+from show_attend_tell.data.image_files import load_cached_image
 from show_attend_tell.evaluate.saved import Evaluated
 from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS, ends_on_function_word
-from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
+from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
 from show_attend_tell.evaluate.views.page import drawable_caption, thumbnail
 from show_attend_tell.extract.encoder import seen_box
 from show_attend_tell.shared.messages import note, progress
@@ -17,7 +17,7 @@ from show_attend_tell.shared.model.search.evidence import find_evidence
 from show_attend_tell.shared.text.ngrams import repeats_itself
 from show_attend_tell.shared.text.words import scored_tokens, tokenize
 
-_BYTES_PER_PHOTO = 19_500  # with its captions and maps: 1,000 and the page stay under 20 MB
+_BYTES_PER_IMAGE = 19_500  # with its captions and maps: 1,000 and the page stay under 20 MB
 _LEAST_THUMBNAIL_BYTES = 4000
 _SIDE, _SIDE_OF_FEW = 360, 500
 _BATCH = 64
@@ -27,24 +27,24 @@ def gallery_of(results: list[Evaluated], names: list[str], chosen: list[int]) ->
     """`results` are of one split, and `chosen` are places in it."""
     if len(chosen) < (total := len(results[0].rows)):
         note(
-            f"The report holds {len(chosen):,} of the {total:,} photos. "
+            f"The report holds {len(chosen):,} of the {total:,} images. "
             f"--report-photos {total} puts all in."
         )
     for result in results:
         find_evidence_of(result, chosen)
     photos = [_described(results, place) for place in chosen]
-    room = _BYTES_PER_PHOTO * max(len(photos), MOST_PHOTOS) - len(json.dumps(photos))
+    room = _BYTES_PER_IMAGE * max(len(photos), DEFAULT_REPORT_IMAGES) - len(json.dumps(photos))
     most_bytes = max(room // len(photos), _LEAST_THUMBNAIL_BYTES)
-    side = _SIDE if most_bytes < 2 * _BYTES_PER_PHOTO else _SIDE_OF_FEW
+    side = _SIDE if most_bytes < 2 * _BYTES_PER_IMAGE else _SIDE_OF_FEW
 
     with progress("Writing the report", len(photos), "photos") as bar:
         for photo in sorted(photos, key=lambda photo: photo["place"]):  # as Parquet is best read
-            found = (_photo_at(photo["place"], result) for result in results)
+            found = (_image_at(photo["place"], result) for result in results)
             image = next(filter(None, found), None)
             photo["picture"] = image and thumbnail(image, side, most_bytes)
             bar.update()
     if absent := sum(photo["picture"] is None for photo in photos):
-        note(f"The report shows blanks for photos that are missing or have changed: {absent}.")
+        note(f"The report shows blanks for images that are missing or have changed: {absent}.")
     return {"runs": names, "photos": photos, "absent": absent}
 
 
@@ -71,18 +71,20 @@ def _stutters(words: list[str]) -> bool:
     )
 
 
-def _photo_at(place: int, result: Evaluated) -> Image.Image | None:
-    return load_cached_photo(result.cache.contents.source, result.cache.entries[result.rows[place]])
+def _image_at(place: int, result: Evaluated) -> Image.Image | None:
+    return load_cached_image(
+        result.cache.contents.source, result.cache.examples[result.rows[place]]
+    )
 
 
 def _described(results: list[Evaluated], place: int) -> dict[str, Any]:
-    entry = results[0].cache.entries[results[0].rows[place]]
-    size = entry.width or 1, entry.height or 1
+    example = results[0].cache.examples[results[0].rows[place]]
+    size = example.images[0].width or 1, example.images[0].height or 1
     captions = []
     for result in results:
         caption, encoding = result.captions[place], result.cache.encoding
         tokenizer = result.runs[0].settings.tokenizer
-        expected = FUNCTION_WORDS.union(" ", *(tokenize(r, tokenizer) for r in entry.captions))
+        expected = FUNCTION_WORDS.union(" ", *(tokenize(r, tokenizer) for r in example.captions))
         # As the evaluation's own figures count them.
         english = result.evaluation.scores["wording"]["dangling"] is not None
         words = scored_tokens(caption.text, "words" if english else tokenizer)
@@ -96,9 +98,9 @@ def _described(results: list[Evaluated], place: int) -> dict[str, Any]:
             }
         )
     return {
-        "name": entry.image_id,
+        "name": example.id,
         "place": place,
         "size": size,
-        "references": entry.captions,
+        "references": example.captions,
         "captions": captions,
     }

@@ -49,7 +49,7 @@ _QUALITY = 60
 
 
 def drawable_caption(caption: Caption, size: tuple[int, int], box: Box) -> dict[str, Any]:
-    """`box` is the part of a photo of this `size` that the grid covers."""
+    """`box` is the part of an image of this `size` that the grid covers."""
     kinds = [] if caption.attention is None else MAP_NAMES
     maps = {
         lights.kind: {
@@ -72,7 +72,7 @@ def drawable_caption(caption: Caption, size: tuple[int, int], box: Box) -> dict[
 
 
 def thumbnail(photo: Image.Image, side: int, most_bytes: float = math.inf) -> str:
-    """A data URI of the photo, no larger than `side` and scaled down until it fits the bytes."""
+    """A data URI of the image, no larger than `side` and scaled down until it fits the bytes."""
     while True:
         scale = min(1, side / max(photo.size))
         size = math.ceil(photo.width * scale), math.ceil(photo.height * scale)

@@ -1,4 +1,4 @@
-"""Pictures as in the paper: the photo, lit by a map for each word."""
+"""Pictures as in the paper: the image, lit by a map for each word."""
 
 import functools
 import io
@@ -77,7 +77,7 @@ class Lights(NamedTuple):
         return cls(kind, levels.round().astype(np.uint8), hard)
 
     def on(self, photo: Image.Image, word: int, box: Box) -> Image.Image:
-        """`box` is the part of the photo that the grid covers."""
+        """`box` is the part of the image that the grid covers."""
         left, top, right, bottom = (round(edge) for edge in box)
         size = max(1, right - left), max(1, bottom - top)
         grid = Image.fromarray(self.levels[word])
@@ -98,7 +98,7 @@ class Lights(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """The photo, and then a panel for each word."""
+    """The image, and then a panel for each word."""
 
     photo: Image.Image
     box: Box  # the part that the grid covers
@@ -228,7 +228,7 @@ def _characters(path: str) -> frozenset[int]:
         return frozenset()
 
 
-@functools.cache  # once for a whole folder of photos
+@functools.cache  # once for a whole folder of images
 def _say_what_to_install() -> None:
     note(
         "No installed font has some of the caption's characters, so the picture shows boxes. "

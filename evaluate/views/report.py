@@ -7,7 +7,7 @@ import numpy as np
 from show_attend_tell.evaluate.saved import Evaluated
 from show_attend_tell.evaluate.views.curves import curves_of
 from show_attend_tell.evaluate.views.gallery import gallery_of
-from show_attend_tell.evaluate.views.limits import MOST_PHOTOS
+from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
 from show_attend_tell.evaluate.views.page import write_page
 
 PAPER = {
@@ -17,11 +17,11 @@ PAPER = {
 }
 
 
-def write_report(path: Path, result: Evaluated, most_photos: int = MOST_PHOTOS) -> None:
-    """Of a larger split it holds `most_photos`, evenly spaced from the best to the worst."""
+def write_report(path: Path, result: Evaluated, max_images: int = DEFAULT_REPORT_IMAGES) -> None:
+    """Of a larger split it holds `max_images`, evenly spaced from the best to the worst."""
     evaluation, source = result.evaluation, result.cache.contents.source
     ranked = (-evaluation.statistics.cider).argsort(kind="stable")
-    places = np.linspace(0, len(ranked) - 1, min(len(ranked), most_photos)).round().astype(int)
+    places = np.linspace(0, len(ranked) - 1, min(len(ranked), max_images)).round().astype(int)
     names = [run.name if run.read_only else run.folder.resolve().name for run in result.runs]
     title, trained_on = " + ".join(names), evaluation.scores.get("trained_on")
     limited = source.limit or "|limit:" in evaluation.scores["signature"]

@@ -58,7 +58,7 @@ def timm_network(name: str, origin: Origin) -> Network:
     name = ".".join(filter(None, [card.architecture, card.tag]))
     _, height, width = card.input_size
     if height != width:
-        raise SatError(f"timm:{name} takes photos of {width}×{height}, and only squares are made.")
+        raise SatError(f"timm:{name} takes images of {width}×{height}, and only squares are made.")
     file = local
     if file is None:
         file, revision = origin.download(card.hf_hub_id, "model.safetensors")

@@ -65,7 +65,7 @@ class _Files:
     def weights(self) -> list[Path]:
         """Of a model in several files, only those that hold its vision tower."""
         names = ["model.safetensors", "model.safetensors.index.json"]
-        if self.origin.local or not self.origin.stranger:  # a pickle is not fetched unasked
+        if self.origin.local or not self.origin.untrusted:  # a pickle is not fetched unasked
             names += ["pytorch_model.bin", "pytorch_model.bin.index.json"]
         if (file := self.first(*names)).suffix != ".json":
             return [file]
@@ -78,7 +78,7 @@ class _Files:
 
 
 def hub_network(place: str, origin: Origin) -> Network:
-    if not origin.stranger and Path(place).expanduser().is_dir():
+    if not origin.untrusted and Path(place).expanduser().is_dir():
         # Known by its name alone, so that the folder can move.
         folder = Path(place).expanduser().resolve()
         place, origin = folder.name, origin._replace(local=origin.local or folder)
@@ -160,7 +160,7 @@ def _vision_config(name: str, stored: dict[str, Any]) -> Any:
 
 
 def _read_json(file: Path) -> dict[str, Any]:
-    """Without what could run code, and refused if it asks for a vast model or photo."""
+    """Without what could run code, and refused if it asks for a vast model or image."""
 
     def checked(table: dict[str, Any]) -> dict[str, Any]:
         for key, value in table.items():
@@ -196,7 +196,7 @@ def _preprocessing(name: str, files: _Files) -> Preprocessing:
     square = made.ndim == 4 and made.shape[2] == made.shape[3]
     if not (square and torch.allclose(made[0, :, 0, 0], ours, atol=0.02)):
         raise SatError(
-            f"{name} prepares photos in a way of its own. Wrap it in a module, "
+            f"{name} prepares images in a way of its own. Wrap it in a module, "
             "and pass that in Python: extract_features(encoder=module)."
         )
     interpolation = Image.Resampling(own.resample).name.lower()

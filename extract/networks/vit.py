@@ -46,7 +46,7 @@ class _Block(nn.Module):
         self.scale1, self.scale2 = (_weight(width) if scaled else None for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        """(photos, tokens, width)."""
+        """(images, tokens, width)."""
         normed = self.norm1(x)
         q, k, v = (
             each(normed).unflatten(2, (-1, _HEAD_SIZE)).transpose(1, 2)
@@ -88,7 +88,7 @@ class Dinov2(nn.Module):
         return last[:, 1:]
 
     def _positions_for(self, grid: torch.Size) -> Tensor:
-        """Those that were learned for a larger photo, scaled to this grid."""
+        """Those that were learned for a larger image, scaled to this grid."""
         of_class, learned = self.positions[:, :1], self.positions[:, 1:]
         side = math.isqrt(learned.shape[1])
         square = learned.unflatten(1, (side, side)).permute(0, 3, 1, 2)

@@ -15,7 +15,7 @@ from show_attend_tell.shared.store.hub import TooLargeError, download
 
 class Network(NamedTuple):
     name: str  # as the cache records it
-    module: nn.Module  # to (photos, channels, rows, columns) or (photos, locations, channels)
+    module: nn.Module  # to (images, channels, rows, columns) or (images, locations, channels)
     preprocessing: Preprocessing
     revision: str | None = None  # the hub's commit, if the weights came from there
     local: Path | None = None  # the user's file or folder, if they came from there
@@ -23,7 +23,7 @@ class Network(NamedTuple):
 
 Weights = dict[str, Tensor]
 
-_MOST_FOR_A_STRANGER = 2 * 10**9  # bytes
+_UNTRUSTED_MAX_BYTES = 2 * 10**9  # bytes
 
 
 class Origin(NamedTuple):
@@ -31,11 +31,11 @@ class Origin(NamedTuple):
 
     local: Path | None = None  # the user's file or folder
     revision: str | None = None  # else the hub's commit
-    stranger: bool = False  # a shared run names the network, and the user did not
+    untrusted: bool = False  # a shared run names the network, and the user did not
 
     def download(self, repository: str, file: str, parts: int = 1) -> tuple[Path, str]:
         """One of the `parts` files that hold the network, and the commit that it is from."""
-        most_bytes = _MOST_FOR_A_STRANGER // parts if self.stranger else None
+        most_bytes = _UNTRUSTED_MAX_BYTES // parts if self.untrusted else None
         try:
             return download(repository, file, self.revision, most_bytes=most_bytes)
         except TooLargeError as error:

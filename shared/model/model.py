@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.contract import State
+from show_attend_tell.shared.model.custom_decoder import build_custom_decoder, custom_tokenizer
 from show_attend_tell.shared.model.fast.rows import once_per_word
 from show_attend_tell.shared.model.lstm import LocationPolicy, LSTMDecoder
-from show_attend_tell.shared.model.own_decoder import build_own_decoder, own_tokenizer
 from show_attend_tell.shared.model.transformer import TransformerDecoder
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.run import Run, Trusted, require_trusted
@@ -30,12 +30,12 @@ class Model(nn.Module):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, channels: int) -> None:
         super().__init__()
-        self.tokenizer = own_tokenizer(settings) or vocabulary
+        self.tokenizer = custom_tokenizer(settings) or vocabulary
         self.special = Special(*self.tokenizer.special)
         self.register_buffer("feature_mean", torch.zeros(channels))
         self.register_buffer("feature_deviation", torch.ones(channels))
         if settings.decoder:
-            self.decoder = build_own_decoder(settings, self.tokenizer, channels)
+            self.decoder = build_custom_decoder(settings, self.tokenizer, channels)
         else:
             kind = _ARCHITECTURES[settings.architecture]
             self.decoder = kind(settings, len(vocabulary), channels)

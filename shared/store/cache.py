@@ -7,9 +7,8 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +16,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from show_attend_tell.shared.examples import Example, ExampleImage
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.store import copies, migrations
+from show_attend_tell.shared.store import copies
+from show_attend_tell.shared.store.migrations import caches as migrations
 
 
 @dataclass(frozen=True)
@@ -54,27 +55,12 @@ class Encoding:
 
 FORMAT = "show-attend-tell cache"
 FORMAT_VERSION = 3
-TRAINING = ("train", "restval")  # the splits whose photos have further views
+TRAINING = ("train", "restval")  # the splits whose images have further views
 _TEXT = h5py.string_dtype()
 
 
-class Entry(NamedTuple):
-    """One photo of a cache."""
-
-    image_id: str
-    split: str
-    captions: tuple[str, ...]
-    coco_id: int | None
-    sha256: str
-    file_size: int
-    width: int
-    height: int
-    perceptual_hash: str = ""  # if the cache was made from photos
-    columns: dict[str, Any] = {}  # noqa: RUF012 (never changed) the caption file's other columns
-
-
 class View(NamedTuple):
-    """A further way in which each training photo was shown to the encoder."""
+    """A further way in which each training image was shown to the encoder."""
 
     name: str
     keeps_sides: bool  # what was on the left still is
@@ -82,13 +68,13 @@ class View(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """Where a cache's photos came from."""
+    """Where a cache's images came from."""
 
     dataset: str
     photo_root: str | None
     splits: str  # "published", "given" (by the user) or "seeded"
     limit: int | None = None
-    photo_tables: list[str] = field(default_factory=list, hash=False)  # Parquet files with photos
+    photo_tables: list[str] = field(default_factory=list, hash=False)  # Parquet files with images
 
 
 @dataclass(frozen=True)
@@ -97,84 +83,67 @@ class Contents:
 
     encoding: Encoding
     source: Source
-    entries: list[Entry]
+    examples: list[Example]
     views: tuple[View, ...] = ()
     precision: str | None = None  # of the encoder's products, where that is known
 
     @property
     def training_rows(self) -> list[int]:
-        return [row for row, entry in enumerate(self.entries) if entry.split in TRAINING]
+        return [row for row, example in enumerate(self.examples) if example.split in TRAINING]
 
     @property
     def grids(self) -> list[tuple[int, int]]:
         """The row and the view of each grid, in the file's order. View 0 is the plain one."""
         further = itertools.product(range(1, len(self.views) + 1), self.training_rows)
-        return [(row, 0) for row in range(len(self.entries))] + [(r, v) for v, r in further]
+        return [(row, 0) for row in range(len(self.examples))] + [(r, v) for v, r in further]
 
     @property
     def row_bytes(self) -> int:
         return 2 * math.prod(self.encoding.shape)
 
 
-@dataclass(frozen=True)
-class Column:
-    """How one or more fields of `Entry` lie in a dataset that has a value for each photo."""
+def _write_examples(file: h5py.File, examples: Sequence[Example]) -> None:
+    images = [image for example in examples for image in example.images]
+    file["image_ids"] = np.array([example.id for example in examples], _TEXT)
+    file["splits"] = np.array([example.split for example in examples], _TEXT)
+    file["captions"] = np.array([text for each in examples for text in each.captions], _TEXT)
+    file["caption_counts"] = np.array([len(each.captions) for each in examples], np.int32)
+    file["columns"] = np.array([json.dumps(example.columns) for example in examples], _TEXT)
+    coco_ids = [-1 if example.coco_id is None else example.coco_id for example in examples]
+    file["coco_ids"] = np.array(coco_ids, np.int64)
+    file["sha256"] = np.array([image.sha256 for image in images], "S64")
+    file["file_sizes"] = np.array([image.file_size for image in images], np.int64)
+    file["photo_sizes"] = np.array([(image.width, image.height) for image in images], np.int32)
+    file["perceptual_hashes"] = copies.as_array([image.perceptual_hash for image in images])
 
-    dataset: str
-    fields: tuple[str, ...]
-    dtype: Any
-    store: Callable[[Any], Any] = lambda value: value
-    load: Callable[[Any], Any] = lambda stored: stored
-    counts: str | None = None  # for a field of several values: the dataset that says how many
 
-    def write(self, file: h5py.File, entries: Sequence[Entry]) -> None:
-        values = [self.store(value) for value in map(attrgetter(*self.fields), entries)]
-        if self.counts:
-            file[self.counts] = np.array([len(own) for own in values], np.int32)
-            values = [value for own in values for value in own]
-        file[self.dataset] = np.array(values, self.dtype)
+def _read_examples(file: h5py.File) -> list[Example]:
+    def texts(name: str) -> list[str]:
+        return list(file[name].asstr()[:])
 
-    def read(self, file: h5py.File) -> dict[str, Sequence[Any]]:
-        if self.dataset not in file:  # it is newer than the file
-            return {
-                name: [Entry._field_defaults[name]] * len(file["filled"]) for name in self.fields
-            }
-        dataset = file[self.dataset]
-        stored = (dataset.asstr() if h5py.check_string_dtype(dataset.dtype) else dataset)[:]
-        if len(self.fields) > 1:
-            return dict(zip(self.fields, stored.T.tolist(), strict=True))
-        if self.counts:
-            ends = itertools.accumulate(file[self.counts][:].tolist(), initial=0)
-            stored = [stored[start:end] for start, end in itertools.pairwise(ends)]
-        return {self.fields[0]: [self.load(value) for value in stored]}
+    ids, captions = texts("image_ids"), iter(texts("captions"))
+    columns = texts("columns") if "columns" in file else ["{}"] * len(ids)
+    hashes = [""] * len(ids)
+    if "perceptual_hashes" in file:
+        hashes = [bytes(row).hex() if row.any() else "" for row in file["perceptual_hashes"][:]]
+    sizes = file["file_sizes"][:].tolist(), *file["photo_sizes"][:].T.tolist()
+    images = map(ExampleImage, ids, texts("sha256"), *sizes, hashes)
+    return list(
+        map(
+            Example,
+            ids,
+            [(image,) for image in images],
+            [tuple(itertools.islice(captions, count)) for count in file["caption_counts"][:]],
+            texts("splits"),
+            map(json.loads, columns),
+            [None if number < 0 else number for number in file["coco_ids"][:].tolist()],
+        )
+    )
 
 
 class CacheSchema:
-    """What a cache's file holds, said once. A new column is a field of `Entry` and a line here."""
+    """The datasets and attributes of a cache file."""
 
-    COLUMNS = (
-        Column("image_ids", ("image_id",), _TEXT),
-        Column("splits", ("split",), _TEXT),
-        Column("captions", ("captions",), _TEXT, load=tuple, counts="caption_counts"),
-        Column(
-            "coco_ids",
-            ("coco_id",),
-            np.int64,
-            store=lambda number: -1 if number is None else number,
-            load=lambda number: None if number < 0 else int(number),
-        ),
-        Column("sha256", ("sha256",), "S64"),
-        Column("file_sizes", ("file_size",), np.int64, load=int),
-        Column("photo_sizes", ("width", "height"), np.int32),
-        Column(
-            "perceptual_hashes",
-            ("perceptual_hash",),
-            np.int8,
-            store=lambda text: copies.as_array([text])[0],
-            load=lambda values: bytes(values).hex() if values.any() else "",
-        ),
-        Column("columns", ("columns",), _TEXT, store=json.dumps, load=json.loads),
-    )
     # The datasets of the grids, each with that of the marks that say which are filled.
     PLAIN, FURTHER = ("features", "filled"), ("view_features", "view_filled")
 
@@ -188,8 +157,7 @@ class CacheSchema:
         file.attrs["source"] = json.dumps(asdict(contents.source))
         file.attrs["views"] = json.dumps([view._asdict() for view in contents.views])
         file.attrs["precision"] = contents.precision or ""
-        for column in cls.COLUMNS:
-            column.write(file, contents.entries)
+        _write_examples(file, contents.examples)
         layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
         for (grids, marks), counts in cls.blocks(contents).items():
@@ -199,12 +167,11 @@ class CacheSchema:
 
     @classmethod
     def read(cls, file: h5py.File) -> Contents:
-        found = {name: own for column in cls.COLUMNS for name, own in column.read(file).items()}
         version = file.attrs["format_version"]
         return Contents(
             Encoding.from_json(migrations.encoding(json.loads(file.attrs["encoding"]), version)),
             Source(**migrations.source(json.loads(file.attrs["source"]), version)),
-            list(map(Entry, *(found[name] for name in Entry._fields))),
+            _read_examples(file),
             tuple(View(**view) for view in json.loads(file.attrs.get("views", "[]"))),
             file.attrs.get("precision") or None,
         )
@@ -212,7 +179,7 @@ class CacheSchema:
     @classmethod
     def blocks(cls, contents: Contents) -> dict[tuple[str, str], tuple[int, ...]]:
         """How many grids each pair of datasets holds."""
-        blocks: dict[tuple[str, str], tuple[int, ...]] = {cls.PLAIN: (len(contents.entries),)}
+        blocks: dict[tuple[str, str], tuple[int, ...]] = {cls.PLAIN: (len(contents.examples),)}
         if contents.views:
             blocks[cls.FURTHER] = (len(contents.views), len(contents.training_rows))
         return blocks
@@ -259,7 +226,7 @@ class Cache:
             raise SatError(f"{path} was compressed or chunked. Undo it: h5repack -l CONTI IN OUT")
         if not (unfinished or self.filled.all()):
             raise SatError(f"{path} is not finished. Run the same sat-extract command again.")
-        self.encoding, self.entries = self.contents.encoding, self.contents.entries
+        self.encoding, self.examples = self.contents.encoding, self.contents.examples
         self.views = tuple(view.name for view in self.contents.views)
         # By the view's number, so the plain one is first.
         self.keeps_sides = (True, *(view.keeps_sides for view in self.contents.views))
@@ -267,11 +234,11 @@ class Cache:
 
     def rows(self, *splits: str) -> list[int]:
         """The rows of these splits; there must be some."""
-        rows = [row for row, entry in enumerate(self.entries) if entry.split in splits]
+        rows = [row for row, example in enumerate(self.examples) if example.split in splits]
         if not rows:
             raise SatError(
-                f"{self.path} has no photo in the {splits[0]} split. "
-                "Give that split some photos and run sat-extract again."
+                f"{self.path} has no image in the {splits[0]} split. "
+                "Give that split some images and run sat-extract again."
             )
         return rows
 
@@ -279,11 +246,11 @@ class Cache:
         """A fixed sample of these rows, in their order; all of them if `most` is 0 or None."""
         if not most or most >= len(rows):
             return list(rows)
-        return sorted(sorted(rows, key=lambda row: lot(self.entries[row].image_id))[:most])
+        return sorted(sorted(rows, key=lambda row: sample_key(self.examples[row].id))[:most])
 
     def offsets(self, row: int, view: int) -> tuple[int, int]:
         """Where in the file a grid lies, and where its mark does."""
-        if not 0 <= row < len(self.entries):
+        if not 0 <= row < len(self.examples):
             raise IndexError(f"{self.path} has no row {row}")
         if view == 0:
             (grids, marks), place = self._offsets[0], row
@@ -319,16 +286,18 @@ class Cache:
             # By the bits, as numpy is slow in float16: NaN and infinity have the top exponent.
             if (grid.view(np.uint16) & 0x7FFF).max() >= 0x7C00:
                 raise SatError(
-                    f"{self.path} is damaged: the grid of {self.entries[row].image_id} holds NaN "
+                    f"{self.path} is damaged: the grid of {self.examples[row].id} holds NaN "
                     "or infinity. Delete the file, and make it again with sat-extract."
                 )
         return grids
 
     def fingerprint(self, rows: Sequence[int]) -> str:
-        """A hash of these rows' photos, splits and captions."""
+        """A hash of these rows' images, splits and captions."""
         digest = hashlib.sha256()
-        for entry in (self.entries[row] for row in rows):
-            digest.update(json.dumps([entry.sha256, entry.split, entry.captions]).encode())
+        for example in (self.examples[row] for row in rows):
+            digest.update(
+                json.dumps([example.images[0].sha256, example.split, example.captions]).encode()
+            )
         return digest.hexdigest()
 
     def require_unchanged(self) -> None:
@@ -355,8 +324,8 @@ class Cache:
         return {**self.__dict__, "_file": None, "_reading": None, "_process": None}
 
 
-def lot(name: str) -> bytes:
-    """A photo's turn to enter a sample. It is unrelated to the draw of splits."""
+def sample_key(name: str) -> bytes:
+    """Return a stable hash for subsampling. It is independent of the draw of splits."""
     return hashlib.blake2b(name.encode(), digest_size=8).digest()
 
 

@@ -1,8 +1,8 @@
 """Telling a copy of a picture, which may be converted, compressed again, scaled or mirrored.
 
-The perceptual hash is a photo's coarsest cosine waves, a byte each: 10×10 of its brightness and
+The perceptual hash is an image's coarsest cosine waves, a byte each: 10×10 of its brightness and
 3×3 of each of its two colour differences. The usual hash keeps only their signs, which flip in flat
-photos and agree among similar drawings. `benchmarks/copies.py` measures both kinds of error.
+images and agree among similar drawings. `benchmarks/copies.py` measures both kinds of error.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,14 +10,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-Hashes = NDArray[np.int8]  # (photos, HASH_BYTES); all zero where a photo has none
+Hashes = NDArray[np.int8]  # (images, HASH_BYTES); all zero where an image has none
 Indices = NDArray[np.intp]
 
 THUMBNAIL = 64  # the side of the square that is hashed
-# A copy lies within this share of the photo's own waves. Measured copies come to 0.03, and two
+# A copy lies within this share of the image's own waves. Measured copies come to 0.03, and two
 # drawings that differ by one pixel's shift to 0.07.
 _NEAR = 0.05
-# JPEG adds waves of about this strength, so a faint photo's copy may lie further, up to a limit.
+# JPEG adds waves of about this strength, so a faint image's copy may lie further, up to a limit.
 _NOISE, _FAR = 4, 0.3
 _SAME_TONE = 8  # levels of 255, in the mean of each channel
 _BLANK = 0.1  # levels; weaker waves are only rounding
@@ -34,7 +34,7 @@ _WAVES = [
 ]
 _CHANNEL, _DOWN, _ACROSS = np.array(_WAVES).T
 _BRIGHTNESS = _CHANNEL == 0
-# Fine waves are weaker in any photo, but tell more. There are few of colour, so they count double.
+# Fine waves are weaker in any image, but tell more. There are few of colour, so they count double.
 _WEIGHTS = np.hypot(_DOWN, _ACROSS) * np.where(_BRIGHTNESS, 1, 2) * (2 / THUMBNAIL) ** 2
 _MIRRORED = np.where(_ACROSS % 2, -1, 1).astype(np.float32)
 _STEPS_AN_OCTAVE = 10  # of the byte that holds the strongest wave's height
@@ -68,7 +68,7 @@ def have_copies(ours: Hashes, theirs: Hashes) -> NDArray[np.bool_]:
 
 
 def copy_pairs(hashes: Hashes) -> Iterator[tuple[int, int]]:
-    """Pairs of photos that are the same picture: enough of them to link all of its copies."""
+    """Pairs of images that are the same picture: enough of them to link all of its copies."""
     distinct, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True, axis=0)
     for photo, first in enumerate(firsts[kinds.ravel()].tolist()):
         if photo != first and hashes[photo, 4:].any():
@@ -122,7 +122,7 @@ def _is_grey(hashes: Hashes) -> NDArray[np.bool_]:
 
 
 def _unit(waves: NDArray[np.int8] | NDArray[np.float32]) -> NDArray[np.float32]:
-    """A blank photo's stay zero, and so are like no other's."""
+    """A blank image's stay zero, and so are like no other's."""
     floats = waves.astype(np.float32)
     floats /= np.maximum(np.linalg.norm(floats, axis=1, keepdims=True), 1)
     return floats

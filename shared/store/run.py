@@ -17,8 +17,9 @@ from torch import Tensor
 from show_attend_tell.shared.files import write_json
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.store import hub, migrations, untrusted
+from show_attend_tell.shared.store import hub, untrusted
 from show_attend_tell.shared.store.cache import Cache, Encoding
+from show_attend_tell.shared.store.migrations import runs as migrations
 from show_attend_tell.shared.text.tokenizer import Vocabulary
 from show_attend_tell.shared.text.words import TOKENIZER_VERSION
 from show_attend_tell.shared.text.writing import Writing
@@ -50,7 +51,7 @@ Trusted = str | Sequence[str] | None  # decoders, as module:Class, that the user
 class CacheUsed:
     features: list[str]  # where it was: from the run folder, and from the root
     training_data: str  # the fingerprint of the rows trained and validated on
-    views: list[str] = field(default_factory=list)  # its further views of the training photos
+    views: list[str] = field(default_factory=list)  # its further views of the training images
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Run:
 
     @property
     def read_only(self) -> bool:
-        """A shared folder keeps no evaluations, whose photos' names would travel with it."""
+        """A shared folder keeps no evaluations, whose images' names would travel with it."""
         return self.exported or self.folder in SHIPPED_RUNS
 
     def save(self) -> None:

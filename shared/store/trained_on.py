@@ -1,6 +1,6 @@
-"""What a run was trained on, as short digests of photos and captions that it keeps in its folder.
+"""What a run was trained on, as short digests of images and captions that it keeps in its folder.
 
-They keep the run's own training photos, and copies of them, out of its scores on any cache.
+They keep the run's own training images, and copies of them, out of its scores on any cache.
 """
 
 import hashlib
@@ -16,9 +16,10 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.store.cache import Cache, Entry
+from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.copies import HASH_BYTES, Hashes, as_array, have_copies
 from show_attend_tell.shared.store.run import TRAINED_ON, Run, read_tensors
 from show_attend_tell.shared.text.words import letters_of
@@ -32,8 +33,8 @@ class TrainedOn:
 
     @classmethod
     def of_rows(cls, cache: Cache, rows: Sequence[int]) -> "TrainedOn":
-        photos = [digest for own in _photo_digests(cache, rows) for digest in own]
-        captions = [_caption_digest(text) for row in rows for text in cache.entries[row].captions]
+        photos = [digest for own in _image_digests(cache, rows) for digest in own]
+        captions = [_caption_digest(text) for row in rows for text in cache.examples[row].captions]
         return cls(np.array(photos + captions, np.int64), True, _hashes(cache, rows))
 
     @classmethod
@@ -43,19 +44,19 @@ class TrainedOn:
         return cls(digests, all(part.complete for part in parts), hashes[hashes.any(1)])
 
     def known_rows(self, cache: Cache, rows: Sequence[int]) -> list[int]:
-        """The rows whose photos are known to be among them, or to be copies of one."""
+        """The rows whose images are known to be among them, or to be copies of one."""
         copied = np.array(rows, int)[have_copies(_hashes(cache, rows), self.perceptual_hashes)]
         return sorted({*self.identical_rows(cache, rows), *copied.tolist()})
 
     def identical_rows(self, cache: Cache, rows: Sequence[int]) -> list[int]:
         """Those that are known by their bytes or their name."""
-        each = zip(rows, _photo_digests(cache, rows), strict=True)
+        each = zip(rows, _image_digests(cache, rows), strict=True)
         pairs = [(row, digest) for row, own in each for digest in own]
         owners, digests = np.array(pairs, np.int64).reshape(-1, 2).T
         return sorted(set(owners[np.isin(digests, self.digests)].tolist()))
 
-    def count_photos(self, cache: Cache, rows: Sequence[int]) -> int | None:
-        """How many of these photos are known to be among them. None rather than an unsure 0."""
+    def count_images(self, cache: Cache, rows: Sequence[int]) -> int | None:
+        """How many of these images are known to be among them. None rather than an unsure 0."""
         count = len(self.known_rows(cache, rows))
         return count if count or self.complete else None
 
@@ -75,15 +76,15 @@ class Scored(NamedTuple):
 
 
 def scored_rows(known: TrainedOn, cache: Cache, split: str) -> Scored:
-    """The rows of a split that may be scored: those that are no training photo, nor a copy of one.
+    """The rows of a split that may be scored: those that are no training image, nor a copy of one.
 
     The training split is scored as asked. A published test split keeps the copies of its own set's
-    training photos, as every published score has them.
+    training images, as every published score has them.
     """
     rows = cache.rows(split)
     if split == "train":
-        return Scored(rows, [], known.count_photos(cache, rows))
-    # A run may have no hashes for photos that have them by now.
+        return Scored(rows, [], known.count_images(cache, rows))
+    # A run may have no hashes for images that have them by now.
     own = known.identical_rows(cache, _training_twins(cache, rows))
     hashes = np.concatenate([known.perceptual_hashes, _hashes(cache, own)])
     leaked = replace(known, perceptual_hashes=hashes).known_rows(cache, rows)
@@ -93,8 +94,8 @@ def scored_rows(known: TrainedOn, cache: Cache, split: str) -> Scored:
     left_out = set(leaked) - excused
     if len(left_out) == len(rows):
         raise SatError(
-            f"The model was trained on all {len(rows):,} {split} photos of {cache.path}, or on "
-            "copies of them. Score it on other photos."
+            f"The model was trained on all {len(rows):,} {split} images of {cache.path}, or on "
+            "copies of them. Score it on other images."
         )
     count = len(excused) if excused or known.complete else None
     return Scored([row for row in rows if row not in left_out], sorted(left_out), count)
@@ -102,10 +103,15 @@ def scored_rows(known: TrainedOn, cache: Cache, split: str) -> Scored:
 
 def _training_twins(cache: Cache, rows: list[int]) -> list[int]:
     """The cache's training rows that show the same picture as one of these."""
-    training, files = cache.contents.training_rows, {cache.entries[row].sha256 for row in rows}
+    training, files = (
+        cache.contents.training_rows,
+        {cache.examples[row].images[0].sha256 for row in rows},
+    )
     copied = have_copies(_hashes(cache, training), _hashes(cache, rows))
     pairs = zip(training, copied, strict=True)
-    return [row for row, is_copy in pairs if is_copy or cache.entries[row].sha256 in files]
+    return [
+        row for row, is_copy in pairs if is_copy or cache.examples[row].images[0].sha256 in files
+    ]
 
 
 def _published_copies(
@@ -114,7 +120,7 @@ def _published_copies(
     """The leaked rows that copy `trained` ones, unless the run met them under their own name."""
     dataset = cache.contents.source.dataset
     copied = TrainedOn.of_rows(cache, trained).known_rows(cache, leaked)
-    names = {row: _digest("name", *_published_name(dataset, cache.entries[row])) for row in copied}
+    names = {row: _digest("name", *_published_name(dataset, cache.examples[row])) for row in copied}
     return {row for row, name in names.items() if name not in known.digests}
 
 
@@ -182,30 +188,30 @@ def _source_of(folder: Path, written: Path) -> Run | None:
     return None
 
 
-def _photo_digests(cache: Cache, rows: Sequence[int]) -> Iterator[list[int]]:
-    """For each photo, all that it is known by: its content, and its name within its data set."""
+def _image_digests(cache: Cache, rows: Sequence[int]) -> Iterator[list[int]]:
+    """For each image, all that it is known by: its content, and its name within its data set."""
     source = cache.contents.source
-    times_said = Counter(entry.captions for entry in cache.entries)
-    for entry in (cache.entries[row] for row in rows):
-        digests = [_digest("content", entry.sha256)]
+    times_said = Counter(example.captions for example in cache.examples)
+    for example in (cache.examples[row] for row in rows):
+        digests = [_digest("content", example.images[0].sha256)]
         if source.dataset != "own":
-            digests.append(_digest("name", *_published_name(source.dataset, entry)))
+            digests.append(_digest("name", *_published_name(source.dataset, example)))
         elif source.photo_root is not None and not source.photo_tables:
-            digests.append(_digest("name", source.photo_root, entry.image_id))
+            digests.append(_digest("name", source.photo_root, example.id))
         # Anyone may have a 1.jpg, and many have "a cat". But a name with captions that no other
-        # photo has is one photo, wherever a copy of the data set is kept.
-        if times_said[entry.captions] == 1:
-            name = posixpath.splitext(entry.image_id)[0].casefold()
-            digests.append(_digest("described", name, *sorted(map(letters_of, entry.captions))))
+        # image has is one image, wherever a copy of the data set is kept.
+        if times_said[example.captions] == 1:
+            name = posixpath.splitext(example.id)[0].casefold()
+            digests.append(_digest("described", name, *sorted(map(letters_of, example.captions))))
         yield digests
 
 
 def _hashes(cache: Cache, rows: Sequence[int]) -> Hashes:
-    return as_array([cache.entries[row].perceptual_hash for row in rows])
+    return as_array([cache.examples[row].images[0].perceptual_hash for row in rows])
 
 
-def _published_name(dataset: str, entry: Entry) -> tuple[str, str]:
-    stem = PurePosixPath(entry.image_id).stem
+def _published_name(dataset: str, example: Example) -> tuple[str, str]:
+    stem = PurePosixPath(example.id).stem
     if dataset in ("flickr8k", "flickr30k"):  # 123_abc.jpg in one is 123.jpg in the other
         return "flickr", stem.split("_")[0]
     return dataset, stem.split("_")[-1]  # COCO_val2014_000123.jpg became 000123.jpg in 2017

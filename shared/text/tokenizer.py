@@ -70,7 +70,7 @@ class Tokenizer(ABC):
         """What the decoder should say: the caption's ids, then the end token."""
         return [*self.encode(text), Special(*self.special).end]
 
-    def said(self, ids: Iterable[int]) -> list[int]:
+    def without_special(self, ids: Iterable[int]) -> list[int]:
         """What the decoder said, without the end token and the padding."""
         pad, start, end, _ = self.special
         return [index for index in ids if index not in (pad, start, end)]

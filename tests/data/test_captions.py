@@ -50,7 +50,7 @@ VARIANTS = {
     "old Mac line ends": CSV.replace("\n", "\r"),
     "semicolons": "sep=;\nImage;Caption\na.jpg;A dog, running.\n"
     'a.jpg;"The ""big"" dog"\nsub\\b.jpg;Café #1',
-    "title and empty rows": "My photos,\n,\n\n" + CSV.replace("\nsub", "\n,\n\nsub") + ",\n",
+    "title and empty rows": "My images,\n,\n\n" + CSV.replace("\nsub", "\n,\n\nsub") + ",\n",
     "spaces and case": CSV.replace("image,caption", " File Name , TEXT ").replace(
         ".jpg,", ".jpg , "
     ),
@@ -219,7 +219,7 @@ def test_unquoted_tabs_keep_their_quotes():
 def test_blank_captions_are_named(capsys):
     assert read("image,caption\na.jpg,A dog\na.jpg,\nb.jpg, \n") == {"a.jpg": ["A dog"]}
     assert (
-        "no caption at line 3, line 4. Photos left out for having none: 1"
+        "no caption at line 3, line 4. Images left out for having none: 1"
         in capsys.readouterr().err
     )
 
@@ -236,9 +236,9 @@ def test_blank_captions_are_named(capsys):
         ("image,caption\na.jpg,A dog\nthat runs\n", "line 3: too few cells"),
         ('image,caption\na.jpg,"A dog\nb.jpg,A cat\n', "line 2: a cell is wrongly quoted"),
         ('image,caption\na.jpg,"A dog\nb.jpg,A cat"\n', "line 2: .*runs on into the next row"),
-        ("image,caption\n,A dog\n", "line 2: the photo's file name is missing"),
+        ("image,caption\n,A dog\n", "line 2: the image's file name is missing"),
         ("\nimage,caption,comment\n", "line 2: 'caption' and 'comment' could each be"),
-        ("image,filename,text\n", "'image' and 'filename' could each be the photo"),
+        ("image,filename,text\n", "'image' and 'filename' could each be the image"),
         ("image,caption,split\na.jpg,A,train\na.jpg,B,Test\n", "line 3: a.jpg is in two splits"),
         ("image,caption,split\na.jpg,A,spare\n", "line 2: the split 'spare'"),
         ("image,caption\na.jpg," + "x" * 10_001, "line 2: 10,001 characters are over the limit"),

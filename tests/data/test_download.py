@@ -69,7 +69,7 @@ def server(monkeypatch):
         remotes[part] = download.Remote(f"{server.address}/{name}", md5, only)
 
     server.offer = offer
-    offer("flickr8k photos", layouts.photos("Flicker8k_Dataset") | layouts.MAC)
+    offer("flickr8k images", layouts.photos("Flicker8k_Dataset") | layouts.MAC)
     offer("flickr8k text", layouts.flickr8k_text(""))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server

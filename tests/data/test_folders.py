@@ -63,7 +63,7 @@ def test_names_that_set_nothing_apart_leave_the_splits_to_the_folders(names):
     )
 
 
-def test_a_missing_photo_is_not_taken_from_another_split():
+def test_a_missing_image_is_not_taken_from_another_split():
     photos = {path: "" for path in PHOTOS if path != "test/a.jpg"}
     assert read(FOLDERS["metadata.csv"], photos=photos) == CLEAN
 
@@ -72,13 +72,13 @@ def test_each_line_is_a_caption_and_what_is_passed_over_is_counted(capsys):
     more = {
         "train/a.txt": "One\n\nTwo\n",
         "train/c.heic": "",
-        "train/d.txt": "No photo",
+        "train/d.txt": "No image",
         "0.parquet": "",
     }
     assert read(FOLDERS["text files"] | more) == CLEAN | {"train/a.jpg": (["One", "Two"], "train")}
     said = capsys.readouterr().err
-    assert "1 photos that have no caption: train/c.heic" in said
-    assert "1 text files that have no photo: train/d.txt" in said
+    assert "1 images that have no caption: train/c.heic" in said
+    assert "1 text files that have no image: train/d.txt" in said
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from show_attend_tell.data.splits import is_published
 SPLITS = {"1.jpg": "train", "2.jpg": "train", "3.jpg": "val", "4.jpg": "test"}
 TOKENS = "".join(f"{name}#0\tCaption, {name}\n" for name in SPLITS)
 CSV = "image,caption\n" + "".join(f'{name}," Caption, {name}"\n' for name in SPLITS)
-STRAY = "2258277193_586949ec62.jpg.1#0\tNo photo\n"
+STRAY = "2258277193_586949ec62.jpg.1#0\tNo image\n"
 
 
 def photos(folder, name="{}.jpg", numbers=range(1, 5)):
@@ -131,7 +131,7 @@ def test_lists_of_bare_ids_are_called_another_split(capsys):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({}, "no flickr8k photos .* and no captions .Flickr8k.token.txt"),
+        ({}, "no flickr8k images .* and no captions .Flickr8k.token.txt"),
         (photos("x"), "no flickr8k captions"),
     ],
 )

@@ -11,15 +11,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import Patches, make_photos
+from support import Patches, make_images
 from test_layouts import lay_out
 
 from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.collect import collect
 from show_attend_tell.data.formats.captions import read_captions
+from show_attend_tell.data.image_files import load_cached_image
+from show_attend_tell.data.images import load_image
 from show_attend_tell.data.names import files_under
-from show_attend_tell.data.photo_files import load_cached_photo
-from show_attend_tell.data.photos import load_photo
 from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.shared.store.cache import Cache
 
@@ -74,12 +74,12 @@ ENTRIES = {
 
 @pytest.mark.parametrize("layout", ENTRIES)
 def test_other_tools_give_the_clean_captions(layout):
-    entries = [ENTRIES[layout](*pair) for pair in SAID.items()]
-    assert captions_of(read_captions(saved(entries))) == CLEAN
-    assert captions_of(read_captions(saved("\n".join(map(json.dumps, entries))))) == CLEAN
+    examples = [ENTRIES[layout](*pair) for pair in SAID.items()]
+    assert captions_of(read_captions(saved(examples))) == CLEAN
+    assert captions_of(read_captions(saved("\n".join(map(json.dumps, examples))))) == CLEAN
 
 
-def test_label_studios_own_folder_holds_the_photos_under_longer_names():
+def test_label_studios_own_folder_holds_the_images_under_longer_names():
     root = lay_out({f"3/0a1b2c3d-{name}": "" for name in SAID})
     found = collect(images=root, captions=saved([label_studio(*pair) for pair in SAID.items()]))
     assert captions_of(found.records) == {f"3/0a1b2c3d-{n}": own for n, own in CLEAN.items()}
@@ -124,13 +124,13 @@ def test_an_empty_line_parts_paragraphs_or_single_sentences(text, captions, said
     assert said in notes if said else "Empty lines" not in notes
 
 
-def test_both_text_files_of_a_photo_are_read():
+def test_both_text_files_of_an_image_are_read():
     texts = {"a.txt": "One", "a.jpg.txt": "Two", "b.txt": "B", "b.jpg.txt": "B", "c.txt": "C"}
     found = collect(images=lay_out(dict.fromkeys(SAID, "") | texts))
     assert captions_of(found.records) == {"a.jpg": ["Two", "One"], "b.jpg": ["B"], "c.jpg": ["C"]}
 
 
-def test_text_files_may_lie_in_a_tree_like_the_photos():
+def test_text_files_may_lie_in_a_tree_like_the_images():
     files = {f"images/{n}/0.jpg": "" for n in "xyz"} | {f"text/{n}/0.txt": n for n in "wxyz"}
     root = lay_out(files | {f"labels/{n}/0.txt": "0 0.5 0.5 1e-2 0.1" for n in "xyz"})
     found = collect(images=root / "images", captions=root / "text")
@@ -139,7 +139,7 @@ def test_text_files_may_lie_in_a_tree_like_the_photos():
 
 
 def test_webdataset_shards_are_read_in_place():
-    make_photos(Path("photos"), 6)
+    make_images(Path("photos"), 6)
     photos = sorted(Path("photos").iterdir())
     Path("shards").mkdir()
     for name, own in {"train-0.tar": photos[:4], "test-0.tar": photos[4:]}.items():
@@ -153,10 +153,10 @@ def test_webdataset_shards_are_read_in_place():
                 member.size = len(text)
                 shard.addfile(member, io.BytesIO(text.encode()))
     cache = Cache(extract_features(images="shards", encoder=Patches()))
-    assert Counter(entry.split for entry in cache.entries) == {"train": 3, "val": 1, "test": 2}
-    for entry in cache.entries:
-        wanted = load_photo(Path("photos", entry.captions[0] + ".png"))
-        assert load_cached_photo(cache.contents.source, entry) == wanted
+    assert Counter(example.split for example in cache.examples) == {"train": 3, "val": 1, "test": 2}
+    for example in cache.examples:
+        wanted = load_image(Path("photos", example.captions[0] + ".png"))
+        assert load_cached_image(cache.contents.source, example) == wanted
     with pytest.raises(SatError, match="compressed archive. Unpack it"):
         read_captions(saved("", "a.tar.gz"))
 
@@ -192,7 +192,7 @@ def test_a_loop_and_an_unreadable_folder_are_named_and_passed_over(monkeypatch, 
     assert "Passed over set/lost+found: Permission denied" in said
 
 
-def test_other_columns_have_one_typed_value_for_each_photo(capsys):
+def test_other_columns_have_one_typed_value_for_each_image(capsys):
     table = (
         ",image,caption,Class,legs,weight,code,tags,tame,number,huge\n"
         f"0,a.jpg,A,dog,4,7.5,007,\"['x', 'y']\",True,0,{'x' * 2001}\n"
@@ -210,14 +210,14 @@ def test_other_columns_have_one_typed_value_for_each_photo(capsys):
 
 
 def test_columns_reach_the_cache_from_every_format():
-    make_photos(Path("photos"), 3)
+    make_images(Path("photos"), 3)
     rows = [{"file_name": f"00{n}.png", "text": "A", "kind": str(n), "n": [n]} for n in range(3)]
     pq.write_table(pa.Table.from_pylist(rows), "a.parquet")
     images = [{"id": n, "width": 9, **row} for n, row in enumerate(rows)]
     notes = [{"image_id": image["id"], "caption": image.pop("text")} for image in images]
     for path in "a.parquet", saved(rows), saved({"images": images, "annotations": notes}, "c.json"):
         cache = Cache(extract_features(images="photos", captions=path, encoder=Patches()))
-        assert [e.columns for e in cache.entries] == [{"kind": str(n), "n": [n]} for n in range(3)]
+        assert [e.columns for e in cache.examples] == [{"kind": str(n), "n": [n]} for n in range(3)]
 
 
 def table_of(folder, count=10, more=""):
@@ -267,7 +267,7 @@ def test_a_folder_beside_train_is_not_drawn_from_unless_train_is_one_class_of_ma
     assert collect(images=lay_out(files("bus"))).source.splits == "seeded"
 
 
-def test_a_flag_that_most_photos_have_is_no_split():
+def test_a_flag_that_most_images_have_is_no_split():
     rows = [{"image": name, "caption": "A", "is_valid": name != "a.jpg"} for name in SAID]
     assert [record.split for record in read_captions(saved(rows))] == [None] * 3
 
@@ -314,16 +314,16 @@ def test_true_captions_beside_predictions_are_not_scored(capsys):
         predicted([row | {"git": "an other"} for row in rows], references)
 
 
-def test_entries_that_share_a_photo_share_a_split():
+def test_entries_that_share_an_image_share_a_split():
     pairs = [(f"{n}{one}.png", f"{n}{other}.png") for n in range(50) for one, other in ("ab", "bc")]
-    entries = [{"report": f"Case {n}", "image_path": pair} for n, pair in enumerate(pairs)]
+    examples = [{"report": f"Case {n}", "image_path": pair} for n, pair in enumerate(pairs)]
     root = lay_out({name: "" for pair in pairs for name in pair})
-    split_of = {r.image: r.split for r in collect(images=root, captions=saved(entries)).records}
+    split_of = {r.image: r.split for r in collect(images=root, captions=saved(examples)).records}
     assert [split_of[one] for one, _ in pairs] == [split_of[other] for _, other in pairs]
     assert Counter(split_of.values()) == {"train": 120, "val": 15, "test": 15}
 
 
-def test_a_flag_may_hold_out_most_photos():
+def test_a_flag_may_hold_out_most_images():
     rows = [{"image": name, "caption": "A", "is_train": name == "a.jpg"} for name in SAID]
     assert [record.split for record in read_captions(saved(rows))] == ["train", "eval", "eval"]
 
@@ -343,7 +343,7 @@ def test_a_column_has_one_type_in_all_files():
     assert [(*r.columns.values(),) for r in found.records] == [("1", 4), ("2b", 4), ("1", 2)]
 
 
-def test_boxes_beside_the_photos_are_no_captions_but_numbers_may_be():
+def test_boxes_beside_the_images_are_no_captions_but_numbers_may_be():
     boxes = {"a.txt": "0 0.5 0.5 0.1 0.1\n12 0.25 0.5 1e-2 0.1\n", "b.txt": "", "c.txt": ""}
     root = lay_out(dict.fromkeys(SAID, "") | boxes)
     with pytest.raises(SatError, match="holds no captions"):

@@ -1,4 +1,4 @@
-"""Parquet, with the photos inside it or beside it."""
+"""Parquet, with the images inside it or beside it."""
 
 import random
 from pathlib import Path
@@ -6,20 +6,20 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import Patches, datasets_of, make_photos
+from support import Patches, datasets_of, make_images
 
 from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.collect import collect
 from show_attend_tell.data.formats.captions import read_captions
-from show_attend_tell.data.formats.parquet import PhotoCursor, Table
-from show_attend_tell.data.photo_files import load_cached_photo
-from show_attend_tell.data.photos import load_photo
+from show_attend_tell.data.formats.parquet import ImageCursor, Table
+from show_attend_tell.data.image_files import load_cached_image
+from show_attend_tell.data.images import load_image
 from show_attend_tell.shared.store.cache import Cache
 
 
 @pytest.fixture
 def photos():
-    make_photos(Path("photos"), 12)
+    make_images(Path("photos"), 12)
     return sorted(Path("photos").iterdir())
 
 
@@ -31,7 +31,7 @@ def write(name, rows, **options):
 
 def inside(photo, name=None):
     image = {"bytes": photo.read_bytes(), "path": name or photo.name}
-    return {"image": image, "text": f"photo number {photo.stem}"}
+    return {"image": image, "text": f"image number {photo.stem}"}
 
 
 def extract(**arguments):
@@ -52,29 +52,29 @@ def test_every_form_gives_the_cache_of_a_folder_and_a_csv(photos):
     }
     clean = cache("clean.h5", images="photos", captions="captions.csv")
     for form, cells in forms.items():
-        rows = [cells(photo) | {"text": [f"photo number {photo.stem}"]} for photo in photos]
+        rows = [cells(photo) | {"text": [f"image number {photo.stem}"]} for photo in photos]
         table = write("train.parquet", rows, row_group_size=5)
         folder = "photos" if "beside" in form else None
         assert cache(f"{form}.h5", images=folder, captions=table) == clean, form
 
 
-def test_shards_give_splits_and_a_name_may_mean_several_photos(photos):
+def test_shards_give_splits_and_a_name_may_mean_several_images(photos):
     write("set/data/train-00000-of-00002.parquet", [inside(p, "a.png") for p in photos[:2]])
     write("set/data/train-00001-of-00002.parquet", [inside(p) for p in photos[2:8]])
     write("set/data/test-00000-of-00001.parquet", [inside(photos[8], "002.png")])
     cache = extract(images="set")
-    assert len({entry.image_id for entry in cache.entries}) == 9
-    assert [(e.image_id, e.captions) for e in cache.entries if e.split == "test"] == [
-        ("test/002.png", ("photo number 008",))
+    assert len({example.id for example in cache.examples}) == 9
+    assert [(e.id, e.captions) for e in cache.examples if e.split == "test"] == [
+        ("test/002.png", ("image number 008",))
     ]
-    for entry in cache.entries:
-        wanted = load_photo(photos[int(entry.captions[0][-3:])])
-        assert load_cached_photo(cache.contents.source, entry) == wanted
+    for example in cache.examples:
+        wanted = load_image(photos[int(example.captions[0][-3:])])
+        assert load_cached_image(cache.contents.source, example) == wanted
     with pytest.raises(SatError, match="would lose 6 of its 9"):
         extract(captions=sorted(Path("set/data").iterdir())[:2])
 
 
-def test_rows_with_the_same_nameless_photo_are_one_photo():
+def test_rows_with_the_same_nameless_image_are_one_image():
     rows = [
         {"image": {"bytes": b"%d" % (n % 2), "path": None}, "caption": f"{n}"} for n in range(4)
     ]
@@ -87,13 +87,13 @@ def test_metadata_may_be_parquet(photos):
     assert [r.image for r in collect(images=Path("photos")).records] == [p.name for p in photos]
 
 
-def test_a_cached_photo_is_none_once_it_is_gone_or_changed(photos):
+def test_a_cached_image_is_none_once_it_is_gone_or_changed(photos):
     table = write("a.parquet", [inside(photo) for photo in photos])
     caches = extract(captions=table), extract(images="photos", captions="captions.csv", out="b.h5")
 
     def found():
         return [
-            [bool(load_cached_photo(c.contents.source, e)) for e in c.entries[:3]] for c in caches
+            [bool(load_cached_image(c.contents.source, e)) for e in c.examples[:3]] for c in caches
         ]
 
     assert found() == [[True] * 3] * 2
@@ -105,13 +105,13 @@ def test_a_cached_photo_is_none_once_it_is_gone_or_changed(photos):
     assert found()[0] == [False] * 3
 
 
-def test_a_bad_photo_is_named_by_its_row_and_can_be_skipped(photos):
-    photos[3].write_text("not a photo")
+def test_a_bad_image_is_named_by_its_row_and_can_be_skipped(photos):
+    photos[3].write_text("not an image")
     table = write("a.parquet", [inside(photo) for photo in photos])
-    with pytest.raises(SatError, match=r"003\.png \(row 4 of .*a\.parquet\) is not a photo"):
+    with pytest.raises(SatError, match=r"003\.png \(row 4 of .*a\.parquet\) is not an image"):
         extract(captions=table)
-    write(table, [*map(inside, photos), {"image": None, "text": "No photo"}])
-    assert len(extract(captions=table, skip_bad=True).entries) == 11
+    write(table, [*map(inside, photos), {"image": None, "text": "No image"}])
+    assert len(extract(captions=table, skip_bad=True).examples) == 11
 
 
 def test_extraction_passes_over_a_file_three_times_whatever_its_order(photos, monkeypatch):
@@ -125,7 +125,7 @@ def test_extraction_passes_over_a_file_three_times_whatever_its_order(photos, mo
 @pytest.mark.parametrize("group", [1, 7, 1000])
 def test_the_cursor_gives_any_row_in_any_order(group):
     table = write("a.parquet", [{"image": b"%d" % n} for n in range(80)], row_group_size=group)
-    wanted, cursor = random.Random(group).choices(range(80), k=60), PhotoCursor()
+    wanted, cursor = random.Random(group).choices(range(80), k=60), ImageCursor()
     assert [int(cursor.read(table, row)) for row in wanted] == wanted
 
 
@@ -133,7 +133,7 @@ def test_the_cursor_gives_any_row_in_any_order(group):
     ("row", "message"),
     [
         ({"image": b"1", "label": 3}, "has the columns image, label"),
-        ({"left": b"1", "right": b"2", "text": "A"}, "left, right could each be the photo"),
+        ({"left": b"1", "right": b"2", "text": "A"}, "left, right could each be the image"),
         ({"image": b"1", "text": 5}, "row 1: the caption 5 is not text"),
     ],
 )

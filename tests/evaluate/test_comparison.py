@@ -18,7 +18,7 @@ from show_attend_tell.shared.store.run import Run
 
 pytestmark = pytest.mark.usefixtures("without_java")
 
-# The toy cache's photos, so that 5 of the 14 in val are among its training photos.
+# The toy cache's images, so that 5 of the 14 in val are among its training images.
 MIXED = ["val"] * 5 + ["train"] * 37 + ["val"] * 9 + ["test"] * 9
 
 
@@ -58,7 +58,7 @@ def test_runs_are_decoded_as_the_flags_say_whatever_they_keep(toy_run, capsys):
     assert "Evaluating" not in capsys.readouterr().err
 
 
-def test_runs_of_different_photos_are_refused_until_one_cache_is_named(toy_run):
+def test_runs_of_different_images_are_refused_until_one_cache_is_named(toy_run):
     other = train_decoder(toy_cache(Path("other.h5"), seed=1), epochs=1, **QUICK)
     with pytest.raises(SatError, match="scored on different images"):
         compare_runs([toy_run, other])
@@ -76,14 +76,14 @@ def test_arrays_of_two_encoders_are_compared_by_their_names(toy, toy_run):
         compare_runs(toy_run, features=toy_cache(Path("c.h5"), animals="xyz", encoder="c"))
 
 
-def test_runs_are_compared_on_the_photos_that_none_was_trained_on(toy_run, capsys):
+def test_runs_are_compared_on_the_images_that_none_was_trained_on(toy_run, capsys):
     mixed = toy_cache(Path("mixed.h5"), splits=MIXED)
     clean = train_decoder(mixed, epochs=2, **QUICK)
     assert evaluate_run(clean)["images"] == 14
     comparison = compare_runs([clean, toy_run], features=mixed)
     assert (comparison["images"], comparison["left_out"]) == (9, 5)
     assert comparison["left_out_ids"] == [f"{row}.jpg" for row in range(5)]
-    assert "5 of 14 photos" in capsys.readouterr().err
+    assert "5 of 14 images" in capsys.readouterr().err
     unmixed = Run.open(toy_run).features_path()
     assert ciders(comparison) == [
         evaluate_run(r, features=unmixed)["cider"] for r in (clean, toy_run)
@@ -107,7 +107,7 @@ def test_kept_scores_stand_only_for_the_data_that_they_came_from(toy, toy_run, c
 
     other = toy_cache(Path("other.h5"), animals=("cow", "pig", "hen"))
     theirs = evaluate_run(run, features=other)["cider"]
-    with pytest.raises(SatError, match="several sets of photos"):
+    with pytest.raises(SatError, match="several sets of images"):
         compare_runs(run)
     Path("away.h5").rename("own.h5")
     assert ciders(compare_runs(run)) == [own] != [theirs]
@@ -141,7 +141,7 @@ def test_an_old_hard_runs_kept_scores_say_how_it_read(released, capsys):
 @pytest.mark.parametrize(
     "change", [('"trained_on": 0', '"trained_on": 5'), ('r": "python-words', 'r": "ptb-java')]
 )
-def test_old_scores_of_leaked_photos_or_other_tokens_do_not_stand(released, capsys, change):
+def test_old_scores_of_leaked_images_or_other_tokens_do_not_stand(released, capsys, change):
     for details in Path("hard").rglob("details.json"):
         details.write_text(details.read_text().replace(*change))
     compare_runs("hard", split="test")
@@ -258,7 +258,7 @@ def test_predictions_are_a_row_scored_against_the_runs_references(toy, toy_run):
     assert (theirs["scores"]["cider"]["p"], theirs["scores"]["cider"]["p_photos"]) == (None, 1)
     assert "Theirs" in Path("both.html").read_text("utf-8")
     assert ciders(compare_runs("other.json", features=toy)) == [own]
-    with pytest.raises(SatError, match="no caption for 9 of the 9 test photos"):
+    with pytest.raises(SatError, match="no caption for 9 of the 9 test images"):
         compare_runs([toy_run, "other.json"], split="test")
     with pytest.raises(SatError, match="Name it with --features"):
         compare_runs("other.json")

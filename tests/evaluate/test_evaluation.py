@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 from click.testing import CliRunner
-from support import QUICK, TINY_TRANSFORMER, Patches, make_photos, toy_cache
+from support import QUICK, TINY_TRANSFORMER, Patches, make_images, toy_cache
 from textbook import END
 
 from show_attend_tell import (
@@ -51,11 +51,11 @@ def test_each_different_evaluation_is_kept(toy_run, capsys):
     assert len(list((toy_run / "evaluations").iterdir())) == 3
 
 
-def test_kept_captions_score_the_same_from_coco_references_with_the_photos_gone():
-    make_photos(Path("photos"), 20)
+def test_kept_captions_score_the_same_from_coco_references_with_the_images_gone():
+    make_images(Path("photos"), 20)
     images = [{"id": 500 + n, "file_name": f"{n:03}.png"} for n in range(20)]
     notes = [
-        {"image_id": 500 + n, "caption": f"It's a photo of number {n % 3}."} for n in range(20)
+        {"image_id": 500 + n, "caption": f"It's an image of number {n % 3}."} for n in range(20)
     ]
     Path("coco.json").write_text(json.dumps({"images": images, "annotations": notes}))
     extract_features(images="photos", captions="coco.json", encoder=Patches())
@@ -104,7 +104,7 @@ def test_an_ensemble(toy, toy_run):
         evaluate_run([toy_run, train_decoder(toy, max_words=8, epochs=1, **QUICK)])
 
 
-def test_training_photos_are_left_out_and_named(toy_run, capsys):
+def test_training_images_are_left_out_and_named(toy_run, capsys):
     clean = evaluate_run(toy_run)
     assert (clean["left_out"], "left_out" in clean["signature"]) == (0, False)
     mixed = toy_cache(
@@ -113,13 +113,13 @@ def test_training_photos_are_left_out_and_named(toy_run, capsys):
     scores = evaluate_run(toy_run, features=mixed)
     assert [scores[key] for key in ("images", "left_out", "trained_on")] == [9, 5, 0]
     assert (scores["cider"], "|left_out:5|" in scores["signature"]) == (clean["cider"], True)
-    (named,) = re.findall(r"5 of 14 photos .*\. (.*) has their names", capsys.readouterr().err)
+    (named,) = re.findall(r"5 of 14 images .*\. (.*) has their names", capsys.readouterr().err)
     assert json.loads(Path(named).read_text())["left_out_ids"] == [f"{n}.jpg" for n in range(5)]
 
     as_asked = evaluate_run(toy_run, split="train", limit=7)
     assert [as_asked[key] for key in ("images", "left_out", "trained_on")] == [7, 0, 7]
     leaked = toy_cache(Path("leaked.h5"), splits=["val"] * 9 + ["train"] * 42 + ["test"] * 9)
-    with pytest.raises(SatError, match="trained on all 9 val photos"):
+    with pytest.raises(SatError, match="trained on all 9 val images"):
         evaluate_run(toy_run, features=leaked)
 
 
@@ -223,9 +223,9 @@ def test_a_cache_that_changed_since_training_is_noticed(capsys):
 
 
 def test_start_and_end_tokens_are_neither_learned_nor_scored():
-    photos, scores = make_photos(Path("photos"), 20), []
+    photos, scores = make_images(Path("photos"), 20), []
     plain = photos["captions"].read_text()
-    marked = re.sub(r"photo number \d+", r"<start> startseq \g<0> endseq <END>", plain)
+    marked = re.sub(r"image number \d+", r"<start> startseq \g<0> endseq <END>", plain)
     for text in (plain, marked):
         photos["captions"].write_text(text)
         run = train_decoder(extract_features(**photos, encoder=Patches()), epochs=8, **QUICK)

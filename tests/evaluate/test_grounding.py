@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from show_attend_tell.data.sets.shapes import paint, scene
 from show_attend_tell.evaluate.commands.evaluate import main
 from show_attend_tell.evaluate.scores import grounding
 from show_attend_tell.extract.encoder import seen_box
+from show_attend_tell.shared.examples import Example, ExampleImage
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.decoding import decode
 from show_attend_tell.shared.model.search.evidence import find_evidence
@@ -25,7 +27,6 @@ from show_attend_tell.shared.store.cache import (
     Cache,
     Contents,
     Encoding,
-    Entry,
     Source,
     create_cache,
 )
@@ -34,7 +35,7 @@ from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
 
 CAPTION = "A dog chases two balls, on the grass in the sun."
 SENTENCES = (
-    "[/EN#1/animals A cat] that is not among the photo's captions .\n"
+    "[/EN#1/animals A cat] that is not among the image's captions .\n"
     "[/EN#1/animals A dog] chases [/EN#2/other two balls] , on [/EN#3/scene the grass] in "
     "[/EN#4/other/scene the sun] .\n"
 )
@@ -45,7 +46,12 @@ LOOKS = {
     "two": [1, 0, 0, 0],
     "balls": [0, 0.2, 0.2, 0.6],
 }
-ENTRY = Entry("in/77_abc.jpg", "val", (CAPTION, "Not annotated."), None, "", 0, 512, 256)
+ENTRY = Example(
+    "in/77_abc.jpg",
+    (ExampleImage("in/77_abc.jpg", "", 0, 512, 256),),
+    (CAPTION, "Not annotated."),
+    "val",
+)
 
 
 def annotate(size, boxes):
@@ -69,10 +75,10 @@ def annotate(size, boxes):
 
 
 def scores(boxes, resize="whole", shape=(2, 2), decoding=None, **settings):
-    """Of a random model, on a photo with annotations and one without."""
+    """Of a random model, on an image with annotations and one without."""
     encoding = Encoding("any", "", resize, 224, (), (), (*shape, 6))
-    entries = [ENTRY._replace(image_id="78.jpg"), ENTRY]
-    create_cache(Path("feats.h5"), Contents(encoding, Source("own", None, "given"), entries))
+    examples = [replace(ENTRY, id="78.jpg"), ENTRY]
+    create_cache(Path("feats.h5"), Contents(encoding, Source("own", None, "given"), examples))
     cache = Cache(Path("feats.h5"), unfinished=True)
     grids = np.random.default_rng(0).normal(size=(2, shape[0] * shape[1], 6)).astype(np.float16)
     cache.read = lambda rows, views=None: grids[list(rows)]
@@ -99,9 +105,9 @@ def without_falls(figures):
     return {name: value for name, value in figures.items() if "fall" not in name}
 
 
-def test_a_whole_photo_worked_out_on_paper(looks_as_told):
+def test_a_whole_image_worked_out_on_paper(looks_as_told):
     # The dog covers [[.6, 0], [0, 0]] of the cells. The balls overlap, and cover [[1/8, 1/4],
-    # [1/4, 1]]. The grass fills the photo, and the sun has no box.
+    # [1/4, 1]]. The grass fills the image, and the sun has no box.
     boxes = [("1", 0, 0, 120, 100), ("2", 150, 50, 300, 200), ("23", 250, 100, 400, 200)]
     found, *_ = scores(annotate((400, 200), [*boxes, ("3", 0, 0, 400, 200)]))
     assert without_falls(found["attention"]) == pytest.approx(
@@ -115,7 +121,7 @@ def test_a_whole_photo_worked_out_on_paper(looks_as_told):
     )
 
 
-def test_a_cropped_photo_worked_out_on_paper(looks_as_told):
+def test_a_cropped_image_worked_out_on_paper(looks_as_told):
     # The crop keeps x from 288 to 736 and y from 32 to 480. There the dog covers [[1/4, 0], [0, 0]]
     # and the balls [[1/8, 1/2], [1/4, 1]]. The grass fills the crop, and the sun is outside it.
     boxes = [("1", 0, 0, 344, 256), ("2", 456, 144, 1024, 512)]
@@ -188,7 +194,7 @@ def test_a_zip_reads_as_its_folder():
         ("Annotations/77.xml", None, "77.xml is missing"),
         ("Sentences/77.txt", b"\xff\xfe", "77.txt is damaged"),
         ("Sentences/77.txt", b" " * 1_000_001, "over 1,000,000 bytes"),
-        ("Sentences/77.txt", b"[/EN#1/animals Ein Hund]", "no boxes for these photos' captions"),
+        ("Sentences/77.txt", b"[/EN#1/animals Ein Hund]", "no boxes for these images' captions"),
     ],
     ids=lambda value: str(value)[:24],
 )
@@ -220,10 +226,10 @@ def test_shapes_gives_its_own_boxes(shapes_run, without_java):
 
     cache = Cache(run.features_path())
     seen, areas = tuple(map(round, seen_box((224, 224), cache.encoding.resize, 224))), []
-    for entry in (cache.entries[row] for row in cache.rows("val")):
-        for thing in scene(entry.image_id):
+    for example in (cache.examples[row] for row in cache.rows("val")):
+        for thing in scene(example.id):
             square = paint([thing._replace(shape="square", colour="black")]).crop(seen)
-            areas += [(np.asarray(square)[..., 0] < 100).mean()] * len(entry.captions)
+            areas += [(np.asarray(square)[..., 0] < 100).mean()] * len(example.captions)
     assert (found["phrases"], found["uniform"]) == (len(areas), pytest.approx(np.mean(areas)))
 
     printed = CliRunner().invoke(main, ["--run", "run", "--boxes", "shapes"]).stdout
@@ -232,8 +238,8 @@ def test_shapes_gives_its_own_boxes(shapes_run, without_java):
 
 def test_the_published_annotations(real_data):
     caption = "A little girl in a pink dress going into a wooden cabin ."
-    entry = ENTRY._replace(image_id="1000268201_693b08cb0e.jpg", captions=(caption,))
-    ((found,),) = read_boxes(real_data / "flickr30k-entities/annotations.zip", [entry])
+    example = replace(ENTRY, id="1000268201_693b08cb0e.jpg", captions=(caption,))
+    ((found,),) = read_boxes(real_data / "flickr30k-entities/annotations.zip", [example])
     assert [(found.text[start:end], boxes) for start, end, boxes in found.phrases] == [
         ("A little girl", [(7 / 375, 151 / 500, 108 / 375, 340 / 500)]),
         ("a pink dress", [(7 / 375, 190 / 500, 86 / 375, 299 / 500)]),

@@ -11,14 +11,14 @@ import safetensors.torch
 import torch
 from click.testing import CliRunner
 from PIL import Image
-from support import make_photos, toy_cache
+from support import make_images, toy_cache
 
 from show_attend_tell import SatError, compare_runs, evaluate_run, score_captions, write_cache
 from show_attend_tell.evaluate.commands import evaluate, score
 from show_attend_tell.evaluate.scores import scoring
 from show_attend_tell.evaluate.scores.english import is_english
+from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Metric
-from show_attend_tell.evaluate.scores.photos import Photos
 from show_attend_tell.evaluate.scores.scoring import measure, prepared
 from show_attend_tell.evaluate.scores.siglip import SigLIP
 from show_attend_tell.shared.store.cache import Cache
@@ -77,7 +77,7 @@ def returning(rows, **attributes):
         ("siglip=nowhere", "nowhere has no config.json"),
         (returning([1, 2], score=lambda *_: np.nan), "Mine gave nan"),
         (returning([1, 2], name="images"), "'images' is taken"),
-        *((returning(rows), "each of the 2 photos") for rows in (1, [1], [1, np.nan], [[1], []])),
+        *((returning(rows), "each of the 2 images") for rows in (1, [1], [1, np.nan], [[1], []])),
     ],
 )
 def test_a_bad_metric_is_explained(metric, message):
@@ -150,7 +150,7 @@ def test_other_languages_get_no_english_meteor_whatever_their_letters(captions, 
         "A sign reads «Добро пожаловать в Москву»|the café|“red” bus",
         "two cats sleeping|children playing football|dog's ball",
         "No acute cardiopulmonary abnormality.|Lungs are clear.|Heart size normal",
-        "In Istanbul a man greets Erdoğan|<start> photo number 12 <end>",
+        "In Istanbul a man greets Erdoğan|<start> image number 12 <end>",
     ],
 )
 def test_english_needs_no_small_words_and_may_quote_any_sign(captions):
@@ -185,9 +185,9 @@ def tiny_siglip(tmp_path_factory):
 
 
 @torch.no_grad()
-def test_siglip_is_the_models_own_cosine_from_photos_or_from_grids(tiny_siglip, capsys):
+def test_siglip_is_the_models_own_cosine_from_images_or_from_grids(tiny_siglip, capsys):
     folder, model = tiny_siglip
-    files = make_photos(Path("photos/deep"), 3)
+    files = make_images(Path("photos/deep"), 3)
     names, said = [f"{n:03}.png" for n in range(3)], ["a dog", "cat a cat a dog", "a dog"]
     photos = [
         Image.open(files["images"] / name).resize((224, 224), Image.BICUBIC) for name in names
@@ -205,14 +205,15 @@ def test_siglip_is_the_models_own_cosine_from_photos_or_from_grids(tiny_siglip, 
         score_captions("said.json", **arguments)
 
     assert (
-        SigLIP(folder).statistics(prepared(["x"], [["seekor anjing"]], "words", Photos())) is None
+        SigLIP(folder).statistics(prepared(["x"], [["seekor anjing"]], "words", ScoredImages()))
+        is None
     )
 
     shutil.rmtree("photos")
     grids = output.vision_model_output.last_hidden_state.numpy()
     splits = ["train", "val", "test"]
     cache = Cache(write_cache(grids, names, [["a"]] * 3, splits=splits, encoder="x", out="f.h5"))
-    captioned = prepared(said, [["a"]] * 3, "words", Photos.in_cache(cache, range(3)))
+    captioned = prepared(said, [["a"]] * 3, "words", ScoredImages.in_cache(cache, range(3)))
     with pytest.raises(SatError, match="000.png is gone"):
         SigLIP(folder).statistics(captioned)
     cache.encoding = replace(cache.encoding, encoder="siglip", pixels=224)

@@ -65,12 +65,12 @@ def saying(words, tokenizer="words", **fields):
 
 
 def write_with(result, *captions):
-    """The first photos get these captions."""
+    """The first images get these captions."""
     write_report(PAGE, result._replace(captions=[*captions, *result.captions[len(captions) :]]))
 
 
 def choose(browser, **choices):
-    script = """for (const [id, value] of Object.entries(arguments[0])) {
+    script = """for (const [id, value] of Object.examples(arguments[0])) {
         const control = Object.assign(document.getElementById(id), { value });
         for (const kind of ["input", "change"]) control.dispatchEvent(new Event(kind));
     }"""
@@ -110,7 +110,7 @@ def test_each_kind_of_run_shows_its_attention(browser, show, page_runs, kinds, g
 
 
 @pytest.mark.parametrize(("resize", "hard"), [("crop", False), ("whole", True)])
-def test_the_light_falls_on_its_cell_of_a_black_photo(browser, show, page_runs, resize, hard):
+def test_the_light_falls_on_its_cell_of_a_black_image(browser, show, page_runs, resize, hard):
     result = evaluated(page_runs.run("soft", resize))
     write_with(result, saying(["a", "b"], cells=[(0, 0), (0, 1)] if hard else None))
     show()
@@ -191,7 +191,7 @@ def test_search_filters_and_order_reach_the_whole_split(browser, show, result):
         choose(browser, filter=label)
         assert numbers(browser) == wanted
     assert browser.texts(".novel") == ["man"]
-    choose(browser, filter="All photos")
+    choose(browser, filter="All images")
     browser.one("#search").send_keys("29")
     assert numbers(browser) == [29]
     for query, within, wanted in [
@@ -205,10 +205,10 @@ def test_search_filters_and_order_reach_the_whole_split(browser, show, result):
     ]:
         choose(browser, search=query, within=within)
         assert numbers(browser) == wanted
-        assert browser.one("#count").text == f"{len(wanted)} of 30 photos"
+        assert browser.one("#count").text == f"{len(wanted)} of 30 images"
 
 
-def test_the_address_holds_the_view_and_links_to_one_photo(browser, show, result):
+def test_the_address_holds_the_view_and_links_to_one_image(browser, show, result):
     def view():
         controls = [each.get_property("value") for each in browser.all(".controls label > *")]
         return controls, numbers(browser)
@@ -217,7 +217,7 @@ def test_the_address_holds_the_view_and_links_to_one_photo(browser, show, result
     show()
     choose(browser, search="blue", within="References", order="Random")
     controls, order = wanted = view()
-    assert controls == ["blue", "References", "All photos", "Random"]
+    assert controls == ["blue", "References", "All images", "Random"]
     assert sorted(order) == list(range(2, 30, 3)) != order
     browser.get("about:blank")
     browser.back()
@@ -248,7 +248,7 @@ def test_curves_mark_the_best_epoch_and_can_be_read(browser, show, result):
     assert browser.all(".chart:first-child .ring") == [second]
     assert browser.one(".chart li").text == "● 3.00 at epoch 2, the one kept"
     validation = browser.one("#validation").text
-    assert "the best validation BLEU-4. Validation used at most 7 photos" in validation
+    assert "the best validation BLEU-4. Validation used at most 7 images" in validation
     browser.point(*browser.centre(first))
     assert browser.one(".chart li").text == "● 4.00 at epoch 1"
     browser.execute_script("arguments[0].focus()", browser.one(".chart svg"))
@@ -272,7 +272,7 @@ def test_text_stays_text_in_any_script_and_nothing_is_fetched(browser, show, res
     assert browser.one("h1").text == browser.title == "soft crop &lt;: val split"
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
     (notice,) = browser.texts(".notice")
-    assert notice.startswith("These scores are of 30 photos. CIDEr")
+    assert notice.startswith("These scores are of 30 images. CIDEr")
 
     first, second, _ = browser.all(".card:nth-child(3) .word")
     assert second.rect["x"] < first.rect["x"]
@@ -291,29 +291,29 @@ def test_the_papers_rows_stand_only_beside_its_data(result):
         assert part in PAGE.read_text("utf-8")
 
 
-def test_it_works_without_photos_or_attention_and_says_so(browser, show, page_runs, monkeypatch):
-    monkeypatch.setattr(gallery, "load_cached_photo", lambda source, entry: None)
+def test_it_works_without_images_or_attention_and_says_so(browser, show, page_runs, monkeypatch):
+    monkeypatch.setattr(gallery, "load_cached_image", lambda source, example: None)
     evaluate_run(page_runs.run("none"), report=PAGE)
     show()
-    assert "never had: 30." in browser.one("#photos .notice").text
-    assert "Photo not found" in browser.one(".card").text
+    assert "never had: 30." in browser.one("#images .notice").text
+    assert "Image not found" in browser.one(".card").text
     assert browser.one(".readout").text == "This model has no attention"
 
 
 def test_a_cap_is_stated_and_keeps_the_best_and_the_worst(result, capsys):
-    write_report(PAGE, result, most_photos=4)
+    write_report(PAGE, result, max_images=4)
     ciders = [photo["captions"][0]["cider"] for photo in data_of(PAGE)["photos"]]
     whole = (100 * result.evaluation.statistics.cider).round(1)
     assert (len(ciders), ciders[0], ciders[-1]) == (4, whole.max(), whole.min())
-    assert "4 of the 30 photos" in PAGE.read_text("utf-8")
+    assert "4 of the 30 images" in PAGE.read_text("utf-8")
     assert "--report-photos 30" in capsys.readouterr().err
 
 
-def test_photos_of_noise_keep_to_their_share_of_the_file(result, monkeypatch):
+def test_images_of_noise_keep_to_their_share_of_the_file(result, monkeypatch):
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(400, 400, 3), dtype="u1"))
-    monkeypatch.setattr(gallery, "load_cached_photo", lambda source, entry: noise)
-    monkeypatch.setattr(gallery, "MOST_PHOTOS", 5)
-    write_report(PAGE, result, most_photos=5)
+    monkeypatch.setattr(gallery, "load_cached_image", lambda source, example: noise)
+    monkeypatch.setattr(gallery, "DEFAULT_REPORT_IMAGES", 5)
+    write_report(PAGE, result, max_images=5)
     assert 10_000 < len(json.dumps(data_of(PAGE)["photos"])) / 5 < 19_900
 
 
@@ -349,14 +349,14 @@ def test_it_cannot_take_the_place_of_another_kind_of_file(command, page_runs):
         command(page_runs.run("soft"), report="feats.h5")
 
 
-def test_both_reports_say_when_a_run_was_trained_on_the_photos(page_runs):
+def test_both_reports_say_when_a_run_was_trained_on_the_images(page_runs):
     run = page_runs.run("soft")
     evaluate_run(run, split="train", report=PAGE)
-    assert "was trained on 18 of these photos" in PAGE.read_text("utf-8")
+    assert "was trained on 18 of these images" in PAGE.read_text("utf-8")
     (kept,) = compare_runs(run, split="train")["rows"]
     assert (kept["trained_on"], "trained_on:18" in kept["signature"]) == (18, True)
     compare_runs(run, split="train", report="both.html", report_photos=2)
-    for part in ("was trained on 18 of these photos", "2 of the 18 photos"):
+    for part in ("was trained on 18 of these images", "2 of the 18 images"):
         assert part in Path("both.html").read_text("utf-8")
 
 

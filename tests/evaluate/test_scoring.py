@@ -160,7 +160,7 @@ class TestWithoutJava:
         assert [found[name] for name in METRICS] == [plain[name] for name in METRICS]
 
     @pytest.mark.parametrize("name", ["sub/c.jpg", "sub\\c.jpg", "c.jpg", "photos/sub/c.jpg"])
-    def test_a_path_names_its_photo(self, name):
+    def test_a_path_names_its_image(self, name):
         assert score([{"image": name, "caption": "one red bus"}])["bleu3"] == pytest.approx(100)
 
     @pytest.mark.parametrize(

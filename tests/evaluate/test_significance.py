@@ -15,7 +15,7 @@ def cider(*seeds):
     return samples_of([Statistics("any", {"cider": values}) for values in seeds])["cider"]
 
 
-def test_one_seed_has_the_photos_interval_and_test_and_no_p():
+def test_one_seed_has_the_images_interval_and_test_and_no_p():
     random = np.random.default_rng(0)
     base, noise = random.normal(100, 50, 400), random.normal(0, 10, 400)
     noise -= noise.mean()
@@ -37,7 +37,7 @@ def test_where_only_the_seeds_vary_it_is_students_test_and_interval():
     )
 
 
-def test_seeds_that_agree_leave_the_photos_their_say():
+def test_seeds_that_agree_leave_the_images_their_say():
     base, noise = np.random.default_rng(0).normal(100, 50, (2, 100))
     for wobble in (0, 1e-3):
         found = summary("cider", cider(noise, noise + wobble), cider(base, base + wobble))
@@ -47,8 +47,8 @@ def test_seeds_that_agree_leave_the_photos_their_say():
 @pytest.mark.parametrize("seeds", [2, 3, 5])
 def test_one_method_seldom_differs_from_itself(seeds):
     assert rates(seeds, noise=0, errors=0, trials=300)[0] <= 0.07
-    wrong, by_photos_alone, _ = rates(seeds, noise=3, errors=0, trials=300)
-    assert wrong <= 0.07 < 0.4 < by_photos_alone
+    wrong, by_images_alone, _ = rates(seeds, noise=3, errors=0, trials=300)
+    assert wrong <= 0.07 < 0.4 < by_images_alone
 
 
 @pytest.mark.parametrize(("noise", "suits"), [(0, 0), (3, 0.5)])

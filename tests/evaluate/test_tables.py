@@ -108,6 +108,6 @@ def test_latex_compiles_whatever_the_names():
 
 
 @pytest.mark.parametrize("form", ["markdown", "csv", "latex"])
-def test_training_photos_get_a_column(form):
+def test_training_images_get_a_column(form):
     assert "trained" not in table(form, row("a"), row("b", trained_on=None))
     assert "567" in table(form, row("a"), row("b", trained_on=567))

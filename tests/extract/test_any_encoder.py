@@ -11,7 +11,7 @@ import timm
 import torch
 import transformers as hf
 from PIL import Image
-from support import QUICK, make_photos
+from support import QUICK, make_images
 
 from show_attend_tell import Captioner, SatError, extract_features, train_decoder
 from show_attend_tell.extract.choices import ENCODERS
@@ -117,7 +117,7 @@ def test_a_timm_model_equals_its_own(name, as_tokens):
 
 
 def run_on(encoder):
-    cache = extract_features(**make_photos(Path("photos"), 3), encoder=encoder)
+    cache = extract_features(**make_images(Path("photos"), 3), encoder=encoder)
     return train_decoder(cache, epochs=1, **QUICK)
 
 
@@ -169,7 +169,7 @@ def test_a_folder_that_is_no_encoder_gets_one_message(config, message):
     assert not Path("ran").exists()
 
 
-def test_a_model_cannot_name_files_outside_its_folder_or_ask_for_a_vast_photo():
+def test_a_model_cannot_name_files_outside_its_folder_or_ask_for_a_vast_image():
     saved("vit")
     Path("model/model.safetensors").rename("outside.safetensors")
     index = {"weight_map": {"a": "../outside.safetensors"}}
@@ -191,7 +191,7 @@ def test_the_hubs_progress_bars_stay_as_they_were():
 def test_a_processor_that_does_more_than_scale_is_refused():
     saved("vit")
     hf.ViTImageProcessor(**SIZE, do_rescale=False).save_pretrained("model")
-    with pytest.raises(SatError, match="prepares photos in a way of its own"):
+    with pytest.raises(SatError, match="prepares images in a way of its own"):
         Encoder("hf:model", CPU)
 
 

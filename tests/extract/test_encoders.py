@@ -9,11 +9,11 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
-from support import Patches, make_photos, run_command
+from support import Patches, make_images, run_command
 from torchvision import transforms
 
 from show_attend_tell import SatError, extract_features
-from show_attend_tell.data.photos import load_photo
+from show_attend_tell.data.images import load_image
 from show_attend_tell.data.sets.shapes import paint, scene
 from show_attend_tell.extract.choices import ENCODERS
 from show_attend_tell.extract.encoder import Encoder
@@ -52,10 +52,10 @@ def test_vgg_features_equal_torchvisions_last_convolution(name, last_relu):
     torch.save(
         layers.state_dict(prefix="features.") | {"classifier.0.bias": torch.ones(9)}, "vgg.pth"
     )
-    photos = make_photos(Path("photos"), 3) | {"resize": "crop"}
+    photos = make_images(Path("photos"), 3) | {"resize": "crop"}
     crop = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224), NORMALISED])
     with torch.no_grad():
-        batch = torch.stack([crop(load_photo(path)) for path in sorted(Path("photos").iterdir())])
+        batch = torch.stack([crop(load_image(path)) for path in sorted(Path("photos").iterdir())])
         wanted = layers[: last_relu + 1](batch).permute(0, 2, 3, 1).numpy()
 
     for precision, tolerance in ("float32", 1e-3), ("auto", 0.03):
@@ -165,7 +165,7 @@ def test_a_named_encoder_whose_weights_are_here_needs_no_slow_library_and_no_net
     assert (done.stdout, done.stderr) == ("set()\n", "")
 
 
-def test_a_recorded_grid_is_confirmed_by_the_first_photos():
+def test_a_recorded_grid_is_confirmed_by_the_first_images():
     true = Encoder("resnet18", CPU, grid=7).encoding
     encoder = Encoder("resnet18", CPU, grid=7, recorded=replace(true, shape=(7, 7, 9)))
     with pytest.raises(SatError, match=r"gave a grid of \(7, 7, 512\), not \(7, 7, 9\)"):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import Patches, datasets_of, make_photos
+from support import Patches, datasets_of, make_images
 
 from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.records import Record
@@ -27,8 +27,8 @@ OUT = Path("feats.h5")
 
 @pytest.fixture
 def extract(monkeypatch):
-    """Extracts 40 photos, and returns how many it encoded for the cache."""
-    photos, difference = make_photos(Path("photos"), 40), planning._difference
+    """Extracts 40 images, and returns how many it encoded for the cache."""
+    photos, difference = make_images(Path("photos"), 40), planning._difference
 
     def uncounted(*arguments):
         seen, found = Patches.seen, difference(*arguments)
@@ -56,12 +56,12 @@ def test_plain_h5py_reads_it(extract):
     with h5py.File(OUT) as file:
         assert (file["features"].shape, file["features"].chunks) == ((40, 14, 14, 8), None)
         assert file["image_ids"].asstr()[1] == "001.png"
-        assert file["captions"].asstr()[1] == "photo number 001"
+        assert file["captions"].asstr()[1] == "image number 001"
         assert file["photo_sizes"][1].tolist() == [16, 12]
         assert np.array_equal(file["features"][7].reshape(196, 8), Cache(OUT).read([7])[0])
 
 
-def test_only_new_and_changed_photos_are_encoded_again(extract, capsys):
+def test_only_new_and_changed_images_are_encoded_again(extract, capsys):
     extract()
     assert extract() == 0
     assert "up to date" in capsys.readouterr().err
@@ -69,7 +69,7 @@ def test_only_new_and_changed_photos_are_encoded_again(extract, capsys):
     Path("photos/003.png").unlink()
     Path("photos/004.png").rename("photos/renamed.png")
     Image.open("photos/005.png").rotate(180).save("photos/005.png")
-    captions = make_photos(Path("photos"), 2, start=50)["captions"]
+    captions = make_images(Path("photos"), 2, start=50)["captions"]
     assert extract() == 3
     captions.write_text(captions.read_text().replace("number", "no."))
     assert extract() == 0
@@ -103,56 +103,56 @@ def test_an_interrupted_cache_is_refused_and_then_continued(extract, monkeypatch
 def test_an_unreadable_leftover_harms_nothing(extract):
     extract()
     Path("feats.h5.partial").write_bytes(OUT.read_bytes()[:500])
-    make_photos(Path("photos"), 1, start=40)
+    make_images(Path("photos"), 1, start=40)
     assert extract() == 1
-    assert len(Cache(OUT).entries) == 41
+    assert len(Cache(OUT).examples) == 41
 
 
-def test_a_photo_cut_short_is_named_and_can_be_skipped(extract, capsys):
+def test_an_image_cut_short_is_named_and_can_be_skipped(extract, capsys):
     cut_short("035.png")
     with pytest.raises(SatError, match=r"035\.png cannot be read.*truncated.*--skip-bad"):
         extract()
     assert Patches.seen == 0
-    Path("photos/036.png").write_text("not a photo")
+    Path("photos/036.png").write_text("not an image")
     Path("photos/037.png").unlink()
     assert extract(skip_bad=True) == 37
     said = capsys.readouterr().err
     assert [f"Skipped: photos/03{n}.png" in said for n in (4, 5, 6, 7)] == [False, True, True, True]
-    assert len(Cache(OUT).entries) == 37
+    assert len(Cache(OUT).examples) == 37
 
 
-def test_missing_photos_are_counted_before_any_is_encoded(extract):
+def test_missing_images_are_counted_before_any_is_encoded(extract):
     for number in range(30, 35):
         Path(f"photos/0{number}.png").unlink()
-    with pytest.raises(SatError, match=r"5 of 40 photos are not in photos: 030\.png.* and 2 more"):
+    with pytest.raises(SatError, match=r"5 of 40 images are not in images: 030\.png.* and 2 more"):
         extract()
     assert Patches.seen == 0
     shutil.rmtree("photos")
     Path("photos").mkdir()
-    with pytest.raises(SatError, match="40 of 40 photos are not in"):
+    with pytest.raises(SatError, match="40 of 40 images are not in"):
         extract(skip_bad=True)
 
 
 @pytest.mark.parametrize("lost", range(4))
-def test_skipping_a_photo_leaves_no_drawn_split_empty(lost):
-    photos = make_photos(Path("photos"), 4)
-    Path(f"photos/00{lost}.png").write_text("not a photo")
+def test_skipping_an_image_leaves_no_drawn_split_empty(lost):
+    photos = make_images(Path("photos"), 4)
+    Path(f"photos/00{lost}.png").write_text("not an image")
     cache = Cache(extract_features(**photos, encoder=Patches(), skip_bad=True))
-    assert sorted(entry.split for entry in cache.entries) == ["test", "train", "val"]
+    assert sorted(example.split for example in cache.examples) == ["test", "train", "val"]
 
 
 def splits_of(path=OUT):
-    return {entry.sha256: entry.split for entry in Cache(path).entries}
+    return {example.images[0].sha256: example.split for example in Cache(path).examples}
 
 
-def test_known_photos_keep_their_splits_when_moved_or_joined_by_others(extract):
+def test_known_images_keep_their_splits_when_moved_or_joined_by_others(extract):
     extract()
     before = splits_of()
     Path("top").mkdir()
     Path("photos").rename("top/2024")
     assert (extract(images="top"), splits_of()) == (0, before)
     for count in range(1, 60, 9):
-        extract(**make_photos(Path("top/2024"), count, start=40) | {"images": "top"})
+        extract(**make_images(Path("top/2024"), count, start=40) | {"images": "top"})
         assert splits_of().items() >= before.items()
         before = splits_of()
     assert Counter(before.values()) == {"train": 75, "val": 10, "test": 10}
@@ -160,14 +160,14 @@ def test_known_photos_keep_their_splits_when_moved_or_joined_by_others(extract):
 
 def test_another_set_with_the_same_names_is_refused(extract):
     extract()
-    make_photos(Path("dogs/photos"), 40, start=100)
+    make_images(Path("dogs/photos"), 40, start=100)
     for photo in Path("dogs/photos").iterdir():
         photo.rename(photo.with_name("0" + photo.name[1:]))
     with pytest.raises(SatError, match=r"another data set.*would lose 40 of its 40"):
         extract(images="dogs/photos")
 
 
-def test_a_cache_may_hold_test_photos_alone(extract):
+def test_a_cache_may_hold_test_images_alone(extract):
     lines = Path("captions.csv").read_text().splitlines()
     Path("captions.csv").write_text(
         "\n".join([lines[0] + ",split", *(f"{x},test" for x in lines[1:])])
@@ -176,15 +176,15 @@ def test_a_cache_may_hold_test_photos_alone(extract):
     assert set(splits_of().values()) == {"test"}
 
 
-def test_a_limit_samples_the_whole_split_but_keeps_an_older_caches_photos(extract, monkeypatch):
+def test_a_limit_samples_the_whole_split_but_keeps_an_older_caches_images(extract, monkeypatch):
     extract(limit=4, out="sample.h5")
     with monkeypatch.context() as patch:
         patch.setattr("show_attend_tell.data.collect.lot", str.encode)  # the first ones
         extract(limit=4)
     first, sample = (Cache(Path(name)) for name in (OUT, "sample.h5"))
-    assert max(first.entries[row].image_id for row in first.rows("train")) < "012"
-    assert max(sample.entries[row].image_id for row in sample.rows("train")) > "020"
-    assert (extract(limit=4), Cache(OUT).entries) == (0, first.entries)
+    assert max(first.examples[row].id for row in first.rows("train")) < "012"
+    assert max(sample.examples[row].id for row in sample.rows("train")) > "020"
+    assert (extract(limit=4), Cache(OUT).examples) == (0, first.examples)
     assert extract(limit=6) == 2
 
 
@@ -194,7 +194,7 @@ def test_a_cache_without_perceptual_hashes_gets_them_and_nothing_is_encoded(extr
     with h5py.File(OUT, "r+") as file:
         del file["perceptual_hashes"], file["columns"], file.attrs["views"], file.attrs["precision"]
         file.attrs["format_version"] = 2
-    assert Cache(OUT).entries[0].perceptual_hash == ""
+    assert Cache(OUT).examples[0].images[0].perceptual_hash == ""
     assert extract() == 0
     assert datasets_of(OUT) == whole | {"precision": ""}
 
@@ -211,7 +211,7 @@ def test_a_cache_keeps_its_encoder_when_the_flags_are_silent(extract, monkeypatc
     assert (asked, Cache(Path("new.h5")).encoding.resize) == (["vgg16"], "whole")
     extract(encoder="vgg19", resize="crop", grid=7)
     before = Cache(OUT).encoding
-    make_photos(Path("photos"), 1, start=40)
+    make_images(Path("photos"), 1, start=40)
     assert (extract(encoder=None), Cache(OUT).encoding) == (1, before)
     extract(encoder="siglip", overwrite=True)
     assert (Cache(OUT).encoding.resize, Cache(OUT).encoding.shape) == ("whole", (14, 14, 8))
@@ -219,7 +219,7 @@ def test_a_cache_keeps_its_encoder_when_the_flags_are_silent(extract, monkeypatc
 
 def test_changed_code_or_precision_is_noticed(extract, monkeypatch):
     extract(precision="bfloat16")
-    make_photos(Path("photos"), 1, start=40)
+    make_images(Path("photos"), 1, start=40)
     with pytest.raises(SatError, match="encoded in bfloat16, not float32"):
         extract(precision="float32")
     assert (extract(), Cache(OUT).contents.precision) == (1, "bfloat16")
@@ -245,11 +245,11 @@ def test_a_batch_shrinks_until_it_fits(extract, monkeypatch, fitting):
         extract()
         assert datasets_of(OUT) == datasets_of("roomy.h5")
     else:
-        with pytest.raises(SatError, match=r"not enough memory .* one photo.*--device"):
+        with pytest.raises(SatError, match=r"not enough memory .* one image.*--device"):
             extract()
 
 
-def test_space_is_checked_before_the_first_photo(extract, monkeypatch):
+def test_space_is_checked_before_the_first_image(extract, monkeypatch):
     nearly_full = shutil.disk_usage(".")._replace(free=10**5)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
     with pytest.raises(SatError, match="Free some space"):
@@ -288,15 +288,15 @@ def test_another_file_is_not_overwritten(extract):
 @pytest.mark.parametrize(
     "slip", [{"limit": 1}, {"dataset": "shapes", "images": None, "captions": None, "limit": 2}]
 )
-def test_a_slip_of_the_flags_loses_no_encoded_photo(extract, slip):
+def test_a_slip_of_the_flags_loses_no_encoded_image(extract, slip):
     extract()
     with pytest.raises(SatError, match=r"would lose (37|40) of its 40.*--overwrite"):
         extract(**slip)
-    assert len(Cache(OUT).entries) == 40
-    assert extract(**slip, overwrite=True) == len(Cache(OUT).entries) == 3 * slip["limit"]
+    assert len(Cache(OUT).examples) == 40
+    assert extract(**slip, overwrite=True) == len(Cache(OUT).examples) == 3 * slip["limit"]
 
 
-def test_a_short_caption_file_drops_most_photos_only_if_they_are_gone(extract, capsys):
+def test_a_short_caption_file_drops_most_images_only_if_they_are_gone(extract, capsys):
     extract()
     Path("few.csv").write_text("\n".join(Path("captions.csv").read_text().splitlines()[:6]))
     with pytest.raises(SatError, match="would lose 35 of its 40"):
@@ -304,7 +304,7 @@ def test_a_short_caption_file_drops_most_photos_only_if_they_are_gone(extract, c
     for photo in sorted(Path("photos").iterdir())[5:]:
         photo.unlink()
     assert extract(captions="few.csv") == 0
-    assert "Dropping 35 of the 40 photos" in capsys.readouterr().err
+    assert "Dropping 35 of the 40 images" in capsys.readouterr().err
 
 
 def test_a_limit_can_be_raised_and_overwriting_encodes_anew(extract):
@@ -322,7 +322,7 @@ def test_unfinished_work_outlives_a_forgotten_or_changed_flag(extract, monkeypat
 
 
 @pytest.mark.parametrize(("lost", "splits"), [("train", "published"), ("test", "given")])
-def test_a_split_without_some_held_out_photos_is_not_the_published_one(monkeypatch, lost, splits):
+def test_a_split_without_some_held_out_images_is_not_the_published_one(monkeypatch, lost, splits):
     photos = Path("data/flickr8k/Images")
     photos.mkdir(parents=True)
     names = [f"{split}{n}.jpg" for split in ("train", "val", "test") for n in (0, 1)]
@@ -330,14 +330,14 @@ def test_a_split_without_some_held_out_photos_is_not_the_published_one(monkeypat
     monkeypatch.setitem(PUBLISHED, "flickr8k", fingerprint("flickr8k", lists))
     for shade, name in enumerate(names):
         Image.new("L", (8, 8), 40 * shade).save(photos / name)
-    rows = "".join(f"{name},a photo,{name[:-5]}\n" for name in names)
+    rows = "".join(f"{name},an image,{name[:-5]}\n" for name in names)
     photos.with_name("captions.txt").write_text("image,caption,split\n" + rows)
-    (photos / f"{lost}0.jpg").write_text("not a photo")
+    (photos / f"{lost}0.jpg").write_text("not an image")
     cache = Cache(extract_features("flickr8k", encoder=Patches(), skip_bad=True))
     assert cache.contents.source.splits == splits
 
 
-def test_a_short_caption_file_is_refused_after_the_photos_have_moved(extract):
+def test_a_short_caption_file_is_refused_after_the_images_have_moved(extract):
     extract()
     Path("photos").rename("moved")
     Path("few.csv").write_text("\n".join(Path("captions.csv").read_text().splitlines()[:6]))

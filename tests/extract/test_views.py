@@ -5,7 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import Patches, datasets_of, make_photos
+from support import Patches, datasets_of, make_images
 
 from show_attend_tell import SatError, extract_features
 from show_attend_tell.extract import extraction, writer
@@ -14,7 +14,7 @@ from show_attend_tell.shared.store.cache import Cache
 
 def extract(count=20, **arguments):
     """The cache, and how many grids were encoded beside the one that checks the encoder."""
-    photos, Patches.seen = make_photos(Path("photos"), count), 0
+    photos, Patches.seen = make_images(Path("photos"), count), 0
     checks = len(list(Path().glob(arguments.get("out", "feats.h5") + "*")))
     cache = Cache(extract_features(**photos, encoder=Patches(), device="cpu", **arguments))
     return cache, Patches.seen - checks
@@ -45,7 +45,7 @@ def test_only_what_is_new_is_encoded_and_silent_flags_keep_the_views():
     assert extract(augment="crop")[1] == 32
     assert extract()[1] == 0
     grown, encoded = extract(21)
-    assert (grown.entries[-1].split, encoded) == ("train", 4)
+    assert (grown.examples[-1].split, encoded) == ("train", 4)
     fresh, _ = extract(21, augment=["mirror", "crop"], out="fresh.h5")
     rows = sorted({*grown.rows("train")} & {*fresh.rows("train")})
     for view in range(4):

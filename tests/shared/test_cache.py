@@ -82,7 +82,7 @@ def test_arrays_of_each_shape(given, stored):
     )
     assert cache.encoding.shape == stored
     assert np.array_equal(cache.read(range(4)), grids.detach().half().view(4, -1, 2))
-    assert [entry.captions for entry in cache.entries[:2]] == [("one",), ("two", "2")]
+    assert [example.captions for example in cache.examples[:2]] == [("one",), ("two", "2")]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_channels_that_come_first_are_moved(given, stored):
 def test_columns_of_arrays_are_plain_json():
     columns = {"class": np.array([3, 4, 5]), "tags": [("x",), [], [float("nan")]]}
     cache = Cache(write_cache(np.ones((3, 4, 2)), "abc", "abc", encoder="x", columns=columns))
-    assert [list(e.columns.values()) for e in cache.entries] == [[3, ["x"]], [4, []], [5, [None]]]
+    assert [list(e.columns.values()) for e in cache.examples] == [[3, ["x"]], [4, []], [5, [None]]]
     with pytest.raises(SatError, match="give the column 'class' as many values"):
         write_cache(np.ones((3, 4, 2)), "abc", "abc", encoder="x", columns={"class": [1]})
 

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 from support import Patches
 
 from show_attend_tell import SatError, extract_features
-from show_attend_tell.data.photos import hash_photo, load_photo
+from show_attend_tell.data.images import hash_image, load_image
 from show_attend_tell.data.sets.shapes import Thing, paint
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.copies import as_array, copy_pairs, have_copies
@@ -27,7 +27,7 @@ def picture(seed):
 
 def hashed(photo, kind="BMP", **options):
     photo.save(file := io.BytesIO(), kind, **options)
-    return hash_photo(file.getvalue())
+    return hash_image(file.getvalue())
 
 
 def copies_of(photo):
@@ -49,7 +49,7 @@ def test_copies_are_found_and_other_pictures_are_not():
     assert {(a // 5, b // 5) for a, b in copy_pairs(copies)} == {(n, n) for n in range(10)}
 
 
-def test_a_faint_photos_copy_is_found_through_the_noise_of_jpeg():
+def test_a_faint_images_copy_is_found_through_the_noise_of_jpeg():
     faint = picture(0).convert("L").point(lambda level: 90 + level // 14)
     assert have_copies(as_array(copies_of(faint)), as_array([hashed(faint)])).all()
 
@@ -66,14 +66,14 @@ def test_pictures_that_are_only_alike_are_no_copies():
 
 
 def cache_of(splits, out="feats.h5"):
-    rows = [f"{name},photo {name},{split}" for name, split in splits.items()]
+    rows = [f"{name},image {name},{split}" for name, split in splits.items()]
     Path("captions.csv").write_text("\n".join(["image,caption,split", *rows]))
     return Cache(extract_features(images=".", captions="captions.csv", encoder=Patches(), out=out))
 
 
 @pytest.fixture
 def leaky():
-    """Three of its four test photos are copies of its training photos."""
+    """Three of its four test images are copies of its training images."""
     for number in range(5):
         picture(number).save(f"{number}.jpg")
     Image.open("0.jpg").save("0.png")
@@ -84,11 +84,11 @@ def leaky():
 
 
 def names(cache, rows):
-    return [cache.entries[row].image_id for row in rows]
+    return [cache.examples[row].id for row in rows]
 
 
 @pytest.mark.parametrize("has_hashes", [True, False])
-def test_copies_of_training_photos_are_left_out(leaky, has_hashes):
+def test_copies_of_training_images_are_left_out(leaky, has_hashes):
     known = TrainedOn.of_rows(leaky, leaky.rows("train"))
     known = known if has_hashes else TrainedOn(known.digests)
     rows, left_out, count = scored_rows(known, leaky, "test")
@@ -100,14 +100,14 @@ def test_copies_of_training_photos_are_left_out(leaky, has_hashes):
 
 def test_a_split_of_nothing_but_copies_is_refused(leaky):
     known = TrainedOn.of_rows(leaky, leaky.rows("train"))
-    with pytest.raises(SatError, match="trained on all 1 test photos"):
+    with pytest.raises(SatError, match="trained on all 1 test images"):
         scored_rows(known, cache_of({"mirrored.jpg": "test"}, "other.h5"), "test")
 
 
 def test_a_published_test_split_keeps_only_its_own_sets_copies(leaky):
     source = replace(leaky.contents.source, dataset="flickr30k", splits="published")
     leaky.contents = replace(leaky.contents, source=source)
-    leaky.entries[:] = [e._replace(image_id=f"{n}.jpg") for n, e in enumerate(leaky.entries)]
+    leaky.examples[:] = [replace(e, id=f"{n}.jpg") for n, e in enumerate(leaky.examples)]
     known, tests = TrainedOn.of_rows(leaky, leaky.rows("train")), leaky.rows("test")
     assert scored_rows(known, leaky, "test") == (tests, [], 3)
     also = TrainedOn.union([known, TrainedOn.of_rows(leaky, tests[:2])])
@@ -123,18 +123,18 @@ def test_copies_share_a_drawn_split(limit):
     for photo in list(Path().iterdir()):
         Path(f"{photo}.txt").write_text(photo.stem.split()[0])
     first, again = (
-        Cache(extract_features(images=".", encoder=Patches(), limit=limit)).entries for _ in "12"
+        Cache(extract_features(images=".", encoder=Patches(), limit=limit)).examples for _ in "12"
     )
     assert first == again
-    assert {entry.split for entry in first} == {"train", "val", "test"}
+    assert {example.split for example in first} == {"train", "val", "test"}
     assert len({(e.captions, e.split) for e in first}) == len({e.captions for e in first})
     assert limit or len(first) == 45
 
 
 @pytest.mark.parametrize("folder", SHIPPED_RUNS, ids=lambda folder: folder.name)
-def test_the_shipped_models_know_copies_of_their_training_photos(real_data, folder):
+def test_the_shipped_models_know_copies_of_their_training_images(real_data, folder):
     known = trained_on(Run.open(folder), []).perceptual_hashes
     for part, found in ("train", True), ("dev", False):
         listed = next(real_data.glob(f"flickr8k/*/Flickr_8k.{part}Images.txt")).read_text().split()
-        photo = load_photo(real_data / "flickr8k/Flicker8k_Dataset" / listed[0])
+        photo = load_image(real_data / "flickr8k/Flicker8k_Dataset" / listed[0])
         assert have_copies(as_array(copies_of(photo)), known).tolist() == [found] * 5

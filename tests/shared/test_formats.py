@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import astuple
 from pathlib import Path
 
 import h5py
@@ -9,8 +10,9 @@ import pytest
 from support import ROOT
 
 from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder
-from show_attend_tell.shared.store import cache, migrations, run
+from show_attend_tell.shared.store import cache, run
 from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.migrations import runs as migrations
 from show_attend_tell.shared.store.run import Run
 
 pytestmark = pytest.mark.usefixtures("without_java")
@@ -24,8 +26,11 @@ def expected(request):
 
 def test_the_cache_opens(expected):
     opened = Cache(Path("feats.h5"))
-    assert json.loads(json.dumps(opened.entries[-1])) == [*expected["last_entry"], "", {}][:10]
-    assert opened.read([len(opened.entries) - 1]).flatten().tolist() == expected["last_grid"]
+    last = opened.examples[-1]
+    (image,) = last.images
+    found = [last.id, last.split, list(last.captions), last.coco_id, *astuple(image)[1:5]]
+    assert [*found, image.perceptual_hash, last.columns] == [*expected["last_entry"], "", {}][:10]
+    assert opened.read([len(opened.examples) - 1]).flatten().tolist() == expected["last_grid"]
 
 
 def test_the_run_says_what_it_said(expected):
@@ -85,7 +90,7 @@ def test_format_3s_views_and_plan_open():
     expected, views = json.loads(Path("expected.json").read_bytes()), Cache(Path("views.h5"))
     (row,) = views.rows("train")
     assert views.read([row], [1]).flatten().tolist() == expected["mirrored"]
-    assert views.entries[row].perceptual_hash == expected["hash"]
+    assert views.examples[row].images[0].perceptual_hash == expected["hash"]
     train_decoder("feats.h5", out="sweep", resume=True, device="cpu")
     last = Run.open(Path("sweep/seed=1")).settings
     assert (last.seed, last.attention, last.hidden_size) == (1, "hard", 8)

@@ -8,7 +8,8 @@ import pytest
 from support import QUICK, ROOT, toy_cache
 
 from show_attend_tell import evaluate_run, train_decoder
-from show_attend_tell.shared.store.cache import Entry, Source
+from show_attend_tell.shared.examples import Example, ExampleImage
+from show_attend_tell.shared.store.cache import Source
 from show_attend_tell.shared.store.run import PRETRAINED, Run
 from show_attend_tell.shared.store.trained_on import (
     TRAINED_ON,
@@ -19,18 +20,21 @@ from show_attend_tell.shared.store.trained_on import (
 
 pytestmark = pytest.mark.usefixtures("without_java")
 
-# The toy cache's photos, so that 5 of the 14 in val are among its training photos.
+# The toy cache's images, so that 5 of the 14 in val are among its training images.
 MIXED = ["val"] * 5 + ["train"] * 37 + ["val"] * 9 + ["test"] * 9
 
 
 def listing(dataset, root, *photos):
-    """All of a cache that digests are made of. A photo is (name, content, captions...)."""
-    entries = [Entry(name, "train", tuple(said), None, sha, 0, 0, 0) for name, sha, *said in photos]
+    """All of a cache that digests are made of. An image is (name, content, captions...)."""
+    examples = [
+        Example(name, (ExampleImage(name, sha),), tuple(said), "train")
+        for name, sha, *said in photos
+    ]
     contents = SimpleNamespace(source=Source(dataset, root, "given"))
-    return SimpleNamespace(contents=contents, entries=entries), range(len(entries))
+    return SimpleNamespace(contents=contents, examples=examples), range(len(examples))
 
 
-def test_other_photos_of_the_same_names_are_scored(toy_run):
+def test_other_images_of_the_same_names_are_scored(toy_run):
     others = toy_cache(Path("others.h5"), seed=1, splits=MIXED)
     scores = evaluate_run(toy_run, features=others)
     assert (scores["images"], scores["left_out"], scores["trained_on"]) == (14, 0, 0)
@@ -97,17 +101,17 @@ def test_a_run_without_a_record_gives_what_can_be_known(toy_run, capsys):
         (("coco", "/a", "COCO_val2014_012.jpg", "x"), ("coco", "/a", "COCO_val2014_2", "y"), False),
     ],
 )
-def test_a_photo_is_known_by_content_or_by_name_within_its_data_set(trained, scored, same):
+def test_an_image_is_known_by_content_or_by_name_within_its_data_set(trained, scored, same):
     known = TrainedOn.of_rows(*listing(*trained[:2], (*trained[2:], "one caption")))
-    assert known.count_photos(*listing(*scored[:2], (*scored[2:], "another"))) == same
+    assert known.count_images(*listing(*scored[:2], (*scored[2:], "another"))) == same
 
 
 def test_a_copy_of_ones_own_data_is_known_by_names_with_their_captions():
     cats = [("2.jpg", "b", "a cat"), ("3.jpg", "c", "a cat")]
     known = TrainedOn.of_rows(*listing("own", "/a", ("1.jpg", "a", "A dog .", "It's red"), *cats))
     copy = ("1.png", "d", "it 's red.", "a dog")
-    assert known.count_photos(*listing("own", "/b", copy)) == 1
-    assert known.count_photos(*listing("own", "/b", ("2.jpg", "e", "a cat"))) == 0
+    assert known.count_images(*listing("own", "/b", copy)) == 1
+    assert known.count_images(*listing("own", "/b", ("2.jpg", "e", "a cat"))) == 0
 
 
 def test_a_record_holds_every_caches_training_rows_and_captions():
@@ -115,12 +119,12 @@ def test_a_record_holds_every_caches_training_rows_and_captions():
     second, rows = listing("own", "/b", ("1.jpg", "c", "一只狗。"))
     record_trained_on(Path("run"), [(first, [0]), (second, rows)], None)
     known = trained_on(SimpleNamespace(folder=Path("run")), [])
-    assert [known.count_photos(first, [row]) for row in (0, 1)] == [1, 0]
-    assert known.count_photos(second, rows) == 1
+    assert [known.count_images(first, [row]) for row in (0, 1)] == [1, 0]
+    assert known.count_images(second, rows) == 1
     assert known.share_of_captions(["a dog's ball", "一只狗", "no", "a dog"]) == 0.5
 
 
-def test_the_pretrained_decoder_knows_its_flickr8k_photos_in_any_copy(real_data):
+def test_the_pretrained_decoder_knows_its_flickr8k_images_in_any_copy(real_data):
     known, said = trained_on(Run.open(PRETRAINED), []), {}
     for line in next(real_data.glob("flickr8k/**/Flickr8k.token.txt")).read_text().splitlines():
         name, caption = line.split("\t")
@@ -129,4 +133,4 @@ def test_the_pretrained_decoder_knows_its_flickr8k_photos_in_any_copy(real_data)
         names = next(real_data.glob(f"flickr8k/**/Flickr_8k.{part}Images.txt")).read_text().split()
         photos = [(name, "saved again", *said[name]) for name in names[:300]]
         for dataset in ("flickr8k", "own"):
-            assert known.count_photos(*listing(dataset, "/elsewhere", *photos)) == count
+            assert known.count_images(*listing(dataset, "/elsewhere", *photos)) == count

@@ -10,7 +10,7 @@ from support import ROOT
 
 from show_attend_tell import SatError, Settings, write_cache
 from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store import migrations
+from show_attend_tell.shared.store.migrations import runs as migrations
 from show_attend_tell.train.defaults import Facts
 from show_attend_tell.train.folder import description
 from show_attend_tell.train.plan import make_plan
@@ -49,7 +49,7 @@ def test_repeats_are_avoided_where_many_captions_seldom_have_them_or_the_source_
     assert settings_of(source=Settings()).avoid_repeats
 
 
-def test_repeats_are_counted_in_all_of_a_photos_captions(monkeypatch):
+def test_repeats_are_counted_in_all_of_a_images_captions(monkeypatch):
     monkeypatch.setattr(description, "_SAMPLE", 110)  # about every fifth of 500
     captions = [["a dog", *["a dog and a dog"] * 4]] * 101
     names, splits = [f"{row}.jpg" for row in range(101)], ["train"] * 100 + ["val"]

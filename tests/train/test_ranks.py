@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import ranks_worker
 import torch
-from support import datasets_of, make_photos, run_command, toy_cache
+from support import datasets_of, make_images, run_command, toy_cache
 
 from show_attend_tell import train_decoder
 from show_attend_tell.shared.runtime.ranks import Ranks
@@ -18,7 +18,7 @@ from show_attend_tell.shared.store.run import Run
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    make_photos(folder / "photos", 37)
+    make_images(folder / "photos", 37)
     toy_cache(folder / "toy.h5", photos=59)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -38,7 +38,7 @@ def results(folder):
     return [torch.load(folder / f"rank{rank}.pt") for rank in range(2)]
 
 
-def test_ranks_share_the_photos_and_write_the_same_cache(folder, results):
+def test_ranks_share_the_images_and_write_the_same_cache(folder, results):
     assert [result["encoded"] for result in results] == [21, 16]
     assert datasets_of(folder / "shared.h5") == datasets_of(ranks_worker.extract(folder, "one.h5"))
 

@@ -126,7 +126,7 @@ def test_self_critical_training_in_bfloat16_moves_every_weight(toy):
     assert [name for name in before if before[name].equal(after[name])] == []
 
 
-def test_a_photo_with_many_captions_is_rewarded_once_an_epoch(monkeypatch):
+def test_an_image_with_many_captions_is_rewarded_once_an_epoch(monkeypatch):
     captions = [[f"a dog number {n}" for n in range(200)], ["a cat"], ["a dog"], ["a cat"]]
     splits = ["train", "train", "val", "test"]
     cache = write_cache(np.eye(4)[:, None], list("abcd"), captions, splits=splits, encoder="x")

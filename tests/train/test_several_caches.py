@@ -42,12 +42,12 @@ def test_one_run_learns_both_and_reports_each(toy, farm, capsys):
         train_decoder(out="run", resume=True)
 
 
-def test_other_encodings_and_shared_held_out_photos_are_refused(toy):
+def test_other_encodings_and_shared_held_out_images_are_refused(toy):
     with pytest.raises(SatError, match="encoded in different ways: encoder arrays:toy against"):
         train_decoder([toy, toy_cache(Path("other.h5"), encoder="other")])
     moved = toy_cache(Path("moved.h5"), splits=["test"] * 2 + ["train"] * 40 + ["val"] * 18)
     for order in ([toy, moved], [moved, toy]):
-        with pytest.raises(SatError, match="2 training photos of .*toy.h5 are .* 0.jpg, 1.jpg"):
+        with pytest.raises(SatError, match="2 training images of .*toy.h5 are .* 0.jpg, 1.jpg"):
             train_decoder(order)
     assert not Path("runs").exists()
 

@@ -13,7 +13,7 @@ from support import (
     as_targets,
     corpus_of,
     in_float64,
-    make_photos,
+    make_images,
     outcome_of,
     random_model,
     toy_cache,
@@ -74,7 +74,7 @@ def test_each_kind_of_training_learns(toy, settings):
     assert history[-1]["loss"] < history[0]["loss"] / 2
     scores = evaluate_run(run, split="test")
     said = [each["caption"] for each in json.loads(next(run.rglob("captions.json")).read_text())]
-    true = [entry.captions[0].split()[1:3] for entry in Cache(toy).entries[-9:]]
+    true = [example.captions[0].split()[1:3] for example in Cache(toy).examples[-9:]]
     named = sum(word in text.split() for text, own in zip(said, true, strict=True) for word in own)
     assert scores["bleu1"] > 55
     assert named >= 10  # of 18 colours and animals; a model that does not look gets 6
@@ -136,7 +136,7 @@ def test_the_validation_loss_is_the_textbooks(toy, limits, photos):
     pairs = [
         (row, text)
         for row in cache.sample(cache.rows("val"), photos)
-        for text in cache.entries[row].captions
+        for text in cache.examples[row].captions
     ]
     captions = [run.vocabulary.target(text) for _, text in pairs]
     grids = torch.from_numpy(cache.read([row for row, _ in pairs]))
@@ -169,11 +169,11 @@ def test_validation_obeys_the_batch_size(toy, monkeypatch):
     start, sizes = Model.start, []
     monkeypatch.setattr(Model, "start", lambda *a: sizes.append(len(a[1]) * a[2]) or start(*a))
     train_decoder(toy, epochs=1, **QUICK | {"batch_size": 3})
-    assert max(sizes) <= 2 * 3  # a photo's captions stay together
+    assert max(sizes) <= 2 * 3  # an image's captions stay together
 
 
-def test_an_epoch_draws_one_view_of_each_photo_that_its_captions_are_true_of():
-    photos = make_photos(Path("photos"), 4)
+def test_an_epoch_draws_one_view_of_each_image_that_its_captions_are_true_of():
+    photos = make_images(Path("photos"), 4)
     rows = ["000.png,a dog,train", "001.png,a dog on the left,train", "002.png,a cat,val"]
     photos["captions"].write_text("\n".join(["image,caption,split", *rows]))
     caches = Caches(extract_features(**photos, encoder=Patches(), augment=["mirror"]))

@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.contract import Step
 from show_attend_tell.shared.model.lstm import LocationPolicy
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.teacher_forcing import step_by_step
-from show_attend_tell.shared.store.cache import Entry
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.train.objectives.objective import columns_of
 
@@ -20,7 +20,7 @@ _STEPS, _IMAGES, _CAPTIONS = 4, 2, 3  # all different, so that swapped axes show
 
 
 @torch.no_grad()
-def check_contract(run: Run, photos: Sequence[Entry]) -> None:
+def check_contract(run: Run, photos: Sequence[Example]) -> None:
     """`photos` are some of those that it is to train on."""
     rows, columns, channels = run.encoding.shape
     model = Model(run.settings, run.vocabulary, channels).eval()

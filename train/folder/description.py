@@ -7,8 +7,12 @@ import random
 from pathlib import Path
 
 from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.model.custom_decoder import (
+    code_digest,
+    custom_tokenizer,
+    import_decoder,
+)
 from show_attend_tell.shared.model.lstm import LSTMDecoder
-from show_attend_tell.shared.model.own_decoder import code_digest, import_decoder, own_tokenizer
 from show_attend_tell.shared.model.search.repeats import share_repeating
 from show_attend_tell.shared.model.transformer import TransformerDecoder
 from show_attend_tell.shared.options import check_values
@@ -81,7 +85,7 @@ def _vocabulary(
     captions: list[str], settings: Settings, source: Run | None
 ) -> tuple[Vocabulary, int]:
     """And the most steps that a caption may take."""
-    if (own := own_tokenizer(settings)) is not None:
+    if (own := custom_tokenizer(settings)) is not None:
         return Vocabulary(own.spellings()), max(len(own.target(text)) for text in captions)
     unit, writing = settings.tokenizer, Writing.of(captions)
     split = [tokenize(text, unit, writing) for text in captions]
@@ -119,7 +123,7 @@ def difference(run: Run, wanted: Run) -> str | None:
     if run.encoding != wanted.encoding:
         return f"its features differ: {run.encoding.difference(wanted.encoding)}"
     if run.all_training_data != wanted.all_training_data:
-        return "its photos, captions or splits differ"
+        return "its images, captions or splits differ"
     if [each.views for each in run.caches] != [each.views for each in wanted.caches]:
         return "its cache had other views"
     if run.decoder_code not in (None, wanted.decoder_code):

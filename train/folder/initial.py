@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.model.model import FROZEN, Model, frozen_digest
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.tokenizer import Vocabulary
 from show_attend_tell.train.inputs.caches import Caches
 
-_PHOTOS_MEASURED = 512
+_IMAGES_MEASURED = 512
 
 
 def initial_weights(run: Run, caches: Caches, source: Run | None) -> dict[str, Tensor]:
@@ -43,8 +43,8 @@ def _without_frozen(weights: dict[str, Tensor], model: Model, run: Run) -> dict[
 
 
 def feature_statistics(caches: Caches, rows: list[int]) -> tuple[Tensor, Tensor]:
-    """Each channel's mean and deviation, from evenly spaced photos."""
-    rows = rows[:: math.ceil(len(rows) / _PHOTOS_MEASURED)]
+    """Each channel's mean and deviation, from evenly spaced images."""
+    rows = rows[:: math.ceil(len(rows) / _IMAGES_MEASURED)]
     moments = np.zeros((2, caches.encoding.shape[-1]))
     for row in rows:
         grid = torch.from_numpy(caches.read([row])[0]).double()
@@ -85,7 +85,7 @@ def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, T
             fresh[name][ours] = learned[name][theirs].to(fresh[name].dtype)
         else:
             fresh[name] = learned[name].to(fresh[name].dtype)
-    new = some(name.removeprefix("decoder.") for name in left)
+    new = first_few(name.removeprefix("decoder.") for name in left)
     anew = f" These start anew: {new}." if left else ""
     note(
         f"Starting from {run.init_from}, which knows {len(known):,} of {len(run.vocabulary):,} "

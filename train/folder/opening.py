@@ -8,7 +8,7 @@ from pathlib import Path
 
 from show_attend_tell.shared.files import remove_scratch, sole_writer
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.model.own_decoder import code_digest
+from show_attend_tell.shared.model.custom_decoder import code_digest
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.run import (
     BEST,
@@ -53,7 +53,7 @@ def start_run(
         return run
 
     if wanted.settings.decoder:
-        check_contract(wanted, [caches.entries[row] for row in caches.training_rows(settings)])
+        check_contract(wanted, [caches.examples[row] for row in caches.training_rows(settings)])
     weights = initial_weights(wanted, caches, source)
     folder = out or _new_folder(wanted.settings)
     _lock(folder, locks)

@@ -8,7 +8,7 @@ from typing import Any
 from show_attend_tell.shared.files import write_json
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.store import migrations
+from show_attend_tell.shared.store.migrations import runs as migrations
 from show_attend_tell.shared.store.run import (
     FORMAT_VERSION,
     STAGES,

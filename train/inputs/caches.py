@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import limited, training_rows
@@ -27,33 +27,35 @@ class Caches:
                     f"{first.encoding.difference(other.encoding)}. Extract both alike."
                 )
         self.encoding = first.encoding
-        self.entries = [entry for cache in self.each for entry in cache.entries]
-        self._starts = [0, *itertools.accumulate(len(cache.entries) for cache in self.each[:-1])]
+        self.examples = [example for cache in self.each for example in cache.examples]
+        self._starts = [0, *itertools.accumulate(len(cache.examples) for cache in self.each[:-1])]
 
     def training_rows(self, settings: Settings) -> list[int]:
         pairs = zip(self._starts, self.each, strict=True)
         return [start + row for start, cache in pairs for row in training_rows(cache, settings)]
 
     def training_captions(self, settings: Settings) -> list[str]:
-        return [text for row in self.training_rows(settings) for text in self.entries[row].captions]
+        return [
+            text for row in self.training_rows(settings) for text in self.examples[row].captions
+        ]
 
     def validation_rows(self, settings: Settings, known: TrainedOn) -> list[list[int]]:
-        """For each cache, without the photos that the run learns from, nor copies of them."""
+        """For each cache, without the images that the run learns from, nor copies of them."""
         most = min(filter(None, [settings.limit, settings.val_limit]), default=0)
         chosen = []
         for start, cache in zip(self._starts, self.each, strict=True):
             rows, left_out, _ = scored_rows(known, cache, "val")
-            if names := [cache.entries[row].image_id for row in left_out]:
-                note(f"Validation leaves out {len(names):,} photos trained on: {some(names)}.")
+            if names := [cache.examples[row].id for row in left_out]:
+                note(f"Validation leaves out {len(names):,} images trained on: {first_few(names)}.")
             chosen.append([start + row for row in limited(cache, rows, most, settings)])
         return chosen
 
     def views_of(self, row: int) -> list[int]:
-        """The views of a training photo that its captions are true of."""
+        """The views of a training image that its captions are true of."""
         cache, _ = self._owner(row)
         if not cache.views:
             return [0]
-        sided = any(map(names_a_side, self.entries[row].captions))
+        sided = any(map(names_a_side, self.examples[row].captions))
         return [view for view, keeps in enumerate(cache.keeps_sides) if keeps or not sided]
 
     def read(self, rows: Sequence[int], views: Sequence[int] | None = None) -> NDArray[np.float16]:
@@ -63,14 +65,14 @@ class Caches:
         return np.concatenate([cache.read_finite([row], [view]) for (cache, row), view in pairs])
 
     def require_separate_splits(self, settings: Settings) -> None:
-        """Refuse a photo that trains in one cache and is held out in another."""
+        """Refuse an image that trains in one cache and is held out in another."""
         for ours, theirs in itertools.permutations(self.each, 2):
             seen = TrainedOn.of_rows(ours, training_rows(ours, settings))
-            held_out = [row for row, e in enumerate(theirs.entries) if e.split in ("val", "test")]
-            if both := [theirs.entries[r].image_id for r in seen.identical_rows(theirs, held_out)]:
+            held_out = [row for row, e in enumerate(theirs.examples) if e.split in ("val", "test")]
+            if both := [theirs.examples[r].id for r in seen.identical_rows(theirs, held_out)]:
                 raise SatError(
-                    f"{len(both):,} training photos of {ours.path} are validation or test photos "
-                    f"of {theirs.path}: {some(both)}. Give both caches the same splits."
+                    f"{len(both):,} training images of {ours.path} are validation or test images "
+                    f"of {theirs.path}: {first_few(both)}. Give both caches the same splits."
                 )
 
     def _owner(self, row: int) -> tuple[Cache, int]:

@@ -1,4 +1,4 @@
-"""How well each caption agrees with the others of its photo: its CIDEr against them, unclipped."""
+"""How well each caption agrees with the others of its image: its CIDEr against them, unclipped."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ Indices = NDArray[np.int64]
 
 
 def consensus(words: Indices, captions: Indices, photos: Indices) -> NDArray[np.float64]:
-    """`captions` gives each word's caption, in rising order, and `photos` each caption's photo.
+    """`captions` gives each word's caption, in rising order, and `photos` each caption's image.
 
     The mean, over 1- to 4-grams and the other captions, of the cosine of tf-idf vectors, ×10.
     """
@@ -24,15 +24,15 @@ def consensus(words: Indices, captions: Indices, photos: Indices) -> NDArray[np.
 
 
 def _cosines(grams: Indices, captions: Indices, photos: Indices) -> NDArray[np.float64]:
-    """For each caption, the sum of its cosines with its photo's others."""
+    """For each caption, the sum of its cosines with its image's others."""
     entries, first = _numbered(captions, grams)  # of the captions' sparse vectors
     grams, captions = grams[first], captions[first]
-    in_photo, first = _numbered(photos[captions], grams)
+    in_image, first = _numbered(photos[captions], grams)
     rarity = np.log((photos.max() + 1) / np.bincount(grams[first])[grams])
     weights = np.bincount(entries) * rarity
     norms = np.sqrt(np.bincount(captions, weights**2))
     units = weights / np.maximum(norms[captions], 1e-12)
-    of_others = np.bincount(in_photo, units)[in_photo] - units
+    of_others = np.bincount(in_image, units)[in_image] - units
     return np.bincount(captions, units * of_others, len(photos)).astype(np.float64)
 
 

@@ -11,14 +11,14 @@ from show_attend_tell.shared.text.tokenizer import Special, Tokenizer
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.consensus import consensus
 
-# A photo with more captions than this is visited several times, so that batches stay compact.
+# An image with more captions than this is visited several times, so that batches stay compact.
 GROUP_LIMIT = 8
 # A caption is drawn in proportion to (consensus + floor) to this power.
 _FLOOR, _SHARPNESS = 0.02, 2
 
 
 class Corpus:
-    """Captions as ids, in groups that share a photo. Flat arrays keep a large set small."""
+    """Captions as ids, in groups that share an image. Flat arrays keep a large set small."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Corpus:
         cls, tokenizer: Tokenizer, caches: Caches, rows: Sequence[int], most: int | None = None
     ) -> "Corpus":
         """These rows' captions, at most so many for each."""
-        captions = {row: caches.entries[row].captions[:most] for row in rows}
+        captions = {row: caches.examples[row].captions[:most] for row in rows}
         return cls(captions, tokenizer)
 
     def draw_by_consensus(self, count: int) -> None:

@@ -79,7 +79,7 @@ class Likelihood(Objective):
 
 
 def with_words_dropped(fed: Tensor, rate: float, special: Special) -> Tensor:
-    """Without the word before, the decoder has to rely on the photo (Bowman et al., 2016)."""
+    """Without the word before, the decoder has to rely on the image (Bowman et al., 2016)."""
     words = (fed != special.pad) & (fed != special.start)
     dropped = words & (torch.rand(fed.shape, device=fed.device) < rate)
     return fed.masked_fill(dropped, special.unknown)

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.teacher_forcing import TeacherForced
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.store.cache import Entry
 from show_attend_tell.shared.text.tokenizer import Tokenizer
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.inputs.caches import Caches
@@ -30,7 +30,7 @@ class Objective(nn.Module, ABC):
     def __init__(self, settings: Settings, caches: Caches | None) -> None:
         super().__init__()
         self.settings = settings
-        self._entries = caches.entries if caches else []
+        self._examples = caches.examples if caches else []
         self._terms: dict[str, list[Tensor]] = {}
 
     @abstractmethod
@@ -47,7 +47,7 @@ class Objective(nn.Module, ABC):
         """Add the decoder's optional `losses`. Each counts as a loss per word."""
         if not hasattr(type(model.decoder), "losses"):
             return total
-        columns = columns_of([self._entries[row] for row in batch.rows.tolist()])
+        columns = columns_of([self._examples[row] for row in batch.rows.tolist()])
         terms: dict[str, Tensor] = model.decoder.losses(forced.memory, forced.whole, columns)
         for name, term in terms.items():
             self._terms.setdefault(name, []).append(term.detach())
@@ -62,7 +62,7 @@ class Objective(nn.Module, ABC):
         """Called after each step, with `Loss.reported` summed over the ranks."""
 
 
-def columns_of(entries: Sequence[Entry]) -> dict[str, list[Any]]:
-    """For each of the caption file's other columns, these photos' values."""
-    names = dict.fromkeys(name for entry in entries for name in entry.columns)
-    return {name: [entry.columns.get(name) for entry in entries] for name in names}
+def columns_of(examples: Sequence[Example]) -> dict[str, list[Any]]:
+    """For each of the caption file's other columns, these images' values."""
+    names = dict.fromkeys(name for example in examples for name in example.columns)
+    return {name: [example.columns.get(name) for example in examples] for name in names}

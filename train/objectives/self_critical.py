@@ -17,7 +17,7 @@ from show_attend_tell.train.inputs.corpus import GROUP_LIMIT, Corpus
 from show_attend_tell.train.objectives.objective import Loss, Objective
 
 _END = "<end>"
-_MOST_KEPT = 8000  # photos whose references stay weighed between epochs, at some 30 kB each
+_MOST_KEPT = 8000  # images whose references stay weighed between epochs, at some 30 kB each
 
 
 class SelfCritical(Objective):
@@ -30,7 +30,7 @@ class SelfCritical(Objective):
         self._weighed: dict[int, Weighed] = {}
 
     def corpus(self, tokenizer: Tokenizer, caches: Caches) -> Corpus:
-        """Each photo once, however many captions it has: a visit's reward reads them all."""
+        """Each image once, however many captions it has: a visit's reward reads them all."""
         settings = self.settings
         corpus = Corpus.of(tokenizer, caches, caches.training_rows(settings), GROUP_LIMIT)
         corpus.learned = len(corpus.rows) * settings.samples
@@ -77,7 +77,7 @@ class SelfCritical(Objective):
 
     def _words(self, ids: list[int]) -> list[str]:
         tokenizer = self._tokenizer
-        words = [word.text for word in tokenizer.words_in(tokenizer.said(ids))]
+        words = [word.text for word in tokenizer.words_in(tokenizer.without_special(ids))]
         return [*words, _END] if Special(*tokenizer.special).end in ids else words
 
     def _weighed_references(self, row: int) -> Weighed:
@@ -87,4 +87,6 @@ class SelfCritical(Objective):
         return weighed
 
     def _references(self, row: int) -> list[list[str]]:
-        return [[*self._tokenizer.split(text), _END] for text in self._caches.entries[row].captions]
+        return [
+            [*self._tokenizer.split(text), _END] for text in self._caches.examples[row].captions
+        ]

@@ -125,7 +125,7 @@ class Update:
         self.reported += reported
 
     def _try_kernels(self, locations: int) -> None:
-        """A pass over two blank photos, in which each kernel that the decoder uses is checked."""
+        """A pass over two blank images, in which each kernel that the decoder uses is checked."""
         model, device = self.model.eval(), self._device
         grids = torch.zeros(2, locations, len(model.feature_mean), device=device)
         targets = torch.full((2, 2, 2), model.special.end, device=device)

@@ -28,7 +28,7 @@ _failed: set[torch.device] = set()
 
 @contextmanager
 def plain_kernels() -> Iterator[None]:
-    """Use plain torch on this thread. For a photo or two, that is over before a kernel loads."""
+    """Use plain torch on this thread. For an image or two, that is over before a kernel loads."""
     token = _PLAIN.set(True)
     try:
         yield

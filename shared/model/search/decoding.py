@@ -43,7 +43,7 @@ class Alternative(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Caption:
-    """One photo's caption. An ensemble's maps, gates and cells are its first member's."""
+    """One image's caption. An ensemble's maps, gates and cells are its first member's."""
 
     text: str
     words: list[str]
@@ -63,7 +63,7 @@ class Caption:
         return None if self.trace is None else self.trace.read()
 
     def as_json(self, image: str) -> dict[str, Any]:
-        """The object that `sat-caption --json` prints for the photo named `image`."""
+        """The object that `sat-caption --json` prints for the image named `image`."""
         line = {"image": image, "caption": self.text, "score": self.score}
         line |= {"words": self.words, "probabilities": self.probabilities}
         if self.unknown:
@@ -217,7 +217,7 @@ def _captions(
         return path.to("cpu", dtype).numpy()
 
     def text_of(ids: list[int]) -> str:
-        said = tokenizer.said(ids)
+        said = tokenizer.without_special(ids)
         text = " ".join(tokenizer.decode(said).split())  # a language model may break its lines
         if typed.unknown:
             text = detokenize(_spelled(tokenizer.words_in(said), typed), trained.settings.tokenizer)
@@ -231,7 +231,7 @@ def _captions(
     for i, (ids, scores) in enumerate(
         zip(found.words.permute(1, 2, 0).tolist(), found.score.tolist(), strict=True)
     ):
-        words = tokenizer.words_in(said := tokenizer.said(ids[0]))
+        words = tokenizer.words_in(said := tokenizer.without_special(ids[0]))
         starts = [word.tokens.start for word in words]  # a word's maps are its first token's
         read = None if location is None else location[i, : len(said)].tolist()
         yield Caption(

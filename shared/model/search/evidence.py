@@ -26,7 +26,7 @@ from show_attend_tell.shared.model.teacher_forcing import words_fed
 
 Maps = NDArray[np.float32]  # (words, rows, columns)
 
-# Chosen against the boxes of Flickr8k's validation photos; see docs/captioning.md.
+# Chosen against the boxes of Flickr8k's validation images; see docs/captioning.md.
 SHARPNESS = 1.0  # k
 SMOOTHING = 1.25  # a Gaussian's deviation, in cells
 POWER = 3

@@ -23,7 +23,7 @@ from show_attend_tell.shared.model.search.decoding import Caption
 
 @pytest.fixture
 def caption(shapes_run, monkeypatch):
-    """Draws the photos that are named first, and runs the command."""
+    """Draws the images that are named first, and runs the command."""
     quick = functools.partial(Captioner, encoder=Patches(), precision="float32")
     monkeypatch.setattr("show_attend_tell.evaluate.captioning.captioner.Captioner", quick)
 
@@ -38,7 +38,7 @@ def caption(shapes_run, monkeypatch):
     return run
 
 
-def test_json_and_a_photos_own_caption_given_back(caption):
+def test_json_and_a_images_own_caption_given_back(caption):
     found = json.loads(caption(["a.png"], "a.png", "--json", "--alternatives", "3").stdout)
     assert list(found) == ["image", "caption", "score", "words", "probabilities", "alternatives"]
     assert found["alternatives"][0] == {"caption": found["caption"], "score": found["score"]}
@@ -173,14 +173,14 @@ def test_a_folder_has_a_bar_and_a_last_line(caption, monkeypatch):
     Path("p/bad.png").touch()
     said = caption(["p/a.png", "p/b.png"], "p", exit_code=1).stderr
     assert re.search(r"Captioning: 100%.* 3/3", said)
-    assert "Photos captioned: 2 " in said
+    assert "Images captioned: 2 " in said
     assert "sat-serve --run " in said.splitlines()[-2]
 
 
 def test_files_passed_over_are_counted(caption):
     result = caption(["p/a.png", "p/b.cr2", "p/deep/c.mov", "p/a.attention.png"], "p")
     assert len(result.stdout.splitlines()) == 1
-    assert f"not named like photos: 2 ({Path('p/b.cr2')}, " in result.stderr
+    assert f"not named like images: 2 ({Path('p/b.cr2')}, " in result.stderr
 
 
 def test_long_names_are_shortened_for_pictures(caption):

@@ -43,7 +43,7 @@ def caption_of(attention, words=("thing",), cells=None):
     )
 
 
-def test_a_moved_run_captions_photos_as_it_did_their_cached_grids(shapes_run, without_java):
+def test_a_moved_run_captions_images_as_it_did_their_cached_grids(shapes_run, without_java):
     run = Path(shutil.copytree(shapes_run, "moved"))
     shutil.rmtree(run / "evaluations", ignore_errors=True)
     evaluate_run(run, split="test")
@@ -96,7 +96,7 @@ def test_the_command_with_the_pretrained_decoder():
     for name in ("a/one.png", "a/deep/one.JPG"):
         Path(name).parent.mkdir(exist_ok=True)
         paint(scene(name)).save(name, "PNG")
-    Path("a/bad.jpg").write_text("not a photo")
+    Path("a/bad.jpg").write_text("not an image")
     Path("a/notes.txt").touch()
     line = "a absent.jpg --run pretrained --json --attention-maps maps"
     result = CliRunner().invoke(main, line.split())
@@ -108,7 +108,7 @@ def test_the_command_with_the_pretrained_decoder():
         "one.attention.png",
     ]
     assert result.exit_code == 1
-    for words in ("Using the pretrained", "bad.jpg is not a photo", "absent.jpg", "2 of 4 photos"):
+    for words in ("Using the pretrained", "bad.jpg is not an image", "absent.jpg", "2 of 4 images"):
         assert words in result.stderr
 
 
@@ -163,7 +163,7 @@ def test_each_call_may_change_the_decoding(captioner):
         captioner.caption(photo, alternative=2)
 
 
-def test_a_photo_is_the_same_in_every_form():
+def test_an_image_is_the_same_in_every_form():
     photo = paint(scene("any"), (230, 120))
     photo.save("photo.png")
     with Path("photo.png").open("rb") as file:
@@ -191,11 +191,11 @@ def test_a_photo_is_the_same_in_every_form():
         (np.full((8, 8), 4000), "0 to 255"),
         (np.broadcast_to(np.uint8(0), (20_000, 20_000, 3)), "Scale it down"),
         (["a.jpg"], "not list"),
-        (b"words", "not a photo"),
+        (b"words", "not an image"),
         (io.StringIO("words"), "not StringIO"),
     ],
 )
-def test_what_is_no_photo_is_refused(photo, message):
+def test_what_is_no_image_is_refused(photo, message):
     with pytest.raises(SatError, match=message):
         viewed(photo)
 

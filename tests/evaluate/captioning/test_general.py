@@ -41,7 +41,7 @@ def cache_for_it(grids, splits):
     return cache
 
 
-def test_a_few_photos_add_to_its_words():
+def test_a_few_images_add_to_its_words():
     general = Run.open(GENERAL)
     grids = np.random.default_rng(0).normal(size=(4, 196, 768))
     cache = cache_for_it(grids, ["train", "train", "val", "test"])

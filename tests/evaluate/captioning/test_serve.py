@@ -24,7 +24,7 @@ from werkzeug.datastructures import FileStorage
 from werkzeug.test import encode_multipart
 
 from show_attend_tell import Captioner, extract_features
-from show_attend_tell.data import photos
+from show_attend_tell.data import images
 from show_attend_tell.evaluate.captioning import routes, server
 from show_attend_tell.evaluate.captioning.routes import make_app
 from show_attend_tell.evaluate.captioning.server import listen, trusted_hosts, url_of
@@ -97,8 +97,8 @@ def test_bad_requests_are_refused_and_the_next_works(url, page_runs):
     photo = path.read_bytes()
     Image.new("1", (12_000, 12_000)).save(vast := io.BytesIO(), "PNG")
     for content, fields, status, message in [
-        (b"words", {}, 400, "a.png is not a photo"),
-        (b"", {"name": str(path)}, 400, "not a photo"),
+        (b"words", {}, 400, "a.png is not an image"),
+        (b"", {"name": str(path)}, 400, "not an image"),
         (None, {"image": str(path)}, 400, "as a file"),
         (photo[:60], {}, 400, "cannot be read"),
         (vast.getvalue(), {}, 400, "120,000,000 pixels"),
@@ -159,10 +159,10 @@ def test_origins_are_taken_as_people_type_them(monkeypatch):
         assert "with no path" in CliRunner().invoke(main, ["--allow-origin", wrong]).stderr
 
 
-def test_a_large_photo_is_scaled_down_as_it_is_read(url, monkeypatch):
-    decoded, as_viewed = [], photos.as_viewed
+def test_a_large_image_is_scaled_down_as_it_is_read(url, monkeypatch):
+    decoded, as_viewed = [], images.as_viewed
     monkeypatch.setattr(routes, "_AMPLE_SIDE", 100)
-    monkeypatch.setattr(photos, "as_viewed", lambda im: decoded.append(im.size) or as_viewed(im))
+    monkeypatch.setattr(images, "as_viewed", lambda im: decoded.append(im.size) or as_viewed(im))
     for form in ("JPEG", "PNG"):
         Image.new("RGB", (1200, 800)).save(photo := io.BytesIO(), form)
         assert post(url, photo.getvalue(), view=1)[1]["view"]["size"] == [150, 100]
@@ -320,10 +320,10 @@ def test_a_dropped_folder_is_corrected_and_comes_back_as_a_caption_file(
     cache = Cache(extract_features(images="mine", captions="captions.json", encoder=Patches()))
     said = [correction] * 2 + [captioners[0].caption(name).text for name in names[2:]]
     wanted = {name.removeprefix("mine/"): [text] for name, text in zip(names, said, strict=True)}
-    assert {entry.image_id: list(entry.captions) for entry in cache.entries} == wanted
+    assert {example.id: list(example.captions) for example in cache.examples} == wanted
 
 
-def test_removed_photos_leave_the_queue_and_a_new_server_is_named(
+def test_removed_images_leave_the_queue_and_a_new_server_is_named(
     browser, captioners, page_runs, monkeypatch
 ):
     asked, go_on, caption = [], threading.Event(), captioners[0].caption
@@ -381,6 +381,6 @@ def test_on_a_phone_it_says_that_it_loads_and_takes_drops_and_pastes(
 
         give(browser, "paste", "<i>notes.txt", b"words")
         assert settled(browser) == []
-        assert browser.one(".card .message").text.startswith("<i>notes.txt is not a photo")
+        assert browser.one(".card .message").text.startswith("<i>notes.txt is not an image")
         browser.tap(browser.one(".remove"))
         browser.until(lambda: len(browser.all(".card")) == 1)

@@ -56,7 +56,7 @@ def test_an_export_gives_the_runs_scores_with_the_run_and_its_cache_deleted(tmp_
     results = {each.metric_type: each.metric_value for each in card.data.eval_results}
     assert results["cider"] == round(wanted["test"]["cider"], 1)
     assert card.data.pipeline_tag == "image-to-text"
-    for fact in ("arrays:toy", "42 training photos", wanted["test"]["signature"], "--init-from ."):
+    for fact in ("arrays:toy", "42 training images", wanted["test"]["signature"], "--init-from ."):
         assert fact in card.text
 
 

@@ -62,7 +62,7 @@ def trained(shapes_run, **settings):
     return train_decoder(Run.open(shapes_run).features_path(), epochs=3, **settings)
 
 
-def photos_of(shapes_run):
+def images_of(shapes_run):
     return sorted((shapes_run.parent / "photos").rglob("*.png"))[:12]
 
 
@@ -76,7 +76,7 @@ def test_the_example_gives_torchs_captions_and_attention(shapes_run, settings, t
     out = export_run(run, out="out", onnx=True, encoder=Patches())
     ours = Captioner(run, encoder=Patches(), precision="float32")
     theirs = runpy.run_path(EXAMPLE)["Captioner"](out)
-    for photo in photos_of(shapes_run):
+    for photo in images_of(shapes_run):
         wanted, (text, attention) = ours.caption(photo), theirs.caption(photo)
         assert text == wanted.text
         np.testing.assert_allclose(attention, wanted.attention, atol=1e-3)
@@ -110,7 +110,7 @@ def test_the_example_avoids_repeats_as_general_does(monkeypatch):
 
 
 def test_a_decoder_of_ones_own_in_8_bits_from_the_command_line(shapes_run, monkeypatch, capsys):
-    name, photo = "test_onnx:Own", photos_of(shapes_run)[0]
+    name, photo = "test_onnx:Own", images_of(shapes_run)[0]
     run = trained(shapes_run, decoder=name, precision="float32", learning_rate=0.02)
     with pytest.raises(SatError, match=f"add --decoder {name}"):
         export_run(run, out="out", onnx=True, encoder=Patches())

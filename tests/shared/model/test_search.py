@@ -110,7 +110,7 @@ def test_any_given_caption_has_the_textbooks_probabilities():
         ("transformer", 2, {"alternatives": 4, "no_repeat": 2, "prefix": "c"}),
     ],
 )
-def test_a_photos_own_caption_given_back_is_that_caption(kind, members, search):
+def test_a_images_own_caption_given_back_is_that_caption(kind, members, search):
     settings = {"architecture" if kind == "transformer" else "attention": kind}
     models, grids = [trained(s, **settings) for s in range(members)], torch.randn(5, 6, 6)
     for grid, found in zip(grids, captions(models, grids, **search), strict=True):

@@ -11,8 +11,8 @@ from show_attend_tell.data.formats.captions import is_archive, is_parquet, is_sh
 from show_attend_tell.data.formats.columns import Wanted
 from show_attend_tell.data.formats.other_columns import add_columns, settle_columns, type_columns
 from show_attend_tell.data.formats.sidecars import Sidecars, find_sidecars, sidecar_rows
-from show_attend_tell.data.names import PhotoIndex, files_under
-from show_attend_tell.data.photos import is_photo_name
+from show_attend_tell.data.images import is_image_name
+from show_attend_tell.data.names import ImageIndex, files_under
 from show_attend_tell.data.records import (
     SPLIT_NAMES,
     VAGUE_SPLITS,
@@ -22,60 +22,66 @@ from show_attend_tell.data.records import (
     split_of_folders,
 )
 from show_attend_tell.shared.files import read_text
-from show_attend_tell.shared.messages import SatError, note, some
+from show_attend_tell.shared.messages import SatError, first_few, note
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's names
-_BOXES = re.compile(r"\d+\s+[01]\.[\d\s.e+-]+")  # a class, and then fractions of the photo
+_BOXES = re.compile(r"\d+\s+[01]\.[\d\s.e+-]+")  # a class, and then fractions of the image
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d{1,5})(?!\d)")
 
 
-def read_own(root: Path, captions: Sequence[Path]) -> list[Record]:
-    """The records, named by their photos' paths under `root`."""
+def read_custom(root: Path, captions: Sequence[Path]) -> list[Record]:
+    """The records, named by their images' paths under `root`."""
     if not root.is_dir():
         raise SatError(f"There is no folder at {root}. Check --images.")
     files = list(files_under(root))
     if captions:
         if missing := _missing_shards(captions):
-            note(f"Going on without {some(missing)}.")
+            note(f"Going on without {first_few(missing)}.")
         records = _read_files(root, files, captions)
     else:
         records = _read_folder(root, files)
         captioned = {record.image for record in records}
-        if rest := [file for file in files if is_photo_name(file) and file not in captioned]:
-            note(f"Passed over {len(rest):,} photos that have no caption: {some(rest)}.")
+        if rest := [file for file in files if is_image_name(file) and file not in captioned]:
+            note(f"Passed over {len(rest):,} images that have no caption: {first_few(rest)}.")
     if not any(record.split for record in records) and _lie_in_split_folders(records):
         for record in records:
             record.split = split_of_folders(record.image)
     if columns := records[0].columns:
-        note(f"Keeping the columns {some(columns, 8)}.")
+        note(f"Keeping the columns {first_few(columns, 8)}.")
     return records
 
 
 def _read_folder(root: Path, files: Sequence[str]) -> list[Record]:
     """The captions that the folder holds itself."""
     found = _metadata(root, files)
-    # Before Parquet, as img2dataset leaves a table of addresses beside its photos or shards.
+    # Before Parquet, as img2dataset leaves a table of addresses beside its images or shards.
     if not found and (sidecars := _text_files(root, files)):
-        note(f"Reading captions from {some(sidecars)}.")
+        note(f"Reading captions from {first_few(sidecars)}.")
         return _read_sidecars(root, sidecars).records()
     found = found or sorted(filter(is_shard, files)) or sorted(filter(is_parquet, files))
     if not found:
         archives = list(filter(is_archive, files))
         raise SatError(
             f"{root} holds no captions: no metadata.csv or metadata.jsonl, no Parquet or tar "
-            "file, and no .txt for a photo. "
-            + (f"Unpack {some(archives)}." if archives else "Name a caption file with --captions.")
+            "file, and no .txt for an image. "
+            + (
+                f"Unpack {first_few(archives)}."
+                if archives
+                else "Name a caption file with --captions."
+            )
         )
     paths = [root / name for name in found]
     if missing := _missing_shards(paths):
-        raise SatError(f"{root} lacks {some(missing)}. Fetch it, or name the rest with --captions.")
-    note(f"Reading captions from {some(found)}.")
+        raise SatError(
+            f"{root} lacks {first_few(missing)}. Fetch it, or name the rest with --captions."
+        )
+    note(f"Reading captions from {first_few(found)}.")
     return _read_files(root, files, paths)
 
 
 def _text_files(root: Path, files: Sequence[str]) -> Sidecars:
-    """Those beside the photos, or else in a tree like theirs. YOLO's boxes are no captions."""
-    for way in PhotoIndex.described_by, PhotoIndex.mirrored_by:
+    """Those beside the images, or else in a tree like theirs. YOLO's boxes are no captions."""
+    for way in ImageIndex.described_by, ImageIndex.mirrored_by:
         sidecars = find_sidecars(root, files, files, way)
         texts = {name: read_text(root / name).strip() for name in sidecars}
         kept = {name: sidecars[name] for name, text in texts.items() if not _BOXES.fullmatch(text)}
@@ -114,12 +120,12 @@ def _metadata(root: Path, files: Sequence[str]) -> list[str]:
 
 
 def _read_files(root: Path, files: Sequence[str], paths: Sequence[Path]) -> list[Record]:
-    index, records, unfit = PhotoIndex(map(Record, files), root.resolve()), [], []
+    index, records, unfit = ImageIndex(map(Record, files), root.resolve()), [], []
     paths = list({path.resolve(): path for path in paths}.values())
     for path, split in _each_once(dict(zip(paths, _splits_by_name(paths), strict=True))):
         if path.is_dir():
             texts = list(files_under(path))
-            book = _read_sidecars(path, find_sidecars(path, texts, files, PhotoIndex.named_by))
+            book = _read_sidecars(path, find_sidecars(path, texts, files, ImageIndex.named_by))
         else:
             book = RecordBook(path, read_rows(path, Wanted.CAPTIONS))
         own = book.records()
@@ -138,7 +144,9 @@ def _read_files(root: Path, files: Sequence[str], paths: Sequence[Path]) -> list
     for record, name in itertools.product(records, unfit):
         record.columns.pop(name, None)
     if unfit := sorted({*unfit, *settle_columns([record.columns for record in records])}):
-        note(f"Not keeping {some(unfit, 8)}: these columns are huge, or differ within a photo.")
+        note(
+            f"Not keeping {first_few(unfit, 8)}: these columns are huge, or differ within an image."
+        )
     type_columns([record.columns for record in records])
     return records
 
@@ -156,13 +164,13 @@ def _each_once(splits: dict[Path, str | None]) -> Iterator[tuple[Path, str | Non
             yield path, split
 
 
-def _locate(records: Sequence[Record], path: Path, index: PhotoIndex, root: Path) -> None:
+def _locate(records: Sequence[Record], path: Path, index: ImageIndex, root: Path) -> None:
     home, folder = path.parent.resolve(), ""
     if home.is_relative_to(root) and home != root:
         folder = home.relative_to(root).as_posix()
-    # A folder's metadata speaks of that folder's photos, even where another has the same names.
+    # A folder's metadata speaks of that folder's images, even where another has the same names.
     nearby = list(files_under(home)) if folder and path.name.lower() in _METADATA else []
-    own = PhotoIndex(map(Record, nearby), home) if any(map(is_photo_name, nearby)) else None
+    own = ImageIndex(map(Record, nearby), home) if any(map(is_image_name, nearby)) else None
     for record in records:
         if own is None or record.image.startswith("../"):
             record.image = index.find(record.image, folder, record.split)

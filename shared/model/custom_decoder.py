@@ -15,7 +15,7 @@ from show_attend_tell.shared.text.tokenizer import Special, Tokenizer
 _METHODS = ("start", "embed", "step", "logits")
 
 
-def build_own_decoder(settings: Settings, tokenizer: Tokenizer, channels: int) -> nn.Module:
+def build_custom_decoder(settings: Settings, tokenizer: Tokenizer, channels: int) -> nn.Module:
     kind = import_decoder(settings.decoder)
     signature, options = inspect.signature(kind), dict(settings.decoder_options)
     parameters = enumerate(signature.parameters.values())
@@ -33,7 +33,7 @@ def build_own_decoder(settings: Settings, tokenizer: Tokenizer, channels: int) -
     return kind(settings, len(tokenizer), channels, **options)
 
 
-def own_tokenizer(settings: Settings) -> Tokenizer | None:
+def custom_tokenizer(settings: Settings) -> Tokenizer | None:
     """The one that the user's decoder brings, if it does."""
     if not settings.decoder:
         return None

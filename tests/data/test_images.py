@@ -10,8 +10,8 @@ from PIL import ExifTags, Image, ImageOps
 from support import ROOT
 from torchvision import transforms
 
-from show_attend_tell.data import photos
-from show_attend_tell.data.photos import BadPhotoError, inspect_photo, load_photo
+from show_attend_tell.data import images
+from show_attend_tell.data.images import BadImageError, inspect_image, load_image
 from show_attend_tell.extract.encoder import square
 
 
@@ -35,7 +35,7 @@ def half_dark():
 def test_each_kind_is_read_as_a_viewer_shows_it(mode, kind, name):
     deep = Image.fromarray(np.asarray(half_dark()).astype(np.uint16) * 257)
     (deep if mode == "I;16" else half_dark().convert(mode)).save(name, kind)
-    photo = load_photo(Path(name))
+    photo = load_image(Path(name))
     assert photo.getpixel((5, 5)) == pytest.approx((60,) * 3, abs=4)
     assert photo.getpixel((35, 5)) == pytest.approx((200,) * 3, abs=4)
 
@@ -43,7 +43,7 @@ def test_each_kind_is_read_as_a_viewer_shows_it(mode, kind, name):
 def test_transparency_lies_over_white():
     Image.new("RGBA", (4, 4), (255, 0, 0, 0)).save("clear.png")
     Image.new("P", (4, 4)).save("clear.gif", transparency=0)
-    assert {load_photo(Path(n)).getpixel((0, 0)) for n in ("clear.png", "clear.gif")} == {
+    assert {load_image(Path(n)).getpixel((0, 0)) for n in ("clear.png", "clear.gif")} == {
         (255,) * 3
     }
 
@@ -52,66 +52,66 @@ def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     half_dark().save("turned.jpg", exif=exif)
-    photo = load_photo(Path("turned.jpg"))
-    assert photo.size == inspect_photo(Path("turned.jpg"))[2:] == (20, 40)
+    photo = load_image(Path("turned.jpg"))
+    assert photo.size == inspect_image(Path("turned.jpg"))[2:] == (20, 40)
     assert photo.getpixel((15, 5))[0] < 100 < photo.getpixel((15, 35))[0]
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("mode", ["L", "RGB"])
-def test_a_tiff_is_turned_as_other_photos_are(orientation, mode):
+def test_a_tiff_is_turned_as_other_images_are(orientation, mode):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8))
     for name in ("a.tif", "a.png"):
         noise.convert(mode).save(name, exif=exif)
-    wanted = load_photo(Path("a.png"))
-    assert np.array_equal(load_photo(Path("a.tif")), wanted)
-    assert inspect_photo(Path("a.tif"))[2:] == wanted.size
+    wanted = load_image(Path("a.png"))
+    assert np.array_equal(load_image(Path("a.tif")), wanted)
+    assert inspect_image(Path("a.tif"))[2:] == wanted.size
 
 
 def test_a_tiff_of_fractions_is_read_and_one_of_unknown_scale_is_refused():
     levels = np.asarray(half_dark())
     Image.fromarray(np.float32(levels / 255)).save("a.tif")
-    assert np.array_equal(load_photo(Path("a.tif")), half_dark().convert("RGB"))
+    assert np.array_equal(load_image(Path("a.tif")), half_dark().convert("RGB"))
     for pixels in np.float32(levels), np.float32(levels * np.nan), np.int32(levels):
         Image.fromarray(pixels).save("a.tif")
-        with pytest.raises(BadPhotoError, match=r"a\.tif cannot be read: .*Save it with 8 bits"):
-            load_photo(Path("a.tif"))
+        with pytest.raises(BadImageError, match=r"a\.tif cannot be read: .*Save it with 8 bits"):
+            load_image(Path("a.tif"))
 
 
 def test_heic_is_read_upright():
     path = ROOT / "tests/fixtures/turned.heic"
-    photo = load_photo(path)
-    assert photo.size == inspect_photo(path)[2:] == (64, 128)
+    photo = load_image(path)
+    assert photo.size == inspect_image(path)[2:] == (64, 128)
     assert photo.getpixel((50, 5))[0] < 100 < photo.getpixel((50, 120))[0]
-    with pytest.raises(BadPhotoError, match=r"cut\.heic"):
-        load_photo(path.read_bytes()[:-60], "cut.heic")
+    with pytest.raises(BadImageError, match=r"cut\.heic"):
+        load_image(path.read_bytes()[:-60], "cut.heic")
 
 
 def test_bytes_and_open_files_are_read_as_paths_are(monkeypatch):
     half_dark().save(path := Path("a.jfif"), "JPEG")
     content = path.read_bytes()
-    assert inspect_photo(content) == inspect_photo(path)
-    assert load_photo(content) == load_photo(io.BytesIO(content)) == load_photo(path)
-    monkeypatch.setattr(photos, "MAX_PHOTO_BYTES", len(content) - 1)
-    with pytest.raises(BadPhotoError, match="The photo is over"):
-        load_photo(io.BytesIO(content))
+    assert inspect_image(content) == inspect_image(path)
+    assert load_image(content) == load_image(io.BytesIO(content)) == load_image(path)
+    monkeypatch.setattr(images, "MAX_IMAGE_BYTES", len(content) - 1)
+    with pytest.raises(BadImageError, match="The image is over"):
+        load_image(io.BytesIO(content))
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("side", [11_000, 30_000])
 def test_too_many_pixels_are_refused_from_the_header(side):
     Path("huge.ppm").write_bytes(b"P5 %d %d 255 " % (side, side))
-    with pytest.raises(BadPhotoError, match=r"huge\.ppm has more than 120,000,000 pixels"):
-        inspect_photo(Path("huge.ppm"))
+    with pytest.raises(BadImageError, match=r"huge\.ppm has more than 120,000,000 pixels"):
+        inspect_image(Path("huge.ppm"))
 
 
 def test_too_many_bytes_are_refused():
     with Path("huge.jpg").open("wb") as file:
-        file.truncate(photos.MAX_PHOTO_BYTES + 1)
-    with pytest.raises(BadPhotoError, match=r"huge\.jpg is over 500 MB"):
-        load_photo(Path("huge.jpg"))
+        file.truncate(images.MAX_IMAGE_BYTES + 1)
+    with pytest.raises(BadImageError, match=r"huge\.jpg is over 500 MB"):
+        load_image(Path("huge.jpg"))
 
 
 def check_against_torchvision(photo):
@@ -131,9 +131,9 @@ def test_preprocessing_equals_torchvisions(size):
     check_against_torchvision(Image.fromarray(pixels))
 
 
-def test_preprocessing_equals_torchvisions_on_real_photos(real_data):
+def test_preprocessing_equals_torchvisions_on_real_images(real_data):
     for path in sorted((real_data / "coco-sample/images").iterdir()):
-        check_against_torchvision(load_photo(path))
+        check_against_torchvision(load_image(path))
 
 
 def test_a_sliver_is_not_scaled_up_whole():
@@ -156,11 +156,11 @@ def deep_png(levels):
 def test_a_file_of_16_bits_may_use_fewer(bits, shape):
     levels = np.random.default_rng(0).integers(2**bits, size=shape)
     wanted = Image.fromarray(np.uint8(levels >> bits - 8)).convert("RGB")
-    assert np.array_equal(load_photo(deep_png(levels)), wanted)
+    assert np.array_equal(load_image(deep_png(levels)), wanted)
 
 
-def test_a_dark_photo_that_was_widened_to_16_bits_stays_dark():
-    assert load_photo(deep_png(np.full((4, 4), 12 * 257))).getpixel((0, 0)) == (12, 12, 12)
+def test_a_dark_image_that_was_widened_to_16_bits_stays_dark():
+    assert load_image(deep_png(np.full((4, 4), 12 * 257))).getpixel((0, 0)) == (12, 12, 12)
 
 
 def test_only_heic_needs_its_plugin(monkeypatch):
@@ -168,13 +168,13 @@ def test_only_heic_needs_its_plugin(monkeypatch):
     monkeypatch.delitem(Image.OPEN, "HEIF", raising=False)
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     half_dark().save("a.png")
-    assert load_photo(Path("a.png")).size == (40, 20)
-    with pytest.raises(BadPhotoError, match="pip install pillow-heif"):
-        load_photo(ROOT / "tests/fixtures/turned.heic")
+    assert load_image(Path("a.png")).size == (40, 20)
+    with pytest.raises(BadImageError, match="pip install pillow-heif"):
+        load_image(ROOT / "tests/fixtures/turned.heic")
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_a_mistyped_tag_changes_nothing_and_a_photo_is_turned_once(orientation):
+def test_a_mistyped_tag_changes_nothing_and_an_image_is_turned_once(orientation):
     def saved(name, *resolution):
         tags = [struct.pack("<HHII", 0x112, 3, 1, orientation), *resolution]
         exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + b"".join(tags) + bytes(4)
@@ -183,6 +183,6 @@ def test_a_mistyped_tag_changes_nothing_and_a_photo_is_turned_once(orientation):
         return Path(name)
 
     wanted = ImageOps.exif_transpose(Image.open(saved("clean.jpg")))
-    found = load_photo(saved("odd.jpg", struct.pack("<HHI4s", 0x11A, 2, 3, b"72")))
+    found = load_image(saved("odd.jpg", struct.pack("<HHI4s", 0x11A, 2, 3, b"72")))
     assert np.array_equal(found, wanted)
-    assert np.array_equal(photos.as_viewed(found), wanted)
+    assert np.array_equal(images.as_viewed(found), wanted)

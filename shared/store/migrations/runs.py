@@ -1,12 +1,10 @@
-"""Old formats, brought up to the newest as they are read.
-
-The defaults of their time are written out here, so that no stored file depends on today's.
-"""
+"""Run folders of earlier formats."""
 
 import functools
 import unicodedata
 from typing import Any
 
+from show_attend_tell.shared.store.migrations.caches import encoding
 from show_attend_tell.shared.text.words import (
     MARKER,
     Splitter,
@@ -106,50 +104,6 @@ def stages(stored: Any, first_stage: Stored | None) -> Stored:
     for stage in stored[1:]:
         whole.append(_settings({name: whole[-1][name] for name in _INHERITED} | stage))
     return {"format_version": 2, "stages": whole, "features": [], "init_from": None}
-
-
-def encoding(stored: Stored, version: int) -> Stored:
-    """How a cache, or a run's cache, was encoded."""
-    return {"interpolation": "bilinear", "revision": None} | stored if version < 2 else stored
-
-
-def source(stored: Stored, version: int) -> Stored:
-    """Where a cache's photos came from."""
-    return {"photo_tables": []} | stored if version < 2 else stored
-
-
-def evaluation(stored: Stored) -> Stored | None:
-    """An evaluation that a run keeps, from `details.json`. None if its scores must not stand."""
-    if "format_version" in stored:
-        return stored
-    old, scores = stored["statistics"], stored["scores"]
-    if scores.get("trained_on") and stored["split"] != "train":
-        return None  # training photos were scored, with a warning
-    tables = {name: old[name] for name in ("bleu", "meteor") if old[name] is not None}
-    tables |= {name: [100 * value for value in old[name]] for name in ("rouge_l", "cider")}
-    if scores["images"] == 1:
-        del tables["cider"]
-        scores["cider"] = None
-    decoding = {"no_repeat": 0, "repeats": "allow", "hard_read": "location"} | stored["decoding"]
-    # Signatures said "-expected" of any model, and nothing of one that read a location.
-    signed = dict(part.partition(":")[::2] for part in scores["signature"].split("|"))
-    signed["decoding"] = signed["decoding"].removesuffix("-expected")
-    if "hard" in signed["model"].replace(",", "+").split("+"):
-        signed["decoding"] += f"-{decoding['hard_read']}"
-    scores["signature"] = "|".join(f"{name}:{value}" for name, value in signed.items())
-    return stored | {
-        "format_version": 2,
-        "decoding": decoding,
-        "statistics": {"tokenizer": old["tokenizer"], "tables": tables},
-        "image_ids": None,
-        "code": None,
-    }
-
-
-def counts_alike(evaluation_version: int, references: list[str]) -> bool:
-    """Whether an evaluation counted today's tokens. Old ones did in plain ASCII without markers."""
-    plain = all(text.isascii() and not {"<", "["} & {*text} for text in references)
-    return evaluation_version > 2 or plain
 
 
 def word_splitter(tokenizer_version: int) -> Splitter:

@@ -1,10 +1,10 @@
-"""Which photos of a split are scored: none that the model was trained on."""
+"""Which images of a split are scored: none that the model was trained on."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from show_attend_tell.evaluate.scores.photos import Photos
+from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import SPLITS
 from show_attend_tell.shared.store.cache import Cache
@@ -15,7 +15,7 @@ _NOT_PUBLISHED = "(does not compare with published scores)"
 
 
 @dataclass(frozen=True)
-class Chosen:
+class Selection:
     cache: Cache
     split: str
     rows: list[int]
@@ -25,28 +25,28 @@ class Chosen:
     limit: int = 0  # the size of the sample, if they are one
 
     @cached_property
-    def photos(self) -> Photos:
-        return Photos.in_cache(self.cache, self.rows)
+    def photos(self) -> ScoredImages:
+        return ScoredImages.in_cache(self.cache, self.rows)
 
     @property
     def references(self) -> list[Sequence[str]]:
-        return [self.cache.entries[row].captions for row in self.rows]
+        return [self.cache.examples[row].captions for row in self.rows]
 
     @property
     def left_out_ids(self) -> list[str]:
-        return [self.cache.entries[row].image_id for row in self.left_out]
+        return [self.cache.examples[row].id for row in self.left_out]
 
-    def narrowed(self, sample: Sequence[int], leaked: Collection[int]) -> "Chosen":
+    def narrowed(self, sample: Sequence[int], leaked: Collection[int]) -> "Selection":
         """To a sample of the split, in its order, and without its `leaked` rows."""
         out = {*leaked, *self.left_out}
         if not (rows := [row for row in sample if row not in out]):
             raise SatError(
-                f"None of these {len(sample):,} {self.split} photos is left to score: each is a "
-                "training photo, or a copy of one. Name a cache of other photos with --features."
+                f"None of these {len(sample):,} {self.split} images is left to score: each is a "
+                "training image, or a copy of one. Name a cache of other images with --features."
             )
         count = self.trained_on
         if count and self.known and len(rows) < len(self.rows):
-            count = self.known.count_photos(self.cache, rows)
+            count = self.known.count_images(self.cache, rows)
         limit = len(sample) if len(sample) < len(self.rows) + len(self.left_out) else 0
         left_out = [row for row in sample if row in out]
         return replace(self, rows=rows, left_out=left_out, trained_on=count, limit=limit)
@@ -63,35 +63,35 @@ class Chosen:
             if count:
                 signed[name] = f"{count} {_NOT_PUBLISHED}" if splits == "published" else count
         if self.trained_on and self.split == "train":
-            signed["trained_on"] = f"{self.trained_on} (training photos flatter these scores)"
+            signed["trained_on"] = f"{self.trained_on} (training images flatter these scores)"
         elif self.trained_on:
             signed["trained_on"] = f"{self.trained_on} (copies within the published splits)"
         return signed
 
 
-def choose(runs: Sequence[Run], cache: Cache, split: str) -> Chosen:
+def choose(runs: Sequence[Run], cache: Cache, split: str) -> Selection:
     """For one run or an ensemble."""
     known = TrainedOn.union([trained_on(run, [cache]) for run in runs])
     rows, left_out, count = scored_rows(known, cache, split)
     if count is None:
         note(
-            f"Whether {runs[0].name} was trained on these photos cannot be known: a run that "
-            "keeps no record of its photos needs its cache unchanged, and any run that it started "
+            f"Whether {runs[0].name} was trained on these images cannot be known: a run that "
+            "keeps no record of its images needs its cache unchanged, and any run that it started "
             "from."
         )
     elif count and split == "train":
         at_least = "" if known.complete else "at least "
-        note(f"The model was trained on {at_least}{count:,} of these {len(rows):,} photos.")
+        note(f"The model was trained on {at_least}{count:,} of these {len(rows):,} images.")
     elif count:
         note(
-            f"The published test split holds copies of {count:,} of its set's training photos. "
+            f"The published test split holds copies of {count:,} of its set's training images. "
             "They are scored, as they are in every published score."
         )
-    return Chosen(cache, split, rows, left_out, known, count)
+    return Selection(cache, split, rows, left_out, known, count)
 
 
 def sample_of(cache: Cache, split: str, limit: int) -> list[int]:
-    """It is drawn before any photo is left out, so that it is the same for every run."""
+    """It is drawn before any image is left out, so that it is the same for every run."""
     rows = cache.rows(split)
     return cache.sample(rows, limit) if limit else rows
 
@@ -100,4 +100,4 @@ def check_split(split: str, limit: int) -> None:
     if split not in SPLITS:
         raise SatError(f"split must be one of {', '.join(SPLITS)}, not {split!r}.")
     if limit < 0:
-        raise SatError(f"limit must be 0, for all the photos, or more, not {limit}.")
+        raise SatError(f"limit must be 0, for all the images, or more, not {limit}.")

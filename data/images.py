@@ -1,4 +1,4 @@
-"""The one way in which a photo is read: as a viewer shows it."""
+"""The one way in which an image is read: as a viewer shows it."""
 
 import hashlib
 import io
@@ -19,7 +19,7 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.copies import THUMBNAIL, perceptual_hash
 
 MAX_PIXELS = 120_000_000
-MAX_PHOTO_BYTES = 500_000_000
+MAX_IMAGE_BYTES = 500_000_000
 # Leaves out the formats for which Pillow would start another program.
 _SUFFIXES = {
     "JPEG": ".jpg .jpeg .jpe .jfif .jif .pjpeg .pjp .mpo",
@@ -32,7 +32,7 @@ _SUFFIXES = {
     "AVIF": ".avif",
     "HEIF": ".heic .heif .hif",
 }
-PHOTO_SUFFIXES = {suffix for suffixes in _SUFFIXES.values() for suffix in suffixes.split()}
+IMAGE_SUFFIXES = {suffix for suffixes in _SUFFIXES.values() for suffix in suffixes.split()}
 _HEIF_BRANDS = (b"ftyphe", b"ftypmif1", b"ftypmsf1")
 _TURNS: dict[object, Image.Transpose] = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -44,26 +44,26 @@ _TURNS: dict[object, Image.Transpose] = {  # by EXIF orientation
     8: Image.Transpose.ROTATE_90,
 }
 
-PhotoFile = Path | bytes | IO[bytes]
+ImageSource = Path | bytes | IO[bytes]
 
 
-class BadPhotoError(SatError):
-    """A photo that cannot be read."""
+class BadImageError(SatError):
+    """An image that cannot be read."""
 
 
-class PhotoFacts(NamedTuple):
+class ImageFacts(NamedTuple):
     sha256: str
     file_size: int
     width: int
     height: int
 
 
-def is_photo_name(name: str) -> bool:
-    return posixpath.splitext(name)[1].lower() in PHOTO_SUFFIXES
+def is_image_name(name: str) -> bool:
+    return posixpath.splitext(name)[1].lower() in IMAGE_SUFFIXES
 
 
-def load_photo(photo: PhotoFile, name: str | None = None, side: int | None = None) -> Image.Image:
-    """`name` is what an error calls a photo that has no path.
+def load_image(photo: ImageSource, name: str | None = None, side: int | None = None) -> Image.Image:
+    """`name` is what an error calls an image that has no path.
 
     A JPEG is decoded at a half to an eighth of its size, if that leaves `side` pixels each way.
     """
@@ -73,7 +73,7 @@ def load_photo(photo: PhotoFile, name: str | None = None, side: int | None = Non
         return as_viewed(_with_low_bytes(image, file))
 
 
-def hash_photo(photo: PhotoFile, name: str | None = None) -> str:
+def hash_image(photo: ImageSource, name: str | None = None) -> str:
     """Its perceptual hash. Decoding it also finds a file that is cut short."""
     size, smooth = (THUMBNAIL, THUMBNAIL), Image.Resampling.BICUBIC
     with _opened(photo, name) as (image, file):
@@ -97,15 +97,15 @@ def as_viewed(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def inspect_photo(photo: PhotoFile, name: str | None = None) -> PhotoFacts:
-    """A photo's hash and upright size, from its header alone."""
+def inspect_image(photo: ImageSource, name: str | None = None) -> ImageFacts:
+    """An image's hash and upright size, from its header alone."""
     with _opened(photo, name) as (image, file):
         turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         # Pillow has already turned a TIFF's size.
         width, height = image.size[::-1] if turned and image.format != "TIFF" else image.size
         file.seek(0)
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return PhotoFacts(digest, file.seek(0, io.SEEK_END), width, height)
+        return ImageFacts(digest, file.seek(0, io.SEEK_END), width, height)
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -154,14 +154,14 @@ def _from_fractions(image: Image.Image) -> Image.Image:
 
 @contextmanager
 def _opened(
-    photo: PhotoFile, name: str | None
+    photo: ImageSource, name: str | None
 ) -> Iterator[tuple[Image.Image, io.BufferedReader | io.BytesIO]]:
-    name = name or (str(photo) if isinstance(photo, Path) else "The photo")
+    name = name or (str(photo) if isinstance(photo, Path) else "The image")
     try:
         # Given a path instead, Pillow would map a rotated TIFF's pixels with the wrong width.
         with _as_file(photo) as file:
-            if file.seek(0, io.SEEK_END) > MAX_PHOTO_BYTES:
-                raise BadPhotoError(f"{name} is over {MAX_PHOTO_BYTES // 10**6} MB. Scale it down.")
+            if file.seek(0, io.SEEK_END) > MAX_IMAGE_BYTES:
+                raise BadImageError(f"{name} is over {MAX_IMAGE_BYTES // 10**6} MB. Scale it down.")
             formats = _formats(file, name)
             with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
                 image = Image.open(file, formats=formats)
@@ -172,12 +172,12 @@ def _opened(
                     raise ValueError("its pixels are signed or of 32 bits. Save it with 8 bits")
                 yield image, file
     except Image.DecompressionBombError:
-        raise BadPhotoError(f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down.") from None
+        raise BadImageError(f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down.") from None
     except UnidentifiedImageError:
-        raise BadPhotoError(f"{name} is not a photo in a known format, such as JPEG.") from None
+        raise BadImageError(f"{name} is not an image in a known format, such as JPEG.") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # damaged files
         reason = str(getattr(error, "strerror", None) or error).strip()
-        raise BadPhotoError(f"{name} cannot be read: {reason}.") from None
+        raise BadImageError(f"{name} cannot be read: {reason}.") from None
 
 
 def _formats(file: IO[bytes], name: str) -> list[str]:
@@ -188,12 +188,12 @@ def _formats(file: IO[bytes], name: str) -> list[str]:
         try:
             import pillow_heif
         except ImportError:
-            raise BadPhotoError(f"{name} is HEIC. To read it: pip install pillow-heif") from None
+            raise BadImageError(f"{name} is HEIC. To read it: pip install pillow-heif") from None
         pillow_heif.register_heif_opener()
     return [kind for kind in _SUFFIXES if kind in Image.OPEN]
 
 
-def _as_file(photo: PhotoFile) -> io.BufferedReader | io.BytesIO:
+def _as_file(photo: ImageSource) -> io.BufferedReader | io.BytesIO:
     if isinstance(photo, Path):
         return photo.open("rb")
-    return io.BytesIO(photo if isinstance(photo, bytes) else photo.read(MAX_PHOTO_BYTES + 1))
+    return io.BytesIO(photo if isinstance(photo, bytes) else photo.read(MAX_IMAGE_BYTES + 1))

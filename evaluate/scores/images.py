@@ -1,4 +1,4 @@
-"""The photos that are scored, for metrics that look at them and for scores by group."""
+"""The images that are scored, for metrics that look at them and for scores by group."""
 
 import functools
 import json
@@ -9,70 +9,72 @@ from typing import Any
 
 from PIL import Image
 
-from show_attend_tell.data.names import PhotoIndex, files_under
-from show_attend_tell.data.photo_files import PhotoFiles, load_cached_photo
-from show_attend_tell.data.photos import load_photo
+from show_attend_tell.data.image_files import ImageFiles, load_cached_image
+from show_attend_tell.data.images import load_image
+from show_attend_tell.data.names import ImageIndex, files_under
 from show_attend_tell.data.records import Record
-from show_attend_tell.shared.messages import SatError, some
+from show_attend_tell.shared.messages import SatError, first_few
 from show_attend_tell.shared.store.cache import Cache
 
 
 def _not_given(_place: int) -> Image.Image:
-    raise SatError("This metric looks at the photos. Name their folder with --images.")
+    raise SatError("This metric looks at the images. Name their folder with --images.")
 
 
 @dataclass(frozen=True)
-class Photos:
+class ScoredImages:
     """In the order of their captions."""
 
     names: Sequence[str] = ()
     columns: Sequence[dict[str, Any]] = ()  # the caption file's other columns
-    open: Callable[[int], Image.Image] = _not_given  # the photo at a place in the lists
+    open: Callable[[int], Image.Image] = _not_given  # the image at a place in the lists
     cache: Cache | None = None  # if they come from one, with their rows in it
     rows: Sequence[int] = ()
 
     @classmethod
-    def in_cache(cls, cache: Cache, rows: Sequence[int]) -> "Photos":
-        entries = [cache.entries[row] for row in rows]
+    def in_cache(cls, cache: Cache, rows: Sequence[int]) -> "ScoredImages":
+        examples = [cache.examples[row] for row in rows]
 
-        def open_photo(place: int) -> Image.Image:
-            if (photo := load_cached_photo(cache.contents.source, entries[place])) is None:
+        def open_image(place: int) -> Image.Image:
+            if (photo := load_cached_image(cache.contents.source, examples[place])) is None:
                 raise SatError(
-                    f"This metric looks at the photos, and {entries[place].image_id} is gone or "
+                    f"This metric looks at the images, and {examples[place].id} is gone or "
                     f"has changed since {cache.path} was made. Put it back, or give the captions "
                     "to sat-score with --images."
                 )
             return photo
 
-        names, columns = [each.image_id for each in entries], [each.columns for each in entries]
-        return cls(names, columns, open_photo, cache, rows)
+        names, columns = [each.id for each in examples], [each.columns for each in examples]
+        return cls(names, columns, open_image, cache, rows)
 
     @classmethod
-    def in_folder(cls, root: Path | None, records: Sequence[Record]) -> "Photos":
+    def in_folder(cls, root: Path | None, records: Sequence[Record]) -> "ScoredImages":
         if root is not None and not root.is_dir():
             raise SatError(f"There is no folder {root}. Check --images.")
-        files = PhotoFiles(root or Path())
+        files = ImageFiles(root or Path())
 
         @functools.cache
-        def index(root: Path) -> PhotoIndex:
-            return PhotoIndex(map(Record, files_under(root)), root)
+        def index(root: Path) -> ImageIndex:
+            return ImageIndex(map(Record, files_under(root)), root)
 
-        def open_photo(place: int) -> Image.Image:
+        def open_image(place: int) -> Image.Image:
             if (record := records[place]).stored is not None:
-                return load_photo(*files.fetch(record))
+                return load_image(*files.fetch(record))
             if root is None:
                 return _not_given(place)
-            return load_photo(root / index(root).find(record.image, split=record.split))
+            return load_image(root / index(root).find(record.image, split=record.split))
 
-        return cls([each.image for each in records], [each.columns for each in records], open_photo)
+        return cls([each.image for each in records], [each.columns for each in records], open_image)
 
     def groups(self, column: str) -> dict[str, list[int]]:
-        """The places of the photos that have each value. A list, as of tags, is several values."""
+        """The places of the images that have each value. A list, as of tags, is several values."""
         known = list(self.columns[0])
         alike = [name for name in known if name.strip().casefold() == column.strip().casefold()]
         if not alike:
             if known:
-                raise SatError(f"There is no column {column!r}. Choose from {some(known, 20)}.")
+                raise SatError(
+                    f"There is no column {column!r}. Choose from {first_few(known, 20)}."
+                )
             remedy = "Add it there" if self.cache is None else "Run sat-extract on one that has it"
             raise SatError(f"There is no column {column!r}: the caption file had none. {remedy}.")
         groups: dict[str, list[int]] = {}

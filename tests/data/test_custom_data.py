@@ -1,4 +1,4 @@
-"""Matching one's own captions to photos, and splitting them."""
+"""Matching one's own captions to images, and splitting them."""
 
 from collections import Counter
 from pathlib import Path
@@ -39,7 +39,7 @@ def drawn(count):
         "C:\\me\\photos\\trips\\B.JPG",
     ],
 )
-def test_a_photo_is_found_however_its_path_is_written(written):
+def test_an_image_is_found_however_its_path_is_written(written):
     found = own("a.jpg,A", "café.jpg,C", "trips/B.JPG,one", f"{written},two")
     assert {r.image: r.captions for r in found.records} == {
         FILES[0]: ["A"],
@@ -52,11 +52,11 @@ def test_a_photo_is_found_however_its_path_is_written(written):
     ("rows", "message"),
     [
         (["same.jpg,A,"], "same.jpg could be x/same.jpg, y/same.jpg"),
-        (["../captions.csv,A,"], "is not a photo in"),
-        (["a.jpg,A,", "b.jpg,B,"], "2 photos are too few"),
+        (["../captions.csv,A,"], "is not an image in"),
+        (["a.jpg,A,", "b.jpg,B,"], "2 images are too few"),
         (["a.jpg,A,train", "A.JPG,B,test"], "a.jpg is in two splits"),
         (["a.jpg,A,train", "b.jpg,B,test"], "too few: train, val need"),
-        (["a.jpg,A,train", "b.jpg,B,"], "Some photos have a split, but not trips/B.JPG"),
+        (["a.jpg,A,train", "b.jpg,B,"], "Some images have a split, but not trips/B.JPG"),
     ],
 )
 def test_refusals(rows, message):
@@ -75,10 +75,10 @@ def test_a_file_of_splits_overrides_and_limit_counts_each_split(capsys):
         ("ps/B.JPG", "val"),
         ("same.jpg", "test"),
     ]
-    assert "Left out 1 photos" in capsys.readouterr().err
+    assert "Left out 1 images" in capsys.readouterr().err
 
 
-def test_a_photo_in_two_lists_is_refused():
+def test_an_image_in_two_lists_is_refused():
     Path("lists").mkdir()
     for split in ("train", "val", "test"):
         Path("lists", f"{split}.txt").write_text("a.jpg")
@@ -102,8 +102,8 @@ def test_only_a_missing_validation_split_is_drawn(given, counts, capsys):
     assert ("No validation split was given" in capsys.readouterr().err) == (given != "val")
 
 
-def test_thousands_of_photos_of_one_name_are_each_found_in_one_step(monkeypatch):
-    finder = locate.PhotoIndex([Record(f"all/{n}/1.jpg") for n in range(3000)], Path("photos"))
+def test_thousands_of_images_of_one_name_are_each_found_in_one_step(monkeypatch):
+    finder = locate.ImageIndex([Record(f"all/{n}/1.jpg") for n in range(3000)], Path("photos"))
     steps, loose = [], locate.loose
     monkeypatch.setattr(locate, "loose", lambda name: steps.append(name) or loose(name))
     assert all(finder.find(f"{n}/1.JPG") == f"all/{n}/1.jpg" for n in range(3000))
@@ -114,13 +114,13 @@ def test_every_seeded_set_has_all_three_splits():
     assert all(set(drawn(count)) == {"train", "val", "test"} for count in range(3, 130))
 
 
-def test_from_100_photos_up_adding_more_moves_none():
+def test_from_100_images_up_adding_more_moves_none():
     many = drawn(3000)
     assert all(drawn(count) == many[:count] for count in (100, 101, 150, 999))
     assert Counter(many)["train"] == pytest.approx(2400, abs=80)
 
 
-def test_a_listed_photo_gives_no_split_to_its_namesake_in_another_folder():
+def test_a_listed_image_gives_no_split_to_its_namesake_in_another_folder():
     listed = "image,split\na.jpg,train\ntrips/B.JPG,val\ny/same.jpg,test\ntrips/café.png,test"
     Path("splits.csv").write_text(listed, "utf-8")
     found = own(*(f"{name},A" for name in FILES[:4]), splits=Path("splits.csv"))

@@ -1,25 +1,25 @@
-"""The photos on which runs are compared: the same for all, and none that any was trained on."""
+"""The images on which runs are compared: the same for all, and none that any was trained on."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from show_attend_tell.evaluate.chosen import Chosen, choose, sample_of
 from show_attend_tell.evaluate.evaluation import note_changed_cache
+from show_attend_tell.evaluate.selection import Selection, choose, sample_of
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
 
 DIFFERENT = (
     "{} and {} would be scored on different images or references. Name one cache for both with "
-    "--features, or give them caches of the same photos, captions and splits."
+    "--features, or give them caches of the same images, captions and splits."
 )
 
 
-def same_photos(
+def same_images(
     runs: Sequence[Run], split: str, features: Path | None, limit: int
-) -> tuple[Chosen, dict[Path, Chosen]] | None:
-    """The photos in the first cache, and in each run's, in one order. None if all caches are gone.
+) -> tuple[Selection, dict[Path, Selection]] | None:
+    """The images in the first cache, and in each run's, in one order. None if all caches are gone.
 
     A run whose cache is gone gets the first.
     """
@@ -31,7 +31,7 @@ def same_photos(
         return None
     owner = features or next(folder for folder, cache in own.items() if cache is first)
     each, leaked = [], set()
-    with progress("Finding training photos", len(runs), "runs") as bar:
+    with progress("Finding training images", len(runs), "runs") as bar:
         for run in runs:
             cache = own[run.folder] or first
             if (rows := _aligned(first, cache, split)) is None:
@@ -42,7 +42,7 @@ def same_photos(
             each.append((run.folder, chosen, rows))
             bar.update()
     sample = sample_of(first, split, limit)
-    return Chosen(first, split, first.rows(split), []).narrowed(sample, leaked), {
+    return Selection(first, split, first.rows(split), []).narrowed(sample, leaked), {
         folder: chosen.narrowed([rows[row] for row in sample], [rows[row] for row in leaked])
         for folder, chosen, rows in each
     }
@@ -67,14 +67,16 @@ def _cache_of(run: Run, named: Cache | None, opened: dict[Path, Cache]) -> Cache
 
 
 def _aligned(first: Cache, other: Cache, split: str) -> dict[int, int] | None:
-    """The other's row for each of the first's, if the split has the same photos and references."""
+    """The other's row for each of the first's, if the split has the same images and references."""
     # An array is known by its values, which another encoder's cannot share.
     arrays = any(cache.encoding.encoder.startswith("arrays:") for cache in (first, other))
     by_name = arrays and first.encoding != other.encoding
 
     def keyed(cache: Cache) -> list[tuple[tuple[str, tuple[str, ...]], int]]:
-        entries = ((cache.entries[row], row) for row in cache.rows(split))
-        return sorted(((e.image_id if by_name else e.sha256, e.captions), r) for e, r in entries)
+        entries = ((cache.examples[row], row) for row in cache.rows(split))
+        return sorted(
+            ((e.id if by_name else e.images[0].sha256, e.captions), r) for e, r in entries
+        )
 
     (our_keys, ours), (their_keys, theirs) = (zip(*keyed(c), strict=True) for c in (first, other))
     return dict(zip(ours, theirs, strict=True)) if our_keys == their_keys else None
