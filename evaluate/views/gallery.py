@@ -61,16 +61,6 @@ def find_evidence_of(result: Evaluated, places: list[int]) -> None:
             bar.update(len(batch))
 
 
-def _stutters(words: list[str]) -> bool:
-    """As in "a dog a dog" or "blue and blue". For English."""
-    return any(
-        words[at : at + size] * 2 == words[at : at + 2 * size]
-        or words[at : at + 2 * size + 1] == [*words[at : at + size], "and", *words[at : at + size]]
-        for size in (1, 2)
-        for at in range(len(words) - size)
-    )
-
-
 def _image_at(place: int, result: Evaluated) -> Image.Image | None:
     return load_cached_image(
         result.cache.contents.source, result.cache.examples[result.rows[place]]
@@ -92,7 +82,7 @@ def _described(results: list[Evaluated], place: int) -> dict[str, Any]:
             drawable_caption(caption, size, seen_box(size, encoding.resize, encoding.pixels))
             | {
                 "cider": round(100 * result.evaluation.statistics.cider[place], 1),
-                "repeats": repeats_itself(words) or (english and _stutters(words)),
+                "repeats": repeats_itself(words),
                 "dangles": english and ends_on_function_word(words),
                 "novel": [i for i, word in enumerate(caption.words) if word not in expected],
             }

@@ -14,7 +14,7 @@ from PIL import Image
 from selenium.webdriver import Keys
 
 from show_attend_tell import Caption, SatError, compare_runs, evaluate_run
-from show_attend_tell.evaluate import chosen
+from show_attend_tell.evaluate import selection
 from show_attend_tell.evaluate.evaluation import evaluate
 from show_attend_tell.evaluate.views import gallery
 from show_attend_tell.evaluate.views.report import write_report
@@ -41,7 +41,7 @@ def show(browser):
 
 def evaluated(folder):
     runs = [Run.open(folder)]
-    return evaluate(runs, chosen.choose(runs, Cache(runs[0].features_path()), "val"), Decoding())
+    return evaluate(runs, selection.choose(runs, Cache(runs[0].features_path()), "val"), Decoding())
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def write_with(result, *captions):
 
 
 def choose(browser, **choices):
-    script = """for (const [id, value] of Object.examples(arguments[0])) {
+    script = """for (const [id, value] of Object.entries(arguments[0])) {
         const control = Object.assign(document.getElementById(id), { value });
         for (const kind of ["input", "change"]) control.dispatchEvent(new Event(kind));
     }"""
@@ -186,7 +186,7 @@ def test_search_filters_and_order_reach_the_whole_split(browser, show, result):
     browser.until(lambda: len(numbers(browser)) == 30)
 
     choose(browser, order="Worst CIDEr")
-    filters = {"Repeats": [1, 5], "Unfinished": [2, 3], "A word the references lack": [0]}
+    filters = {"Repeats": [1], "Unfinished": [2, 3], "A word the references lack": [0]}
     for label, wanted in filters.items():
         choose(browser, filter=label)
         assert numbers(browser) == wanted
