@@ -134,9 +134,6 @@ class Settings:
     )
     restval: bool = option(True, "Also train on the images of Karpathy's restval split.")
     limit: int = option(0, "For a quick try: at most N images of each split; 0 for all.")
-    sample_limits: bool = option(
-        True, "A limit takes a fixed sample of a split; off: its first images."
-    )
     captions_per_photo: int = option(
         3, "Train on N captions of an image each epoch, favouring typical ones; 0 for all.", most=8
     )

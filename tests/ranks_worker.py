@@ -45,7 +45,7 @@ def self_critical_step(features, folder, ranks):
     run, cache = Run.open(folder), Caches(features)
     model = load_trained(run, CPU).model
     objective = SelfCritical(run, model.tokenizer, cache)
-    corpus = objective.corpus(model.tokenizer, cache)
+    corpus = objective.corpus(model.tokenizer, cache, cache.training_rows(run.settings))
     batch = next(Batches(cache, corpus, 25, CPU, ranks).epoch(0))
 
     def sample(*_):

@@ -31,7 +31,7 @@ FLAGS = {
         no-reward-to-go start-temperature end-temperature layers heads residual-dropout tokenizer
         min-count max-words restval no-restval limit captions-per-photo location-share objective
         dropout word-dropout label-smoothing teacher-forcing samples word-temperature
-        keep-words no-keep-words repeat-penalty sample-limits no-sample-limits avoid-repeats
+        keep-words no-keep-words repeat-penalty avoid-repeats
         no-avoid-repeats
         epochs patience select val-limit batch-size optimizer learning-rate embedding-boost schedule
         weight-decay clip seed precision""",

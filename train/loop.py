@@ -56,7 +56,9 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
     if checkpoint.state:
         update.restore(checkpoint.state)
     checkpoint = checkpoint.with_weights_of(model)  # which frees the copy that was read
-    corpus = objective.corpus(model.tokenizer, caches)
+    corpus = objective.corpus(
+        model.tokenizer, caches, caches.training_rows(settings, run.first_rows)
+    )
     batches = Batches(caches, corpus, settings.batch_size, device, ranks, machine.sharers)
     validate = Validation(run, model, caches, ranks)
     select = settings.selected_by

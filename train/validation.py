@@ -31,7 +31,7 @@ class DivergedError(SatError):
 
 class Validation:
     def __init__(self, run: Run, model: Model, caches: Caches, ranks: Ranks) -> None:
-        unseen = caches.validation_rows(run.settings, trained_on(run, caches.each))
+        unseen = caches.validation_rows(run, trained_on(run, caches.each))
         if any(len(rows) == 1 for rows in unseen):
             note("With a single validation image, CIDEr is always 0.")
         self._trained = TrainedModel.of(run, model)

@@ -24,7 +24,7 @@ from show_attend_tell.shared.text.tokenizer import Vocabulary
 from show_attend_tell.shared.text.words import TOKENIZER_VERSION
 from show_attend_tell.shared.text.writing import Writing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 GENERAL, PRETRAINED = SHIPPED_RUNS = [
     Path(__file__).parents[1] / name for name in ("general", "pretrained")
 ]
@@ -67,6 +67,7 @@ class Run:
     schedule_start: int = 0  # epochs finished before the current schedule began
     tokenizer_version: int = TOKENIZER_VERSION
     decoder_code: str | None = None  # a hash of the source of the user's own decoder
+    first_rows: bool = False  # an old run's limits took a split's first rows, not a sample
     exported: bool = False  # made for sharing: it names no path, and its training cannot go on
 
     @classmethod
@@ -164,7 +165,7 @@ class Run:
 
     def training_rows(self, cache: Cache) -> list[int]:
         """The rows that it would train on in this cache."""
-        return training_rows(cache, self.settings)
+        return training_rows(cache, self.settings, self.first_rows)
 
     def training_data(self, cache: Cache) -> str:
         """Their fingerprint, with the validation rows'."""
@@ -243,13 +244,9 @@ def _name(folder: Path) -> str:
     return folder.name if folder in SHIPPED_RUNS else str(folder)
 
 
-def training_rows(cache: Cache, settings: Settings) -> list[int]:
+def training_rows(cache: Cache, settings: Settings, first_rows: bool = False) -> list[int]:
     rows = cache.rows("train", "restval") if settings.restval else cache.rows("train")
-    return limited(cache, rows, settings.limit, settings)
-
-
-def limited(cache: Cache, rows: list[int], most: int, settings: Settings) -> list[int]:
-    return cache.sample(rows, most) if settings.sample_limits else rows[: most or None]
+    return rows[: settings.limit or None] if first_rows else cache.sample(rows, settings.limit)
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

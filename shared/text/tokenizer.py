@@ -58,10 +58,6 @@ class Tokenizer(ABC):
         ends = [*starts[1:], len(ids)]
         return [Word(w, slice(a, b)) for w, a, b in zip(words, starts, ends, strict=False)]
 
-    def split(self, text: str) -> list[str]:
-        """A caption's words, as the model would say them."""
-        return self.decode(self.encode(text)).split()
-
     def spellings(self) -> list[str]:
         """Each id's text."""
         return [self.decode([index]) for index in range(len(self))]

@@ -1,4 +1,4 @@
-"""How captions are written: in English or not, with spaces or without, and in which letter case."""
+"""How captions are written: with spaces or without, and in which letter case."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -14,8 +14,6 @@ _INVISIBLE = regex.compile(rf"(?V1)[\p{{DI}}\p{{Cc}}--[\s\x1c-\x1f{JOINERS}]]")
 _LATIN_JOINERS = regex.compile(rf"[{JOINERS}](?<=\p{{Latin}}[\p{{M}}{JOINERS}]*)")
 _LETTER = regex.compile(r"\p{L}")
 _UNSPACED = regex.compile(UNSPACED_LETTER, regex.V1)
-_BEYOND_ENGLISH = regex.compile(r"(?V1)[\p{L}\p{M}--\p{ASCII}]")
-_ENGLISH_WORD = regex.compile(r"(?i)(?<!\S)(?:an?|the|of|with|and|is|are|[io]n|at)(?!\S)")
 TURKISH_LETTER = regex.compile("[ıİğĞ]")
 _DOTTED_I = regex.compile("i\u0307+")
 # A full stop with more text after it. Those of "St. Bernard", "U.S. flag" and "No. 5" end nothing.
@@ -66,26 +64,17 @@ def lower(text: str, turkish: bool = False) -> str:
 
 
 def is_turkish(captions: Sequence[str]) -> bool:
-    return len(list(filter(TURKISH_LETTER.search, _foreign(captions)))) > _STRAYS * len(captions)
+    return len(list(filter(TURKISH_LETTER.search, captions))) > _STRAYS * len(captions)
 
 
 def lacks_spaces(captions: Sequence[str]) -> bool:
     """True of Chinese, Japanese, Thai and their like, unless a segmenter has cut the words."""
-    unspaced = [text for text in _foreign(captions) if _is_mostly_unspaced(text)]
+    unspaced = [text for text in captions if not text.isascii() and _is_mostly_unspaced(text)]
     if len(unspaced) <= _STRAYS * len(captions):
         return False
     words = [word for text in unspaced for word in text.split() if _UNSPACED.search(word)]
     letters = sum(len(_UNSPACED.findall(word)) for word in words)
     return len(words) <= 2 * len(unspaced) or letters > _LONGEST_MEAN_WORD * len(words)
-
-
-def _foreign(captions: Sequence[str]) -> list[str]:
-    """An English caption may name a café or quote a sign, but has English's small words too."""
-    return [
-        text
-        for text in captions
-        if not text.isascii() and _BEYOND_ENGLISH.search(text) and not _ENGLISH_WORD.search(text)
-    ]
 
 
 def _is_mostly_unspaced(text: str) -> bool:

@@ -9,8 +9,7 @@ import h5py
 import pytest
 from support import ROOT
 
-from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder
-from show_attend_tell.shared.store import cache, run
+from show_attend_tell import SatError, Settings, compare_runs, evaluate_run, train_decoder
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.migrations import runs as migrations
 from show_attend_tell.shared.store.run import Run
@@ -18,7 +17,7 @@ from show_attend_tell.shared.store.run import Run
 pytestmark = pytest.mark.usefixtures("without_java")
 
 
-@pytest.fixture(params=range(1, max(cache.FORMAT_VERSION, run.FORMAT_VERSION) + 1))
+@pytest.fixture(params=range(1, 4))
 def expected(request):
     shutil.copytree(ROOT / f"tests/fixtures/v{request.param}", Path(), dirs_exist_ok=True)
     return json.loads(Path("expected.json").read_bytes())
@@ -81,8 +80,16 @@ def test_a_run_whose_critic_was_the_greedy_caption_goes_on(kinds):
 
 def test_an_old_run_gets_no_setting_from_todays_defaults():
     stored = json.loads((ROOT / "tests/fixtures/v1/finished/run.json").read_bytes())
-    third = json.loads((ROOT / "tests/fixtures/v3/finished/run.json").read_bytes())
-    assert migrations.run(stored, 1)["settings"].keys() >= third["settings"].keys()
+    assert migrations.run(stored, 1)["settings"].keys() == vars(Settings()).keys()
+
+
+def test_an_old_run_with_a_limit_still_trains_on_the_first_rows(expected):
+    description = Path("finished/run.json")
+    stored = json.loads(description.read_bytes())
+    stored["settings"] |= {"limit": 3} | ({"sample_limits": False} if "caches" in stored else {})
+    description.write_text(json.dumps(stored))
+    features = Cache(Path("feats.h5"))
+    assert Run.open(description.parent).training_rows(features) == features.rows("train")[:3]
 
 
 def test_format_3s_views_and_plan_open():

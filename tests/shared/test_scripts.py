@@ -10,7 +10,7 @@ import regex
 
 from show_attend_tell.evaluate.scores import scoring
 from show_attend_tell.evaluate.scores.scoring import measure, score_table
-from show_attend_tell.shared.store.migrations import word_splitter
+from show_attend_tell.shared.store.migrations.runs import word_splitter
 from show_attend_tell.shared.text.words import choose_tokenizer, detokenize, tokenize
 from show_attend_tell.shared.text.writing import PLAIN
 
@@ -153,7 +153,7 @@ def test_the_versions_agree_on_flickr8k(real_data):
         (["一只 狗 在 沙滩 上 奔跑"], "words"),
         (["สุนัข วิ่ง บน ทราย"], "words"),
         (["개가 모래 위를 달린다", "강아지"], "words"),
-        (["a sign says 北京欢迎你来到这里", "dog"], "words"),
+        (["a sign says 北京欢迎你来到这里", *["a dog"] * 10], "words"),
         ([], "words"),
     ],
 )

@@ -6,7 +6,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from textbook import END, UNKNOWN
 
-from show_attend_tell.shared.store.migrations import word_splitter
+from show_attend_tell.shared.store.migrations.runs import word_splitter
 from show_attend_tell.shared.text.ngrams import CiderD, bleu, bleu_counts
 from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary, commonest_words
 from show_attend_tell.shared.text.words import as_sentence, detokenize, tokenize
@@ -66,7 +66,10 @@ def test_other_tools_tokens_and_lost_spaces_are_no_words(caption):
 
 
 def test_the_whole_set_decides_whether_it_is_turkish():
-    english, turkish = ["In Istanbul a man greets Erdoğan"], ["Işık yanıyor", "ISLAK KEDI"]
+    english, turkish = (
+        ["In Istanbul a man greets Erdoğan", *["A dog"] * 10],
+        ["Işık yanıyor", "ISLAK KEDI"],
+    )
     assert tokenize(english[0], writing=Writing.of(english))[:2] == ["in", "istanbul"]
     assert tokenize(turkish[1], writing=Writing.of(turkish))[0] == "ıslak"
     assert word_splitter(2)(english[0], "words", Writing())[0] == "ın"

@@ -81,7 +81,6 @@ def test_the_papers_recipes_depend_on_no_new_default(attention, photos):
     found = vars(settings_of(f"paper-{attention}", photos=photos))
     assert {name for name in found if found[name] != released[name]} == {
         "keep_words",
-        "sample_limits",
     }
 
 

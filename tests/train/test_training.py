@@ -151,10 +151,8 @@ def test_a_limit_samples_the_whole_split():
     cache = write_cache(grids, names, captions, splits=splits, encoder="x")
     run = Run.open(train_decoder(cache, epochs=1, limit=10, **QUICK))
     assert set(run.vocabulary.words[4:]) == {"cat", "dog"}
-    (rows,) = Caches(cache).validation_rows(Settings(val_limit=10), trained_on(run, []))
+    (rows,) = Caches(cache).validation_rows(run, trained_on(run, []))
     assert (len(rows), {names[row][:3] for row in rows}) == (10, {"cat", "dog"})
-    first = Run.open(train_decoder(cache, epochs=1, limit=10, sample_limits=False, **QUICK))
-    assert first.vocabulary.words[4:] == ["cat"]
 
 
 def test_validation_leaves_out_what_the_source_trained_on(toy_run, monkeypatch):

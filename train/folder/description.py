@@ -27,7 +27,7 @@ from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.plan import Survey
 from show_attend_tell.train.recipe import Values
 
-_PICK_ROWS = {"limit", "restval", "sample_limits"}
+_PICK_ROWS = {"limit", "restval"}
 _SAMPLE = 5000  # captions that tell how the rest are written
 
 

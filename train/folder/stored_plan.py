@@ -33,7 +33,7 @@ def as_json(training: Training) -> dict[str, Any]:
 def from_json(stored: dict[str, Any], folder: Path) -> Training:
     if stored["format_version"] > FORMAT_VERSION:
         raise SatError(f"A newer show-attend-tell wrote {folder}. Upgrade to read it.")
-    stages = tuple(Settings(**stage) for stage in stored["stages"])
+    stages = tuple(Settings(**stage) for stage in migrations.plan(stored)["stages"])
     source = stored["init_from"] and Path(stored["init_from"])
     return Training(folder, tuple(map(Path, stored["features"])), stages, source)
 

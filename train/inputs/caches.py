@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import limited, training_rows
+from show_attend_tell.shared.store.run import Run, training_rows
 from show_attend_tell.shared.store.trained_on import TrainedOn, scored_rows
 from show_attend_tell.shared.text.writing import names_a_side
 
@@ -30,24 +30,29 @@ class Caches:
         self.examples = [example for cache in self.each for example in cache.examples]
         self._starts = [0, *itertools.accumulate(len(cache.examples) for cache in self.each[:-1])]
 
-    def training_rows(self, settings: Settings) -> list[int]:
+    def training_rows(self, settings: Settings, first_rows: bool = False) -> list[int]:
         pairs = zip(self._starts, self.each, strict=True)
-        return [start + row for start, cache in pairs for row in training_rows(cache, settings)]
+        return [
+            start + row
+            for start, cache in pairs
+            for row in training_rows(cache, settings, first_rows)
+        ]
 
     def training_captions(self, settings: Settings) -> list[str]:
         return [
             text for row in self.training_rows(settings) for text in self.examples[row].captions
         ]
 
-    def validation_rows(self, settings: Settings, known: TrainedOn) -> list[list[int]]:
+    def validation_rows(self, run: Run, known: TrainedOn) -> list[list[int]]:
         """For each cache, without the images that the run learns from, nor copies of them."""
-        most = min(filter(None, [settings.limit, settings.val_limit]), default=0)
+        most = min(filter(None, [run.settings.limit, run.settings.val_limit]), default=0)
         chosen = []
         for start, cache in zip(self._starts, self.each, strict=True):
             rows, left_out, _ = scored_rows(known, cache, "val")
             if names := [cache.examples[row].id for row in left_out]:
                 note(f"Validation leaves out {len(names):,} images trained on: {first_few(names)}.")
-            chosen.append([start + row for row in limited(cache, rows, most, settings)])
+            rows = rows[: most or None] if run.first_rows else cache.sample(rows, most)
+            chosen.append([start + row for row in rows])
         return chosen
 
     def views_of(self, row: int) -> list[int]:

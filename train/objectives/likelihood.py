@@ -28,8 +28,8 @@ class Likelihood(Objective):
         self._penalty = settings.penalty if settings.applies("penalty") else 0
         self.register_buffer("baseline", torch.zeros(()))
 
-    def corpus(self, tokenizer: Tokenizer, caches: Caches) -> Corpus:
-        corpus = Corpus.of(tokenizer, caches, caches.training_rows(self.settings))
+    def corpus(self, tokenizer: Tokenizer, caches: Caches, rows: list[int]) -> Corpus:
+        corpus = Corpus.of(tokenizer, caches, rows)
         if self.settings.captions_per_photo:
             corpus.draw_by_consensus(self.settings.captions_per_photo)
         return corpus

@@ -34,7 +34,7 @@ class Objective(nn.Module, ABC):
         self._terms: dict[str, list[Tensor]] = {}
 
     @abstractmethod
-    def corpus(self, tokenizer: Tokenizer, caches: Caches) -> Corpus:
+    def corpus(self, tokenizer: Tokenizer, caches: Caches, rows: list[int]) -> Corpus:
         """What an epoch goes through."""
 
     @abstractmethod

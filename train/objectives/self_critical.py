@@ -11,6 +11,7 @@ from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.ngrams import CiderD, Weighed, repeats_itself
 from show_attend_tell.shared.text.tokenizer import Special, Tokenizer
+from show_attend_tell.shared.text.words import scored_tokens
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import GROUP_LIMIT, Corpus
@@ -26,14 +27,15 @@ class SelfCritical(Objective):
     def __init__(self, run: Run, tokenizer: Tokenizer, caches: Caches) -> None:
         super().__init__(run.settings, caches)
         self._run, self._tokenizer, self._caches = run, tokenizer, caches
-        self._cider = CiderD(map(self._references, caches.training_rows(run.settings)))
+        self._cider = CiderD(
+            map(self._references, caches.training_rows(run.settings, run.first_rows))
+        )
         self._weighed: dict[int, Weighed] = {}
 
-    def corpus(self, tokenizer: Tokenizer, caches: Caches) -> Corpus:
+    def corpus(self, tokenizer: Tokenizer, caches: Caches, rows: list[int]) -> Corpus:
         """Each image once, however many captions it has: a visit's reward reads them all."""
-        settings = self.settings
-        corpus = Corpus.of(tokenizer, caches, caches.training_rows(settings), GROUP_LIMIT)
-        corpus.learned = len(corpus.rows) * settings.samples
+        corpus = Corpus.of(tokenizer, caches, rows, GROUP_LIMIT)
+        corpus.learned = len(corpus.rows) * self.settings.samples
         return corpus
 
     def forward(self, model: Model, batch: Batch, _progress: Tensor) -> Loss:
@@ -77,7 +79,9 @@ class SelfCritical(Objective):
 
     def _words(self, ids: list[int]) -> list[str]:
         tokenizer = self._tokenizer
-        words = [word.text for word in tokenizer.words_in(tokenizer.without_special(ids))]
+        words = scored_tokens(
+            tokenizer.decode(tokenizer.without_special(ids)), self.settings.tokenizer
+        )
         return [*words, _END] if Special(*tokenizer.special).end in ids else words
 
     def _weighed_references(self, row: int) -> Weighed:
@@ -88,5 +92,6 @@ class SelfCritical(Objective):
 
     def _references(self, row: int) -> list[list[str]]:
         return [
-            [*self._tokenizer.split(text), _END] for text in self._caches.examples[row].captions
+            [*scored_tokens(text, self.settings.tokenizer), _END]
+            for text in self._caches.examples[row].captions
         ]

@@ -91,6 +91,9 @@ def run(stored: Stored, version: int) -> Stored:
         stored["settings"] = _settings(stored["settings"])
         stored |= {"source_weights": None, "writing": {"turkish": False, "sentences": False}}
         stored["caches"] = [cache | {"views": []} for cache in stored["caches"]]
+    if version < 4:
+        stored["first_rows"] = not stored["settings"]["sample_limits"]
+        stored["settings"] = _format_4_settings(stored["settings"])
     return stored
 
 
@@ -109,6 +112,17 @@ def stages(stored: Any, first_stage: Stored | None) -> Stored:
 def word_splitter(tokenizer_version: int) -> Splitter:
     """How a run's captions were split, since its vocabulary fits no other way."""
     return {1: _first_words, 2: _second_words}.get(tokenizer_version, tokenize)
+
+
+def plan(stored: Stored) -> Stored:
+    """Upgrade one training of `stages.json` or `plan.json`."""
+    if stored["format_version"] < 4:
+        return stored | {"stages": list(map(_format_4_settings, stored["stages"]))}
+    return stored
+
+
+def _format_4_settings(stored: Stored) -> Stored:
+    return {name: value for name, value in stored.items() if name != "sample_limits"}
 
 
 def _settings(stored: Stored) -> Stored:

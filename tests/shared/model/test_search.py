@@ -21,7 +21,7 @@ from show_attend_tell.shared.model.search.repeats import REPEAT_COST, for_run, s
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.settings import Captioning, Decoding
-from show_attend_tell.shared.store.migrations import word_splitter
+from show_attend_tell.shared.store.migrations.runs import word_splitter
 from show_attend_tell.shared.store.run import GENERAL, PRETRAINED, Run
 from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
 from show_attend_tell.shared.text.words import as_sentence
