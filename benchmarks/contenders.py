@@ -80,7 +80,7 @@ def textbook_training(setup, steps):
         for batch in itertools.islice(batches, steps):
             rows = batch.targets.flatten(1).T.tolist()
             captions = [[word for word in row if word != PAD] for row in rows]
-            grids = batch.grids.repeat_interleave(batch.targets.shape[2], 0)
+            grids = batch.inputs.features.repeat_interleave(batch.targets.shape[2], 0)
             optimizer.zero_grad()
             with setup.device:
                 loss = textbook.soft_loss(weights, grids, captions, setup.settings.penalty)
@@ -94,14 +94,14 @@ def textbook_training(setup, steps):
 
 def search(setup):
     decoding = Decoding(beam=workload.BEAM)
-    grids = torch.from_numpy(setup.cache.read(list(range(batch_size(decoding)))))
+    grids = setup.cache.read(list(range(batch_size(decoding))))
     trained = TrainedModel.of(setup.run, setup.never_ending().model)
     return lambda: len(list(decode([trained], [grids], decoding)))
 
 
 def textbook_search(setup, images=8):
     weights = setup.never_ending().model.state_dict()
-    grids = torch.from_numpy(setup.cache.read(range(images))).to(setup.device)
+    grids = setup.cache.read(range(images)).features.to(setup.device)
 
     def work():
         with setup.device:

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from show_attend_tell import Settings
 from show_attend_tell.shared.model.fast import kernels
+from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.runtime.device import autocast
 from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
@@ -83,7 +84,9 @@ def launches_of_a_step(plain=False, dtype=torch.bfloat16, steps=STEPS, **setting
         model, objective = Model(settings, vocabulary, SIZE), Likelihood(settings)
         grids = torch.empty(IMAGES, LOCATIONS, SIZE, dtype=torch.float16)
         targets = torch.empty(steps, IMAGES, CAPTIONS, dtype=torch.long)
-        batch = Batch(grids, targets, torch.empty(IMAGES), torch.empty(()))
+        batch = Batch(
+            Inputs(grids, None, Layout(14, 14)), targets, torch.empty(IMAGES), torch.empty(())
+        )
         with recorder:
             with autocast(grids.device, dtype):
                 total, _ = objective(model, batch, torch.empty(()))

@@ -62,7 +62,7 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
     batches = Batches(caches, corpus, settings.batch_size, device, ranks, machine.sharers)
     validate = Validation(run, model, caches, ranks)
     select = settings.selected_by
-    how = update.prepare(math.prod(run.encoding.shape[:2]))
+    how = update.prepare(caches.read(corpus.rows[:2].tolist()))
     note(
         f"Training {run.folder} on {how}: {corpus.learned:,} captions an epoch, "
         f"{len(model.tokenizer):,} words."

@@ -88,8 +88,8 @@ class _Split:
         greedy = Decoding(beam=1, precision=settings.precision)
         size = _DECODED_ON_A_CPU if self._trained.model.feature_mean.is_cpu else batch_size(greedy)
         size = min(size, settings.batch_size)
-        grids = prefetch(self._caches.read, (rows[n : n + size] for n in range(0, len(rows), size)))
-        captions = decode([self._trained], map(torch.from_numpy, grids), greedy)
+        batches = (rows[n : n + size] for n in range(0, len(rows), size))
+        captions = decode([self._trained], prefetch(self._caches.read, batches), greedy)
         for row, caption, (theirs, weighed) in zip(rows, captions, self._references, strict=True):
             if row in rows[:_SAMPLES]:
                 self.samples[self._caches.examples[row].id] = caption.text
@@ -106,10 +106,10 @@ class _Split:
         steps = min(len(by_length), math.ceil(corpus.sizes.sum() / settings.batch_size))
         loss = torch.zeros((), device=device)
         for groups in np.array_split(by_length, steps):
-            arrays = self._caches.read(corpus.rows[groups].tolist()), corpus.targets(groups)
-            grids, targets = (torch.from_numpy(each).to(device) for each in arrays)
+            inputs = self._caches.read(corpus.rows[groups].tolist()).to(device)
+            targets = torch.from_numpy(corpus.targets(groups)).to(device)
             with autocast(device, product_dtype(device, settings.precision)):
-                loss -= teacher_forced(model, grids, targets).log_p()[0].sum()
+                loss -= teacher_forced(model, inputs, targets).log_p()[0].sum()
         return loss.item(), int(corpus.word_counts.sum())
 
     def _tokens(self, text: str) -> list[str]:

@@ -12,6 +12,7 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.contract import State
 from show_attend_tell.shared.model.custom_decoder import build_custom_decoder, custom_tokenizer
 from show_attend_tell.shared.model.fast.rows import once_per_word
+from show_attend_tell.shared.model.inputs import Inputs, from_tensor
 from show_attend_tell.shared.model.lstm import LocationPolicy, LSTMDecoder
 from show_attend_tell.shared.model.transformer import TransformerDecoder
 from show_attend_tell.shared.settings import Settings
@@ -39,21 +40,20 @@ class Model(nn.Module):
         else:
             kind = _ARCHITECTURES[settings.architecture]
             self.decoder = kind(settings, len(vocabulary), channels)
-        self._layer_types = list(map(type, self.decoder.modules()))
 
     def start(
-        self, grids: Tensor, captions: int, policy: LocationPolicy | None = None
+        self, inputs: Inputs | Tensor, captions: int, policy: LocationPolicy | None = None
     ) -> tuple[Any, State]:
-        """From grids as the cache holds them: the memory, and a state for each caption."""
-        grids = grids.to(self.feature_mean.dtype, copy=True)
+        """Return the decoder's memory, and an initial state for each caption."""
+        grids = from_tensor(inputs).features.to(self.feature_mean.dtype, copy=True)
         grids = grids.sub_(self.feature_mean).div_(self.feature_deviation)
         # Only the built-in LSTM attends the hard way, so only it is handed a policy.
         memory, state = self.decoder.start(grids, policy) if policy else self.decoder.start(grids)
         return memory, tuple(x.unsqueeze(1).expand(-1, captions, *x.shape[1:]) for x in state)
 
     def embed(self, words: Tensor) -> Tensor:
-        """The decoder's `embed`, once for each distinct word where nothing could notice."""
-        if self._stock:
+        """The decoder's `embed`, once for each distinct word if it is the built-in LSTM's."""
+        if type(self.decoder) is LSTMDecoder:
             return once_per_word(self.decoder.embed, words)
         embedded: Tensor = self.decoder.embed(words)
         return embedded
@@ -61,31 +61,13 @@ class Model(nn.Module):
     @property
     def starts_alike(self) -> bool:
         """Whether an image's captions are sure to take the same first step."""
-        return self._stock and self.decoder.settings.attention != "hard"
+        return type(self.decoder) is LSTMDecoder and self.decoder.settings.attention != "hard"
 
     @property
     def capturable(self) -> bool:
-        """A graph's replay runs no Python: a class must opt in itself, and have no hooks."""
+        """A graph's replay runs no Python: a class must opt in itself."""
         kind = type(self.decoder)  # its `losses` reads columns that change with each batch
-        opts_in = bool(vars(kind).get("capturable")) and not hasattr(kind, "losses")
-        return opts_in and not _hooked(*self.modules())
-
-    @property
-    def _stock(self) -> bool:
-        """The built-in LSTM, with no hooks and no layer replaced."""
-        layers = list(self.decoder.modules())
-        as_built = list(map(type, layers)) == self._layer_types
-        return type(self.decoder) is LSTMDecoder and as_built and not _hooked(*layers)
-
-
-def _hooked(*layers: nn.Module) -> bool:
-    """torch has no public way to ask. Should it rename these, every layer counts as hooked."""
-    kinds = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
-    return any(
-        getattr(nn.modules.module, f"_global_{kind}", True)
-        or any(getattr(layer, f"_{kind}", True) for layer in layers)
-        for kind in kinds
-    )
+        return bool(vars(kind).get("capturable")) and not hasattr(kind, "losses")
 
 
 @dataclass(frozen=True)

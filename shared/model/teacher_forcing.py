@@ -17,6 +17,7 @@ from show_attend_tell.shared.model.fast.rows import (
     skips_padding,
     take,
 )
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.lstm import LocationPolicy, draw
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.search.stepper import Stepper
@@ -64,14 +65,14 @@ def words_fed(targets: Tensor, special: Special = FIRST_FOUR) -> Tensor:
 
 def teacher_forced(
     model: Model,
-    grids: Tensor,
+    inputs: Inputs | Tensor,
     targets: Tensor,
     fed: Tensor | None = None,
     policy: LocationPolicy | None = None,
 ) -> TeacherForced:
     fed = words_fed(targets, model.special) if fed is None else fed
     real = targets != model.special.pad
-    memory, state = model.start(grids, targets.shape[2], policy)
+    memory, state = model.start(inputs, targets.shape[2], policy)
     words, live = model.embed(fed), live_rows(real, ROUND)
     if hasattr(type(model.decoder), "sequence"):
         whole = model.decoder.sequence(memory, state, words, live)
@@ -116,10 +117,10 @@ def _step_once_per_image(decoder: Decoder, memory: Any, state: State, word: Tens
 
 
 @torch.no_grad()
-def scheduled_words(model: Model, grids: Tensor, targets: Tensor, true_share: Tensor) -> Tensor:
+def scheduled_words(model: Model, inputs: Inputs, targets: Tensor, true_share: Tensor) -> Tensor:
     """Scheduled sampling (Bengio et al., 2015): words to feed, some of them the model's own."""
     fed = words_fed(targets, model.special)
-    step = Stepper(model, grids, targets.shape[2], None)
+    step = Stepper(model, inputs, targets.shape[2], None)
     state = step.start
     for t in range(1, len(fed)):
         log_p, state = step(state, fed[t - 1])

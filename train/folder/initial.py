@@ -47,7 +47,7 @@ def feature_statistics(caches: Caches, rows: list[int]) -> tuple[Tensor, Tensor]
     rows = rows[:: math.ceil(len(rows) / _IMAGES_MEASURED)]
     moments = np.zeros((2, caches.encoding.shape[-1]))
     for row in rows:
-        grid = torch.from_numpy(caches.read([row])[0]).double()
+        grid = caches.read([row]).features[0].double()
         moments += torch.stack([grid.mean(0), grid.square().mean(0)]).numpy()
     mean, square = torch.from_numpy(moments / len(rows))
     deviation = (square - mean.square()).clamp_min(0).sqrt()

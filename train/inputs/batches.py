@@ -2,8 +2,9 @@
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from show_attend_tell.shared.messages import progress
+from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.runtime.prefetch import prefetch
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.train.inputs.caches import Caches
@@ -24,21 +26,31 @@ _UPLOADED_AT_ONCE, _SHARE_FOR_GRIDS = 256, 0.6
 class Batch(NamedTuple):
     """One rank's share of a step."""
 
-    grids: Tensor  # (images, locations, channels), as the cache holds them
+    inputs: Inputs
     targets: Tensor  # (steps, images, captions)
     rows: Tensor  # (images,), in the cache
     all_words: Tensor  # the step's words over all ranks, by which the loss is divided
+
+    def tensors(self) -> list[Tensor]:
+        every = (self.inputs.features, self.inputs.mask, self.targets, self.rows, self.all_words)
+        return [tensor for tensor in every if tensor is not None]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """Return the batch with `change` applied to each of its tensors."""
+        inputs, *others = self.inputs, self.targets, self.rows, self.all_words
+        mask = None if inputs.mask is None else change(inputs.mask)
+        return Batch(Inputs(change(inputs.features), mask, inputs.layout), *map(change, others))
 
     def with_some_locations(self, share: float) -> "Batch":
         """Each grid cut down to a random share of its locations."""
         if share == 1:
             return self
-        (images, locations, _), device = self.grids.shape, self.grids.device
+        (images, locations, _), device = self.inputs.features.shape, self.inputs.features.device
         chances = torch.rand(images, locations, device=device)
         kept = chances.topk(math.ceil(share * locations)).indices
         kept += locations * torch.arange(images, device=device)[:, None]
-        grids = self.grids.flatten(0, 1).index_select(0, kept.flatten())
-        return self._replace(grids=grids.view(*kept.shape, -1))
+        grids = self.inputs.features.flatten(0, 1).index_select(0, kept.flatten())
+        return self._replace(inputs=replace(self.inputs, features=grids.view(*kept.shape, -1)))
 
 
 class Batches:
@@ -70,9 +82,10 @@ class Batches:
         corpus, views = self._corpus.for_epoch(seed), self._drawn_views(seed)
         read = functools.partial(self._read, corpus, views)
         for batch in prefetch(read, self._plan(corpus, seed)):
-            batch = Batch(*(tensor.to(self._device, non_blocking=pinned) for tensor in batch))
+            batch = batch.map(lambda tensor: tensor.to(self._device, non_blocking=pinned))
             if self._resident is not None:  # only their places were sent
-                batch = batch._replace(grids=self._resident[batch.grids])
+                features = self._resident[batch.inputs.features]
+                batch = batch._replace(inputs=replace(batch.inputs, features=features))
             yield batch
 
     def _drawn_views(self, seed: int) -> NDArray[np.int64]:
@@ -95,27 +108,30 @@ class Batches:
         rows = corpus.rows[groups]
         on_gpu = self._device.type == "cuda"
         arrays = (
-            self._grids(rows.tolist(), views[groups].tolist()),
             corpus.targets(groups, multiple=4 if on_gpu else 1),  # few shapes, few graphs
             rows,
             np.array(corpus.word_counts[step].sum(), np.float32),
         )
-        tensors = map(torch.from_numpy, arrays)
-        return Batch(*(tensor.pin_memory() if on_gpu else tensor for tensor in tensors))
+        inputs = self._inputs(rows.tolist(), views[groups].tolist())
+        batch = Batch(inputs, *map(torch.from_numpy, arrays))
+        return batch.map(Tensor.pin_memory) if on_gpu else batch
 
-    def _grids(self, rows: list[int], views: list[int]) -> NDArray[Any]:
+    def _inputs(self, rows: list[int], views: list[int]) -> Inputs:
         if self._resident is None:
             return self._caches.read(rows, views)
-        return np.array([self._places[grid] for grid in zip(rows, views, strict=True)], np.int64)
+        places = [self._places[grid] for grid in zip(rows, views, strict=True)]
+        layout = Layout(*self._caches.encoding.shape[:2])
+        return Inputs(torch.tensor(places, dtype=torch.long), None, layout)
 
 
 def resident_grids(caches: Caches, wanted: list[tuple[int, int]], device: torch.device) -> Tensor:
     """The grids of these rows and views on the device, read in pieces."""
-    grids = torch.empty(len(wanted), *caches.read([]).shape[1:], dtype=torch.float16, device=device)
+    shape = caches.read([]).features.shape[1:]
+    grids = torch.empty(len(wanted), *shape, dtype=torch.float16, device=device)
     with progress("Loading the cache", len(wanted), "photos") as bar:
         for start in range(0, len(wanted), _UPLOADED_AT_ONCE):
             rows, views = zip(*wanted[start : start + _UPLOADED_AT_ONCE], strict=True)
-            grids[start : start + len(rows)] = torch.from_numpy(caches.read(rows, views))
+            grids[start : start + len(rows)] = caches.read(rows, views).features
             bar.update(len(rows))
     return grids
 

@@ -5,10 +5,8 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from show_attend_tell.shared.messages import SatError, first_few, note
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run, training_rows
@@ -63,11 +61,13 @@ class Caches:
         sided = any(map(names_a_side, self.examples[row].captions))
         return [view for view, keeps in enumerate(cache.keeps_sides) if keeps or not sided]
 
-    def read(self, rows: Sequence[int], views: Sequence[int] | None = None) -> NDArray[np.float16]:
+    def read(self, rows: Sequence[int], views: Sequence[int] | None = None) -> Inputs:
         if len(self.each) == 1 or not rows:
-            return self.each[0].read_finite(rows, views)
+            return Inputs.read(self.each[0], rows, views)
         pairs = zip(map(self._owner, rows), views or [0] * len(rows), strict=True)
-        return np.concatenate([cache.read_finite([row], [view]) for (cache, row), view in pairs])
+        return Inputs.concatenate(
+            [Inputs.read(cache, [row], [view]) for (cache, row), view in pairs]
+        )
 
     def require_separate_splits(self, settings: Settings) -> None:
         """Refuse an image that trains in one cache and is held out in another."""

@@ -35,19 +35,19 @@ class Likelihood(Objective):
         return corpus
 
     def forward(self, model: Model, batch: Batch, progress: Tensor) -> Loss:
-        settings, grids, targets = self.settings, batch.grids, batch.targets
+        settings, inputs, targets = self.settings, batch.inputs, batch.targets
         fed, policy = words_fed(targets, model.special), None
         if settings.teacher_forcing < 1:
             true_share = 1 - progress * (1 - settings.teacher_forcing)
-            fed = scheduled_words(model, grids, targets, true_share)
+            fed = scheduled_words(model, inputs, targets, true_share)
         if settings.word_dropout:
             fed = with_words_dropped(fed, settings.word_dropout, model.special)
         if settings.attention == "hard":
             cooling = (settings.end_temperature / settings.start_temperature) ** progress
-            expected = torch.rand(len(grids), device=grids.device) < settings.expected_share
+            expected = torch.rand(len(inputs), device=targets.device) < settings.expected_share
             temperature = settings.start_temperature * cooling
             policy = LocationPolicy(draw, temperature, expected, settings.straight_through)
-        forced = teacher_forced(model, grids, targets, fed, policy)
+        forced = teacher_forced(model, inputs, targets, fed, policy)
         total, reported = self.of_pass(forced, policy)
         return Loss(self.with_own_losses(total, model, forced, batch), reported)
 

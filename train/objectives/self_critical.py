@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.lstm import draw
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.search.beam import roll_out
@@ -41,9 +42,9 @@ class SelfCritical(Objective):
     def forward(self, model: Model, batch: Batch, _progress: Tensor) -> Loss:
         # Without dropout, so that the replay is the very policy that chose the words.
         model.eval()
-        words = self._sample(model, batch.grids)
+        words = self._sample(model, batch.inputs)
         on_host, rows = words.cpu(), batch.rows.tolist()
-        forced = teacher_forced(model, batch.grids, words)
+        forced = teacher_forced(model, batch.inputs, words)
         # Label smoothing leaves a stray word in most captions that are sampled as they stand, and
         # the reward then teaches only to avoid those. So the policy is the cooled distribution.
         cooled = forced.logits / self.settings.word_temperature
@@ -68,13 +69,13 @@ class SelfCritical(Objective):
         return torch.tensor(scores) - self.settings.repeat_penalty * torch.tensor(repeats)
 
     @torch.no_grad()
-    def _sample(self, model: Model, grids: Tensor) -> Tensor:
+    def _sample(self, model: Model, inputs: Inputs) -> Tensor:
         settings = self.settings
 
         def choose(log_p: Tensor) -> Tensor:
             return draw((log_p / settings.word_temperature).softmax(-1))
 
-        step = Stepper(model, grids, settings.samples, None)
+        step = Stepper(model, inputs, settings.samples, None)
         return roll_out(step, step.start, self._run.max_steps, choose, model.special)[0]
 
     def _words(self, ids: list[int]) -> list[str]:

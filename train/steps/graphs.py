@@ -31,7 +31,7 @@ class GraphedStep:
         shape = batch.targets.shape
         wanted = shape in self._seen and shape not in self._graphs
         if wanted and self._can_capture and len(self._graphs) < _MOST_GRAPHS:
-            fixed = Batch(*(tensor.clone() for tensor in batch))
+            fixed = batch.map(torch.clone)
             try:
                 self._graphs[shape] = self._capture(step, fixed), fixed
             except RuntimeError as error:
@@ -42,7 +42,7 @@ class GraphedStep:
             step(batch)
             return
         replay, fixed = self._graphs[shape]
-        for place, tensor in zip(fixed, batch, strict=True):
+        for place, tensor in zip(fixed.tensors(), batch.tensors(), strict=True):
             place.copy_(tensor)
         replay()
 

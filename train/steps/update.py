@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from show_attend_tell.shared.model.fast.kernels import interpreted, kernel_kind
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.runtime.device import autocast, product_dtype
@@ -46,11 +47,11 @@ class Update:
         capturable = objective.capturable and model.capturable and not interpreted()
         self._graphed = GraphedStep() if graphs and capturable and device.type == "cuda" else None
 
-    def prepare(self, locations: int) -> str:
-        """Try the GPU's kernels on grids of so many locations, and say how steps will be run."""
+    def prepare(self, inputs: Inputs) -> str:
+        """Try the GPU's kernels on these inputs, and say how steps will be run."""
         device = self._device
         if kernel_kind(device) == "gpu":
-            self._try_kernels(locations)
+            self._try_kernels(inputs.to(device))
         where = str(device)
         if device.type == "cuda":
             where += f" ({torch.cuda.get_device_name(device)})"
@@ -124,14 +125,13 @@ class Update:
         self._objective.observe(reported)
         self.reported += reported
 
-    def _try_kernels(self, locations: int) -> None:
-        """A pass over two blank images, in which each kernel that the decoder uses is checked."""
+    def _try_kernels(self, inputs: Inputs) -> None:
+        """Run one pass, in which each kernel that the decoder uses is checked."""
         model, device = self.model.eval(), self._device
-        grids = torch.zeros(2, locations, len(model.feature_mean), device=device)
-        targets = torch.full((2, 2, 2), model.special.end, device=device)
+        targets = torch.full((2, len(inputs), 2), model.special.end, device=device)
         cards = [device] if device.type == "cuda" else []
         with torch.random.fork_rng(cards), autocast(device, self._dtype):
-            teacher_forced(model, grids, targets).log_p()
+            teacher_forced(model, inputs, targets).log_p()
 
     def state(self) -> dict[str, Tensor]:
         """What resuming needs beside the weights, named after the weights."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.model.inputs import Inputs, Layout, from_tensor
 from show_attend_tell.shared.model.lstm import LocationPolicy, draw
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.beam import (
@@ -84,15 +85,15 @@ def batch_size(decoding: Decoding) -> int:
     return max(1, min(_MOST_IMAGES, _MOST_HYPOTHESES // decoding.width))
 
 
-def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Iterator[Tensor]:
+def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Iterator[Inputs]:
     size = batch_size(decoding)
     batches = (rows[start : start + size] for start in range(0, len(rows), size))
-    return map(torch.from_numpy, prefetch(cache.read_finite, batches))
+    return prefetch(functools.partial(Inputs.read, cache), batches)
 
 
 def decode(
     models: Sequence[TrainedModel],
-    batches: Iterable[Tensor],
+    batches: Iterable[Inputs | Tensor],
     decoding: Decoding,
     generator: torch.Generator | None = None,
     given: str | None = None,
@@ -117,12 +118,13 @@ def decode(
         costs = repeat_costs(models[0].model.tokenizer).to(device)
     for trained in models:
         trained.model.eval()
-    for grids in batches:
+    for batch in batches:
+        inputs = from_tensor(batch, models[0].columns)
         with torch.no_grad(), autocast(device, dtype), _memory_of_beams(wanted):
-            found, stepper = _search(models, grids.to(device), wanted, typed.ids, costs, generator)
+            found, stepper = _search(models, inputs.to(device), wanted, typed.ids, costs, generator)
         if costs is not None:  # the score keeps the costs, but a word's probability is the model's
             found.log_p[..., 0] += charged(found.words[..., 0].T, costs).T
-        yield from _captions(models[0], found, stepper, wanted, typed)
+        yield from _captions(models[0], inputs.layout, found, stepper, wanted, typed)
 
 
 def _typed(trained: TrainedModel, text: str, role: str) -> Typed:
@@ -157,7 +159,7 @@ def _memory_of_beams(wanted: Captioning) -> AbstractContextManager[None]:
 
 def reading_policy(
     trained: TrainedModel,
-    grids: Tensor,
+    inputs: Inputs | Tensor,
     decoding: Decoding,
     generator: torch.Generator | None = None,
 ) -> LocationPolicy | None:
@@ -165,21 +167,22 @@ def reading_policy(
     if trained.settings.attention != "hard":
         return None
     if decoding.hard_read == "expected":
-        return LocationPolicy(expected=grids.new_ones(len(grids), dtype=torch.bool))
+        device = trained.model.feature_mean.device
+        return LocationPolicy(expected=torch.ones(len(inputs), dtype=torch.bool, device=device))
     return LocationPolicy(functools.partial(draw, generator=generator)) if decoding.sample else None
 
 
 def _search(
     models: Sequence[TrainedModel],
-    grids: Tensor,
+    inputs: Inputs,
     wanted: Captioning,
     forced: list[int],
     costs: Tensor | None,
     generator: torch.Generator,
 ) -> tuple[BestCaptions, Stepper]:
-    policies = [reading_policy(each, grids, wanted, generator) for each in models]
+    policies = [reading_policy(each, inputs, wanted, generator) for each in models]
     members = [
-        Stepper(each.model, grids, wanted.width, policy, forced)
+        Stepper(each.model, inputs, wanted.width, policy, forced)
         for each, policy in zip(models, policies, strict=True)
     ]
     start, special = Ensemble(members).start, models[0].model.special
@@ -203,7 +206,12 @@ def _search(
 
 
 def _captions(
-    trained: TrainedModel, found: BestCaptions, stepper: Stepper, wanted: Captioning, typed: Typed
+    trained: TrainedModel,
+    layout: Layout,
+    found: BestCaptions,
+    stepper: Stepper,
+    wanted: Captioning,
+    typed: Typed,
 ) -> Iterator[Caption]:
     tokenizer = trained.model.tokenizer
     image = torch.arange(len(found.score), device=found.score.device)
@@ -226,7 +234,7 @@ def _captions(
     alpha, gate = along_best_path("alpha"), along_best_path("gate")
     location = along_best_path("location", torch.long) if wanted.hard_read == "location" else None
     if alpha is not None:
-        alpha = alpha.reshape(*alpha.shape[:2], -1, trained.columns)
+        alpha = alpha.reshape(*alpha.shape[:2], -1, layout.columns)
     probabilities = found.log_p[..., 0].T.exp().tolist()
     for i, (ids, scores) in enumerate(
         zip(found.words.permute(1, 2, 0).tolist(), found.score.tolist(), strict=True)
@@ -241,7 +249,7 @@ def _captions(
             finished=trained.model.special.end in ids[0],
             attention=None if alpha is None else alpha[i, starts],
             gates=None if gate is None else gate[i, starts].tolist(),
-            cells=None if read is None else [divmod(read[t], trained.columns) for t in starts],
+            cells=None if read is None else [divmod(read[t], layout.columns) for t in starts],
             probabilities=[math.prod(probabilities[i][word.tokens]) for word in words],
             alternatives=_alternatives(map(text_of, ids), scores, wanted.alternatives),
             unknown=list(dict.fromkeys(typed.unknown.values())),

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from show_attend_tell.shared.model.inputs import Inputs, from_tensor
 from show_attend_tell.shared.model.lstm import LocationPolicy
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.teacher_forcing import words_fed
@@ -51,17 +52,18 @@ def _spread(cells: int) -> Tensor:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def attention_and_gradient(
-    trained: TrainedModel, grids: Tensor, targets: Tensor, policy: LocationPolicy | None
+    trained: TrainedModel, inputs: Inputs | Tensor, targets: Tensor, policy: LocationPolicy | None
 ) -> tuple[Tensor, Tensor] | None:
     """For (steps, images, captions) of words, two (steps, images, captions, rows, columns).
 
     None if the decoder's `alpha` is not the very tensor that it read with.
     """
+    inputs = from_tensor(inputs, trained.columns)
     model, decoder, targets = trained.model.eval(), trained.model.decoder, targets.clone()
     if trained.settings.attention == "hard":
         policy = (policy or LocationPolicy())._replace(straight_through=True)
     with torch.no_grad():
-        memory, state = model.start(grids, targets.shape[2], policy)
+        memory, state = model.start(inputs, targets.shape[2], policy)
     alphas, gradients = [], []
     for fed, target in zip(words_fed(targets, model.special), targets, strict=True):
         with _without_cudnn():
@@ -76,9 +78,17 @@ def attention_and_gradient(
         alphas.append(step.alpha.detach())
         gradients.append(gradient)
         state = step.state
-    grid = (-1, trained.columns)
+    grid = (-1, inputs.layout.columns)
     alpha, gradient = (torch.unflatten(torch.stack(each), 3, grid) for each in (alphas, gradients))
     return alpha.float(), gradient.float()
+
+
+def word_maps(
+    trained: TrainedModel, inputs: Inputs, targets: Tensor, policy: LocationPolicy | None
+) -> tuple[Tensor, Tensor] | None:
+    """Return attention and evidence, each (steps, examples, captions, parts × rows, columns)."""
+    found = attention_and_gradient(trained, inputs, targets, policy)
+    return None if found is None else (found[0], evidence(*found))
 
 
 @contextmanager
@@ -104,20 +114,23 @@ class Trace:
     ids: list[int]
     starts: list[int]  # the step at which each word began
     locations: list[int] | None  # that hard attention read, at each step
-    grid: Tensor | None = None  # kept only until the maps are found
+    grid: Tensor | None = None  # TEMPORARY
+    inputs: Inputs | None = None  # kept only until the maps are found
     maps: Maps | None = None
 
     def read(self) -> Maps | None:
         if self.grid is not None:
             find_evidence([self], self.grid[None])
+        if self.inputs is not None:
+            find_evidence([self], self.inputs)
         return self.maps
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled caption takes its maps along, and not the model."""
-        return {"maps": self.read(), "grid": None}
+        return {"maps": self.read(), "grid": None, "inputs": None}
 
 
-def find_evidence(traces: Sequence[Trace], grids: Tensor) -> None:
+def find_evidence(traces: Sequence[Trace], inputs: Inputs | Tensor) -> None:
     """Fill in the `maps` of one model's traces, as a batch."""
     trained = traces[0].trained
     device = trained.model.feature_mean.device
@@ -132,8 +145,8 @@ def find_evidence(traces: Sequence[Trace], grids: Tensor) -> None:
         with torch.inference_mode(False):
             expected = torch.tensor([t.locations is None for t in traces], device=device)
         policy = LocationPolicy(lambda _: next(chosen).clone(), expected=expected)
-    found = attention_and_gradient(trained, grids.to(device), targets, policy)
+    found = attention_and_gradient(trained, inputs.to(device), targets, policy)
     maps = None if found is None else evidence(*found).cpu()
     for image, trace in enumerate(traces):
         trace.maps = None if maps is None else maps[trace.starts, image, 0].numpy()
-        trace.grid = None
+        trace.grid = trace.inputs = None

@@ -10,6 +10,7 @@ from torch import Tensor
 from show_attend_tell.shared.model.contract import State
 from show_attend_tell.shared.model.fast.recurrence import Recurrence
 from show_attend_tell.shared.model.fast.rows import ROUND, live_rows, put, take
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.lstm import LocationPolicy
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.text.tokenizer import Special
@@ -36,7 +37,7 @@ class Stepper:
     def __init__(
         self,
         model: Model,
-        grids: Tensor,
+        inputs: Inputs,
         width: int,
         policy: LocationPolicy | None,
         typed: Sequence[int] = (),
@@ -44,8 +45,8 @@ class Stepper:
         """`typed` are the ids that captions must start with, which may hold the unknown word."""
         self._unknown_at = {t for t, index in enumerate(typed) if index == model.special.unknown}
         self._model, self._decoder = model, model.decoder
-        self._recurrence = Recurrence(len(grids), width)
-        self._memory, self.start = model.start(grids, width, policy)
+        self._recurrence = Recurrence(len(inputs), width)
+        self._memory, self.start = model.start(inputs, width, policy)
         self.looked: list[Looked] = []  # at each step so far
 
     def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
