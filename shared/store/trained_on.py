@@ -7,7 +7,6 @@ import hashlib
 import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.copies import HASH_BYTES, Hashes, as_array, have_copies
+from show_attend_tell.shared.store.migrations.trained_on import training_data
 from show_attend_tell.shared.store.run import TRAINED_ON, Run, read_tensors
 from show_attend_tell.shared.text.words import letters_of
 
@@ -85,7 +85,7 @@ def scored_rows(known: TrainedOn, cache: Cache, split: str) -> Scored:
     if split == "train":
         return Scored(rows, [], known.count_images(cache, rows))
     # A run may have no hashes for images that have them by now.
-    own = known.identical_rows(cache, _training_twins(cache, rows))
+    own = known.identical_rows(cache, cache.contents.training_rows)
     hashes = np.concatenate([known.perceptual_hashes, _hashes(cache, own)])
     leaked = replace(known, perceptual_hashes=hashes).known_rows(cache, rows)
     excused: set[int] = set()
@@ -99,19 +99,6 @@ def scored_rows(known: TrainedOn, cache: Cache, split: str) -> Scored:
         )
     count = len(excused) if excused or known.complete else None
     return Scored([row for row in rows if row not in left_out], sorted(left_out), count)
-
-
-def _training_twins(cache: Cache, rows: list[int]) -> list[int]:
-    """The cache's training rows that show the same picture as one of these."""
-    training, files = (
-        cache.contents.training_rows,
-        {cache.examples[row].images[0].sha256 for row in rows},
-    )
-    copied = have_copies(_hashes(cache, training), _hashes(cache, rows))
-    pairs = zip(training, copied, strict=True)
-    return [
-        row for row, is_copy in pairs if is_copy or cache.examples[row].images[0].sha256 in files
-    ]
 
 
 def _published_copies(
@@ -136,56 +123,23 @@ def record_trained_on(
     write_bytes(folder / TRAINED_ON, safetensors.numpy.save(arrays))
 
 
-def trained_on(run: Run, at_hand: Sequence[Cache]) -> TrainedOn:
-    """The run's record or, for a run without one, what its caches and its sources still tell.
-
-    Its caches may be among those `at_hand`.
-    """
-    parts, visited = [], set()
-    while not (run.folder / TRAINED_ON).exists():
-        visited.add(run.folder.resolve())
-        parts += [_from_its_cache(run, each, at_hand) for each in run.all_training_data]
-        if run.init_from is None:
-            return TrainedOn.union(parts)
-        source = _source_of(run.folder, Path(run.init_from))
-        if source is None or source.folder.resolve() in visited:
-            return TrainedOn.union([*parts, _UNKNOWN])
-        run = source
-    return TrainedOn.union([*parts, _read(run.folder / TRAINED_ON)])
+def trained_on(run: Run, open_caches: Sequence[Cache]) -> TrainedOn:
+    """Return what a run was trained on. An old run's caches may be among `open_caches`."""
+    parts = [
+        _read(data) if isinstance(data, Path) else TrainedOn.of_rows(*data) if data else _UNKNOWN
+        for data in training_data(run, open_caches)
+    ]
+    return TrainedOn.union(parts)
 
 
 def _read(path: Path) -> TrainedOn:
-    stored = read_tensors(path)
     try:
-        digests = stored["digests"].numpy().astype(np.int64, casting="equiv").ravel()
-        known = TrainedOn(digests, bool(stored["complete"]))
-        if (hashes := stored.get("perceptual_hashes")) is None:
-            return known
-        rows = hashes.numpy().astype(np.int8, casting="equiv").reshape(len(hashes), HASH_BYTES)
-        return replace(known, perceptual_hashes=rows)
-    except (KeyError, TypeError, ValueError, RuntimeError):
+        stored = {name: tensor.numpy() for name, tensor in read_tensors(path).items()}
+        digests = stored["digests"].astype(np.int64, casting="equiv").ravel()
+        hashes = stored.get("perceptual_hashes", as_array([])).astype(np.int8, casting="equiv")
+        return TrainedOn(digests, bool(stored["complete"]), hashes.reshape(len(hashes), HASH_BYTES))
+    except (KeyError, TypeError, ValueError):
         raise SatError(f"{path} is damaged. Get the run again, or delete that file.") from None
-
-
-def _from_its_cache(run: Run, fingerprint: str, at_hand: Sequence[Cache]) -> TrainedOn:
-    def candidates() -> Iterator[Cache]:
-        yield from at_hand
-        with suppress(SatError):
-            yield from map(Cache, run.features_paths())
-
-    for cache in candidates():
-        with suppress(SatError):  # a cache without these splits is not the run's
-            if run.training_data(cache) == fingerprint:
-                return TrainedOn.of_rows(cache, run.training_rows(cache))
-    return _UNKNOWN
-
-
-def _source_of(folder: Path, written: Path) -> Run | None:
-    """The path was written from the folder where training ran: this one, or one above the run."""
-    for base in (Path(), *folder.resolve().parents):
-        with suppress(SatError):
-            return Run.open(base / written)
-    return None
 
 
 def _image_digests(cache: Cache, rows: Sequence[int]) -> Iterator[list[int]]:
