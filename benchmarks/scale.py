@@ -99,7 +99,7 @@ def read_parquet(path):
     from show_attend_tell.data.collect import collect
     from show_attend_tell.data.image_files import ImageFiles
     from show_attend_tell.data.images import load_image
-    from show_attend_tell.extract.inventory import take_inventory
+    from show_attend_tell.extract.image_scan import take_inventory
 
     start = time.process_time()
     photos = collect(captions=path)

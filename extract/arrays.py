@@ -14,10 +14,9 @@ from show_attend_tell.data.formats.other_columns import json_value
 from show_attend_tell.data.records import RecordBook, Row
 from show_attend_tell.data.splits import settle_splits, splits_kind
 from show_attend_tell.extract import writer
-from show_attend_tell.extract.encoder import arrange
 from show_attend_tell.shared.examples import Example, ExampleImage
 from show_attend_tell.shared.files import StrPath, sole_writer
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Contents, Encoding, Source, partial_path
 
 _ROWS_AT_ONCE = 64
@@ -39,8 +38,8 @@ def write_cache(
 
     `features` is an array, a tensor or an h5py dataset; it is read a row at a time. `encoder` is
     your name for what made it: a run refuses a cache of another name. Without `splits` they are
-    seeded. `columns` holds further values by name, one for each image. Channels that come first,
-    as torchvision has them, are known by the shape unless `channels_first` says.
+    seeded. `columns` holds further values by name, one for each image. `channels_first` says
+    where the channels are, which a grid needs unless it is square and has more channels than rows.
     """
     target, shape = Path(out).resolve(), tuple(features.shape)
     if len(shape) not in (3, 4) or 0 in shape:
@@ -62,8 +61,13 @@ def write_cache(
     old = None if overwrite else writer.stored_contents(target)
     kept = {example.id: example.split for example in old.examples} if old else {}
     source = Source("own", None, splits_kind(settle_splits(records, kept)))
-    if channels_first is None and (channels_first := _has_channels_first(shape[1:])):
-        note(f"Taking {shape[1]} for the channels of {shape}. If not, give channels_first=False.")
+    if channels_first is None and len(shape) == 4:
+        _, first, middle, last = shape
+        channels_first = first > middle == last
+        if not (channels_first or first == middle < last):
+            raise SatError(
+                f"The channels of {shape} could be first or last. Pass channels_first=True or False."
+            )
     if channels_first:
         shape = (shape[0], *shape[2:], shape[1])
 
@@ -85,7 +89,7 @@ def write_cache(
         )
         for row, record in enumerate(records)
     ]
-    sides = arrange(shape[1]) if len(shape) == 3 else shape[1:3]
+    sides = (1, shape[1]) if len(shape) == 3 else shape[1:3]
     encoding = Encoding(f"arrays:{encoder}", "", "whole", 0, (), (), (*sides, shape[-1]))
     with sole_writer(target):
         caches = writer.reusable_caches(target, encoding, overwrite)
@@ -99,14 +103,3 @@ def write_cache(
                     grids_out.write(some, np.stack([grid(row) for row, _ in some]))
             writer.publish(target)
     return Path(out)
-
-
-def _has_channels_first(shape: tuple[int, ...]) -> bool:
-    """A grid is square, or has few places beside its channels, which come in round numbers."""
-    if len(shape) == 3:
-        first, middle, last = shape
-        square_at_the_end = middle == last and min(first, last) > 1
-        return first != middle and (square_at_the_end or first > 4 * max(middle, last))
-    first, last = shape
-    is_square = [arrange(count)[0] > 1 for count in shape]
-    return first > last and first % 64 == 0 and is_square[1] and (last % 32 > 0 or not is_square[0])

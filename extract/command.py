@@ -8,7 +8,7 @@ import click
 import cloup
 
 from show_attend_tell.data.sets.layouts import DATASETS
-from show_attend_tell.extract.choices import ENCODER_NAMES, RESIZES
+from show_attend_tell.extract.catalog import ENCODER_NAMES, RESIZES
 from show_attend_tell.extract.views import AUGMENTATIONS
 from show_attend_tell.shared.command import PATH, command, device_option
 from show_attend_tell.shared.messages import note, result
@@ -61,7 +61,7 @@ _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
         "--augment",
         type=click.Choice(list(AUGMENTATIONS)),
         multiple=True,
-        help="Also store training images mirrored, in two crops, or in three turns. Repeatable.",
+        help="Also store training images in two crops, or in three turns. Repeatable.",
     ),
     cloup.option(
         "--precision",

@@ -7,48 +7,31 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from show_attend_tell.extract.choices import RESIZES, Preprocessing
+from show_attend_tell.extract import resizing
+from show_attend_tell.extract.catalog import RESIZES, Preprocessing
 from show_attend_tell.extract.networks.named import named_network
 from show_attend_tell.extract.networks.weights import Network, Origin, hash_weights
 from show_attend_tell.extract.networks.winograd import use_winograd
+from show_attend_tell.shared.files import optional_path
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.runtime.device import autocast, product_dtype
 from show_attend_tell.shared.store.cache import Encoding
 from show_attend_tell.shared.store.run import Run
 
-Box = tuple[float, float, float, float]
+Box = resizing.Box
 
 
 def seen_box(size: tuple[int, int], resize: str, pixels: int) -> Box:
-    """The part of an image that its grid covers: left, top, right, bottom.
-
-    "crop" is the paper's: the short side scaled to 256 and the central 224 kept, in proportion for
-    other sizes, and rounded as torchvision's `Resize` and `CenterCrop` round.
-    """
-    if resize == "whole":
-        return (0, 0, *size)
-
-    def span(side: int) -> tuple[float, float]:
-        scaled = int(round(pixels * 256 / 224) * side / min(size))
-        start = round((scaled - pixels) / 2)
-        return start * side / scaled, (start + pixels) * side / scaled
-
-    (left, right), (top, bottom) = span(size[0]), span(size[1])
-    return left, top, right, bottom
+    return resizing._box(size, resize, (pixels, pixels))
 
 
-def square(
-    photo: Image.Image, resize: str, pixels: int, interpolation: str = "bilinear"
-) -> torch.Tensor:
-    """(pixels, pixels, 3) bytes. Only the seen box is scaled, so a panorama costs no more."""
-    box, method = seen_box(photo.size, resize, pixels), Image.Resampling[interpolation.upper()]
-    return torch.from_numpy(np.array(photo.resize((pixels, pixels), method, box)))
+def square(photo: Image.Image, resize: str, pixels: int, method: str = "bilinear") -> Tensor:
+    return torch.from_numpy(resizing.resize_image(photo, resize, (pixels, pixels), method))
 
 
 class Grids(nn.Module):
@@ -73,7 +56,7 @@ class Grids(nn.Module):
                 "(images, locations, channels)."
             )
         if maps.ndim == 3:
-            maps = torch.unflatten(maps.mT, 2, arrange(maps.shape[1]))
+            maps = torch.unflatten(maps.mT, 2, _arrange(maps.shape[1]))
         return self._pooled(maps.float()).permute(0, 2, 3, 1)
 
     def _pooled(self, maps: Tensor) -> Tensor:
@@ -97,14 +80,21 @@ class Encoder:
         device: torch.device,
         *,
         weights: Path | None = None,
-        resize: str = "whole",
+        resize: str | None = None,
         grid: int | None = None,
         pixels: int | None = None,
         precision: str = "auto",
-        recorded: Encoding | None = None,  # what it gave before, if it is being made again
+        recorded: Encoding | None = None,  # supplies the options that are None
         untrusted: bool = False,  # a shared run names it, and the user did not
     ) -> None:
-        if resize not in RESIZES:
+        if recorded:
+            stored_file = optional_path(recorded.weights_file)
+            if isinstance(network, str) and stored_file and stored_file.exists():
+                weights = weights or stored_file
+            rows, columns, _ = recorded.shape
+            grid = rows if grid is None and rows == columns else grid
+            resize, pixels = resize or recorded.resize, recorded.pixels
+        if (resize := resize or "whole") not in RESIZES:
             raise SatError(f"resize must be one of {', '.join(RESIZES)}, not {resize!r}.")
         self._device, self._dtype = device, product_dtype(device, precision)
         if isinstance(network, str):
@@ -162,7 +152,7 @@ class Encoder:
         return grids
 
 
-def arrange(locations: int) -> tuple[int, int]:
+def _arrange(locations: int) -> tuple[int, int]:
     """Rows and columns for a list of locations: a square if they make one, else one row."""
     side = math.isqrt(locations)
     return (side, side) if side * side == locations else (1, locations)
@@ -173,23 +163,18 @@ def encoder_of(
 ) -> Encoder:
     """The encoder that made a run's features."""
     wanted = run.encoding
-    if wanted.encoder.startswith("arrays:"):
+    if wanted.from_arrays:
         raise SatError(f"{run.name} learned from arrays made elsewhere: it cannot encode images.")
     if module is None and wanted.encoder.startswith("custom:"):
         raise SatError(
             f"{run.name} was trained on {wanted.encoder}, which is not built in. "
             "In Python, pass that module: Captioner(run, encoder=module)."
         )
-    if module is None and wanted.weights_file and Path(wanted.weights_file).exists():
-        weights = weights or Path(wanted.weights_file)
-    rows, columns, _ = wanted.shape
+    network = wanted.encoder if module is None else module
     encoder = Encoder(
-        wanted.encoder if module is None else module,
+        network,
         device,
         weights=weights,
-        resize=wanted.resize,
-        grid=rows if rows == columns else None,
-        pixels=wanted.pixels,
         precision=precision,
         recorded=wanted,
         untrusted=run.exported,
@@ -229,7 +214,7 @@ def _whole_float32() -> Iterator[None]:
 
 def _refuse_extra_tokens(tokens: int) -> None:
     for extra in (1, 2, 5):  # a class token; with a distillation token; with four registers
-        if tokens > 16 and (side := arrange(tokens - extra)[0]) > 1:
+        if tokens > 16 and (side := _arrange(tokens - extra)[0]) > 1:
             raise SatError(
                 f"The encoder returns {tokens} tokens: {side}×{side} patches, and it seems a class "
                 f"token or registers. Return only the patches, such as tokens[:, {extra}:]."

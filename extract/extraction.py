@@ -10,15 +10,15 @@ import torch
 from torch import nn
 
 from show_attend_tell.data.collect import collect
-from show_attend_tell.extract import planning, writer
+from show_attend_tell.extract import update_plan, writer
 from show_attend_tell.extract.encoder import Encoder
-from show_attend_tell.extract.filling import Task, fill
+from show_attend_tell.extract.encoding_loop import Task, fill
 from show_attend_tell.extract.views import AUGMENTATIONS, keeps_sides
 from show_attend_tell.shared.files import StrPath, optional_path, sole_writer
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.runtime.device import choose_device, product_dtype
 from show_attend_tell.shared.runtime.ranks import join_ranks
-from show_attend_tell.shared.store.cache import Contents, Encoding, View, partial_path
+from show_attend_tell.shared.store.cache import Contents, View, partial_path
 
 DEFAULT_ENCODER = "vgg16"
 
@@ -65,19 +65,28 @@ def extract_features(
         precision = _precision(precision, where, old)
         dtype = product_dtype(where, precision)
         chosen = encoder if encoder is not None else _stored_encoder(target, stored, overwrite)
-        like = stored.encoding if stored else None
-        network = _encoder(
-            chosen, like, where, optional_path(weights), resize, grid, pixels, precision
+        name = chosen if isinstance(chosen, str) else f"custom:{type(chosen).__name__}"
+        like = stored.encoding if stored and stored.encoding.encoder == name else None
+        note(f"Loading {name}.")
+        network = Encoder(
+            chosen,
+            where,
+            weights=optional_path(weights),
+            resize=resize,
+            grid=grid,
+            pixels=pixels,
+            precision=precision,
+            recorded=like if like and pixels in (None, like.pixels) else None,
         )
 
         def plan() -> list[Task] | None:
             caches = writer.reusable_caches(target, network.encoding, overwrite)
             stored_views = [] if overwrite else [v for each in caches for v in each.contents.views]
-            contents = planning.wanted_contents(
+            contents = update_plan.wanted_contents(
                 photos, network.encoding, old, views, stored_views, skip_bad
             )
             contents = replace(contents, precision=str(dtype).removeprefix("torch."))
-            return planning.lay_out(target, contents, caches, photos, network, overwrite)
+            return update_plan.lay_out(target, contents, caches, photos, network, overwrite)
 
         if (tasks := ranks.on_first(plan)) is None:
             note(f"{out} is up to date.")
@@ -85,7 +94,7 @@ def extract_features(
             partial = partial_path(target)
             ranks.on_each(lambda: fill(partial, photos.photo_root, tasks, network, where, ranks))
             ranks.on_first(lambda: writer.publish(target))
-            note(f"Wrote {out}, {planning.size_text(target.stat().st_size)}.")
+            note(f"Wrote {out}, {update_plan.size_text(target.stat().st_size)}.")
     return Path(out)
 
 
@@ -119,36 +128,3 @@ def _stored_encoder(out: Path, stored: Contents | None, overwrite: bool) -> str:
             f"{out} was encoded by {name}, which is not built in. {writer.OVERWRITE_HINT}"
         )
     return DEFAULT_ENCODER
-
-
-def _encoder(
-    network: str | nn.Module,
-    like: Encoding | None,
-    device: torch.device,
-    weights: Path | None,
-    resize: str | None,
-    grid: int | None,
-    pixels: int | None,
-    precision: str,
-) -> Encoder:
-    """What is None is as in `like`, if that is the same network's."""
-    name = network if isinstance(network, str) else f"custom:{type(network).__name__}"
-    if like is not None and like.encoder == name and pixels in (None, like.pixels):
-        if weights is None and like.weights_file and Path(like.weights_file).exists():
-            weights = Path(like.weights_file)
-        rows, columns, _ = like.shape
-        grid = rows if grid is None and rows == columns else grid
-        resize, pixels = resize or like.resize, like.pixels
-    else:
-        like = None
-    note(f"Loading {name}.")
-    return Encoder(
-        network,
-        device,
-        weights=weights,
-        resize=resize or "whole",
-        grid=grid,
-        pixels=pixels,
-        precision=precision,
-        recorded=like,
-    )

@@ -5,7 +5,6 @@ import random
 from PIL import Image
 
 AUGMENTATIONS = {
-    "mirror": ("mirror",),
     "crop": ("crop-1", "crop-2"),
     "turn": ("turn-90", "turn-180", "turn-270"),
 }

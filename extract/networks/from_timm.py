@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from show_attend_tell.extract.choices import Preprocessing
+from show_attend_tell.extract.catalog import Preprocessing
 from show_attend_tell.extract.networks.weights import Network, Origin, read_weights
 from show_attend_tell.shared.messages import SatError
 

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from show_attend_tell.extract.choices import Preprocessing
+from show_attend_tell.extract.catalog import Preprocessing
 from show_attend_tell.extract.networks.weights import Network, Origin, read_weights
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.hub import NoSuchFileError, is_repository

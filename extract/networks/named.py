@@ -5,7 +5,7 @@ from collections import OrderedDict
 import torch
 from torch import nn
 
-from show_attend_tell.extract.choices import ENCODER_NAMES, ENCODERS, Published
+from show_attend_tell.extract.catalog import ENCODER_NAMES, ENCODERS, Published
 from show_attend_tell.extract.networks import vit
 from show_attend_tell.extract.networks.from_timm import Stage, timm_network
 from show_attend_tell.extract.networks.from_transformers import hub_network

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from show_attend_tell.extract.choices import Preprocessing
+from show_attend_tell.extract.catalog import Preprocessing
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.hub import TooLargeError, download
 

@@ -35,6 +35,14 @@ class Encoding:
     interpolation: str = "bilinear"
     revision: str | None = field(default=None, compare=False)  # the hub's commit
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels, self.pixels
+
+    @property
+    def from_arrays(self) -> bool:
+        return self.encoder.startswith("arrays:")
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoding":
         values: dict[str, Any] = {
@@ -117,26 +125,20 @@ def _write_examples(file: h5py.File, examples: Sequence[Example]) -> None:
     file["perceptual_hashes"] = copies.as_array([image.perceptual_hash for image in images])
 
 
-def _read_examples(file: h5py.File) -> list[Example]:
-    def texts(name: str) -> list[str]:
-        return list(file[name].asstr()[:])
-
-    ids, captions = texts("image_ids"), iter(texts("captions"))
-    columns = texts("columns") if "columns" in file else ["{}"] * len(ids)
-    hashes = [""] * len(ids)
-    if "perceptual_hashes" in file:
-        hashes = [bytes(row).hex() if row.any() else "" for row in file["perceptual_hashes"][:]]
-    sizes = file["file_sizes"][:].tolist(), *file["photo_sizes"][:].T.tolist()
-    images = map(ExampleImage, ids, texts("sha256"), *sizes, hashes)
+def _read_examples(tables: dict[str, Any]) -> list[Example]:
+    ids, captions = tables["image_ids"], iter(tables["captions"])
+    hashes = [bytes(row).hex() if row.any() else "" for row in tables["perceptual_hashes"]]
+    sizes = tables["file_sizes"].tolist(), *tables["photo_sizes"].T.tolist()
+    images = map(ExampleImage, ids, tables["sha256"], *sizes, hashes)
     return list(
         map(
             Example,
             ids,
             [(image,) for image in images],
-            [tuple(itertools.islice(captions, count)) for count in file["caption_counts"][:]],
-            texts("splits"),
-            map(json.loads, columns),
-            [None if number < 0 else number for number in file["coco_ids"][:].tolist()],
+            [tuple(itertools.islice(captions, count)) for count in tables["caption_counts"]],
+            tables["splits"],
+            map(json.loads, tables["columns"]),
+            [None if number < 0 else number for number in tables["coco_ids"].tolist()],
         )
     )
 
@@ -167,13 +169,20 @@ class CacheSchema:
 
     @classmethod
     def read(cls, file: h5py.File) -> Contents:
-        version = file.attrs["format_version"]
+        stored = {
+            name: table.asstr()[:] if h5py.check_string_dtype(table.dtype) else table[:]
+            for name, table in file.items()
+            if name not in cls.PLAIN + cls.FURTHER
+        }
+        for name, value in file.attrs.items():
+            stored[name] = json.loads(value) if name in ("encoding", "source", "views") else value
+        stored = migrations.cache(stored, stored["format_version"])
         return Contents(
-            Encoding.from_json(migrations.encoding(json.loads(file.attrs["encoding"]), version)),
-            Source(**migrations.source(json.loads(file.attrs["source"]), version)),
-            _read_examples(file),
-            tuple(View(**view) for view in json.loads(file.attrs.get("views", "[]"))),
-            file.attrs.get("precision") or None,
+            Encoding.from_json(stored["encoding"]),
+            Source(**stored["source"]),
+            _read_examples(stored),
+            tuple(View(**view) for view in stored["views"]),
+            stored["precision"] or None,
         )
 
     @classmethod

@@ -14,7 +14,7 @@ from PIL import Image
 from support import QUICK, make_images
 
 from show_attend_tell import Captioner, SatError, extract_features, train_decoder
-from show_attend_tell.extract.choices import ENCODERS
+from show_attend_tell.extract.catalog import ENCODERS
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.networks import from_timm, weights
 from show_attend_tell.shared.store.hub import download

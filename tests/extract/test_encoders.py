@@ -15,7 +15,7 @@ from torchvision import transforms
 from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.images import load_image
 from show_attend_tell.data.sets.shapes import paint, scene
-from show_attend_tell.extract.choices import ENCODERS
+from show_attend_tell.extract.catalog import ENCODERS
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.networks import vit
 from show_attend_tell.extract.networks.named import named_network

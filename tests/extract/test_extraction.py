@@ -15,8 +15,8 @@ from support import Patches, datasets_of, make_images
 from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.records import Record
 from show_attend_tell.data.splits import PUBLISHED, fingerprint
-from show_attend_tell.extract import planning, writer
-from show_attend_tell.extract.choices import Preprocessing
+from show_attend_tell.extract import update_plan, writer
+from show_attend_tell.extract.catalog import Preprocessing
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.networks.weights import Network
 from show_attend_tell.shared.files import sole_writer
@@ -28,14 +28,14 @@ OUT = Path("feats.h5")
 @pytest.fixture
 def extract(monkeypatch):
     """Extracts 40 images, and returns how many it encoded for the cache."""
-    photos, difference = make_images(Path("photos"), 40), planning._difference
+    photos, difference = make_images(Path("photos"), 40), update_plan._difference
 
     def uncounted(*arguments):
         seen, found = Patches.seen, difference(*arguments)
         Patches.seen = seen
         return found
 
-    monkeypatch.setattr(planning, "_difference", uncounted)
+    monkeypatch.setattr(update_plan, "_difference", uncounted)
 
     def extract(**arguments):
         Patches.seen = 0
@@ -179,7 +179,7 @@ def test_a_cache_may_hold_test_images_alone(extract):
 def test_a_limit_samples_the_whole_split_but_keeps_an_older_caches_images(extract, monkeypatch):
     extract(limit=4, out="sample.h5")
     with monkeypatch.context() as patch:
-        patch.setattr("show_attend_tell.data.collect.lot", str.encode)  # the first ones
+        patch.setattr("show_attend_tell.data.collect.sample_key", str.encode)  # the first ones
         extract(limit=4)
     first, sample = (Cache(Path(name)) for name in (OUT, "sample.h5"))
     assert max(first.examples[row].id for row in first.rows("train")) < "012"

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 Stored = dict[str, Any]
 
 
@@ -10,6 +12,12 @@ def encoding(stored: Stored, version: int) -> Stored:
     return {"interpolation": "bilinear", "revision": None} | stored if version < 2 else stored
 
 
-def source(stored: Stored, version: int) -> Stored:
-    """Where a cache's images came from."""
-    return {"photo_tables": []} | stored if version < 2 else stored
+def cache(stored: Stored, version: int) -> Stored:
+    """Upgrade a cache's attributes and tables, which `stored` holds by name."""
+    rows = len(stored["image_ids"])
+    if version < 2:
+        stored["source"]["photo_tables"] = []
+    if version < 3:
+        stored |= {"columns": ["{}"] * rows, "perceptual_hashes": np.zeros((rows, 0))}
+        stored |= {"views": [], "precision": ""}
+    return stored | {"encoding": encoding(stored["encoding"], version)}

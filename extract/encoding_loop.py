@@ -14,7 +14,7 @@ from show_attend_tell.data.image_files import ImageFiles
 from show_attend_tell.data.images import BadImageError, ImageSource, load_image
 from show_attend_tell.data.records import Record
 from show_attend_tell.extract.encoder import Encoder
-from show_attend_tell.extract.inventory import SKIP_HINT, decoding_threads
+from show_attend_tell.extract.image_scan import SKIP_HINT, decoding_threads
 from show_attend_tell.extract.views import view_of
 from show_attend_tell.extract.writer import Grid, GridWriter
 from show_attend_tell.shared.messages import SatError, note, progress

@@ -12,8 +12,8 @@ from show_attend_tell.data.records import Collection
 from show_attend_tell.data.splits import HELD_OUT
 from show_attend_tell.extract import writer
 from show_attend_tell.extract.encoder import Encoder
-from show_attend_tell.extract.filling import Task
-from show_attend_tell.extract.inventory import take_inventory
+from show_attend_tell.extract.encoding_loop import Task
+from show_attend_tell.extract.image_scan import take_inventory
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import SPLITS
 from show_attend_tell.shared.store.cache import Cache, Contents, Encoding, View
