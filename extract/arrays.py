@@ -66,7 +66,7 @@ def write_cache(
         channels_first = first > middle == last
         if not (channels_first or first == middle < last):
             raise SatError(
-                f"The channels of {shape} could be first or last. Pass channels_first=True or False."
+                f"The channels of {shape} could be first or last. Set channels_first."
             )
     if channels_first:
         shape = (shape[0], *shape[2:], shape[1])

@@ -124,7 +124,7 @@ def test_an_image_cut_short_is_named_and_can_be_skipped(extract, capsys):
 def test_missing_images_are_counted_before_any_is_encoded(extract):
     for number in range(30, 35):
         Path(f"photos/0{number}.png").unlink()
-    with pytest.raises(SatError, match=r"5 of 40 images are not in images: 030\.png.* and 2 more"):
+    with pytest.raises(SatError, match=r"5 of 40 images are not in photos: 030\.png.* and 2 more"):
         extract()
     assert Patches.seen == 0
     shutil.rmtree("photos")

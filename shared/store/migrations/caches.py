@@ -18,6 +18,6 @@ def cache(stored: Stored, version: int) -> Stored:
     if version < 2:
         stored["source"]["photo_tables"] = []
     if version < 3:
-        stored |= {"columns": ["{}"] * rows, "perceptual_hashes": np.zeros((rows, 0))}
-        stored |= {"views": [], "precision": ""}
+        stored = {"columns": ["{}"] * rows, "perceptual_hashes": np.zeros((rows, 0))} | stored
+        stored = {"views": [], "precision": ""} | stored
     return stored | {"encoding": encoding(stored["encoding"], version)}
