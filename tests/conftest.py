@@ -8,7 +8,7 @@ import torch
 from support import QUICK, Patches, toy_cache
 
 from show_attend_tell import extract_features, train_decoder
-from show_attend_tell.extract.choices import ENCODERS
+from show_attend_tell.extract.catalog import ENCODERS
 
 REAL_DATA = Path(os.environ["SAT_TEST_DATA"]).resolve() if os.environ.get("SAT_TEST_DATA") else None
 

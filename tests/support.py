@@ -79,7 +79,7 @@ def toy_cache(path, photos=60, seed=0, animals=ANIMALS, encoder="toy", **argumen
     splits = ["train"] * (photos - 18) + ["val"] * 9 + ["test"] * 9
     ids = [f"{row}.jpg" for row in range(photos)]
     arguments = {"splits": splits, "encoder": encoder, "out": path, **arguments}
-    return write_cache(grids, ids, captions, **arguments)
+    return write_cache(grids.reshape(photos, 3, 3, 8), ids, captions, **arguments)
 
 
 def vocabulary_of(size, unit="words"):

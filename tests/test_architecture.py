@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 from support import ROOT, run_command
 
-ENCODING = ("extract.choices", "extract.encoder")
+ENCODING = ("extract.catalog", "extract.encoder", "extract.resizing", "extract.features")
 MAY_IMPORT = {
     "shared": (),
     "data": ("shared",),

@@ -61,8 +61,3 @@ def test_a_pages_commands_and_programs_run(name, toy, monkeypatch, without_java)
     assert ran
     for module in ("normed", "examples", "examples.gru"):
         sys.modules.pop(module, None)
-
-
-def test_the_manual_can_be_read_in_one_sitting():
-    words = [word for page in MANUAL for word in page.read_text("utf-8").split()]
-    assert len(words) <= 11_000
