@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from click.testing import CliRunner
+from model_inputs import as_inputs
 from support import QUICK, ROOT
 
 from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder, train_recipe
@@ -173,7 +174,7 @@ def test_a_subclass_of_the_lstm_attends_the_hard_way_and_no_other_decoder_does(t
     save_example("normed")
     run = train_decoder(toy, decoder="normed:NormedContext", attention="hard", epochs=1, **QUICK)
     model = load_trained(Run.open(run), CPU, "normed:NormedContext").model
-    assert model.start(torch.zeros(1, 9, 8), 1)[0].policy is not None
+    assert model.start(as_inputs(torch.zeros(1, 9, 8)), 1)[0].policy is not None
     with pytest.raises(SatError, match="no subclass of LSTMDecoder"):
         train_decoder(toy, decoder="released_gru:GRUDecoder", attention="hard")
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from model_inputs import as_inputs
 from support import QUICK, QUICK_TRANSFORMER, corpus_of, random_model
 
 from show_attend_tell import SatError, train_decoder
@@ -15,7 +16,12 @@ from show_attend_tell.train.steps.graphs import GraphedStep
 
 
 def batch(number, steps):
-    return Batch(torch.tensor(number), torch.zeros(steps, 1, 1), torch.zeros(1), torch.ones(()))
+    return Batch(
+        as_inputs(torch.full((1, 1, 1), number)),
+        torch.zeros(steps, 1, 1),
+        torch.zeros(1),
+        torch.ones(()),
+    )
 
 
 def test_each_batch_is_run_once_whether_eagerly_or_replayed():
@@ -24,11 +30,11 @@ def test_each_batch_is_run_once_whether_eagerly_or_replayed():
 
     def capture(step, fixed):
         captured.append(len(fixed.targets))
-        return lambda: ran.append(int(fixed.grids))
+        return lambda: ran.append(int(fixed.inputs.features))
 
     replayed._capture = capture
     for number, steps in enumerate([4, 8, 4, 4, 12, 8, 4]):
-        replayed(lambda batch: ran.append(int(batch.grids)), batch(number, steps))
+        replayed(lambda batch: ran.append(int(batch.inputs.features)), batch(number, steps))
     assert (ran, captured) == (list(range(7)), [4, 8])
 
 
@@ -41,7 +47,7 @@ def test_a_failed_capture_falls_back_with_one_note(capsys):
 
     replayed._capture = capture
     for number in range(4):
-        replayed(lambda batch: ran.append(int(batch.grids)), batch(number, 4))
+        replayed(lambda batch: ran.append(int(batch.inputs.features)), batch(number, 4))
     assert ran == [0, 1, 2, 3]
     assert capsys.readouterr().err.count("goes on eagerly") == 1
 
@@ -78,7 +84,7 @@ def first_batches(toy):
     cache = Caches(toy)
     epoch = batches.Batches(cache, corpus_of(cache)[0], 20, torch.device("cpu"), Ranks()).epoch(0)
     first = next(epoch)
-    return [first._replace(grids=first.grids + shift) for shift in range(4)]
+    return [first._replace(inputs=as_inputs(first.inputs.features + shift)) for shift in range(4)]
 
 
 def update_of(ranks=None, **settings):
@@ -130,7 +136,10 @@ def test_under_ranks_a_graph_holds_the_gradients_and_not_their_exchange(toy, mon
 
 
 def test_it_says_how_steps_will_be_run():
-    assert update_of().prepare(9) == "cpu, float32, CPU kernels, no graphs"
+    assert (
+        update_of().prepare(as_inputs(torch.zeros(2, 9, 8)))
+        == "cpu, float32, CPU kernels, no graphs"
+    )
 
 
 def losses(toy, **settings):

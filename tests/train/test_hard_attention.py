@@ -3,6 +3,7 @@ import itertools
 import pytest
 import textbook
 import torch
+from model_inputs import as_inputs
 from support import as_targets, in_float64, random_model
 from textbook import END
 from torch.testing import assert_close
@@ -38,7 +39,9 @@ def test_the_estimators_mean_is_the_gradient_of_the_lower_bound(baseline, reward
         log_p_s, log_p_y = textbook.hard_log_probabilities(weights, grid, CAPTION, locations)
         bound = bound + log_p_s.exp() * log_p_y
         policy = visiting(locations)
-        forced = teacher_forced(model, grid[None], as_targets([[CAPTION]]), policy=policy)
+        forced = teacher_forced(
+            model, as_inputs(grid[None]), as_targets([[CAPTION]]), policy=policy
+        )
         mean_estimate = (
             mean_estimate + log_p_s.exp().item() * objective.of_pass(forced, policy).total
         )
@@ -54,15 +57,17 @@ def test_an_image_given_the_expected_context_trains_as_under_soft_attention():
     soft, soft_settings = random_model(label_smoothing=0, penalty=0)
     grids, targets = torch.randn(1, 5, 6), as_targets([[CAPTION]])
     policy = LocationPolicy(draw, expected=torch.tensor([True]))
-    ours = Likelihood(settings).of_pass(teacher_forced(hard, grids, targets, policy=policy), policy)
-    theirs = Likelihood(soft_settings).of_pass(teacher_forced(soft, grids, targets))
+    ours = Likelihood(settings).of_pass(
+        teacher_forced(hard, as_inputs(grids), targets, policy=policy), policy
+    )
+    theirs = Likelihood(soft_settings).of_pass(teacher_forced(soft, as_inputs(grids), targets))
     assert_close(gradients(ours.total, hard), gradients(theirs.total, soft))
 
 
 def test_the_bonus_is_the_entropy_of_the_tempered_map():
     model, settings = random_model(**PLAIN | {"reinforce": 0, "entropy": 0.5})
     grid, policy = torch.randn(5, 6), visiting([2], temperature=0.5)
-    forced = teacher_forced(model, grid[None], as_targets([[[END]]]), policy=policy)
+    forced = teacher_forced(model, as_inputs(grid[None]), as_targets([[[END]]]), policy=policy)
     loss = Likelihood(settings).of_pass(forced, policy)
     weights = in_float64(model)
     alpha = textbook.step(weights, *textbook.start(weights, grid[None]), torch.tensor([1]))[1]
@@ -89,7 +94,7 @@ def test_straight_through_reads_one_location_and_gives_alpha_the_soft_gradient()
 def test_without_reinforce_only_straight_through_teaches_where_to_look(straight_through):
     alone = {"reinforce": 0, "expected_share": 0, "straight_through": straight_through}
     model, settings = random_model(**PLAIN | alone)
-    batch = Batch(torch.randn(1, 5, 6), as_targets([[CAPTION]]), None, None)
+    batch = Batch(as_inputs(torch.randn(1, 5, 6)), as_targets([[CAPTION]]), None, None)
     loss = Likelihood(settings)(model, batch, torch.tensor(0.0)).total
     assert gradients(loss, model)["decoder.f_att.v"].any() == straight_through
 
@@ -102,7 +107,7 @@ def test_each_way_of_reading_has_its_own_gate():
     mixed = LocationPolicy(expected=torch.tensor([True, False]))
 
     def log_p(model, policy):
-        return teacher_forced(model, grids, targets, policy=policy).log_p()[0]
+        return teacher_forced(model, as_inputs(grids), targets, policy=policy).log_p()[0]
 
     ours, by_first_gate = log_p(two_gates, mixed), log_p(one_gate, mixed)
     one_gate.decoder.f_beta = two_gates.decoder.f_beta_s

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import textbook
 import torch
+from model_inputs import as_inputs
 from support import QUICK, as_targets, in_float64
 from textbook import END, START
 
@@ -54,8 +55,8 @@ def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run):
     texts = ["a red dog is here", "see the cat"]
     captions = [run.vocabulary.target(text) for text in texts]
     objective._sample = lambda model, grids: as_targets([captions])
-    grids = torch.from_numpy(cache.read([0]))
-    objective(model, Batch(grids, None, torch.tensor([0]), None), None).total.backward()
+    grids = cache.read([0]).features
+    objective(model, Batch(as_inputs(grids), None, torch.tensor([0]), None), None).total.backward()
 
     weights, rewards = in_float64(model), objective.rewards(as_targets([captions]), [0])[0]
     expected = 0
@@ -75,16 +76,15 @@ def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run):
 def test_words_are_drawn_from_the_policy_that_is_replayed(toy):
     run, cache = Run.open(train_decoder(toy, epochs=3, **QUICK)), Caches(toy)
     run = replace(run, settings=replace(run.settings, samples=100))
-    model, grids = load_trained(run, torch.device("cpu"), None).model.eval(), cache.read([0] * 40)
-    torch.manual_seed(0)
-    first = (
-        SelfCritical(run, run.vocabulary, cache)
-        ._sample(model, torch.from_numpy(grids))[0]
-        .flatten()
+    model, grids = (
+        load_trained(run, torch.device("cpu"), None).model.eval(),
+        cache.read([0] * 40).features,
     )
+    torch.manual_seed(0)
+    first = SelfCritical(run, run.vocabulary, cache)._sample(model, as_inputs(grids))[0].flatten()
 
     weights = in_float64(model)
-    state = textbook.start(weights, torch.from_numpy(grids[:1]))
+    state = textbook.start(weights, grids[:1])
     log_p = textbook.step(weights, *state, torch.tensor([START]))[0][0, 4:].detach()
     drawn = first.bincount(minlength=len(run.vocabulary))[4:] / len(first)
     cooled = (log_p / run.settings.word_temperature).softmax(0)

@@ -20,7 +20,9 @@ def farm():
 
 def test_rows_are_read_from_their_own_caches(toy, farm):
     wanted = [Cache(farm).read([0]), Cache(toy).read([59]), Cache(farm).read([44])]
-    assert np.array_equal(Caches(toy, farm, toy).read([60, 59, 104]), np.concatenate(wanted))
+    assert np.array_equal(
+        Caches(toy, farm, toy).read([60, 59, 104]).features, np.concatenate(wanted)
+    )
 
 
 def test_one_run_learns_both_and_reports_each(toy, farm, capsys):

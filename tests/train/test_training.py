@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import textbook
 import torch
+from model_inputs import as_inputs
 from support import (
     QUICK,
     Patches,
@@ -28,6 +29,7 @@ from show_attend_tell import (
     train_decoder,
     write_cache,
 )
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.model import Model, load_trained
 from show_attend_tell.shared.model.teacher_forcing import words_fed
 from show_attend_tell.shared.runtime.ranks import Ranks
@@ -139,7 +141,7 @@ def test_the_validation_loss_is_the_textbooks(toy, limits, photos):
         for text in cache.examples[row].captions
     ]
     captions = [run.vocabulary.target(text) for _, text in pairs]
-    grids = torch.from_numpy(cache.read([row for row, _ in pairs]))
+    grids = Inputs.read(cache, [row for row, _ in pairs]).features
     loss = textbook.soft_loss(in_float64(load_trained(run, CPU).model), grids, captions, 0)
     assert run.history()[0]["val_loss"] == pytest.approx(loss.item() / sum(map(len, captions)))
 
@@ -177,8 +179,12 @@ def test_an_epoch_draws_one_view_of_each_image_that_its_captions_are_true_of():
     caches = Caches(extract_features(**photos, encoder=Patches(), augment=["mirror"]))
     batches, seen = Batches(caches, corpus_of(caches)[0], 2, CPU, Ranks()), set()
     for (batch,) in map(batches.epoch, range(12)):
-        for row, grid in zip(batch.rows.tolist(), batch.grids.numpy(), strict=True):
-            seen |= {(row, v) for v in (0, 1) if np.array_equal(grid, caches.read([row], [v])[0])}
+        for row, grid in zip(batch.rows.tolist(), batch.inputs.features.numpy(), strict=True):
+            seen |= {
+                (row, v)
+                for v in (0, 1)
+                if np.array_equal(grid, caches.read([row], [v]).features[0])
+            }
     assert seen == {(0, 0), (0, 1), (1, 0)}
 
 
@@ -190,14 +196,15 @@ def test_grids_that_stay_on_the_device_give_the_same_batches(toy, monkeypatch):
     resident = Batches(caches, corpus, 8, CPU, Ranks())
     assert len(resident._resident) == 20
     monkeypatch.delattr(Caches, "read")
-    torch.testing.assert_close(list(resident.epoch(0)), streamed, rtol=0, atol=0)
+    for found, wanted in zip(resident.epoch(0), streamed, strict=True):
+        torch.testing.assert_close(found.tensors(), wanted.tensors(), rtol=0, atol=0)
 
 
 def test_hard_attention_cools_from_the_first_temperature_to_the_last(monkeypatch):
     model, settings = random_model(attention="hard", start_temperature=2, end_temperature=0.5)
     start, seen = Model.start, []
     monkeypatch.setattr(Model, "start", lambda *a: seen.append(a[3].temperature) or start(*a))
-    batch = Batch(torch.randn(1, 3, 6), as_targets([[[4, 2]]]), None, None)
+    batch = Batch(as_inputs(torch.randn(1, 3, 6)), as_targets([[[4, 2]]]), None, None)
     for progress in (0, 0.5, 1):
         Likelihood(settings)(model, batch, torch.tensor(progress))
     assert torch.stack(seen).tolist() == [2, 1, 0.5]
@@ -218,7 +225,7 @@ def test_only_the_commands_retune_the_allocator(toy, monkeypatch):
 def test_each_grid_keeps_its_own_random_share_of_locations():
     torch.manual_seed(0)
     grids = torch.arange(400).view(20, 10, 2)
-    kept = Batch(grids, None, None, None).with_some_locations(0.35).grids
+    kept = Batch(as_inputs(grids), None, None, None).with_some_locations(0.35).inputs.features
     assert kept.shape == (20, 4, 2)
     assert (kept // 20 == torch.arange(20)[:, None, None]).all()
     places = [frozenset(own) for own in (kept[..., 0] % 20 // 2).tolist()]
@@ -283,7 +290,11 @@ def test_a_loss_of_nan_stops_and_keeps_the_last_good_epoch(toy, monkeypatch):
 
     def poisoned(self, batch, progress):
         step(
-            self, batch._replace(grids=batch.grids * (torch.nan if progress > 0.7 else 1)), progress
+            self,
+            batch._replace(
+                inputs=as_inputs(batch.inputs.features * (torch.nan if progress > 0.7 else 1))
+            ),
+            progress,
         )
 
     with monkeypatch.context() as patch:
@@ -320,7 +331,9 @@ def test_an_epoch_holds_each_caption_once_in_batches_of_like_length():
     for batch in batches.epoch(0):
         assert batch.all_words == batch.targets.count_nonzero()
         places += len(batch.targets) * int(batch.targets[0].count_nonzero())
-        for grid, own in zip(batch.grids, batch.targets.permute(1, 2, 0).tolist(), strict=True):
+        for grid, own in zip(
+            batch.inputs.features, batch.targets.permute(1, 2, 0).tolist(), strict=True
+        ):
             seen += [(int(grid), words_of(vocabulary, ids)) for ids in own if any(ids)]
     assert sorted(seen) == sorted((r, c.split()) for r in range(298) for c in captions[r])
     assert places < 1.1 * sum(len(words) + 1 for _, words in seen)
@@ -403,7 +416,7 @@ def test_word_dropout_hides_its_share_of_real_words_from_the_decoder():
     (model, settings), fed = random_model(word_dropout=0.3), []
     model.decoder.E.register_forward_hook(lambda _, words, __: fed.append(words[0]))
     targets = as_targets([[[4] * 9 + [2], [5, 2]]] * 100)
-    Likelihood(settings)(model, Batch(torch.randn(100, 3, 6), targets, None, None), None)
+    Likelihood(settings)(model, Batch(as_inputs(torch.randn(100, 3, 6)), targets, None, None), None)
     true = words_fed(targets)
     assert torch.equal(fed[0][true < 4], true[true < 4])
     assert (fed[0][true >= 4] == 3).float().mean() == pytest.approx(0.3, abs=0.05)

@@ -7,6 +7,7 @@ import weakref
 import pytest
 import textbook
 import torch
+from model_inputs import as_inputs
 from support import as_targets, in_float64, random_model
 from textbook import END, PAD, START
 
@@ -29,7 +30,7 @@ def random_batch(seed):
 
 
 def loss_of(model, settings, grids, targets):
-    return Likelihood(settings).of_pass(teacher_forced(model, grids, targets)).total
+    return Likelihood(settings).of_pass(teacher_forced(model, as_inputs(grids), targets)).total
 
 
 def check_against_reference(model, settings, seed, tolerance, dtype=torch.float32):
@@ -124,7 +125,7 @@ def test_a_pass_is_freed_without_the_garbage_collector(backward):
     model.decoder.step = watched_step
     gc.disable()
     try:
-        logits = teacher_forced(model, grids, as_targets(captions)).logits
+        logits = teacher_forced(model, as_inputs(grids), as_targets(captions)).logits
         if backward:
             logits.sum().backward()
         assert states[-1]() is not None or backward
@@ -138,8 +139,8 @@ def test_scheduled_sampling_replaces_the_stated_share_of_real_words():
     model, _ = random_model(words=200)
     grids, targets = torch.randn(50, 7, 6), as_targets([[[4] * 9 + [END], [5, END]]] * 50)
     true = words_fed(targets)
-    assert torch.equal(scheduled_words(model, grids, targets, torch.tensor(1.0)), true)
-    fed = scheduled_words(model, grids, targets, torch.tensor(0.25))
+    assert torch.equal(scheduled_words(model, as_inputs(grids), targets, torch.tensor(1.0)), true)
+    fed = scheduled_words(model, as_inputs(grids), targets, torch.tensor(0.25))
     assert torch.equal(fed == PAD, true == PAD)
     assert torch.equal(fed == START, true == START)
     assert (fed == true)[true > START].float().mean() == pytest.approx(0.25, abs=0.06)

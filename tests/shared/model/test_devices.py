@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
+from model_inputs import as_inputs
 from support import QUICK, as_targets, random_model
 from textbook import END
 
@@ -19,9 +20,9 @@ from show_attend_tell.train.steps.update import Update
 def gradients_on_meta(model, settings):
     """A tensor on `meta` has no values, so whatever would wait for a GPU raises."""
     targets = as_targets([[[4, 5, END], [6, END]]] * 3)
-    tensors = (torch.zeros(3, 7, 6).half(), targets, torch.arange(3), torch.ones(()))
+    tensors = (as_inputs(torch.zeros(3, 7, 6).half()), targets, torch.arange(3), torch.ones(()))
     update = Update(model.to("meta"), Likelihood(settings), settings, ranks.Ranks())
-    return update.gradients(Batch(*(tensor.to("meta") for tensor in tensors)))
+    return update.gradients(Batch(*tensors).map(lambda tensor: tensor.to("meta")))
 
 
 @pytest.mark.parametrize(

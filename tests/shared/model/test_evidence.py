@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from model_inputs import as_inputs
 from support import as_targets, random_model
 
 from show_attend_tell.extract.encoder import _whole_float32
@@ -24,9 +25,9 @@ def trained(**settings):
 
 def captioned(model, grids, given=None, **decoding):
     captions = list(
-        decode([model], [grids], Decoding(precision="float32", **decoding), given=given)
+        decode([model], [as_inputs(grids)], Decoding(precision="float32", **decoding), given=given)
     )
-    find_evidence([caption.trace for caption in captions], grids)
+    find_evidence([caption.trace for caption in captions], as_inputs(grids))
     return captions
 
 
@@ -35,10 +36,10 @@ def test_the_gradient_is_that_of_one_step(attention, monkeypatch):
     """Read a little more of one location at one step, and see what that word's log p does."""
     model, grid, ids = trained(attention=attention), torch.randn(1, 6, 6), [4, 7, 5]
     model.model.double()
-    _, gradient = attention_and_gradient(model, grid, as_targets([[ids]]), None)
+    _, gradient = attention_and_gradient(model, as_inputs(grid), as_targets([[ids]]), None)
     decoder, nudge = model.model.decoder, torch.zeros(6).double()
     monkeypatch.setattr(decoder.f_att, "context", lambda a, alpha: (alpha + nudge) @ a)
-    memory, state = model.model.start(grid, 1)
+    memory, state = model.model.start(as_inputs(grid), 1)
     for t, (fed, word) in enumerate(zip([1, *ids], ids, strict=False)):
         fed, log_p = torch.tensor([[fed]]), []
         for change in [*1e-6 * torch.eye(6).double(), torch.zeros(6)]:
@@ -82,11 +83,11 @@ def test_it_is_found_along_the_captions_own_path_alone_or_in_a_batch(settings, m
     model.model.requires_grad_(False)
     for caption, grid, wanted in zip(captions, grids, in_batch, strict=True):
         with torch.inference_mode():
-            caption.trace.grid, caption.trace.maps = grid.clone(), None
+            caption.trace.inputs, caption.trace.maps = as_inputs(grid[None].clone()), None
             np.testing.assert_allclose(pickle.loads(pickle.dumps(caption)).evidence, wanted, 1e-3)
 
     monkeypatch.setattr(module, "evidence", lambda alpha, gradient: alpha)
-    find_evidence([caption.trace for caption in captions], grids)
+    find_evidence([caption.trace for caption in captions], as_inputs(grids))
     for caption in captions:
         np.testing.assert_allclose(caption.evidence, caption.attention, atol=1e-5)
 

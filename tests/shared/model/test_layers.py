@@ -8,6 +8,7 @@ from collections import Counter
 import numba
 import pytest
 import torch
+from model_inputs import as_inputs
 from support import as_targets, random_model
 from textbook import END, START
 from torch import nn
@@ -26,9 +27,15 @@ from show_attend_tell.shared.runtime.device import cpu_has
 TARGETS = as_targets([[[4, 5, 6, END], [7, END]], [[8, 9, END]]])
 
 
+def subclassed(model):
+    """Give the model a decoder of a custom class, as `--decoder` would."""
+    model.decoder.__class__ = type("Custom", (sat.LSTMDecoder,), {})
+    return model
+
+
 def loss_of(model):
     grids = torch.randn(2, 7, 6, generator=torch.Generator().manual_seed(0))
-    return -teacher_forced(model, grids, TARGETS).log_p()[0].sum()
+    return -teacher_forced(model, as_inputs(grids), TARGETS).log_p()[0].sum()
 
 
 @pytest.fixture
@@ -64,7 +71,7 @@ def test_training_and_search_take_the_fast_path(calls):
 
     calls.clear()
     with torch.no_grad():
-        step = Stepper(model, torch.randn(2, 7, 6), 3, None)
+        step = Stepper(model, as_inputs(torch.randn(2, 7, 6)), 3, None)
         for _ in range(2):
             step(step.start, torch.full((2, 3), START))
     each_step = dict.fromkeys(["scores", "context", "cell", "once_per_word"], 2)
@@ -77,7 +84,7 @@ def test_ended_captions_are_neither_multiplied_nor_scored(monkeypatch):
     monkeypatch.setattr(linear, "take", lambda *a: multiplied.append(len(take(*a))) or take(*a))
     monkeypatch.setattr(kernels, "scores", lambda *a: scored.append(int(a[2].sum())) or scores(*a))
     targets = as_targets([[[4, 5, END], [6, END], [END], [END]]] * 8)
-    teacher_forced(random_model()[0], torch.randn(8, 7, 6), targets)
+    teacher_forced(random_model()[0], as_inputs(torch.randn(8, 7, 6)), targets)
     assert scored == [8, 16, 8]  # the first step is taken once for each image
     assert multiplied == [8] * 3 + [16] * 3 + [8] * 3
 
@@ -86,10 +93,11 @@ def test_plain_kernels_load_no_compiler():
     script = """
 import sys, torch
 from show_attend_tell.shared.model.fast.kernels import plain_kernels
-from test_decoder import as_targets, random_model, teacher_forced
+from test_decoder import as_inputs, as_targets, random_model, teacher_forced
 with plain_kernels():
     model = random_model(dropout=0.5)[0]
-    teacher_forced(model, torch.randn(1, 7, 6), as_targets([[[4, 2]]])).log_p()[0].sum().backward()
+    inputs = as_inputs(torch.randn(1, 7, 6))
+    teacher_forced(model, inputs, as_targets([[[4, 2]]])).log_p()[0].sum().backward()
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", f"import sys; sys.path = {sys.path}{script}"], check=True)
@@ -127,20 +135,18 @@ def test_a_torch_without_the_private_calls_multiplies_plainly(monkeypatch):
 
 
 @pytest.mark.parametrize("architecture", ["lstm", "transformer"])
-def test_a_hook_on_any_layer_fires_and_turns_graphs_off(architecture):
+def test_a_hook_on_any_layer_fires(architecture):
     model, fired = random_model(architecture=architecture)[0], set()
     wanted = loss_of(model)
-    assert model.capturable
     layers = [x for x in model.decoder.modules() if not isinstance(x, nn.ModuleList)][1:]
     for layer in layers:
         layer.register_forward_hook(lambda layer, *_: fired.add(layer))
     assert_close(loss_of(model), wanted)
     assert fired == set(layers)
-    assert not model.capturable
 
 
-def test_a_hook_sees_every_word_and_can_change_the_result():
-    model, shapes = random_model()[0], []
+def test_a_subclass_hook_sees_every_word_and_can_change_the_result():
+    model, shapes = subclassed(random_model()[0]), []
     before = loss_of(model)
     model.decoder.W.register_forward_hook(lambda _, __, out: shapes.append(out.shape[:-1]))
     model.decoder.U.register_forward_hook(lambda _, __, out: 0 * out)
@@ -148,7 +154,7 @@ def test_a_hook_sees_every_word_and_can_change_the_result():
     assert shapes == [TARGETS.shape]
 
 
-def test_an_images_captions_share_their_first_step_unless_a_layer_is_replaced(monkeypatch):
+def test_an_images_captions_share_their_first_step_only_in_the_built_in_lstm(monkeypatch):
     captions, step = [], sat.LSTMDecoder.step
 
     def recorded(self, memory, state, word, live):
@@ -156,8 +162,7 @@ def test_an_images_captions_share_their_first_step_unless_a_layer_is_replaced(mo
         return step(self, memory, state, word, live)
 
     monkeypatch.setattr(sat.LSTMDecoder, "step", recorded)
-    stock, replaced = random_model()[0], random_model()[0]
-    replaced.decoder.U = nn.Sequential(replaced.decoder.U)
+    stock, replaced = random_model()[0], subclassed(random_model()[0])
     losses = [loss_of(stock), loss_of(replaced)]
     assert (captions[:4], captions[4:]) == ([1, 2, 2, 2], [2, 2, 2, 2])
     assert_close(*losses)
@@ -179,7 +184,8 @@ def test_a_parametrised_weight_gets_its_gradient():
 
 def test_a_subclass_must_opt_in_to_graphs_itself():
     model = random_model()[0]
-    model.decoder.__class__ = type("Mine", (sat.LSTMDecoder,), {})
+    assert model.capturable
+    subclassed(model)
     assert not model.capturable
     assert isinstance(model.decoder, sat.Decoder)
     assert not isinstance(model.decoder, sat.ParallelDecoder)

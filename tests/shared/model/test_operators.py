@@ -126,13 +126,15 @@ def test_the_loss_ignores_banned_words_and_keeps_nan():
 GRADIENTS = """
 import torch
 from show_attend_tell import Settings
+from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 
 torch.manual_seed(0)
 from show_attend_tell.shared.text.tokenizer import Vocabulary
 model = Model(Settings(embed_size=8, hidden_size=64), Vocabulary(list("abcdefg")), 64)
-forced = teacher_forced(model, torch.randn(2, 9, 64), torch.randint(4, 7, (3, 2, 2)))
+inputs = Inputs(torch.randn(2, 9, 64), None, Layout(3, 3))
+forced = teacher_forced(model, inputs, torch.randint(4, 7, (3, 2, 2)))
 forced.log_p()[0].sum().backward()
 print([weight.grad.double().sum().item() for weight in model.parameters()])
 """

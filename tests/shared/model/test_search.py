@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import textbook
 import torch
+from model_inputs import as_inputs
 from support import as_targets, in_float64, random_model, words_of
 from textbook import END, START
 
@@ -37,7 +38,9 @@ def trained(seed, max_steps=6, **settings):
 
 
 def captions(models, grids, given=None, **decoding):
-    return list(decode(models, [grids], Captioning(precision="float32", **decoding), given=given))
+    return list(
+        decode(models, [as_inputs(grids)], Captioning(precision="float32", **decoding), given=given)
+    )
 
 
 @functools.cache
@@ -198,7 +201,7 @@ def test_unknown_words_are_read_as_such_and_stay_as_typed(settings):
     (found,) = captions([model], grid, given="A Zebra b yak, Zebra.")
     assert (found.text, found.unknown) == ("a Zebra b yak Zebra", ["Zebra", "yak"])
     assert found.words == found.text.split()
-    forced = teacher_forced(model.model.eval(), grid, as_targets([[[4, 3, 5, 3, 3]]]))
+    forced = teacher_forced(model.model.eval(), as_inputs(grid), as_targets([[[4, 3, 5, 3, 3]]]))
     np.testing.assert_allclose(found.attention, forced.alpha.detach().view(-1, 2, 3), atol=1e-5)
     assert found.probabilities[1] == pytest.approx(forced.log_p()[0][1].exp().item(), 1e-3)
 
@@ -257,7 +260,7 @@ def test_batched_search_equals_the_textbook_one_image_at_a_time(seed, attention)
 def test_beam_one_is_greedy(seed):
     model, grids = trained(seed), torch.randn(8, 6, 6)
     with torch.no_grad():
-        step = Stepper(model.model, grids, 1, None)
+        step = Stepper(model.model, as_inputs(grids), 1, None)
         greedy, _ = roll_out(step, step.start, 6, lambda log_p: log_p.argmax(-1))
     found = [caption.words for caption in captions([model], grids, beam=1)]
     assert found == [words_of(VOCABULARY, ids) for ids in greedy[..., 0].T.tolist()]
@@ -286,7 +289,9 @@ def test_attention_belongs_to_the_winning_beam(attention):
     search = {"beam": 4, "length_penalty": 2, "hard_read": "location"}
     for grid, found in zip(grids, captions([model], grids, **search), strict=True):
         ids = VOCABULARY.target(found.text)
-        alpha = teacher_forced(model.model, grid[None], as_targets([[ids]])).alpha[:-1, 0, 0]
+        alpha = teacher_forced(model.model, as_inputs(grid[None]), as_targets([[ids]])).alpha[
+            :-1, 0, 0
+        ]
         np.testing.assert_allclose(found.attention, alpha.detach().view(-1, 2, 3), atol=1e-5)
         cells = [divmod(place, 3) for place in alpha.argmax(1).tolist()]
         assert found.cells == (cells if attention == "hard" else None)
@@ -305,7 +310,7 @@ def test_sampling_is_seeded():
 def test_an_ensemble_averages_probabilities():
     grids, words = torch.randn(2, 6, 6), torch.full((2, 1), START)
     models = [trained(0).model, trained(1, hidden_size=10, attention="hard").model]
-    members = [Stepper(model, grids, 1, None) for model in models]
+    members = [Stepper(model, as_inputs(grids), 1, None) for model in models]
     ensemble = Ensemble(members)
     mean = sum(member(member.start, words)[0].exp() for member in members) / 2
     torch.testing.assert_close(ensemble(ensemble.start, words)[0].exp(), mean)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from model_inputs import as_inputs
 from support import QUICK_TRANSFORMER, as_targets, outcome_of, random_model, words_of
 from textbook import END, PAD
 from torch import nn
@@ -40,7 +41,7 @@ def with_gradients(model, logits, *others):
 
 
 def parallel(model, grids):
-    forced = teacher_forced(model, grids, TARGETS)
+    forced = teacher_forced(model, as_inputs(grids), TARGETS)
     assert len(forced.logits) < TARGETS.numel()  # padding was skipped
     logits = forced.logits.new_zeros(TARGETS.numel(), 11).index_copy(0, forced.live, forced.logits)
     return logits.view(*TARGETS.shape, -1), forced.alpha[REAL]
@@ -50,7 +51,7 @@ def test_the_parallel_pass_equals_the_steps():
     model, grids = transformer()[0].double(), torch.randn(8, 7, 6)
     assert isinstance(model.decoder, ParallelDecoder)
     fed = words_fed(TARGETS)
-    stepped = step_by_step(model.decoder, *model.start(grids, 3), model.embed(fed), REAL)
+    stepped = step_by_step(model.decoder, *model.start(as_inputs(grids), 3), model.embed(fed), REAL)
     logits = model.decoder.logits(stepped.output, fed)
     model.decoder.step = None  # training must not need it
     found = with_gradients(model, *parallel(model, grids))
@@ -86,7 +87,7 @@ def test_it_equals_torchs_own_attention_with_a_grid_for_each_caption():
 def test_a_step_reads_through_the_alpha_that_it_returns():
     """Its gradient is that of moving every head's weights alike, and no weight's is changed."""
     model, grids = transformer()[0].double(), torch.randn(2, 7, 6)
-    memory, state = model.start(grids, 3)
+    memory, state = model.start(as_inputs(grids), 3)
     reads, middle = [], model.decoder.blocks[1].cross_attention
     middle.out.register_forward_pre_hook(lambda _, inputs: reads.extend(inputs))
     step = model.decoder.step(memory, state, model.embed(torch.randint(4, 11, (2, 3))))
@@ -100,12 +101,12 @@ def test_a_step_reads_through_the_alpha_that_it_returns():
 def test_a_wide_beam_is_exhaustive_search(seed, penalty):
     (model, settings), grid = transformer(seed, words=8), torch.randn(1, 6, 6)
     every = [[*ids, END] for n in (1, 2, 3) for ids in itertools.product(range(4, 8), repeat=n)]
-    forced = teacher_forced(model, grid, as_targets([every]))
+    forced = teacher_forced(model, as_inputs(grid), as_targets([every]))
     ban_special_tokens(forced.logits, forced.rows(forced.fed), model.special)
     scores = forced.log_p()[0].sum(0)[0] / torch.tensor([len(y) for y in every]) ** penalty
     vocabulary, best = Vocabulary([*SPECIAL_TOKENS, *"abcd"]), int(scores.argmax())
     wide = Decoding(beam=5**4, length_penalty=penalty, precision="float32")
-    (found,) = decode([TrainedModel(model, settings, 4, 3)], [grid], wide)
+    (found,) = decode([TrainedModel(model, settings, 4, 3)], [as_inputs(grid)], wide)
     assert found.words == words_of(vocabulary, every[best])
     assert found.score == pytest.approx(scores[best].item(), abs=1e-4)
     wanted = forced.alpha[: len(found.words), 0, best].view(-1, 2, 3)

@@ -9,6 +9,7 @@ import importlib
 import numpy as np
 import pytest
 import torch
+from model_inputs import as_inputs
 from support import as_targets, random_model
 from test_decoder import check_against_reference, random_batch
 from torch.testing import assert_close
@@ -217,7 +218,7 @@ def update_of(**settings):
 
 def gradients_of(update):
     grids, captions = random_batch(0)
-    tensors = grids, as_targets(captions)[:2], torch.arange(3), torch.ones(())
+    tensors = as_inputs(grids), as_targets(captions)[:2], torch.arange(3), torch.ones(())
     torch.manual_seed(0)
     update.gradients(Batch(*(x.to(DEVICE) for x in tensors)))
     return [weight.grad for weight in update.model.parameters()]
@@ -234,7 +235,7 @@ def test_hard_attention_equals_the_plain_path(launched):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_the_first_run_passes_sound_kernels_and_draws_no_number(precision, checked, launched):
     update, before = update_of(precision=precision), torch.get_rng_state()
-    assert f", {precision}, Triton kernels" in update.prepare(7)
+    assert f", {precision}, Triton kernels" in update.prepare(as_inputs(torch.zeros(2, 7, 6)))
     assert launched == {*gpu.__all__} - {"gru", "gru_backward"}
     assert torch.equal(torch.get_rng_state(), before)
 
@@ -253,7 +254,7 @@ def test_a_faulty_kernel_gives_way_to_the_plain_path(fault, checked, monkeypatch
 
     monkeypatch.setattr(gpu, name, faulty)
     update = update_of()
-    assert "plain torch kernels" in update.prepare(7)
+    assert "plain torch kernels" in update.prepare(as_inputs(torch.zeros(2, 7, 6)))
     found = gradients_of(update)
     said = capsys.readouterr().err
     assert said.count("kernels failed") == 1
