@@ -12,7 +12,7 @@ from scipy.stats import kendalltau
 
 from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Cider
-from show_attend_tell.evaluate.scores.scoring import prepared
+from show_attend_tell.evaluate.scores.scoring import Scorer
 from show_attend_tell.evaluate.scores.siglip import SigLIP
 from show_attend_tell.shared.store.cache import Cache
 
@@ -31,12 +31,9 @@ def main():
     ratings = np.array([line[2:] for line in pairs], int)
     row_of = {Path(example.id).name: row for row, example in enumerate(cache.examples)}
     rows = [row_of[line[0]] for line in pairs]
-    captioned = prepared(
-        [captions[line[1]] for line in pairs],
-        [cache.examples[row].captions for row in rows],
-        "words",
-        ScoredImages.in_cache(cache, rows),
-    )
+    references = [cache.examples[row].captions for row in rows]
+    scorer = Scorer(references, "words", ScoredImages.in_cache(cache, rows))
+    captioned = scorer.metric_input([captions[line[1]] for line in pairs])
     print(f"{len(pairs):,} pairs; {cache.encoding.encoder}, {cache.encoding.resize}")
     for metric in Cider(), SigLIP():
         scores = np.repeat(metric.statistics(captioned), ratings.shape[1])

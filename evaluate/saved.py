@@ -4,68 +4,87 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from show_attend_tell.evaluate.members import present_code
-from show_attend_tell.evaluate.scores.scoring import Scores, Statistics, tokenizer_name
+from show_attend_tell.evaluate.result import Evaluation
+from show_attend_tell.evaluate.scores.scoring import Scores, Statistics
 from show_attend_tell.evaluate.selection import Selection
 from show_attend_tell.shared.files import write_bytes, write_json
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.model.search.decoding import Caption
 from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.migrations import evaluations as migrations
 from show_attend_tell.shared.store.run import Run, Trusted, is_trusted
 
 FORMAT_VERSION = 3
 
 
+Evaluated = Evaluation  # until the pages have moved
+
+
 @dataclass(frozen=True)
-class Evaluation:
+class SavedEvaluation:
+    """An evaluation as a run folder stores it, with all that decides whether it is still valid."""
+
     split: str
     decoding: Decoding
     weights: list[str]  # each member's hash
     code: list[str | None] | None  # that of each member's own decoder, if it was recorded
     data: str  # the fingerprint of the images and references
     image_ids: list[str] | None  # in the order of the statistics, if they were recorded
-    captions: list[str]
+    texts: list[str]
     statistics: Statistics
     scores: Scores
     format_version: int = FORMAT_VERSION
 
-    def save(self, run: Run, decoding_name: str, ids: list[int | str]) -> Path:
-        """Into a folder named after the content, so that it replaces no different evaluation."""
-        tables = {name: table.tolist() for name, table in self.statistics.tables.items()}
-        statistics = {"tokenizer": self.statistics.tokenizer, "tables": tables}
-        details = {**vars(self), "decoding": asdict(self.decoding), "statistics": statistics}
-        pairs = zip(ids, details.pop("captions"), strict=True)
-        captions = [{"image_id": image, "caption": text} for image, text in pairs]
-        digest = hashlib.sha256(json.dumps([details, captions]).encode()).hexdigest()
-        folder = run.folder / "evaluations" / f"{self.split}-{decoding_name}-{digest[:8]}"
+
+def save_evaluation(
+    evaluation: Evaluation, decoding: Decoding, weights: list[str], code: list[str | None]
+) -> Path | None:
+    """Store it in the first run, if that can be written to, and return its folder."""
+    run, examples, statistics = evaluation.runs[0], evaluation.examples, evaluation.statistics
+    if run.read_only:
+        return None
+    tables = {name: table.tolist() for name, table in statistics.tables.items()}
+    details = {
+        "split": evaluation.split,
+        "decoding": asdict(decoding),
+        "weights": weights,
+        "code": code,
+        "data": evaluation.cache.fingerprint(evaluation.rows),
+        "image_ids": [example.id for example in examples],
+        "statistics": {"tokenizer": statistics.protocol, "tables": tables},
+        "scores": evaluation.scores,
+        "format_version": FORMAT_VERSION,
+    }
+    captions = [
+        {"image_id": example.id if example.coco_id is None else example.coco_id, "caption": text}
+        for example, text in zip(examples, evaluation.texts, strict=True)
+    ]
+    # The folder is named after its content, so that it never replaces a different evaluation.
+    digest = hashlib.sha256(json.dumps([details, captions]).encode()).hexdigest()
+    name = decoding.name_for(*(each.settings for each in evaluation.runs))
+    folder = run.folder / "evaluations" / f"{evaluation.split}-{name}-{digest[:8]}"
+    try:
         write_json(folder / "captions.json", captions)
-        write_json(folder / "scores.json", self.scores)
+        write_json(folder / "scores.json", evaluation.scores)
         write_bytes(folder / "details.json", json.dumps(details).encode())  # last: marks it whole
-        return folder
+    except OSError as error:  # the scores are still worth printing
+        note(f"Captions and scores could not be kept in {run.name}: {error.strerror}.")
+        return None
+    return folder
 
 
-class Evaluated(NamedTuple):
-    runs: list[Run]
-    cache: Cache
-    rows: list[int]
-    captions: list[Caption]
-    evaluation: Evaluation
-
-
-def saved_evaluations(run: Path, split: str) -> list[Evaluation]:
+def saved_evaluations(run: Path, split: str) -> list[SavedEvaluation]:
     """The newest first."""
     paths = (run / "evaluations").glob(f"{split}-*/details.json")
     newest_first = sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
     return [evaluation for path in newest_first if (evaluation := _read(path))]
 
 
-def _read(path: Path) -> Evaluation | None:
+def _read(path: Path) -> SavedEvaluation | None:
     try:
         details = migrations.evaluation(json.loads(path.read_bytes()))
         if details is None or details["format_version"] > FORMAT_VERSION:
@@ -75,12 +94,14 @@ def _read(path: Path) -> Evaluation | None:
         tables = {name: np.array(rows) for name, rows in stored["tables"].items()}
         details["statistics"] = Statistics(stored["tokenizer"], tables)
         details["decoding"] = Decoding(**details["decoding"])
-        return Evaluation(captions=[each["caption"] for each in said], **details)
+        return SavedEvaluation(texts=[each["caption"] for each in said], **details)
     except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError) as error:
         raise SatError(f"{path.parent} is damaged ({error}). Delete that folder.") from None
 
 
-def of_same_model(run: Run, split: str, decoding: Decoding, decoder: Trusted) -> list[Evaluation]:
+def of_same_model(
+    run: Run, split: str, decoding: Decoding, decoder: Trusted
+) -> list[SavedEvaluation]:
     """Those of the run alone, with its present weights and code, and decoded like this."""
     if run.read_only:  # nothing is kept there, so whatever lies there is a stranger's claim
         return []
@@ -106,16 +127,18 @@ def of_same_model(run: Run, split: str, decoding: Decoding, decoder: Trusted) ->
     return [each for each in kept if each.code in (None, [run.decoder_code])]
 
 
-def of_same_images(kept: list[Evaluation], chosen: Selection, tokenizer: str) -> Evaluation | None:
+def of_same_images(
+    kept: list[SavedEvaluation], chosen: Selection, protocol: str
+) -> SavedEvaluation | None:
     """The newest that came from these images and references, split into today's tokens."""
     if not kept:
         return None
     references = [text for own in chosen.references for text in own]
-    data, name = chosen.cache.fingerprint(chosen.rows), tokenizer_name(references, tokenizer)
+    data, name = chosen.cache.fingerprint(chosen.rows), protocol
 
-    def fits(each: Evaluation) -> bool:
+    def fits(each: SavedEvaluation) -> bool:
         return (
-            (each.data, each.statistics.tokenizer) == (data, name)
+            (each.data, each.statistics.protocol) == (data, name)
             and ("meteor" in each.statistics.tables or name != "ptb-java")  # Java may have failed
             and migrations.counts_alike(each.format_version, references)
         )

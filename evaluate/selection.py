@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from show_attend_tell.evaluate.scores.images import ScoredImages
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.examples import Example
+from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.settings import SPLITS
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
@@ -25,12 +26,16 @@ class Selection:
     limit: int = 0  # the size of the sample, if they are one
 
     @cached_property
-    def photos(self) -> ScoredImages:
+    def images(self) -> ScoredImages:
         return ScoredImages.in_cache(self.cache, self.rows)
+
+    @cached_property
+    def examples(self) -> list[Example]:
+        return [self.cache.examples[row] for row in self.rows]
 
     @property
     def references(self) -> list[Sequence[str]]:
-        return [self.cache.examples[row].captions for row in self.rows]
+        return [example.captions for example in self.examples]
 
     @property
     def left_out_ids(self) -> list[str]:
@@ -51,6 +56,14 @@ class Selection:
         left_out = [row for row in sample if row in out]
         return replace(self, rows=rows, left_out=left_out, trained_on=count, limit=limit)
 
+    def note_left_out(self) -> None:
+        if names := self.left_out_ids:
+            note(
+                f"{len(names):,} of {len(names) + len(self.rows):,} images are not scored, because "
+                f"a model was trained on them or on copies of them ({first_few(names)}). "
+                "The JSON output lists them under left_out_ids."
+            )
+
     def signed(self) -> dict[str, object]:
         source = self.cache.contents.source
         splits = source.splits + (f",limit={source.limit}" if source.limit else "")
@@ -69,7 +82,7 @@ class Selection:
         return signed
 
 
-def choose(runs: Sequence[Run], cache: Cache, split: str) -> Selection:
+def select_images(runs: Sequence[Run], cache: Cache, split: str) -> Selection:
     """For one run or an ensemble."""
     known = TrainedOn.union([trained_on(run, [cache]) for run in runs])
     rows, left_out, count = scored_rows(known, cache, split)
@@ -88,6 +101,9 @@ def choose(runs: Sequence[Run], cache: Cache, split: str) -> Selection:
             "They are scored, as they are in every published score."
         )
     return Selection(cache, split, rows, left_out, known, count)
+
+
+choose = select_images  # until the pages' tests have moved
 
 
 def sample_of(cache: Cache, split: str, limit: int) -> list[int]:

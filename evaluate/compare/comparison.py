@@ -7,19 +7,20 @@ from typing import Any
 
 from show_attend_tell.evaluate.compare.cells import COSTS, Comparison
 from show_attend_tell.evaluate.compare.costs import costs
-from show_attend_tell.evaluate.compare.entries import Entry, Scorer, kept_alone
+from show_attend_tell.evaluate.compare.entries import Evaluator, kept_alone
 from show_attend_tell.evaluate.compare.rows import Row, differences, find_rows, short_names
 from show_attend_tell.evaluate.compare.same_images import same_images
 from show_attend_tell.evaluate.compare.significance import RESAMPLES, samples_of, summary
 from show_attend_tell.evaluate.members import Runs, folders_of
-from show_attend_tell.evaluate.scores.metrics import Metrics, further_metrics
+from show_attend_tell.evaluate.result import Evaluation
+from show_attend_tell.evaluate.saved import SavedEvaluation
+from show_attend_tell.evaluate.scores.metrics import Metrics, load_metrics
 from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS
 from show_attend_tell.evaluate.selection import check_split
 from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES, check_report
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import (
     SatError,
-    first_few,
     note,
     progress,
     without_repeated_notes,
@@ -27,6 +28,9 @@ from show_attend_tell.shared.messages import (
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.settings import Decoding, Settings
 from show_attend_tell.shared.store.run import Trusted
+
+# For each row of the table, the evaluation of each of its seeds.
+Results = Sequence[Sequence[Evaluation | SavedEvaluation]]
 
 
 @without_repeated_notes()
@@ -52,7 +56,7 @@ def compare_runs(
     A folder stands for all the runs in it, and a file of predictions is a row of its own.
     """
     check_split(split, limit)
-    search, further = from_keywords(Decoding, decoding), further_metrics(metric, device)
+    search, further = from_keywords(Decoding, decoding), load_metrics(metric, device)
     rows, skipped = find_rows(folders_of(runs))
     _label(rows, [label] if isinstance(label, str) else label)
     shown = _columns(columns, rows, [*METRICS, *(each.name for each in further)])
@@ -60,26 +64,22 @@ def compare_runs(
 
     all_runs = [run for row in rows for run in row.runs]
     if photos := same_images(all_runs, split, optional_path(features), limit):
-        scorer = Scorer(*photos, search, further, decoder, device)
-        entries = scorer.entries(rows, show=report is not None)
-        left_out = scorer.common.left_out_ids
+        evaluator = Evaluator(*photos, search, further, decoder, device)
+        evaluator.common.note_left_out()
+        evaluations = evaluator.evaluate_rows(rows, with_maps=report is not None)
+        entries: Results = evaluations
+        left_out = evaluator.common.left_out_ids
     elif limit or further or figure or report or not all(row.runs for row in rows):
         raise SatError(
             "This needs a cache, for its images and references. Name it with --features."
         )
     else:
         kept = kept_alone(all_runs, split, search, decoder)
-        entries = [[Entry.of_kept(kept[run.folder]) for run in row.runs] for row in rows]
+        entries = [[kept[run.folder] for run in row.runs] for row in rows]
         left_out = kept[all_runs[0].folder].scores.get("left_out_ids", [])
     _require_one_tokenizer(rows, entries)
 
     first = entries[0][0].statistics
-    if left_out:
-        note(
-            f"Left out, as a run was trained on them or on copies: {len(left_out):,} of "
-            f"{len(left_out) + len(first):,} images ({first_few(left_out)}). --format json has their "
-            "names, under left_out_ids."
-        )
     if len(first) < FEW_IMAGES:
         note("Intervals and p-values from so few images cannot be trusted.")
     comparison: Comparison = {
@@ -106,12 +106,12 @@ def compare_runs(
     if figure is not None:
         from show_attend_tell.evaluate.compare.figures import write_figure
 
-        write_figure(Path(figure), rows, entries, scorer)
+        write_figure(Path(figure), rows, evaluations, evaluator)
         note(f"The captions and maps are in {figure}.")
     if report is not None:
         from show_attend_tell.evaluate.compare.report import write_comparison
 
-        firsts = [own[0].shown for own in entries]
+        firsts = [each[0] if each[0].runs else None for each in evaluations]
         write_comparison(Path(report), comparison, short_names(rows), firsts, report_photos)
         note(f"The report is in {report}.")
     return comparison
@@ -166,20 +166,18 @@ def _check_outputs(
         raise SatError("--curves and --report show runs, and only predictions were named.")
 
 
-def _require_one_tokenizer(rows: list[Row], entries: list[list[Entry]]) -> None:
-    ours = entries[0][0].statistics.tokenizer
+def _require_one_tokenizer(rows: list[Row], entries: Results) -> None:
+    ours = entries[0][0].statistics.protocol
     for row, own in zip(rows, entries, strict=True):
         for path, entry in zip(row.paths, own, strict=True):
-            if (theirs := entry.statistics.tokenizer) != ours:
+            if (theirs := entry.statistics.protocol) != ours:
                 raise SatError(
                     f"{rows[0].paths[0]} was scored with the {ours} tokeniser and {path} with "
                     f"{theirs}. Run sat-evaluate on both on one machine."
                 )
 
 
-def _results(
-    rows: list[Row], entries: list[list[Entry]], columns: list[str]
-) -> list[dict[str, Any]]:
+def _results(rows: list[Row], entries: Results, columns: list[str]) -> list[dict[str, Any]]:
     with progress("Resampling", sum(map(len, entries)), "runs") as bar:
         samples = [samples_of([entry.statistics for entry in own], bar.update) for own in entries]
     results = []
@@ -189,7 +187,7 @@ def _results(
     ):
         baseline = {} if row is rows[0] else samples[0]
         # One seed that was trained on the scored images flatters the whole row.
-        worst = max(own, key=lambda entry: entry.trained_on or 0)
+        worst = max(own, key=lambda entry: entry.scores.get("trained_on") or 0)
         results.append(
             {
                 "name": row.name,
@@ -199,8 +197,8 @@ def _results(
                 "unfinished": row.unfinished,
                 "settings": settings,
                 "scores": {name: summary(name, ours[name], baseline.get(name)) for name in ours},
-                "signature": worst.signature,
-                "trained_on": worst.trained_on,
+                "signature": worst.scores["signature"],
+                "trained_on": worst.scores.get("trained_on"),
             }
         )
     return results

@@ -1,9 +1,8 @@
 """Each run's or file's scores in a comparison: from a kept evaluation if one fits, else new."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 
@@ -11,12 +10,13 @@ from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.data.records import Record
 from show_attend_tell.evaluate.compare.rows import Row
 from show_attend_tell.evaluate.compare.same_images import DIFFERENT
-from show_attend_tell.evaluate.evaluation import Decoded, decode_selection, keep, signed
+from show_attend_tell.evaluate.evaluation import evaluate, signed
 from show_attend_tell.evaluate.members import load_members
-from show_attend_tell.evaluate.saved import Evaluated, Evaluation, of_same_images, of_same_model
+from show_attend_tell.evaluate.result import Evaluation
+from show_attend_tell.evaluate.saved import SavedEvaluation, of_same_images, of_same_model
 from show_attend_tell.evaluate.scores.images import ScoredImages
-from show_attend_tell.evaluate.scores.metrics import Captioned, Metric
-from show_attend_tell.evaluate.scores.scoring import Statistics, measure_each, prepared
+from show_attend_tell.evaluate.scores.metrics import Metric
+from show_attend_tell.evaluate.scores.scoring import Scorer
 from show_attend_tell.evaluate.selection import Selection
 from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.model.search.decoding import Caption, decode
@@ -28,23 +28,8 @@ from show_attend_tell.shared.store.run import Run, Trusted
 from show_attend_tell.shared.text.words import choose_tokenizer
 
 
-class Entry(NamedTuple):
-    """One seed of a row, or a file."""
-
-    texts: list[str]
-    statistics: Statistics
-    signature: str
-    trained_on: int | None
-    shown: Evaluated | None = None  # with its maps, for a report
-
-    @classmethod
-    def of_kept(cls, kept: Evaluation) -> "Entry":
-        scores = kept.scores
-        return cls(kept.captions, kept.statistics, scores["signature"], scores.get("trained_on"))
-
-
 @dataclass(frozen=True)
-class Scorer:
+class Evaluator:
     common: Selection  # in the first cache
     chosen: dict[Path, Selection]  # in each run's
     decoding: Decoding
@@ -52,39 +37,15 @@ class Scorer:
     decoder: Trusted
     device: str | None
 
-    def entries(self, rows: Sequence[Row], show: bool) -> list[list[Entry]]:
-        """No map is kept, so to `show` each row's first run, that is decoded again."""
-        runs = [run for row in rows for run in row.runs]
-        tokenizer = self._tokenizer(runs)
-        files = {row.paths[0]: self._read(row.paths[0], tokenizer) for row in rows if not row.runs}
-        to_show = {row.runs[0].folder for row in rows if show and row.runs}
-        kept = {run.folder: self._kept(run) for run in runs if run.folder not in to_show}
-        evaluations = {folder: each for folder, each in kept.items() if each is not None}
-        wanting = [run for run in runs if run.folder not in evaluations]
-
-        decoded: list[Decoded] = []
-        captions: dict[Path, list[Caption]] = {}
-        for number, run in enumerate(wanting, 1):
-            note(f"Evaluating {run.name} on {self.common.split}: {number} of {len(wanting)}.")
-            each, said = decode_selection(
-                [run], self._readable(run), self.decoding, self.decoder, self.device
-            )
-            decoded.append(each)
-            if run.folder in to_show:
-                captions[run.folder] = said
-        # Together, so that METEOR starts once.
-        measured = iter(measure_each([*(each.captioned for each in decoded), *files.values()]))
-        for run, each in zip(wanting, decoded, strict=True):
-            evaluations[run.folder] = each.evaluation(next(measured))
-            if keep(evaluations[run.folder], [run], each.chosen):
-                note("The new captions and scores are in each run's evaluations/ folder.")
-
+    def evaluate_rows(self, rows: Sequence[Row], with_maps: bool) -> list[list[Evaluation]]:
+        """Return each row's evaluations. Maps are never cached, so `with_maps` decodes again."""
+        unit = self._unit([run for row in rows for run in row.runs])
+        scorer = Scorer(self.common.references, unit, self._photos, self.further)
+        # Files go first, so that a faulty one is reported before any decoding.
+        files = {row.paths[0]: self._read(row.paths[0]) for row in rows if not row.runs}
         return [
-            [
-                self._of_run(run, evaluations[run.folder], captions.get(run.folder))
-                for run in row.runs
-            ]
-            or [self._of_file(row.paths[0], files[row.paths[0]], next(measured))]
+            [self._of_run(run, scorer, with_maps and run is row.runs[0]) for run in row.runs]
+            or [self._of_file(row.paths[0], files[row.paths[0]], scorer)]
             for row in rows
         ]
 
@@ -102,7 +63,7 @@ class Scorer:
     def _photos(self) -> ScoredImages:
         """The same for every row. A SigLIP cache, if there is one, spares encoding them."""
         each = (self.common, *self.chosen.values())
-        return next((c for c in each if c.cache.encoding.encoder == "siglip"), self.common).photos
+        return next((c for c in each if c.cache.encoding.encoder == "siglip"), self.common).images
 
     def _readable(self, run: Run) -> Selection:
         if (chosen := self.chosen[run.folder]).cache.encoding != run.encoding:
@@ -112,7 +73,7 @@ class Scorer:
             )
         return chosen
 
-    def _tokenizer(self, runs: Sequence[Run]) -> str:
+    def _unit(self, runs: Sequence[Run]) -> str:
         if not runs:
             return choose_tokenizer(text for own in self.common.references for text in own)
         for run in runs:
@@ -124,12 +85,8 @@ class Scorer:
                 )
         return runs[0].settings.tokenizer
 
-    def _kept(self, run: Run) -> Evaluation | None:
-        kept = of_same_model(run, self.common.split, for_run(self.decoding, run), self.decoder)
-        return of_same_images(kept, self.chosen[run.folder], run.settings.tokenizer)
-
-    def _read(self, path: str, tokenizer: str) -> Captioned:
-        cache, names = self.common.cache, self.common.photos.names
+    def _read(self, path: str) -> list[str]:
+        cache, names = self.common.cache, self.common.images.names
         photos = [Record(e.id, list(e.captions), e.split, e.coco_id) for e in cache.examples]
         predicted = read_predictions(Path(path), photos, cache.path, others_allowed=True)
         if missing := [name for name in names if name not in predicted]:
@@ -137,35 +94,32 @@ class Scorer:
                 f"{path} has no caption for {len(missing):,} of the {len(names):,} "
                 f"{self.common.split} images: {first_few(missing)}. Is it for another --split?"
             )
-        texts = [predicted[name] for name in names]
-        return prepared(texts, self.common.references, tokenizer, self._photos)
+        return [predicted[name] for name in names]
 
-    def _of_run(self, run: Run, evaluation: Evaluation, captions: list[Caption] | None) -> Entry:
-        chosen, texts = self.chosen[run.folder], evaluation.captions
-        statistics = evaluation.statistics
-        if self.further:  # never taken from what is kept, as the metric's code may have changed
-            captioned = prepared(texts, chosen.references, run.settings.tokenizer, self._photos)
-            statistics = statistics.plus(self.further, captioned)
-        settings = signed([run], chosen, self.decoding, evaluation.code or [None])
-        entry = Entry(texts, statistics, statistics.signature(settings), chosen.trained_on)
-        if captions is None:
-            return entry
-        evaluation = replace(evaluation, statistics=statistics)
-        return entry._replace(
-            shown=Evaluated([run], chosen.cache, chosen.rows, captions, evaluation)
+    def _of_run(self, run: Run, scorer: Scorer, with_maps: bool) -> Evaluation:
+        selection, decoding = self.chosen[run.folder], for_run(self.decoding, run)
+        candidates = (
+            [] if with_maps else of_same_model(run, selection.split, decoding, self.decoder)
         )
+        if (saved := of_same_images(candidates, selection, scorer.protocol)) is None:
+            note(f"Evaluating {run.name} on {selection.split}.")
+            return evaluate([run], self._readable(run), decoding, scorer, self.decoder, self.device)
+        statistics = scorer.statistics(saved.texts, saved.statistics)
+        scores = statistics.scores(signed([run], selection, decoding, saved.code or [None]))
+        scores["trained_on"] = selection.trained_on
+        return Evaluation([run], selection, saved.texts, statistics, scores)
 
-    def _of_file(self, path: str, captioned: Captioned, statistics: Statistics) -> Entry:
-        statistics = statistics.plus(self.further, captioned)
-        signature = statistics.signature(self.common.signed() | {"predictions": Path(path).name})
-        return Entry(captioned.captions, statistics, signature, None)
+    def _of_file(self, path: str, texts: list[str], scorer: Scorer) -> Evaluation:
+        statistics = scorer.statistics(texts)
+        scores = statistics.scores(self.common.signed() | {"predictions": Path(path).name})
+        return Evaluation([], self.common, texts, statistics, scores)
 
 
 def kept_alone(
     runs: Sequence[Run], split: str, decoding: Decoding, decoder: Trusted
-) -> dict[Path, Evaluation]:
+) -> dict[Path, SavedEvaluation]:
     """Where every cache is gone, the runs can still be compared by what they keep."""
-    found: dict[Path, Evaluation] = {}
+    found: dict[Path, SavedEvaluation] = {}
     for run in runs:
         if not (kept := of_same_model(run, split, for_run(decoding, run), decoder)):
             raise SatError(

@@ -12,8 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from show_attend_tell.data.image_files import load_cached_image
-from show_attend_tell.evaluate.compare.entries import Entry, Scorer
+from show_attend_tell.evaluate.compare.entries import Evaluator
 from show_attend_tell.evaluate.compare.rows import Row, short_names, stages_of
+from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS
 from show_attend_tell.evaluate.selection import Selection
 from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Lights, save_figure
@@ -73,19 +74,22 @@ class _Cell(NamedTuple):
 
 
 def write_figure(
-    path: Path, rows: Sequence[Row], entries: Sequence[Sequence[Entry]], scorer: Scorer
+    path: Path,
+    rows: Sequence[Row],
+    evaluations: Sequence[Sequence[Evaluation]],
+    evaluator: Evaluator,
 ) -> None:
     """The images are a fixed sample, and not those that flatter some row."""
-    common = scorer.common
+    common = evaluator.common
     places = [common.rows.index(row) for row in common.cache.sample(common.rows, _PHOTOS)]
-    photos = [_image_at(place, [common, *scorer.chosen.values()]) for place in places]
+    photos = [_image_at(place, [common, *evaluator.chosen.values()]) for place in places]
     cells = []
-    for row, own in zip(rows, entries, strict=True):
+    for row, own in zip(rows, evaluations, strict=True):
         if not row.runs:
             cells.append([_Cell(own[0].texts[place]) for place in places])
             continue
-        run, chosen = row.runs[0], scorer.chosen[row.runs[0].folder]
-        captions = scorer.with_maps(run, [chosen.rows[place] for place in places])
+        run, chosen = row.runs[0], evaluator.chosen[row.runs[0].folder]
+        captions = evaluator.with_maps(run, [chosen.rows[place] for place in places])
         cells.append([_cell(run, *pair) for pair in zip(captions, photos, strict=True)])
     names = short_names(rows)
     texts = [cell.text for own in cells for cell in own]

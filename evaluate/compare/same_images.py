@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from show_attend_tell.evaluate.evaluation import note_changed_cache
-from show_attend_tell.evaluate.selection import Selection, choose, sample_of
+from show_attend_tell.evaluate.selection import Selection, sample_of, select_images
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
@@ -36,7 +36,7 @@ def same_images(
             cache = own[run.folder] or first
             if (rows := _aligned(first, cache, split)) is None:
                 raise SatError(DIFFERENT.format(owner, run.name))
-            chosen = choose([run], cache, split)
+            chosen = select_images([run], cache, split)
             left_out = set(chosen.left_out)
             leaked |= {row for row, its in rows.items() if its in left_out}
             each.append((run.folder, chosen, rows))

@@ -7,9 +7,15 @@ count of lines at unusual white space, and hang when METEOR dies.
 import os
 import shutil
 import subprocess
+import tempfile
+import threading
+import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
+from typing import IO
 
 GET_JAVA = (
     "Install it with `apt install default-jre-headless` or `conda install -c conda-forge openjdk`."
@@ -18,6 +24,9 @@ GET_JAVA = (
 _PUNCTUATION = {"''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"}
 # METEOR dies where numbers are written with a decimal comma.
 _LOCALE = "-Duser.language=en -Duser.country=US -Dfile.encoding=UTF-8"
+_PTB_TOKENIZER = (
+    "-cp stanford-corenlp-3.4.1.jar edu.stanford.nlp.process.PTBTokenizer -preserveLines -lowerCase"
+)
 _SECONDS_TO_START, _SECONDS_PER_LINE = 300, 0.1
 
 
@@ -25,35 +34,73 @@ class JavaError(Exception):
     """Java is absent or failed; the message says which."""
 
 
+class JavaProgram:
+    """A running Java program that answers each line of input with one line of output."""
+
+    def __init__(self, folder: str, arguments: Sequence[str]) -> None:
+        if (java := find_java()) is None:
+            raise JavaError("Java was not found")
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        # _JAVA_OPTIONS overrides both the command line and JAVA_TOOL_OPTIONS.
+        options = f"{os.environ.get('_JAVA_OPTIONS', '')} {_LOCALE}"
+        try:
+            # METEOR cannot read a path with a space, so it runs in its folder, on relative paths.
+            self._process = subprocess.Popen(
+                [java, *arguments],
+                cwd=toolkit_folder(folder),
+                env={**os.environ, "_JAVA_OPTIONS": options},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+            )
+        except OSError as error:
+            raise JavaError(f"Java failed to start ({error})") from None
+        weakref.finalize(self, _stop, self._process, self._errors)
+
+    def exchange(self, lines: Sequence[str], last: bool = False) -> list[str]:
+        """Send the lines and return the answers. `last` closes the program's input after them."""
+        process = self._process
+        assert process.stdout is not None
+        timeout = threading.Timer(_SECONDS_TO_START + _SECONDS_PER_LINE * len(lines), process.kill)
+        for thread in timeout, threading.Thread(target=self._send, args=(lines, last)):
+            thread.daemon = True
+            thread.start()
+        output = list(process.stdout if last else islice(process.stdout, len(lines)))
+        answers = [line.decode(errors="replace").rstrip("\r\n") for line in output]
+        status = process.wait() if last or len(answers) < len(lines) else 0
+        timeout.cancel()
+        if status:
+            self._errors.seek(0)
+            printed = [*self._errors.read().decode(errors="replace").splitlines(), *answers]
+            cause = next(
+                (s for s in printed if not s.startswith("Picked up")), "killed or timed out"
+            )
+            raise JavaError(f"Java failed with status {status} ({cause[:200]})")
+        if len(answers) != len(lines):
+            raise JavaError(f"Java answered {len(lines)} lines with {len(answers)}")
+        return answers
+
+    def _send(self, lines: Sequence[str], last: bool) -> None:
+        assert self._process.stdin is not None
+        with suppress(OSError, ValueError):  # the program has died, which `exchange` reports
+            self._process.stdin.write(
+                "".join(f"{line}\n" for line in lines).encode(errors="replace")
+            )
+            self._process.stdin.flush()
+            if last:
+                self._process.stdin.close()
+
+
+def _stop(process: "subprocess.Popen[bytes]", errors: IO[bytes]) -> None:
+    with suppress(OSError), process, errors:
+        process.kill()
+
+
 def ptb_tokenize(captions: Sequence[str]) -> list[str]:
-    lines = _run(
-        "tokenizer",
-        "-cp stanford-corenlp-3.4.1.jar edu.stanford.nlp.process.PTBTokenizer"
-        " -preserveLines -lowerCase",
-        [" ".join(caption.split()) for caption in captions],
-    )
-    return [
-        " ".join(w for w in line.rstrip().split(" ") if w not in _PUNCTUATION) for line in lines
-    ]
-
-
-def meteor_counts(
-    candidates: Sequence[str], references: Sequence[Sequence[str]]
-) -> list[list[float]]:
-    """METEOR 1.5's statistics for each tokenised caption, against its best reference."""
-    requests = [
-        " ||| ".join(["SCORE", *(text.replace("|||", "") for text in (*theirs, ours))])
-        for ours, theirs in zip(candidates, references, strict=True)
-    ]
-    lines = _run(
-        "meteor",
-        "-Xmx2G -jar meteor-1.5.jar - - -stdio -l en -norm -a data/paraphrase-en.gz",
-        requests,
-    )
-    try:
-        return [[float(number) for number in line.split()] for line in lines]
-    except ValueError as error:
-        raise JavaError(f"METEOR's answer is not numbers ({error})") from None
+    """Return each caption as the COCO toolkit tokenizes it: lower case, without punctuation."""
+    lines = [" ".join(caption.split()) for caption in captions]
+    answers = JavaProgram("tokenizer", _PTB_TOKENIZER.split()).exchange(lines, last=True)
+    return [" ".join(w for w in a.rstrip().split(" ") if w not in _PUNCTUATION) for a in answers]
 
 
 def toolkit_folder(name: str) -> Path:
@@ -65,33 +112,3 @@ def toolkit_folder(name: str) -> Path:
 
 def find_java() -> str | None:
     return shutil.which("java")
-
-
-def _run(folder: str, arguments: str, lines: list[str]) -> list[str]:
-    """One line of output for each line of input."""
-    java = find_java()
-    if java is None:
-        raise JavaError("Java was not found")
-    try:
-        # From the jar's folder and by relative names, as METEOR cannot read a path with a space.
-        done = subprocess.run(
-            [java, *arguments.split()],
-            cwd=toolkit_folder(folder),
-            # This variable has the last word, over the command line and JAVA_TOOL_OPTIONS.
-            env={**os.environ, "_JAVA_OPTIONS": f"{os.environ.get('_JAVA_OPTIONS', '')} {_LOCALE}"},
-            input="".join(line + "\n" for line in lines),
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_SECONDS_TO_START + _SECONDS_PER_LINE * len(lines),
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise JavaError(f"Java failed ({error})") from None
-    if done.returncode:
-        said = (done.stdout + done.stderr).splitlines()
-        cause = next((line for line in said if not line.startswith("Picked up")), "no message")
-        raise JavaError(f"Java failed with status {done.returncode} ({cause[:200]})")
-    answers = done.stdout.removesuffix("\n").split("\n")
-    if len(answers) != len(lines):
-        raise JavaError(f"Java answered {len(lines)} lines with {len(answers)}")
-    return answers

@@ -13,7 +13,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from show_attend_tell.evaluate.scores import meteor
 from show_attend_tell.evaluate.scores.images import ScoredImages
-from show_attend_tell.evaluate.scores.java import JavaError, meteor_counts
+from show_attend_tell.evaluate.scores.java import JavaError, JavaProgram
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.ngrams import CiderD, bleu, bleu_counts
 
@@ -21,12 +21,12 @@ Table = NDArray[np.float64]  # (images,) or (images, numbers)
 
 
 @dataclass(frozen=True)
-class Captioned:
+class MetricInput:
     """What a metric is shown. Each list has an item for each image."""
 
     captions: list[str]
     references: list[list[str]]
-    tokenizer: str  # its name in the signature
+    protocol: str  # how the text was tokenized, as the signature names it
     tokenized: list[str]  # the captions in lower case, with spaces between their tokens
     tokenized_references: list[list[str]]
     photos: ScoredImages
@@ -52,16 +52,12 @@ class Metric(ABC):
         return self.name
 
     @abstractmethod
-    def statistics(self, captioned: Captioned) -> ArrayLike | None:
+    def statistics(self, captioned: MetricInput) -> ArrayLike | None:
         """A number, or a row of numbers, for each image. None if the score does not apply."""
 
     def score(self, rows: Table) -> float:
         """From the statistics of some images, in which one may come several times."""
         return float(rows.mean())
-
-    def statistics_of_each(self, systems: Sequence[Captioned]) -> Sequence[ArrayLike | None]:
-        """For a standard metric that is slow to start: a comparison's rows at once."""
-        return [self.statistics(each) for each in systems]
 
     def signature(self, photos: ScoredImages) -> str:
         """How a signature names it, with any setting that changes its value."""
@@ -74,7 +70,7 @@ class Bleu(Metric):
     def __init__(self, order: int) -> None:
         self.name, self.label, self._order = f"bleu{order}", f"BLEU-{order}", order
 
-    def statistics(self, captioned: Captioned) -> ArrayLike:
+    def statistics(self, captioned: MetricInput) -> ArrayLike:
         return [bleu_counts(ours, theirs) for ours, theirs in captioned.tokens()]
 
     def score(self, rows: Table) -> float:
@@ -84,21 +80,20 @@ class Bleu(Metric):
 class Meteor(Metric):
     name, label = "meteor", "METEOR (English)"
 
-    def statistics(self, captioned: Captioned) -> ArrayLike | None:
-        return self.statistics_of_each([captioned])[0]
+    _program: JavaProgram | None = None  # started once, for all the rows of a comparison
 
-    def statistics_of_each(self, systems: Sequence[Captioned]) -> Sequence[ArrayLike | None]:
-        if any(each.tokenizer != "ptb-java" for each in systems):
-            return [None] * len(systems)
+    def statistics(self, captioned: MetricInput) -> ArrayLike | None:
+        if captioned.protocol != "ptb-java":
+            return None
         note("Scoring METEOR. Java first loads its paraphrases, which can take 20 seconds.")
-        ours = [text for each in systems for text in each.tokenized]
-        theirs = [own for each in systems for own in each.tokenized_references]
         try:
-            table = meteor.summable(meteor_counts(ours, theirs))
+            self._program = self._program or meteor.start_meteor()
+            return meteor.meteor_statistics(
+                self._program, captioned.tokenized, captioned.tokenized_references
+            )
         except JavaError as error:
             note(f"{error}, so METEOR is missing. It needs 2 GB of memory.")
-            return [None] * len(systems)
-        return np.split(table, np.cumsum([len(each.tokenized) for each in systems[:-1]], dtype=int))
+            return None
 
     def score(self, rows: Table) -> float:
         return meteor.meteor(rows.sum(0))
@@ -107,7 +102,7 @@ class Meteor(Metric):
 class RougeL(Metric):
     name, label = "rouge_l", "ROUGE-L"
 
-    def statistics(self, captioned: Captioned) -> ArrayLike:
+    def statistics(self, captioned: MetricInput) -> ArrayLike:
         pairs = zip(captioned.tokenized, captioned.tokenized_references, strict=True)
         return [100 * Rouge().calc_score([ours], theirs) for ours, theirs in pairs]
 
@@ -115,7 +110,7 @@ class RougeL(Metric):
 class Cider(Metric):
     name, label = "cider", "CIDEr"
 
-    def statistics(self, captioned: Captioned) -> ArrayLike | None:
+    def statistics(self, captioned: MetricInput) -> ArrayLike | None:
         pairs = captioned.tokens()
         cider = CiderD(theirs for _, theirs in pairs)
         if not any(any(cider(theirs, theirs)) for _, theirs in pairs):
@@ -129,7 +124,7 @@ STANDARD: Sequence[Metric] = (*map(Bleu, (1, 2, 3, 4)), Meteor(), RougeL(), Cide
 Metrics = str | Metric | Sequence[str | Metric]
 
 
-def further_metrics(wanted: Metrics, device: str | None = None) -> list[Metric]:
+def load_metrics(wanted: Metrics, device: str | None = None) -> list[Metric]:
     """Those that `--metric` names."""
     named = [wanted] if isinstance(wanted, str | Metric) else dict.fromkeys(wanted)
     metrics = [each if isinstance(each, Metric) else _named(each, device) for each in named]
@@ -140,6 +135,8 @@ def further_metrics(wanted: Metrics, device: str | None = None) -> list[Metric]:
         taken.add(metric.name)
     return metrics
 
+
+further_metrics = load_metrics  # until sat-score has moved
 
 # Of the scores as JSON, and of a comparison's columns.
 _OTHER_KEYS = (

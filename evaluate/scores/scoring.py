@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -13,8 +13,17 @@ from show_attend_tell import __version__
 from show_attend_tell.evaluate.scores.english import is_english
 from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.java import GET_JAVA, JavaError, find_java, ptb_tokenize
-from show_attend_tell.evaluate.scores.metrics import STANDARD, Captioned, Metric, Table
-from show_attend_tell.shared.messages import SatError, note, progress
+from show_attend_tell.evaluate.scores.metrics import (
+    STANDARD,
+    Bleu,
+    Cider,
+    Meteor,
+    Metric,
+    MetricInput,
+    RougeL,
+    Table,
+)
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.ngrams import bleu
 from show_attend_tell.shared.text.words import MARKER, scored_tokens
 from show_attend_tell.shared.text.writing import as_seen, is_turkish, lacks_spaces, lower
@@ -31,7 +40,7 @@ ALL = slice(None)
 class Statistics:
     """What each image adds to each score, so that any resample of the images can be scored."""
 
-    tokenizer: str
+    protocol: str  # how the text was tokenized, as the signature names it
     tables: dict[str, Table]  # without those of the metrics that do not apply
     further: tuple[Metric, ...] = ()  # beyond the standard ones
     further_signed: str = ""
@@ -48,15 +57,6 @@ class Statistics:
         """Each image's, on the toolkit's scale, for putting them in order."""
         return self.tables.get("cider", np.zeros(len(self))) / 100
 
-    def plus(self, further: Sequence[Metric], captioned: Captioned) -> "Statistics":
-        tables = dict(self.tables)
-        for metric in further:
-            note(f"Scoring {metric.label}.")
-            if (rows := metric.statistics(captioned)) is not None:
-                tables[metric.table] = _checked(metric, rows, len(captioned.captions))
-        signed = "+".join(metric.signature(captioned.photos) for metric in further)
-        return replace(self, tables=tables, further=tuple(further), further_signed=signed)
-
     def metrics(self, images: Places = ALL) -> dict[str, float | None]:
         """The scores of all the images, or of those at these places."""
         rows = {name: table[images] for name, table in self.tables.items()}
@@ -68,7 +68,7 @@ class Statistics:
     def signature(self, settings: dict[str, object]) -> str:
         """Of `settings`, and of how the captions were scored."""
         further = {"metrics": self.further_signed} if self.further else {}
-        signed = settings | further | {"tokenizer": self.tokenizer, "version": __version__}
+        signed = settings | further | {"tokenizer": self.protocol, "version": __version__}
         return "|".join(f"{name}:{value}" for name, value in signed.items())
 
     def scores(
@@ -92,30 +92,100 @@ class Statistics:
         return scores
 
 
+class Scorer:
+    """Scores the captions of any number of systems against one set of references.
+
+    `unit` is what the scores count, "words" or "chars". `metrics` are beyond the standard ones.
+    """
+
+    def __init__(
+        self,
+        references: Sequence[Sequence[str]],
+        unit: str = "words",
+        images: ScoredImages | None = None,
+        metrics: Sequence[Metric] = (),
+    ) -> None:
+        self.references, self.unit = references, unit
+        self._images, self._extra = images or ScoredImages(), tuple(metrics)
+        self._standard = (Bleu(4), Meteor(), RougeL(), Cider())
+        self._flat = [text for texts in references for text in texts]
+        self.english = is_english(self._flat)
+        use_toolkit = unit == "words" and self.english and find_java()
+        self.protocol = "ptb-java" if use_toolkit else f"python-{unit}"
+
+    def statistics(self, captions: Sequence[str], cached: Statistics | None = None) -> Statistics:
+        """Measure one caption for each image. The standard metrics are taken from `cached`."""
+        if cached is not None and not self._extra:
+            return cached
+        captioned, tables = self.metric_input(captions), dict(cached.tables if cached else {})
+        # Custom metrics go first, so that a faulty one fails before the wait for METEOR.
+        for metric in (*self._extra, *(() if cached else self._standard)):
+            if (rows := metric.statistics(captioned)) is not None:
+                tables[metric.table] = _checked(metric, rows, len(captions))
+        names = "+".join(metric.signature(self._images) for metric in self._extra)
+        return Statistics(self.protocol, tables, self._extra, names)
+
+    def metric_input(self, captions: Sequence[str]) -> MetricInput:
+        if len(captions) < FEW_IMAGES:
+            note(
+                f"CIDEr weighs words by the set, so with under {FEW_IMAGES} images it says little."
+            )
+
+        def split(texts: list[str]) -> tuple[list[str], list[list[str]]]:
+            rest = iter(texts[len(captions) :])
+            return texts[: len(captions)], [list(islice(rest, len(r))) for r in self.references]
+
+        texts = [as_seen(text) for text in (*captions, *self._flat)]
+        if any(map(MARKER.search, texts)):
+            note("Start, end and padding tokens were removed before scoring.")
+            texts = [MARKER.sub(" ", text) for text in texts]
+        tokenized = self._tokenize(texts)
+        if not any(tokenized[len(captions) :]):
+            raise SatError("The references hold no words, so there is nothing to score against.")
+        return MetricInput(*split(texts), self.protocol, *split(tokenized), self._images)
+
+    def _tokenize(self, texts: list[str]) -> list[str]:
+        """The references choose the tokeniser, so that all systems are scored alike."""
+        if self.unit == "chars":
+            note("Scores count characters. METEOR is missing, as it is defined on English words.")
+        elif self.english:
+            try:
+                self.protocol = "ptb-java"
+                return ptb_tokenize(texts)
+            except JavaError as error:
+                note(
+                    f"{error}, so METEOR is missing and the other scores use the Python tokeniser "
+                    f"instead of the COCO toolkit's. {GET_JAVA}"
+                )
+        else:
+            note(
+                "The references are not in English. METEOR and the toolkit's tokeniser are for "
+                "English, so METEOR is missing and the other scores use the Python tokeniser."
+            )
+        self.protocol = f"python-{self.unit}"
+        if self.unit == "words" and lacks_spaces(self._flat):
+            note(
+                "The references have no spaces, so a sentence counts as one word and these scores "
+                "say little. --tokenizer chars counts characters, in sat-train and in sat-score."
+            )
+        if is_turkish(texts):
+            texts = [lower(text, turkish=True) for text in texts]
+        return [" ".join(scored_tokens(text, self.unit)) for text in texts]
+
+
 def measure(
-    candidates: Sequence[str], references: Sequence[Sequence[str]], tokenizer: str = "words"
+    captions: Sequence[str], references: Sequence[Sequence[str]], unit: str = "words"
 ) -> Statistics:
     """Score one raw caption for each image against that image's raw references."""
-    return measure_with((), prepared(candidates, references, tokenizer, ScoredImages()))
+    return Scorer(references, unit).statistics(captions)
 
 
-def measure_with(further: Sequence[Metric], captioned: Captioned) -> Statistics:
-    """The further metrics go first, so that one which fails does so before METEOR's wait."""
-    found = Statistics(captioned.tokenizer, {}).plus(further, captioned)
-    return replace(found, tables=measure_each([captioned])[0].tables | found.tables)
+def prepared(*arguments: Any) -> Any:  # these two stay until sat-score has moved
+    return arguments
 
 
-def measure_each(systems: Sequence[Captioned]) -> list[Statistics]:
-    """The standard metrics of several systems' captions."""
-    found = [Statistics(captioned.tokenizer, {}) for captioned in systems]
-    distinct = {metric.table: metric for metric in STANDARD} if systems else {}
-    with progress("Scoring", len(distinct), "metrics") as bar:
-        for name, metric in distinct.items():
-            for statistics, rows in zip(found, metric.statistics_of_each(systems), strict=True):
-                if rows is not None:
-                    statistics.tables[name] = np.asarray(rows, np.float64)
-            bar.update()
-    return found
+def measure_with(metrics: Sequence[Metric], arguments: Any) -> Statistics:
+    return Scorer(arguments[1], arguments[2], arguments[3], metrics).statistics(arguments[0])
 
 
 def _score(metric: Metric, rows: Table) -> float:
@@ -135,67 +205,6 @@ def _checked(metric: Metric, rows: ArrayLike, photos: int) -> Table:
             f"each of the {photos:,} images."
         )
     return table
-
-
-def prepared(
-    candidates: Sequence[str],
-    references: Sequence[Sequence[str]],
-    tokenizer: str,
-    photos: ScoredImages,
-) -> Captioned:
-    """Raw captions, as metrics are shown them."""
-    if len(candidates) < FEW_IMAGES:
-        note(f"CIDEr weighs words by the set, so with under {FEW_IMAGES} images it says little.")
-
-    def parted(texts: list[str]) -> tuple[list[str], list[list[str]]]:
-        remaining = iter(texts)
-        ours = list(islice(remaining, len(candidates)))
-        return ours, [list(islice(remaining, len(own))) for own in references]
-
-    flat = [text for own in references for text in own]
-    texts = [as_seen(text) for text in (*candidates, *flat)]
-    if any(map(MARKER.search, texts)):
-        note("Start, end and padding tokens were removed before scoring.")
-        texts = [MARKER.sub(" ", text) for text in texts]
-    name, tokenized = _tokenized(texts, flat, tokenizer)
-    if not any(tokenized[len(candidates) :]):
-        raise SatError("The references hold no words, so there is nothing to score against.")
-    return Captioned(*parted(texts), name, *parted(tokenized), photos)
-
-
-def tokenizer_name(references: Sequence[str], tokenizer: str) -> str:
-    """What would split captions for these references, here and now."""
-    toolkits = tokenizer == "words" and find_java() and is_english(references)
-    return "ptb-java" if toolkits else f"python-{tokenizer}"
-
-
-def _tokenized(
-    captions: list[str], references: Sequence[str], tokenizer: str
-) -> tuple[str, list[str]]:
-    """The references choose the tokeniser, so that all systems are scored alike."""
-    if tokenizer == "chars":
-        note("Scores count characters. METEOR is missing, as it is defined on English words.")
-    elif is_english(references):
-        try:
-            return "ptb-java", ptb_tokenize(captions)
-        except JavaError as error:
-            note(
-                f"{error}, so METEOR is missing and the other scores use the Python tokeniser "
-                f"instead of the COCO toolkit's. {GET_JAVA}"
-            )
-    else:
-        note(
-            "The references are not in English. METEOR and the COCO toolkit's tokeniser are for "
-            "English, so METEOR is missing and the other scores use the Python tokeniser."
-        )
-    if tokenizer == "words" and lacks_spaces(references):
-        note(
-            "The references have no spaces, so each sentence counts as one word and these scores "
-            "say little. --tokenizer chars counts characters, in sat-train and in sat-score."
-        )
-    if is_turkish(captions):
-        captions = [lower(caption, turkish=True) for caption in captions]
-    return f"python-{tokenizer}", [" ".join(scored_tokens(text, tokenizer)) for text in captions]
 
 
 def as_shown(name: str, value: float | None) -> str:

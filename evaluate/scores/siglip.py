@@ -13,7 +13,7 @@ from torch import Tensor
 
 from show_attend_tell.evaluate.scores.english import is_english
 from show_attend_tell.evaluate.scores.images import ScoredImages
-from show_attend_tell.evaluate.scores.metrics import Captioned, Metric
+from show_attend_tell.evaluate.scores.metrics import Metric, MetricInput
 from show_attend_tell.extract.choices import ENCODERS
 from show_attend_tell.extract.encoder import square
 from show_attend_tell.shared.messages import SatError, note, progress
@@ -42,7 +42,7 @@ class SigLIP(Metric):
             None  # a comparison's rows share their images
         )
 
-    def statistics(self, captioned: Captioned) -> ArrayLike | None:
+    def statistics(self, captioned: MetricInput) -> ArrayLike | None:
         if not is_english([text for own in captioned.references for text in own]):
             note("The SigLIP score is missing, as its model reads only English.")
             return None

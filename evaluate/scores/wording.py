@@ -23,10 +23,10 @@ def ends_on_function_word(words: Words) -> bool:
 
 
 def wording_figures(
-    captions: Sequence[str], tokenizer: str, english: bool, copied: float | None
+    captions: Sequence[str], unit: str, english: bool, copied: float | None
 ) -> dict[str, float | None]:
     """Shares are from 0 to 1. `copied` is that of the captions that are training captions."""
-    said = [scored_tokens(caption, "words" if english else tokenizer) for caption in captions]
+    said = [scored_tokens(caption, "words" if english else unit) for caption in captions]
     return {
         "mean_length": fmean(map(len, said)),
         "distinct_words": len({word for words in said for word in words}),

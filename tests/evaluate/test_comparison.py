@@ -4,6 +4,7 @@ import shutil
 import statistics
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -13,7 +14,7 @@ from support import QUICK, ROOT, random_model, toy_cache
 from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder, train_recipe
 from show_attend_tell.evaluate.commands.compare import main
 from show_attend_tell.evaluate.compare.costs import flops
-from show_attend_tell.evaluate.scores import metrics, scoring
+from show_attend_tell.evaluate.scores import meteor, scoring
 from show_attend_tell.shared.store.run import Run
 
 pytestmark = pytest.mark.usefixtures("without_java")
@@ -265,16 +266,18 @@ def test_predictions_are_a_row_scored_against_the_runs_references(toy, toy_run):
 
 
 def test_meteor_starts_once_for_all_rows(toy_run, monkeypatch):
-    asked = []
+    started = []
 
-    def counts(candidates, _references):
-        asked.append(len(candidates))  # a perfect match of two words for the first nine, then none
-        return [[2, 2, 0, 0, m, m, *[0] * 14, m / 2, m, m] for m in [2] * 9 + [0] * 9]
+    def start(*_):  # a perfect match of two words for the first nine captions, then no match
+        matches = iter([2] * 9 + [0] * 9)
+        answers = (f"2 2 0 0 {m} {m} {'0 ' * 14}{m / 2} {m} {m}" for m in matches)
+        started.append(SimpleNamespace(exchange=lambda lines: [next(answers) for _ in lines]))
+        return started[-1]
 
     monkeypatch.setattr(scoring, "ptb_tokenize", lambda texts: [text.lower() for text in texts])
-    monkeypatch.setattr(metrics, "meteor_counts", counts)
+    monkeypatch.setattr(meteor, "JavaProgram", start)
     rows = compare_runs([toy_run, copy_of(toy_run, "again", clip=1)])["rows"]
-    assert (asked, [row["scores"]["meteor"]["mean"] for row in rows]) == ([18], [100, 0])
+    assert (len(started), [row["scores"]["meteor"]["mean"] for row in rows]) == (1, [100, 0])
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,8 @@ from show_attend_tell import (
     score_captions,
     train_decoder,
 )
+from show_attend_tell.evaluate import saved
 from show_attend_tell.evaluate.commands.evaluate import main
-from show_attend_tell.evaluate.saved import Evaluation
 from show_attend_tell.evaluate.scores.scoring import METRICS
 from show_attend_tell.evaluate.scores.wording import wording_figures
 from show_attend_tell.shared.store.run import Run
@@ -113,8 +113,8 @@ def test_training_images_are_left_out_and_named(toy_run, capsys):
     scores = evaluate_run(toy_run, features=mixed)
     assert [scores[key] for key in ("images", "left_out", "trained_on")] == [9, 5, 0]
     assert (scores["cider"], "|left_out:5|" in scores["signature"]) == (clean["cider"], True)
-    (named,) = re.findall(r"5 of 14 images .*\. (.*) has their names", capsys.readouterr().err)
-    assert json.loads(Path(named).read_text())["left_out_ids"] == [f"{n}.jpg" for n in range(5)]
+    assert "5 of 14 images are not scored" in capsys.readouterr().err
+    assert scores["left_out_ids"] == [f"{n}.jpg" for n in range(5)]
 
     as_asked = evaluate_run(toy_run, split="train", limit=7)
     assert [as_asked[key] for key in ("images", "left_out", "trained_on")] == [7, 0, 7]
@@ -144,7 +144,7 @@ def test_a_read_only_run_still_gets_its_scores(toy_run, monkeypatch, capsys):
     def refuse(*_):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    monkeypatch.setattr(Evaluation, "save", refuse)
+    monkeypatch.setattr(saved, "write_json", refuse)
     assert evaluate_run(toy_run)["images"] == 9
     assert "could not be kept" in capsys.readouterr().err
 

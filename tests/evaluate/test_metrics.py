@@ -19,7 +19,7 @@ from show_attend_tell.evaluate.scores import scoring
 from show_attend_tell.evaluate.scores.english import is_english
 from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Metric
-from show_attend_tell.evaluate.scores.scoring import measure, prepared
+from show_attend_tell.evaluate.scores.scoring import Scorer, measure
 from show_attend_tell.evaluate.scores.siglip import SigLIP
 from show_attend_tell.shared.store.cache import Cache
 
@@ -62,6 +62,27 @@ def test_ones_own_metric_in_all_three_commands(toy_run):
     assert (ours["mean"], short["mean"], short["p_photos"] < 0.001) == (own, 20, True)
     assert ours["low"] <= own <= ours["high"]
     assert "brevity" not in compare_runs(toy_run)["rows"][0]["scores"]
+
+
+def test_a_metric_written_from_the_manual_of_0_2_0_sees_what_that_promises():
+    seen = {}
+
+    class Length(Metric):
+        def statistics(self, captioned):
+            photos = captioned.photos
+            seen.update(vars(captioned), names=photos.names, size=photos.open(1).size)
+            seen.update(columns=photos.columns)
+            return [len(caption.split()) for caption in captioned.captions]
+
+    make_images(Path("photos"), 2)
+    references = "image,caption,kind\n000.png,A red dog.,x\n001.png,The cat,y"
+    files = write_files({"000.png": "A dog!", "001.png": "a"}, references)
+    assert score_captions(*files, metric=Length(), images="photos")["length"] == 1.5
+    assert (seen["captions"], seen["tokenized"]) == (["A dog!", "a"], ["a dog", "a"])
+    assert seen["references"] == [["A red dog."], ["The cat"]]
+    assert seen["tokenized_references"] == [["a red dog"], ["the cat"]]
+    assert (list(seen["names"]), seen["size"]) == (["000.png", "001.png"], (16, 12))
+    assert list(seen["columns"]) == [{"kind": "x"}, {"kind": "y"}]
 
 
 def returning(rows, **attributes):
@@ -204,16 +225,15 @@ def test_siglip_is_the_models_own_cosine_from_images_or_from_grids(tiny_siglip, 
     with pytest.raises(SatError, match="--images"):
         score_captions("said.json", **arguments)
 
-    assert (
-        SigLIP(folder).statistics(prepared(["x"], [["seekor anjing"]], "words", ScoredImages()))
-        is None
-    )
+    assert SigLIP(folder).statistics(Scorer([["seekor anjing"]]).metric_input(["x"])) is None
 
     shutil.rmtree("photos")
     grids = output.vision_model_output.last_hidden_state.numpy()
     splits = ["train", "val", "test"]
     cache = Cache(write_cache(grids, names, [["a"]] * 3, splits=splits, encoder="x", out="f.h5"))
-    captioned = prepared(said, [["a"]] * 3, "words", ScoredImages.in_cache(cache, range(3)))
+    captioned = Scorer([["a"]] * 3, "words", ScoredImages.in_cache(cache, range(3))).metric_input(
+        said
+    )
     with pytest.raises(SatError, match="000.png is gone"):
         SigLIP(folder).statistics(captioned)
     cache.encoding = replace(cache.encoding, encoder="siglip", pixels=224)

@@ -2,7 +2,6 @@ import json
 import os
 import random
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -95,7 +94,7 @@ def test_unusual_white_space_shifts_no_caption():
 def test_java_that_fails_to_start_is_not_taken_for_captions(monkeypatch, capsys):
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Xmx1k")
     statistics = measure(["a dog runs far"], [["A dog runs far."]])
-    assert (statistics.tokenizer, statistics.metrics()["bleu4"]) == (
+    assert (statistics.protocol, statistics.metrics()["bleu4"]) == (
         "python-words",
         pytest.approx(100),
     )
@@ -107,7 +106,7 @@ def test_java_that_fails_to_start_is_not_taken_for_captions(monkeypatch, capsys)
     ("meteor", "message"),
     [
         ("time.sleep(60)", "timed out"),
-        ("print('1\\n2')", "answered 1 lines with 2"),
+        ("pass", "answered 1 lines with 0"),
         ("print('oops')", "not numbers"),
     ],
 )
@@ -120,15 +119,7 @@ def test_a_meteor_that_hangs_or_rambles_costs_only_meteor(
     Path("java").write_text(f"#!{sys.executable}\n{script}")
     Path("java").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    run = subprocess.run
-    hangs = "sleep" in meteor
-    monkeypatch.setattr(
-        subprocess,
-        "run",
-        lambda c, **k: run(
-            c, **k | {"timeout": k["timeout"] / (300 if hangs and "-jar" in c else 1)}
-        ),
-    )
+    monkeypatch.setattr(java, "_SECONDS_TO_START", 3 if "sleep" in meteor else 300)
     metrics = measure(["a dog"], [["a dog"]]).metrics()
     assert (metrics["meteor"], metrics["bleu1"]) == (None, pytest.approx(100))
     assert message in capsys.readouterr().err

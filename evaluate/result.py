@@ -1,0 +1,42 @@
+"""The result of evaluating one system on one split."""
+
+from dataclasses import dataclass, field
+
+from show_attend_tell.evaluate.scores.scoring import Scores, Statistics
+from show_attend_tell.evaluate.selection import Selection
+from show_attend_tell.shared.examples import Example
+from show_attend_tell.shared.model.search.decoding import Caption
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.run import Run
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A system's caption for each selected example, and the scores of those captions."""
+
+    runs: list[Run]  # several for an ensemble, and none for a file of predictions
+    selection: Selection
+    texts: list[str]
+    statistics: Statistics
+    scores: Scores
+    captions: list[Caption] = field(default_factory=list)  # with maps; only if just decoded
+
+    @property
+    def cache(self) -> Cache:
+        return self.selection.cache
+
+    @property
+    def rows(self) -> list[int]:
+        return self.selection.rows
+
+    @property
+    def examples(self) -> list[Example]:
+        return self.selection.examples
+
+    @property
+    def split(self) -> str:
+        return self.selection.split
+
+    @property
+    def evaluation(self) -> "Evaluation":  # until the pages have moved
+        return self
