@@ -1,7 +1,7 @@
 """How often sat-compare's p is under 0.05, on simulated rows. It takes about a minute.
 
-A seed's score on an image is the image's difficulty, plus what suits the method, plus chance on that
-image, plus the seed's own level. "Seed noise" is the deviation of that level, in units of the
+A seed's score on an image is the image's difficulty, plus what suits the method, plus chance on
+that image, plus the seed's own level. "Seed noise" is the deviation of that level, in units of the
 standard error that the images alone give to the gap between two runs.
 """
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from show_attend_tell.evaluate.members import (
     Runs,
+    encoder_name,
     folders_of,
     load_members,
     open_members,
@@ -138,7 +139,7 @@ def signed(
 ) -> dict[str, object]:
     encoding = runs[0].encoding
     return selection.signed() | {
-        "encoder": encoding.encoder + (f"@{encoding.weights[:8]}" if encoding.weights else ""),
+        "encoder": encoder_name(runs[0]),
         "resize": encoding.resize,
         "grid": "x".join(map(str, encoding.shape)),
         "model": "+".join(map(_model_name, runs, code)),

@@ -39,6 +39,11 @@ def open_members(folders: list[Path]) -> list[Run]:
     return runs
 
 
+def encoder_name(run: Run) -> str:
+    """Return the run's encoder, with the start of its weights' hash."""
+    return "@".join(filter(None, [run.encoding.encoder, run.encoding.weights[:8]]))
+
+
 def load_members(runs: list[Run], device: torch.device, decoder: Trusted) -> list[TrainedModel]:
     members = [load_trained(run, device, decoder) for run in runs]
     for run, member in zip(runs, members, strict=True):

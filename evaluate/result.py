@@ -36,7 +36,3 @@ class Evaluation:
     @property
     def split(self) -> str:
         return self.selection.split
-
-    @property
-    def evaluation(self) -> "Evaluation":  # until the pages have moved
-        return self

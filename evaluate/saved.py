@@ -21,9 +21,6 @@ from show_attend_tell.shared.store.run import Run, Trusted, is_trusted
 FORMAT_VERSION = 3
 
 
-Evaluated = Evaluation  # until the pages have moved
-
-
 @dataclass(frozen=True)
 class SavedEvaluation:
     """An evaluation as a run folder stores it, with all that decides whether it is still valid."""

@@ -103,9 +103,6 @@ def select_images(runs: Sequence[Run], cache: Cache, split: str) -> Selection:
     return Selection(cache, split, rows, left_out, known, count)
 
 
-choose = select_images  # until the pages' tests have moved
-
-
 def sample_of(cache: Cache, split: str, limit: int) -> list[int]:
     """It is drawn before any image is left out, so that it is the same for every run."""
     rows = cache.rows(split)

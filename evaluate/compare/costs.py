@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from show_attend_tell.evaluate.compare.rows import stages_of
+from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.model import Model, load_trained
 from show_attend_tell.shared.store.run import Run, Trusted
 
@@ -35,7 +36,7 @@ def flops(model: Model, shape: Sequence[int], steps: int, width: int) -> int:
 
     The steps are taken plainly, as torch cannot see into fused kernels, its own included.
     """
-    grid = torch.zeros(1, math.prod(shape[:-1]), shape[-1])
+    inputs = Inputs(torch.zeros(1, math.prod(shape[:-1]), shape[-1]), None, Layout(*shape[:2]))
     words = torch.full((1, width), model.special.start)
     by_vector: dict[Any, Any] = {
         torch.ops.aten.mv: lambda matrix, *_, **__: 2 * math.prod(matrix),
@@ -49,7 +50,7 @@ def flops(model: Model, shape: Sequence[int], steps: int, width: int) -> int:
         onednn.flags(False, None, None),
         counter,
     ):
-        memory, state = model.start(grid, width)
+        memory, state = model.start(inputs, width)
         for _ in range(steps):
             step = model.decoder.step(memory, state, model.decoder.embed(words), None)
             model.decoder.logits(step.output.flatten(0, 1), words.flatten())

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.data.records import Record
 from show_attend_tell.evaluate.compare.rows import Row
@@ -19,6 +17,7 @@ from show_attend_tell.evaluate.scores.metrics import Metric
 from show_attend_tell.evaluate.scores.scoring import Scorer
 from show_attend_tell.evaluate.selection import Selection
 from show_attend_tell.shared.messages import SatError, first_few, note
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.search.decoding import Caption, decode
 from show_attend_tell.shared.model.search.evidence import find_evidence
 from show_attend_tell.shared.model.search.repeats import for_run
@@ -53,10 +52,10 @@ class Evaluator:
         """The captions of a few rows of the run's cache, whose evidence has been found."""
         cache = self._readable(run).cache
         models = load_members([run], choose_device(self.device), self.decoder)
-        grids = torch.from_numpy(cache.read_finite(rows))
-        captions = list(decode(models, [grids], for_run(self.decoding, run)))
+        inputs = Inputs.read(cache, rows)
+        captions = list(decode(models, [inputs], for_run(self.decoding, run)))
         if captions[0].attention is not None:
-            find_evidence([each.trace for each in captions if each.trace], grids)
+            find_evidence([each.trace for each in captions if each.trace], inputs)
         return captions
 
     @property

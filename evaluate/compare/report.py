@@ -14,7 +14,7 @@ from show_attend_tell.evaluate.compare.cells import (
     signatures,
     text_cell,
 )
-from show_attend_tell.evaluate.saved import Evaluated
+from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.views.curves import curves_of
 from show_attend_tell.evaluate.views.gallery import gallery_of
 from show_attend_tell.evaluate.views.page import write_page
@@ -25,14 +25,14 @@ def write_comparison(
     path: Path,
     comparison: Comparison,
     names: list[str],
-    shown: list[Evaluated | None],
+    shown: list[Evaluation | None],
     max_images: int,
 ) -> None:
     """`shown` has the first run of each row, or None for a file of predictions."""
     rows = comparison["rows"]
     results = [result for result in shown if result]
     run_names = [name for name, result in zip(names, shown, strict=True) if result]
-    cider = np.array([result.evaluation.statistics.cider for result in results])
+    cider = np.array([result.statistics.cider for result in results])
     largest_first = (-np.ptp(cider, axis=0)).argsort(kind="stable").tolist()
     table = [
         {

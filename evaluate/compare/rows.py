@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from show_attend_tell.evaluate.members import open_members, require_numbers
+from show_attend_tell.evaluate.members import encoder_name, open_members, require_numbers
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.store.hub import on_hub
 from show_attend_tell.shared.store.run import (
@@ -143,7 +143,7 @@ def _described(run: Run) -> dict[str, Any]:
     del described["seed"]
     described |= {
         "init_from": _origin(run),
-        "encoder": encoding.encoder + (f"@{encoding.weights[:8]}" if encoding.weights else ""),
+        "encoder": encoder_name(run),
         "resize": encoding.resize,
         "pixels": encoding.pixels,
         "grid": "x".join(map(str, encoding.shape[:2])),

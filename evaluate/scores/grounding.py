@@ -6,6 +6,7 @@ A map could look good and say nothing of the model, so its top tenth is also hid
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -20,9 +21,10 @@ from show_attend_tell.data.sets.boxes import BoxedCaption, Phrase, read_boxes
 from show_attend_tell.extract.encoder import seen_box
 from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError, note, progress
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.decoding import reading_policy
-from show_attend_tell.shared.model.search.evidence import attention_and_gradient, evidence
+from show_attend_tell.shared.model.search.evidence import word_maps
 from show_attend_tell.shared.model.teacher_forcing import TeacherForced, teacher_forced
 from show_attend_tell.shared.runtime.device import autocast, product_dtype
 from show_attend_tell.shared.settings import Decoding
@@ -68,12 +70,12 @@ def box_scores(
         for start in range(0, len(photos), _BATCH):
             batch, captions = zip(*photos[start : start + _BATCH], strict=True)
             phrases = list(_phrases(trained, cache, batch, captions))
-            grids = torch.from_numpy(cache.read_finite(batch)).to(device)
+            inputs = Inputs.read(cache, batch).to(device)
             targets = _targets(trained, captions).to(device)
-            maps = _maps(trained, grids, targets, decoding)
+            maps = _maps(trained, inputs, targets, decoding)
             for kind, own in maps.items():
                 found[kind] += [_of_phrase(own[p.steps, p.photo, p.caption], p) for p in phrases]
-            for kind, fall in _falls(trained, grids, targets, decoding, phrases, maps, random):
+            for kind, fall in _falls(trained, inputs, targets, decoding, phrases, maps, random):
                 falls[kind] += fall
             bar.update(len(batch))
     if not found["attention"]:
@@ -104,28 +106,33 @@ def _targets(trained: TrainedModel, captions: Sequence[list[BoxedCaption]]) -> T
 
 
 def _said(
-    trained: TrainedModel, grids: Tensor, targets: Tensor, decoding: Decoding
+    trained: TrainedModel, inputs: Inputs, targets: Tensor, decoding: Decoding
 ) -> TeacherForced:
-    policy = reading_policy(trained, grids, Decoding(hard_read=decoding.hard_read))
-    with torch.no_grad(), autocast(grids.device, product_dtype(grids.device, decoding.precision)):
-        return teacher_forced(trained.model.eval(), grids, targets, policy=policy)
+    policy = reading_policy(trained, inputs, Decoding(hard_read=decoding.hard_read))
+    with (
+        torch.no_grad(),
+        autocast(targets.device, product_dtype(targets.device, decoding.precision)),
+    ):
+        return teacher_forced(trained.model.eval(), inputs, targets, policy=policy)
 
 
 def _maps(
-    trained: TrainedModel, grids: Tensor, targets: Tensor, decoding: Decoding
+    trained: TrainedModel, inputs: Inputs, targets: Tensor, decoding: Decoding
 ) -> dict[str, Array]:
     """Each is (steps, images, captions, rows, columns)."""
-    policy = reading_policy(trained, grids, Decoding(hard_read=decoding.hard_read))
-    if both := attention_and_gradient(trained, grids, targets, policy):
-        return {"attention": both[0].cpu().numpy(), "evidence": evidence(*both).cpu().numpy()}
-    if (alpha := _said(trained, grids, targets, decoding).alpha) is None:
+    policy = reading_policy(trained, inputs, Decoding(hard_read=decoding.hard_read))
+    if both := word_maps(trained, inputs, targets, policy):
+        return {"attention": both[0].cpu().numpy(), "evidence": both[1].cpu().numpy()}
+    if (alpha := _said(trained, inputs, targets, decoding).alpha) is None:
         raise SatError("This model has no attention to hold against boxes. Drop --boxes.")
-    return {"attention": torch.unflatten(alpha, 3, (-1, trained.columns)).float().cpu().numpy()}
+    return {
+        "attention": torch.unflatten(alpha, 3, (-1, inputs.layout.columns)).float().cpu().numpy()
+    }
 
 
 def _falls(
     trained: TrainedModel,
-    grids: Tensor,
+    inputs: Inputs,
     targets: Tensor,
     decoding: Decoding,
     phrases: list[Named],
@@ -142,19 +149,20 @@ def _falls(
     if not places:
         return
     step, photo, caption = map(list, zip(*places, strict=True))
-    grids, targets = grids[photo], targets[: max(step) + 1, photo, caption, None]
+    inputs = Inputs.concatenate([inputs.example(index) for index in photo])
+    features, targets = inputs.features, targets[: max(step) + 1, photo, caption, None]
 
     def probability(seen: Tensor) -> Tensor:
-        log_p, _ = _said(trained, seen, targets, decoding).log_p()
+        log_p, _ = _said(trained, replace(inputs, features=seen), targets, decoding).log_p()
         return log_p[step, range(len(step)), 0].exp()
 
-    whole, mean = probability(grids), trained.model.feature_mean.to(grids)
+    whole, mean = probability(features), trained.model.feature_mean.to(features)
     weights = {kind: own[step, photo, caption] for kind, own in maps.items()}
     weights["random"] = random.random(weights["attention"].shape)
     for kind, own in weights.items():
-        top = torch.from_numpy(own).flatten(1).topk(math.ceil(_HIDDEN_SHARE * grids.shape[1]))
-        hidden = grids.clone()
-        hidden[torch.arange(len(grids))[:, None], top.indices] = mean
+        top = torch.from_numpy(own).flatten(1).topk(math.ceil(_HIDDEN_SHARE * features.shape[1]))
+        hidden = features.clone()
+        hidden[torch.arange(len(inputs))[:, None], top.indices] = mean
         yield kind, (whole - probability(hidden)).tolist()
 
 

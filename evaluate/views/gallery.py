@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from show_attend_tell.data.image_files import load_cached_image
-from show_attend_tell.evaluate.saved import Evaluated
+from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS, ends_on_function_word
 from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
 from show_attend_tell.evaluate.views.page import drawable_caption, thumbnail
@@ -23,7 +23,7 @@ _SIDE, _SIDE_OF_FEW = 360, 500
 _BATCH = 64
 
 
-def gallery_of(results: list[Evaluated], names: list[str], chosen: list[int]) -> dict[str, Any]:
+def gallery_of(results: list[Evaluation], names: list[str], chosen: list[int]) -> dict[str, Any]:
     """`results` are of one split, and `chosen` are places in it."""
     if len(chosen) < (total := len(results[0].rows)):
         note(
@@ -48,7 +48,7 @@ def gallery_of(results: list[Evaluated], names: list[str], chosen: list[int]) ->
     return {"runs": names, "photos": photos, "absent": absent}
 
 
-def find_evidence_of(result: Evaluated, places: list[int]) -> None:
+def find_evidence_of(result: Evaluation, places: list[int]) -> None:
     """Give the captions at these places their `evidence`, from the cache's grids."""
     captions = {result.rows[place]: result.captions[place] for place in places}
     traces = {row: c.trace for row, c in captions.items() if c.trace and c.attention is not None}
@@ -61,13 +61,13 @@ def find_evidence_of(result: Evaluated, places: list[int]) -> None:
             bar.update(len(batch))
 
 
-def _image_at(place: int, result: Evaluated) -> Image.Image | None:
+def _image_at(place: int, result: Evaluation) -> Image.Image | None:
     return load_cached_image(
         result.cache.contents.source, result.cache.examples[result.rows[place]]
     )
 
 
-def _described(results: list[Evaluated], place: int) -> dict[str, Any]:
+def _described(results: list[Evaluation], place: int) -> dict[str, Any]:
     example = results[0].cache.examples[results[0].rows[place]]
     size = example.images[0].width or 1, example.images[0].height or 1
     captions = []
@@ -76,12 +76,12 @@ def _described(results: list[Evaluated], place: int) -> dict[str, Any]:
         tokenizer = result.runs[0].settings.tokenizer
         expected = FUNCTION_WORDS.union(" ", *(tokenize(r, tokenizer) for r in example.captions))
         # As the evaluation's own figures count them.
-        english = result.evaluation.scores["wording"]["dangling"] is not None
+        english = result.scores["wording"]["dangling"] is not None
         words = scored_tokens(caption.text, "words" if english else tokenizer)
         captions.append(
             drawable_caption(caption, size, seen_box(size, encoding.resize, encoding.pixels))
             | {
-                "cider": round(100 * result.evaluation.statistics.cider[place], 1),
+                "cider": round(100 * result.statistics.cider[place], 1),
                 "repeats": repeats_itself(words),
                 "dangles": english and ends_on_function_word(words),
                 "novel": [i for i, word in enumerate(caption.words) if word not in expected],

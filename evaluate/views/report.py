@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from show_attend_tell.evaluate.saved import Evaluated
+from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.views.curves import curves_of
 from show_attend_tell.evaluate.views.gallery import gallery_of
 from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
@@ -17,30 +17,30 @@ PAPER = {
 }
 
 
-def write_report(path: Path, result: Evaluated, max_images: int = DEFAULT_REPORT_IMAGES) -> None:
+def write_report(path: Path, result: Evaluation, max_images: int = DEFAULT_REPORT_IMAGES) -> None:
     """Of a larger split it holds `max_images`, evenly spaced from the best to the worst."""
-    evaluation, source = result.evaluation, result.cache.contents.source
-    ranked = (-evaluation.statistics.cider).argsort(kind="stable")
+    source = result.cache.contents.source
+    ranked = (-result.statistics.cider).argsort(kind="stable")
     places = np.linspace(0, len(ranked) - 1, min(len(ranked), max_images)).round().astype(int)
     names = [run.name if run.read_only else run.folder.resolve().name for run in result.runs]
-    title, trained_on = " + ".join(names), evaluation.scores.get("trained_on")
-    limited = source.limit or "|limit:" in evaluation.scores["signature"]
-    whole = not (limited or evaluation.scores.get("left_out"))
+    title, trained_on = " + ".join(names), result.scores.get("trained_on")
+    limited = source.limit or "|limit:" in result.scores["signature"]
+    whole = not (limited or result.scores.get("left_out"))
     write_page(
         path,
         "evaluation.html",
         gallery_of([result], [title], ranked[places].tolist()) | curves_of(result.runs, names),
         title=title,
-        split=evaluation.split,
+        split=result.split,
         images=len(ranked),
-        signatures=[evaluation.scores["signature"]],
+        signatures=[result.scores["signature"]],
         leaks={title: trained_on} if trained_on else {},
-        metrics=evaluation.statistics.labels,
-        values=[evaluation.scores[metric] for metric in evaluation.statistics.labels],
-        scores=evaluation.scores,
+        metrics=result.statistics.labels,
+        values=[result.scores[metric] for metric in result.statistics.labels],
+        scores=result.scores,
         encoder=result.cache.encoding.encoder,
         dataset=source.dataset,
         paper=PAPER.get(source.dataset, {}),
-        comparable=source.splits == "published" and evaluation.split == "test" and whole,
+        comparable=source.splits == "published" and result.split == "test" and whole,
         ensemble=len(names) > 1,
     )

@@ -18,6 +18,7 @@ from show_attend_tell.evaluate.commands.evaluate import main
 from show_attend_tell.evaluate.scores import grounding
 from show_attend_tell.extract.encoder import seen_box
 from show_attend_tell.shared.examples import Example, ExampleImage
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.decoding import decode
 from show_attend_tell.shared.model.search.evidence import find_evidence
@@ -86,9 +87,10 @@ def scores(boxes, resize="whole", shape=(2, 2), decoding=None, **settings):
     model.model.tokenizer = VOCABULARY
     decoding = decoding or Decoding(precision="float32")
     found = grounding.box_scores(model, cache, [0, 1], boxes, decoding)
-    (own,) = decode([model], [torch.from_numpy(grids[1:])], decoding, given="a dog")
-    find_evidence([own.trace], torch.from_numpy(grids[1:]))
-    return found, own, model, torch.from_numpy(grids[1:])
+    inputs = Inputs.read(cache, [1])
+    (own,) = decode([model], [inputs], decoding, given="a dog")
+    find_evidence([own.trace], inputs)
+    return found, own, model, inputs
 
 
 @pytest.fixture
@@ -161,8 +163,8 @@ def test_the_fall_is_that_of_the_named_word_without_the_maps_top_tenth():
     targets = as_targets([[VOCABULARY.encode("a dog")]])
 
     def fall(cells):
-        hidden = grid.clone()
-        hidden[0, cells] = trained.model.feature_mean.half()
+        hidden = grid.example(0)
+        hidden.features[0, cells] = trained.model.feature_mean.half()
         whole, rest = (teacher_forced(trained.model, g, targets).log_p()[0] for g in (grid, hidden))
         return pytest.approx((whole[1].exp() - rest[1].exp()).item(), rel=1e-3)
 

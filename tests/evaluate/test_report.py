@@ -41,7 +41,9 @@ def show(browser):
 
 def evaluated(folder):
     runs = [Run.open(folder)]
-    return evaluate(runs, selection.choose(runs, Cache(runs[0].features_path()), "val"), Decoding())
+    return evaluate(
+        runs, selection.select_images(runs, Cache(runs[0].features_path()), "val"), Decoding()
+    )
 
 
 @pytest.fixture
@@ -170,11 +172,10 @@ def test_touch_on_a_phone_in_the_dark(browser, show, result):
 
 
 def test_search_filters_and_order_reach_the_whole_split(browser, show, result):
-    tables = result.evaluation.statistics.tables | {"cider": np.arange(30.0)}
-    statistics = dataclasses.replace(result.evaluation.statistics, tables=tables)
-    result = result._replace(
-        captions=[saying(["a", "wall"])] * 30,
-        evaluation=dataclasses.replace(result.evaluation, statistics=statistics),
+    tables = result.statistics.tables | {"cider": np.arange(30.0)}
+    statistics = dataclasses.replace(result.statistics, tables=tables)
+    result = dataclasses.replace(
+        result, captions=[saying(["a", "wall"])] * 30, statistics=statistics
     )
     repeating, dangling = saying(["a", "red", "wall"] * 2), saying(["a", "wall", "with"])
     cut_off, stutter = saying(["a"], finished=False), saying(["a", "blue", "and", "blue", "wall"])
@@ -303,7 +304,7 @@ def test_it_works_without_images_or_attention_and_says_so(browser, show, page_ru
 def test_a_cap_is_stated_and_keeps_the_best_and_the_worst(result, capsys):
     write_report(PAGE, result, max_images=4)
     ciders = [photo["captions"][0]["cider"] for photo in data_of(PAGE)["photos"]]
-    whole = (100 * result.evaluation.statistics.cider).round(1)
+    whole = (100 * result.statistics.cider).round(1)
     assert (len(ciders), ciders[0], ciders[-1]) == (4, whole.max(), whole.min())
     assert "4 of the 30 images" in PAGE.read_text("utf-8")
     assert "--report-photos 30" in capsys.readouterr().err
@@ -324,7 +325,7 @@ def test_a_comparison_shows_the_largest_differences_first(browser, show, page_ru
     assert table == compare_runs(runs)
     show(width=width)
     results = [evaluated(run) for run in runs]
-    gaps = np.abs(np.subtract(*(each.evaluation.statistics.cider for each in results)))
+    gaps = np.abs(np.subtract(*(each.statistics.cider for each in results)))
     order = numbers(browser)
     assert gaps[order[0]] == gaps.max() > gaps.min()
     assert (np.diff(gaps[order]) < 0.002).all()
@@ -362,10 +363,10 @@ def test_both_reports_say_when_a_run_was_trained_on_the_images(page_runs):
 
 def test_it_gives_the_figures_of_wording_and_of_boxes(result):
     figures = {"correctness": 0.6, "uniform": 0.3, "pointing": 0.7, "centre": 0.5, "phrases": 1200}
-    result.evaluation.scores["attention"] = figures | {"fall": 0.1, "random_fall": 0.01}
-    result.evaluation.scores["evidence"] = figures | {"fall": 0.2, "random_fall": 0.01}
-    result.evaluation.scores["left_out"] = 3
-    result.evaluation.scores["wording"] |= {"repeating": 0.053, "copied": None}
+    result.scores["attention"] = figures | {"fall": 0.1, "random_fall": 0.01}
+    result.scores["evidence"] = figures | {"fall": 0.2, "random_fall": 0.01}
+    result.scores["left_out"] = 3
+    result.scores["wording"] |= {"repeating": 0.053, "copied": None}
     write_report(PAGE, result)
     page = PAGE.read_text("utf-8")
     assert "1,200 phrases of the references, 60% of the attention" in page
