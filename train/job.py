@@ -10,7 +10,7 @@ from pathlib import Path
 
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.runtime.memory import keep_freed_memory
-from show_attend_tell.train.folder.stored_plan import from_json
+from show_attend_tell.train.folder.stored_plan import Training
 from show_attend_tell.train.jobs import FAILED
 from show_attend_tell.train.loop import Machine
 from show_attend_tell.train.training import train_stages
@@ -27,7 +27,8 @@ if __name__ == "__main__":
     stored, folder, resume, machine = json.loads(sys.argv[1])
     with suppress(KeyboardInterrupt):
         try:
-            train_stages(replace(from_json(stored, Path(folder)), resume=resume), Machine(*machine))
+            training = replace(Training.from_json(stored, Path(folder)), resume=resume)
+            train_stages(training, Machine(*machine))
             sys.exit(0)
         except (SatError, OSError) as error:
             note(FAILED + " ".join(str(error).split()))

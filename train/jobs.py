@@ -12,9 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from show_attend_tell.shared.messages import note
-from show_attend_tell.train.folder.stored_plan import as_json
+from show_attend_tell.train.folder.stored_plan import Training
 from show_attend_tell.train.loop import Machine
-from show_attend_tell.train.plan import Training
 
 FAILED = "Error: "
 
@@ -55,7 +54,7 @@ def _start(training: Training, machine: Machine, slot: int, jobs: int) -> "subpr
         machine = machine._replace(device=f"cuda:{slot % cards}", sharers=math.ceil(jobs / cards))
     else:
         machine = machine._replace(sharers=jobs)
-    job = [as_json(training), str(training.folder), training.resume, machine]
+    job = [training.as_json(), str(training.folder), training.resume, machine]
     threads = str(max(1, torch.get_num_threads() // jobs))
     shared = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
     # -P keeps the current folder from shadowing a library; `sys.path` finds the user's decoder.

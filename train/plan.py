@@ -1,89 +1,145 @@
-"""Which runs a command asks for, and every setting of each: the one place where that is decided.
+"""Deciding which runs a command trains, and every setting of each.
 
-Nothing here reads a file. What it must know of the data and the decoder comes in as `Facts`.
+A new run's settings start from the defaults, and a resumed run's from its folder. The flags are
+applied on top of either. `run_folder.py` then checks the result against what is on disk.
 """
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import SIZES, Settings
-from show_attend_tell.shared.store.run import RUNS, Run, stage_folder
+from show_attend_tell.shared.store.run import (
+    RUNS,
+    SWEEP,
+    Run,
+    earlier_stages,
+    require_trusted,
+    runs_by_age,
+)
 from show_attend_tell.train.defaults import Facts, defaults
+from show_attend_tell.train.folder.stored_plan import Plan, Training, read_plan
 from show_attend_tell.train.recipe import Recipe, Values, combinations, overridden, paths_of
 
 # What a run takes from the one that it starts from, unless told otherwise.
 _SHAPE = ("architecture", "attention", "gate", "location_gate", "deep_output", *SIZES)
 _TEXT = ("min_count", "max_words", "restval")
+_MODEL_KIND = {"architecture", "attention", "objective", "decoder"}
 _DEFAULT_CACHE = Path("feats.h5")
 
 Survey = Callable[[tuple[Path, ...], Values], Facts]  # from caches, and the settings asked for
 
 
-@dataclass(frozen=True)
-class Training:
-    """One run. Each stage starts from the one before, and the last one's folder holds them all."""
-
-    folder: Path | None  # None for a new one under runs/
-    features: tuple[Path, ...]
-    stages: tuple[Settings, ...]
-    init_from: Path | None = None
-    resume: bool = False
-
-    @property
-    def folders(self) -> list[Path | None]:
-        """Of the stages."""
-        if self.folder is None:
-            return [None]
-        return [*(stage_folder(self.folder, n) for n in range(1, len(self.stages))), self.folder]
-
-
-@dataclass(frozen=True)
-class Plan:
-    trainings: list[Training]
-    sweep: Path | None = None  # the folder that holds them, if they are a sweep
-
-
 def make_plan(
-    recipe: Recipe, flags: Values, out: Path | None, source: Run | None, survey: Survey
+    recipe: Recipe,
+    flags: Values,
+    survey: Survey,
+    out: Path | None,
+    init_from: Path | None,
+    resume: bool,
 ) -> Plan:
-    """`flags` are settings and `features`. Under each, as in a recipe, a list is a sweep."""
-    if recipe.fine_tunes and source is None:
+    """Plan a command's runs. `flags` holds settings and `features`; a list means a sweep."""
+    requested = combinations(overridden(recipe.settings, flags))
+    is_sweep = "" not in requested
+    if recipe.path and (is_sweep or recipe.stages):
+        out = out or RUNS / recipe.path.stem
+    if resume:
+        stored = _stored_plan(out or _newest_folder(is_sweep), requested)
+        # The newest run may come from another recipe, so a single run's recipe is checked too.
+        written = {} if is_sweep or recipe.stages else _without_sizes(recipe.settings)
+        given = overridden(written, flags)
+        plan = Plan([_resumed(run, given, init_from) for run in stored.trainings], stored.sweep)
+    else:
+        runs = _new_runs(recipe, flags, requested, init_from, survey)
+        out = out or (RUNS / _sweep_name(next(iter(runs.values()))) if is_sweep else None)
+        trainings = [replace(run, folder=out and out / name) for name, run in runs.items()]
+        plan = Plan(trainings, out if is_sweep else None)
+
+    # A flag or a source run that changes the model may leave recipe settings without effect.
+    as_written = not (resume or init_from or flags.keys() & _MODEL_KIND)
+    for values in [flags, recipe.settings, *recipe.stages] if as_written else [flags]:
+        _require_effect(values, [stage for run in plan.trainings for stage in run.stages])
+    return plan
+
+
+def _new_runs(
+    recipe: Recipe,
+    flags: Values,
+    requested: dict[str, Values],
+    init_from: Path | None,
+    survey: Survey,
+) -> dict[str, Training]:
+    """Return the distinct runs among the requested combinations, by folder name."""
+    if recipe.fine_tunes and init_from is None:
         raise SatError(f"{recipe.path} fine-tunes a trained run. Name it with --init-from.")
-    trainings: dict[str, Training] = {}
-    for name, values in combinations(overridden(recipe.settings, flags)).items():
+    source = Run.open(init_from).settings if init_from else None
+    runs: dict[str, Training] = {}
+    for name, values in requested.items():
         features = paths_of(values.pop("features", None)) or (_DEFAULT_CACHE,)
-        firm = {key: values[key] for key in {*flags, *recipe.swept} - {"features"}}
-        before, stages = source.settings if source else None, []
+        forced = {key: values[key] for key in {*flags, *recipe.swept} - {"features"}}
+        previous, stages = source, []
         for stage in recipe.stages or [{}]:
-            facts = survey(features, values | stage | firm)
-            stages.append(before := resolve(facts, before, values | stage, firm))
-        training = Training(out, features, tuple(stages), source.folder if source else None)
+            facts = survey(features, values | stage | forced)
+            stages.append(previous := resolve(facts, previous, values | stage, forced))
         # Combinations that differ only in settings without effect are one experiment.
-        if training not in trainings.values():
-            trainings[name] = training
+        if (run := Training(None, features, tuple(stages), init_from)) not in runs.values():
+            runs[name] = run
+    return runs
 
-    every_stage = [stage for training in trainings.values() for stage in training.stages]
-    refuse_idle(flags, every_stage)
-    if source is None and not flags.keys() & {"architecture", "attention", "objective", "decoder"}:
-        for written in recipe.settings, *recipe.stages:
-            refuse_idle(written, every_stage)
 
-    first = next(iter(trainings.values()))
-    if "" in trainings and not recipe.stages:
-        return Plan([first])
-    top = out or RUNS / (recipe.path.stem if recipe.path else _name_for(first))
-    placed = [replace(training, folder=top / name) for name, training in trainings.items()]
-    return Plan(placed, sweep=None if "" in trainings else top)
+def _newest_folder(is_sweep: bool) -> Path:
+    """Return the folder of the run that was trained last, with all its stages, or of its sweep."""
+    if not (folders := runs_by_age()):
+        return RUNS
+    folder = folders[0]
+    if folder in earlier_stages(folder.parent):
+        folder = folder.parent
+    if is_sweep and (folder.parent / SWEEP).exists():
+        folder = folder.parent
+    note(f"Using the newest run, {folder}.")
+    return folder
+
+
+def _stored_plan(out: Path, requested: dict[str, Values]) -> Plan:
+    plan = read_plan(out)
+    if not plan.trainings:
+        raise SatError(
+            f"There is no run to resume in {out}. Check --out, or leave out --resume: "
+            "the same command starts a run, and continues it."
+        )
+    if len(requested) > len(plan.trainings):
+        raise SatError(
+            f"{out} has {len(plan.trainings)} of these {len(requested)} runs. To finish those, use "
+            f"only --resume --out {out}. To add the others, repeat the first command with them."
+        )
+    trusted = [values.get("decoder", "") for values in requested.values()]
+    for run in plan.trainings:
+        for stage in run.stages:
+            require_trusted(run.folder, stage.decoder, trusted)
+    return plan
+
+
+def _resumed(run: Training, given: Values, init_from: Path | None) -> Training:
+    """Apply the flags to a stored run's unfinished stages. Here `--decoder` only grants trust."""
+    given = {k: v for k, v in given.items() if k != "decoder" and not isinstance(v, list)}
+    features, started, stages = (
+        paths_of(given.pop("features", None)),
+        run.started_stages(),
+        [*run.stages],
+    )
+    for n in range(max(0, len(started) - 1), len(stages)):
+        stages[n] = replace(stages[n], **{k: v for k, v in given.items() if stages[n].applies(k)})
+    features = features or (tuple(started[-1].features_paths()) if started else run.features)
+    init_from = init_from or (None if started else run.init_from)
+    return Training(run.folder, features, tuple(stages), init_from, resume=True)
 
 
 def resolve(facts: Facts, source: Settings | None, recipe: Values, flags: Values) -> Settings:
     """One stage's settings. Later ones win: defaults, the source run, the recipe, the flags."""
     if source is not None:  # its weights decide the sizes
-        recipe = {name: value for name, value in recipe.items() if name not in SIZES}
+        recipe = _without_sizes(recipe)
     asked = _with_its_architecture(recipe | flags, facts.decoder_base)
     if source is not None:
         asked = _inherited(source, asked)
@@ -98,6 +154,10 @@ def resolve(facts: Facts, source: Settings | None, recipe: Values, flags: Values
     # A sweep or a stage may have been given what only the others can use.
     idle = {name: getattr(Settings(), name) for name in asked if not settings.applies(name)}
     return replace(settings, **idle)
+
+
+def _without_sizes(values: Values) -> Values:
+    return {name: value for name, value in values.items() if name not in SIZES}
 
 
 def _with_its_architecture(asked: Values, decoder_base: str | None) -> Values:
@@ -126,23 +186,19 @@ def _inherited(source: Settings, asked: Values) -> Values:
     return taken
 
 
-def refuse_idle(asked: Values, stages: list[Settings]) -> None:
+def _require_effect(asked: Values, stages: list[Settings]) -> None:
     """A setting that has no effect on any stage is a slip, unless it only turns something off."""
     for name, value in asked.items():
         if name == "features" or any(stage.applies(name) for stage in stages):
             continue
-        if value != getattr(Settings(), name) and not _is_zero(value):
+        if value != getattr(Settings(), name) and (isinstance(value, bool) or value != 0):
             raise SatError(
                 f"{name} does not apply to this training: it needs {Settings.needs(name)}. "
                 "Leave it out."
             )
 
 
-def _is_zero(value: Any) -> bool:
-    return not isinstance(value, bool) and value == 0
-
-
-def _name_for(training: Training) -> str:
+def _sweep_name(training: Training) -> str:
     """The same for the same command, so that it finds its unfinished runs."""
     settings = replace(training.stages[-1], seed=0)
     digest = hashlib.sha256(repr((settings, training.features, training.init_from)).encode())

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from support import ROOT
 from show_attend_tell import SatError, Settings, write_cache
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.migrations import runs as migrations
+from show_attend_tell.shared.store.run import Run
 from show_attend_tell.train.defaults import Facts
 from show_attend_tell.train.folder import description
 from show_attend_tell.train.plan import make_plan
@@ -19,9 +21,10 @@ from show_attend_tell.train.recipe import Recipe, read_recipe, with_seeds
 
 def plan_of(recipe=None, source=None, photos=6000, seeds=None, repeating=0.08, **flags):
     recipe = read_recipe(Path(recipe)) if isinstance(recipe, str) else recipe or Recipe()
-    source = source and SimpleNamespace(settings=source, folder=Path("base"))
     facts = Facts(photos, 5 * photos, "words", None, repeating)
-    return make_plan(recipe, with_seeds(recipe, flags, seeds), None, source, lambda *_: facts)
+    flags, init_from = with_seeds(recipe, flags, seeds), source and Path("base")
+    with mock.patch.object(Run, "open", return_value=SimpleNamespace(settings=source)):
+        return make_plan(recipe, flags, lambda *_: facts, None, init_from, resume=False)
 
 
 def settings_of(*arguments, **flags):

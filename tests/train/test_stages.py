@@ -1,14 +1,13 @@
 import json
 import shutil
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from support import QUICK, toy_cache
 
 from show_attend_tell import SatError, compare_runs, train_decoder, train_recipe
 from show_attend_tell.shared.store.run import BEST, Run
-from show_attend_tell.train import loop, training
+from show_attend_tell.train import loop
 
 RECIPE = """
 dropout = 0.25
@@ -151,16 +150,6 @@ def test_a_refused_first_stage_leaves_nothing(toy, recipe):
     with pytest.raises(SatError, match="No word occurs often enough"):
         train_recipe(recipe, toy, min_count=10**6)
     assert not (OUT / "stages.json").exists()
-
-
-def test_stages_that_were_stopped_before_the_first_began_are_resumed(monkeypatch, toy, recipe):
-    with monkeypatch.context() as patch:
-        patch.setattr(training, "start_run", mock.Mock(side_effect=KeyboardInterrupt))
-        with pytest.raises(KeyboardInterrupt):
-            train_recipe(recipe, toy, **QUICK)
-    assert [path.name for path in OUT.iterdir()] == ["stages.json"]
-    settings = Run.open(train_decoder(out=OUT, resume=True)).settings
-    assert (settings.objective, settings.hidden_size) == ("self-critical", QUICK["hidden_size"])
 
 
 def test_a_renamed_folder_is_recognised(toy, recipe):

@@ -1,7 +1,7 @@
-"""Plans as folders keep them, so that `--resume` goes on as they were set."""
+"""A plan's records, and the files in which a sweep or a run in stages stores them."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,51 +17,74 @@ from show_attend_tell.shared.store.run import (
     holds_run,
     stage_folder,
 )
-from show_attend_tell.train.plan import Plan, Training
 
 
-def as_json(training: Training) -> dict[str, Any]:
-    source = training.init_from
-    return {
-        "format_version": FORMAT_VERSION,
-        "features": [path.resolve().as_posix() for path in training.features],
-        "init_from": source and source.as_posix(),
-        "stages": [asdict(stage) for stage in training.stages],
-    }
+@dataclass(frozen=True)
+class Training:
+    """One run. Each stage starts from the one before, and the last one's folder holds them all."""
+
+    folder: Path | None  # None means a new folder under runs/
+    features: tuple[Path, ...]
+    stages: tuple[Settings, ...]
+    init_from: Path | None = None
+    resume: bool = False
+
+    @property
+    def folders(self) -> list[Path | None]:
+        """The folder of each stage."""
+        if self.folder is None:
+            return [None]
+        return [*(stage_folder(self.folder, n) for n in range(1, len(self.stages))), self.folder]
+
+    def started_stages(self) -> list[Run]:
+        return [Run.open(folder) for folder in self.folders if folder and holds_run(folder)]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "features": [path.resolve().as_posix() for path in self.features],
+            "init_from": self.init_from and self.init_from.as_posix(),
+            "stages": [asdict(stage) for stage in self.stages],
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], folder: Path) -> "Training":
+        if stored["format_version"] > FORMAT_VERSION:
+            raise SatError(f"A newer show-attend-tell wrote {folder}. Upgrade to read it.")
+        stages = tuple(Settings(**stage) for stage in migrations.plan(stored)["stages"])
+        source = stored["init_from"] and Path(stored["init_from"])
+        return cls(folder, tuple(map(Path, stored["features"])), stages, source)
 
 
-def from_json(stored: dict[str, Any], folder: Path) -> Training:
-    if stored["format_version"] > FORMAT_VERSION:
-        raise SatError(f"A newer show-attend-tell wrote {folder}. Upgrade to read it.")
-    stages = tuple(Settings(**stage) for stage in migrations.plan(stored)["stages"])
-    source = stored["init_from"] and Path(stored["init_from"])
-    return Training(folder, tuple(map(Path, stored["features"])), stages, source)
+@dataclass(frozen=True)
+class Plan:
+    trainings: list[Training]
+    sweep: Path | None = None  # the folder that holds the runs, if they are a sweep
+
+    def save(self) -> None:
+        if self.sweep:
+            runs = {each.folder: each.as_json() for each in self.trainings if each.folder}
+            names = {str(folder.relative_to(self.sweep)): run for folder, run in runs.items()}
+            write_json(self.sweep / SWEEP, names)
 
 
-def store_sweep(plan: Plan) -> None:
-    top, trainings = plan.sweep, plan.trainings
-    assert top is not None
-    runs = {str(each.folder and each.folder.relative_to(top)): as_json(each) for each in trainings}
-    write_json(top / SWEEP, runs)
-
-
-def stored_plan(top: Path) -> Plan:
-    """What the folder holds, or was to hold."""
+def read_plan(top: Path) -> Plan:
+    """Return the runs in a folder, including those of a sweep that have not started yet."""
     try:
         listed = json.loads((top / SWEEP).read_bytes()) if (top / SWEEP).exists() else {}
-        planned = {top / name: from_json(each, top / name) for name, each in listed.items()}
+        planned = {top / name: Training.from_json(run, top / name) for name, run in listed.items()}
     except (ValueError, TypeError, KeyError, AttributeError):
         raise SatError(f"{top / SWEEP} cannot be read. Repeat the first command.") from None
-    if not planned and (alone := stored_training(top)):
-        return Plan([alone])
+    if not planned and (single := read_training(top)):
+        return Plan([single])
     inside = [folder for folder in planned if folder.parent == top and folder.name != ".."]
     folders = [top, *(inside if planned else sorted(top.glob("*")))]
-    found = (stored_training(folder) or planned.get(folder) for folder in folders)
+    found = (read_training(folder) or planned.get(folder) for folder in folders)
     return Plan([training for training in found if training], sweep=top)
 
 
-def stored_training(folder: Path) -> Training | None:
-    """The training that was begun in this folder, with each stage as it is set there now."""
+def read_training(folder: Path) -> Training | None:
+    """Return the run that was started in a folder, with each stage's current settings."""
     if holds_run(folder) and Run.open(folder).exported:
         raise SatError(f"{folder} was exported, so it cannot be resumed. Use --init-from {folder}")
     if not (folder / STAGES).exists():
@@ -70,12 +93,8 @@ def stored_training(folder: Path) -> Training | None:
         first = stage_folder(folder, 1)
         first_stage = asdict(Run.open(first).settings) if holds_run(first) else None
         stored = migrations.stages(json.loads((folder / STAGES).read_bytes()), first_stage)
-        training = from_json(stored, folder)
+        training = Training.from_json(stored, folder)
     except (ValueError, TypeError, KeyError, AttributeError):
         raise SatError(f"{folder / STAGES} cannot be read. Repeat the first command.") from None
-    begun = [run.settings for run in begun_stages(training)]
-    return replace(training, stages=(*begun, *training.stages[len(begun) :]))
-
-
-def begun_stages(training: Training) -> list[Run]:
-    return [Run.open(folder) for folder in training.folders if folder and holds_run(folder)]
+    started = [run.settings for run in training.started_stages()]
+    return replace(training, stages=(*started, *training.stages[len(started) :]))

@@ -1,0 +1,164 @@
+"""Creating the folder of a planned run, or checking that an existing folder holds that run."""
+
+import itertools
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from show_attend_tell.shared.files import remove_scratch, sole_writer, write_json
+from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.model.custom_decoder import code_digest
+from show_attend_tell.shared.settings import Settings
+from show_attend_tell.shared.store.run import (
+    BEST,
+    DESCRIPTION,
+    LAST,
+    METRICS,
+    RUNS,
+    STAGES,
+    Run,
+    holds_run,
+    runs_by_age,
+    training_rows,
+)
+from show_attend_tell.shared.store.trained_on import record_trained_on
+from show_attend_tell.train.folder.checkpoint import Checkpoint
+from show_attend_tell.train.folder.contract_check import check_contract
+from show_attend_tell.train.folder.description import (
+    describe,
+    difference,
+    other_setting,
+    placed,
+    with_data,
+)
+from show_attend_tell.train.folder.initial import initial_weights
+from show_attend_tell.train.folder.stored_plan import Plan, Training, read_training
+from show_attend_tell.train.inputs.caches import Caches
+
+
+def open_stage(training: Training, stage: int, caches: Caches, locks: ExitStack) -> Run:
+    """Return a stage's run, new or existing. Its folder stays locked until `locks` is closed."""
+    folder, settings = training.folders[stage], training.stages[stage]
+    if folder is None:
+        for candidate in runs_by_age():
+            with suppress(SatError):  # skip runs that are damaged, or locked by another command
+                run = Run.open(candidate)
+                if not (run.is_finished(run.history()) or _mismatch(run, training, 0, caches)):
+                    _lock(candidate, locks)
+                    return run
+    if folder is None or not holds_run(folder):
+        return _create(training, stage, caches, locks)
+
+    if not Run.open(folder).exported:
+        _lock(folder, locks)
+    run = Run.open(folder)
+    if problem := _mismatch(run, training, stage, caches):
+        advice = f"start a new run with --init-from {folder}" if training.resume else "use --resume"
+        raise SatError(f"{folder} holds another run ({problem}). Choose another --out, or {advice}")
+    if run.decoder_code and run.decoder_code != code_digest(settings.decoder):
+        note(f"The code of {settings.decoder} has changed since {folder} was started.")
+    return run if settings.epochs == run.settings.epochs else _with_new_epochs(run, settings)
+
+
+def open_sweep(plan: Plan, top: Path) -> Plan:
+    """Store a sweep's plan, and return it with the folders of the runs that exist already."""
+    planned = {training.folder for training in plan.trainings}
+    others = [folder for folder in (top, *sorted(top.glob("*"))) if folder not in planned]
+    plan = Plan([_in_existing_folder(training, others) for training in plan.trainings], top)
+    for training in plan.trainings:
+        for run, wanted in zip(training.started_stages(), training.stages, strict=False):
+            if problem := other_setting(run.settings, replace(wanted, epochs=run.settings.epochs)):
+                raise SatError(f"{run.folder} holds another run ({problem}). Choose another --out.")
+    plan.save()
+    return plan
+
+
+def _in_existing_folder(training: Training, folders: list[Path]) -> Training:
+    """Find a run under its earlier name. Adding a list to a sweep changes the folders' names."""
+    for folder in folders if training.folder and not training.folder.exists() else []:
+        with suppress(SatError):  # skip damaged runs
+            found = read_training(folder)
+            started = found.started_stages() if found and found.stages == training.stages else []
+            if started and not _mismatch(started[0], training, 0, Caches(*training.features)):
+                return replace(training, folder=folder)
+    return training
+
+
+def _mismatch(run: Run, training: Training, stage: int, caches: Caches) -> str | None:
+    """Say how an existing run differs from a planned stage, or return None if it does not."""
+    if run.exported:
+        return "it is an exported model"
+    settings, init_from = training.stages[stage], [training.init_from, *training.folders][stage]
+    if training.resume:  # which allows other epochs and edited decoder code, and needs no source
+        settings = replace(settings, epochs=run.settings.epochs)
+    if problem := other_setting(run.settings, settings):
+        return problem
+    wanted = with_data(run, caches)
+    if settings.decoder and not training.resume:
+        wanted = replace(wanted, decoder_code=code_digest(settings.decoder))
+    if not training.resume or (init_from and stage == 0):
+        name = init_from.as_posix() if init_from else None
+        weights = Run.open(init_from).weights_digest() if init_from else None
+        wanted = replace(wanted, init_from=name, source_weights=weights)
+    return difference(run, wanted)
+
+
+def _create(training: Training, stage: int, caches: Caches, locks: ExitStack) -> Run:
+    top, staged = training.folder, len(training.stages) > 1
+    if top and (holds_run(top) or (not staged and (top / STAGES).exists())):
+        raise SatError(f"{top} holds another run. Choose another --out, or use --resume.")
+    settings, init_from = training.stages[stage], [training.init_from, *training.folders][stage]
+    source = Run.open(init_from) if init_from else None
+    run = describe(caches, settings, source, init_from)
+    if settings.decoder:
+        check_contract(run, [caches.examples[row] for row in caches.training_rows(settings)])
+    weights = initial_weights(run, caches, source)
+
+    folder = training.folders[stage] or _new_folder(settings)
+    _lock(folder, locks)
+    if any((folder / name).exists() for name in (DESCRIPTION, BEST, METRICS)):
+        raise SatError(f"{folder} holds files of another run. Choose another --out.")
+    if top and staged:
+        write_json(top / STAGES, training.as_json())
+    run = placed(run, folder, caches)
+    Checkpoint(weights, {}, []).write(folder)
+    record_trained_on(folder, [(c, training_rows(c, settings)) for c in caches.each], source)
+    run.save()  # last, because run.json is what marks the folder as a run
+    return run
+
+
+def _with_new_epochs(run: Run, settings: Settings) -> Run:
+    """Apply `--resume --epochs N` to a run, and save it."""
+    history = Checkpoint.read(run.folder).history
+    if run.is_finished(history):
+        if settings.epochs <= len(history):
+            return run
+        note(f"{run.folder} had finished: a new schedule starts from its last weights.")
+        run = replace(run, schedule_start=len(history))
+    elif settings.epochs <= len(history):
+        raise SatError(
+            f"{run.folder} has done {len(history)} epochs already, and --epochs counts them too. "
+            "Give a larger number, or leave it out."
+        )
+    else:
+        note(f"{run.folder} now trains for {settings.epochs} epochs, not {run.settings.epochs}.")
+    run = replace(run, settings=settings)
+    run.save()
+    return run
+
+
+def _lock(folder: Path, locks: ExitStack) -> None:
+    locks.enter_context(sole_writer(folder / DESCRIPTION))
+    for name in (DESCRIPTION, BEST, LAST, METRICS):
+        remove_scratch(folder / name)
+
+
+def _new_folder(settings: Settings) -> Path:
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{settings.model_name.rpartition(':')[2]}"
+    for attempt in itertools.count(1):
+        folder = RUNS / (name if attempt == 1 else f"{name}-{attempt}")
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+    return folder
