@@ -19,7 +19,7 @@ from show_attend_tell.evaluate.scores.grounding import box_scores
 from show_attend_tell.evaluate.scores.metrics import Metrics, load_metrics
 from show_attend_tell.evaluate.scores.scoring import Scorer, Scores
 from show_attend_tell.evaluate.scores.wording import wording_figures
-from show_attend_tell.evaluate.selection import Selection, check_split, sample_of, select_images
+from show_attend_tell.evaluate.selection import Selection, check_split, select_images
 from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES, check_report
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import (
@@ -65,7 +65,7 @@ def evaluate_run(
     runs[0].require_encoding(cache.encoding, cache.path)
     if features is None:
         note_changed_cache(runs[0], cache)
-    selection = select_images(runs, cache, split).narrowed(sample_of(cache, split, limit), ())
+    selection = select_images(runs, cache, split, limit)
     selection.note_left_out()
     scorer = Scorer(selection.references, runs[0].settings.tokenizer, selection.images, metrics)
     with without_repeated_notes():

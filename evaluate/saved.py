@@ -125,19 +125,14 @@ def of_same_model(
 
 
 def of_same_images(
-    kept: list[SavedEvaluation], chosen: Selection, protocol: str
+    saved: list[SavedEvaluation], selection: Selection, protocol: str
 ) -> SavedEvaluation | None:
     """The newest that came from these images and references, split into today's tokens."""
-    if not kept:
-        return None
-    references = [text for own in chosen.references for text in own]
-    data, name = chosen.cache.fingerprint(chosen.rows), protocol
-
-    def fits(each: SavedEvaluation) -> bool:
-        return (
-            (each.data, each.statistics.protocol) == (data, name)
-            and ("meteor" in each.statistics.tables or name != "ptb-java")  # Java may have failed
-            and migrations.counts_alike(each.format_version, references)
-        )
-
-    return next(filter(fits, kept), None)
+    references = [text for texts in selection.references for text in texts]
+    wanted = selection.cache.fingerprint(selection.rows), protocol
+    for each in saved:
+        complete = "meteor" in each.statistics.tables or protocol != "ptb-java"
+        same_tokens = migrations.counts_alike(each.format_version, references)
+        if (each.data, each.statistics.protocol) == wanted and complete and same_tokens:
+            return each
+    return None

@@ -82,7 +82,7 @@ class Selection:
         return signed
 
 
-def select_images(runs: Sequence[Run], cache: Cache, split: str) -> Selection:
+def select_images(runs: Sequence[Run], cache: Cache, split: str, limit: int = 0) -> Selection:
     """For one run or an ensemble."""
     known = TrainedOn.union([trained_on(run, [cache]) for run in runs])
     rows, left_out, count = scored_rows(known, cache, split)
@@ -100,13 +100,9 @@ def select_images(runs: Sequence[Run], cache: Cache, split: str) -> Selection:
             f"The published test split holds copies of {count:,} of its set's training images. "
             "They are scored, as they are in every published score."
         )
-    return Selection(cache, split, rows, left_out, known, count)
-
-
-def sample_of(cache: Cache, split: str, limit: int) -> list[int]:
-    """It is drawn before any image is left out, so that it is the same for every run."""
-    rows = cache.rows(split)
-    return cache.sample(rows, limit) if limit else rows
+    # The sample is drawn before any image is left out, so that it is the same for every run.
+    sample = cache.sample(cache.rows(split), limit)
+    return Selection(cache, split, rows, left_out, known, count).narrowed(sample, ())
 
 
 def check_split(split: str, limit: int) -> None:

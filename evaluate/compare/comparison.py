@@ -77,7 +77,8 @@ def compare_runs(
         kept = kept_alone(all_runs, split, search, decoder)
         entries = [[kept[run.folder] for run in row.runs] for row in rows]
         left_out = kept[all_runs[0].folder].scores.get("left_out_ids", [])
-    _require_one_tokenizer(rows, entries)
+    if len({each.statistics.protocol for seeds in entries for each in seeds}) > 1:
+        raise SatError("The runs were tokenized differently. Run sat-evaluate on each, with Java.")
 
     first = entries[0][0].statistics
     if len(first) < FEW_IMAGES:
@@ -94,20 +95,14 @@ def compare_runs(
         "rows": _results(rows, entries, shown or []),
     }
     for row, own, result in zip(rows, entries, comparison["rows"], strict=True):
-        result |= dict.fromkeys(name for name in shown or () if name in COSTS)
-        if row.runs and shown:
-            result |= costs(shown, row.runs, own[0].texts, search.width, decoder)
+        result |= costs(shown or (), row.runs, own[0].texts, search.width, decoder)
 
-    if curves is not None:
-        from show_attend_tell.evaluate.compare.figures import write_curves
-
-        write_curves(Path(curves), rows)
-        note(f"The learning curves are in {curves}.")
-    if figure is not None:
-        from show_attend_tell.evaluate.compare.figures import write_figure
-
-        write_figure(Path(figure), rows, evaluations, evaluator)
-        note(f"The captions and maps are in {figure}.")
+    if curves or figure:
+        from show_attend_tell.evaluate.compare import figures  # matplotlib is slow to import
+    if curves:
+        figures.write_curves(Path(curves), rows)
+    if figure:
+        figures.write_figure(Path(figure), rows, evaluations, evaluator)
     if report is not None:
         from show_attend_tell.evaluate.compare.report import write_comparison
 
@@ -164,17 +159,6 @@ def _check_outputs(
         raise SatError("--curves and --figure are two pictures. Give each a name of its own.")
     if (curves or report) and not any(row.runs for row in rows):
         raise SatError("--curves and --report show runs, and only predictions were named.")
-
-
-def _require_one_tokenizer(rows: list[Row], entries: Results) -> None:
-    ours = entries[0][0].statistics.protocol
-    for row, own in zip(rows, entries, strict=True):
-        for path, entry in zip(row.paths, own, strict=True):
-            if (theirs := entry.statistics.protocol) != ours:
-                raise SatError(
-                    f"{rows[0].paths[0]} was scored with the {ours} tokeniser and {path} with "
-                    f"{theirs}. Run sat-evaluate on both on one machine."
-                )
 
 
 def _results(rows: list[Row], entries: Results, columns: list[str]) -> list[dict[str, Any]]:

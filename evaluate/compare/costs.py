@@ -9,6 +9,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from show_attend_tell.evaluate.compare.cells import COSTS
 from show_attend_tell.evaluate.compare.rows import stages_of
 from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.model import Model, load_trained
@@ -17,18 +18,18 @@ from show_attend_tell.shared.store.run import Run, Trusted
 
 def costs(
     wanted: Collection[str], runs: Sequence[Run], said: Sequence[str], width: int, decoder: Trusted
-) -> dict[str, float]:
+) -> dict[str, float | None]:
     """Of a row, whose first run `said` these captions with `width` hypotheses for each."""
     found: dict[str, float] = {}
-    if {"parameters", "flops"} & {*wanted}:
+    if runs and {"parameters", "flops"} & {*wanted}:
         model = load_trained(runs[0], torch.device("cpu"), decoder).model.eval()
         found["parameters"] = sum(each.numel() for each in model.parameters())
         if "flops" in wanted:
             steps = round(fmean(len(model.tokenizer.target(text)) for text in said))
             found["flops"] = flops(model, runs[0].encoding.shape, steps, width)
-    if "training_time" in wanted:
+    if runs and "training_time" in wanted:
         found["training_time"] = fmean(map(_training_seconds, runs))
-    return {name: value for name, value in found.items() if name in wanted}
+    return {name: found.get(name) for name in wanted if name in COSTS}
 
 
 def flops(model: Model, shape: Sequence[int], steps: int, width: int) -> int:

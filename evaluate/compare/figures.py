@@ -18,7 +18,7 @@ from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS
 from show_attend_tell.evaluate.selection import Selection
 from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Lights, save_figure
-from show_attend_tell.extract.encoder import seen_box
+from show_attend_tell.extract.resizing import seen_box
 from show_attend_tell.shared.files import replacing
 from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.model.search.decoding import Caption
@@ -110,7 +110,7 @@ def _cell(run: Run, caption: Caption, photo: Image.Image) -> _Cell:
     if caption.attention is None:
         return _Cell(caption.text)
     lights = Lights.of(caption, "evidence")
-    box = seen_box(photo.size, run.encoding.resize, run.encoding.pixels)
+    box = seen_box(photo.size, run.encoding)
     telling = [
         at for at, word in enumerate(caption.words) if word not in {*FUNCTION_WORDS, "on", " "}
     ]
@@ -150,15 +150,7 @@ def _side_by_side(names: list[str], photos: list[Image.Image], cells: list[list[
             for at, (word, picture) in enumerate(own[column].maps):
                 axes = blank(2 + 2 * number, span.start + at)
                 axes.imshow(picture)
-                axes.text(
-                    0.5,
-                    -0.04,
-                    word[:16],
-                    ha="center",
-                    va="top",
-                    fontsize=8,
-                    transform=axes.transAxes,
-                )
+                axes.set_title(word[:16], y=-0.04, pad=0, va="top", fontsize=8)
     drawn = {name: own[0].kind for name, own in zip(names, cells, strict=True) if own[0].kind}
     legend = [MAP_NAMES[kind] for kind in dict.fromkeys(drawn.values())]
     if len(legend) > 1:
@@ -171,3 +163,4 @@ def _side_by_side(names: list[str], photos: list[Image.Image], cells: list[list[
 def _save(draw: Callable[[], Figure], path: Path, texts: Sequence[str]) -> None:
     with replacing(path) as scratch:
         save_figure(draw, scratch, path.suffix.lower().removeprefix("."), "".join(texts))
+    note(f"The figure is in {path}.")

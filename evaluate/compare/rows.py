@@ -145,7 +145,7 @@ def _described(run: Run) -> dict[str, Any]:
         "init_from": _origin(run),
         "encoder": encoder_name(run),
         "resize": encoding.resize,
-        "pixels": encoding.pixels,
+        "size": "x".join(map(str, encoding.size)),
         "grid": "x".join(map(str, encoding.shape[:2])),
         "training_data": "+".join(each[:8] for each in run.all_training_data),
         "restarted_at": run.schedule_start,

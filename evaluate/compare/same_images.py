@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from show_attend_tell.evaluate.evaluation import note_changed_cache
-from show_attend_tell.evaluate.selection import Selection, sample_of, select_images
+from show_attend_tell.evaluate.selection import Selection, select_images
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
@@ -41,7 +41,7 @@ def same_images(
             leaked |= {row for row, its in rows.items() if its in left_out}
             each.append((run.folder, chosen, rows))
             bar.update()
-    sample = sample_of(first, split, limit)
+    sample = first.sample(first.rows(split), limit)
     return Selection(first, split, first.rows(split), []).narrowed(sample, leaked), {
         folder: chosen.narrowed([rows[row] for row in sample], [rows[row] for row in leaked])
         for folder, chosen, rows in each

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from show_attend_tell.data.sets.boxes import BoxedCaption, Phrase, read_boxes
-from show_attend_tell.extract.encoder import seen_box
+from show_attend_tell.extract.resizing import seen_box
 from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.model.inputs import Inputs
@@ -168,11 +168,9 @@ def _falls(
 
 def _seen(example: Example, encoding: Encoding) -> Array:
     """The corners of what the grid covers, as shares of the image's sides: (2, 2)."""
-    size = (
-        example.images[0].width or 1,
-        example.images[0].height or 1,
-    )  # arrays made elsewhere have no size
-    box = seen_box(size, encoding.resize, encoding.pixels)
+    image = example.images[0]
+    size = image.width or 1, image.height or 1  # arrays made elsewhere have no size
+    box = seen_box(size, encoding)
     corners: Array = np.reshape(box, (2, 2)) / size
     return corners
 

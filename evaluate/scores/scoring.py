@@ -65,22 +65,18 @@ class Statistics:
             for metric in (*STANDARD, *self.further)
         }
 
-    def signature(self, settings: dict[str, object]) -> str:
-        """Of `settings`, and of how the captions were scored."""
-        further = {"metrics": self.further_signed} if self.further else {}
-        signed = settings | further | {"tokenizer": self.protocol, "version": __version__}
-        return "|".join(f"{name}:{value}" for name, value in signed.items())
-
     def scores(
         self, settings: dict[str, object], groups: dict[str, list[int]] | None = None
     ) -> Scores:
         """A group is scored from the same statistics, so CIDEr has the whole set's weights."""
         unpenalised = bleu(self.tables["bleu"].sum(0), brevity_penalty=False)
+        further = {"metrics": self.further_signed} if self.further else {}
+        signed = settings | further | {"tokenizer": self.protocol, "version": __version__}
         scores: Scores = {
             **self.metrics(),
             "bleu_without_brevity_penalty": unpenalised.tolist(),
             "images": len(self),
-            "signature": self.signature(settings),
+            "signature": "|".join(f"{name}:{value}" for name, value in signed.items()),
         }
         if self.further:
             scores["labels"] = {metric.name: metric.label for metric in self.further}
@@ -223,19 +219,9 @@ def score_table(scores: Scores) -> str:
     widths = [max(7, *map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
     if groups:  # last, where a name of any length or script upsets no column
-        names = [" ".join(value.split()) or "(none)" for value in groups]
-        counts = [each["images"] for each in (scores, *groups.values())]
-        ends = [
-            f"{count:>7,}  {name}" for count, name in zip(counts, ["(all)", *names], strict=True)
-        ]
-        lines = [
-            f"{line}  {end}" for line, end in zip(lines, [" Images  Group", *ends], strict=True)
-        ]
+        lines[0] += "   Images  Group"
+        for line, (name, group) in enumerate([("(all)", scores), *groups.items()], 1):
+            lines[line] += f"  {group['images']:>7,}  {' '.join(name.split()) or '(none)'}"
     unpenalised = " ".join(f"{value:.1f}" for value in scores["bleu_without_brevity_penalty"])
-    return "\n".join(
-        [
-            *lines,
-            f"BLEU-1 to 4 without the brevity penalty: {unpenalised}",
-            f"{scores['images']:,} images; {scores['signature']}",
-        ]
-    )
+    lines.append(f"BLEU-1 to 4 without the brevity penalty: {unpenalised}")
+    return "\n".join([*lines, f"{scores['images']:,} images; {scores['signature']}"])

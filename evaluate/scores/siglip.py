@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import ArrayLike
@@ -14,8 +15,8 @@ from torch import Tensor
 from show_attend_tell.evaluate.scores.english import is_english
 from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Metric, MetricInput
-from show_attend_tell.extract.choices import ENCODERS
-from show_attend_tell.extract.encoder import square
+from show_attend_tell.extract.catalog import ENCODERS
+from show_attend_tell.extract.resizing import resize_image
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.shared.store.hub import download
@@ -38,9 +39,7 @@ class SigLIP(Metric):
         if folder is not None and (absent := [f for f in _FILES if not Path(folder, f).is_file()]):
             raise SatError(f"{folder} has no {absent[0]}, which {_PUBLISHED.repository} has.")
         self._folder, self._device = folder, choose_device(device)
-        self._seen: tuple[ScoredImages, Tensor] | None = (
-            None  # a comparison's rows share their images
-        )
+        self._seen: tuple[ScoredImages, Tensor] | None = None  # shared by a comparison's rows
 
     def statistics(self, captioned: MetricInput) -> ArrayLike | None:
         if not is_english([text for own in captioned.references for text in own]):
@@ -64,7 +63,10 @@ class SigLIP(Metric):
 
         def of_files(places: Sequence[int]) -> Any:
             pixels, method, mean, deviation = _PUBLISHED.preprocessing
-            squares = torch.stack([square(photos.open(p), "whole", pixels, method) for p in places])
+            resized = [
+                resize_image(photos.open(p), "whole", (pixels, pixels), method) for p in places
+            ]
+            squares = torch.from_numpy(np.stack(resized))
             scaled = (squares / 255 - torch.tensor(mean)) / torch.tensor(deviation)
             seen = self._model.vision_model(scaled.permute(0, 3, 1, 2).to(self._device))
             return seen.pooler_output
@@ -131,4 +133,4 @@ def _has_grids(photos: ScoredImages) -> bool:
         return False
     encoding = photos.cache.encoding
     published = encoding.encoder == "siglip" and encoding.weights_file is None
-    return published and encoding.shape[:2] == (14, 14) and encoding.pixels == 224
+    return published and encoding.shape[:2] == (14, 14) and encoding.size == (224, 224)

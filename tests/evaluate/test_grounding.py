@@ -16,7 +16,7 @@ from show_attend_tell.data.sets.boxes import read_boxes
 from show_attend_tell.data.sets.shapes import paint, scene
 from show_attend_tell.evaluate.commands.evaluate import main
 from show_attend_tell.evaluate.scores import grounding
-from show_attend_tell.extract.encoder import seen_box
+from show_attend_tell.extract.resizing import seen_box
 from show_attend_tell.shared.examples import Example, ExampleImage
 from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.model import TrainedModel
@@ -227,7 +227,7 @@ def test_shapes_gives_its_own_boxes(shapes_run, without_java):
     found = evaluate_run("run", boxes="shapes", precision="float32")["attention"]
 
     cache = Cache(run.features_path())
-    seen, areas = tuple(map(round, seen_box((224, 224), cache.encoding.resize, 224))), []
+    seen, areas = tuple(map(round, seen_box((224, 224), cache.encoding))), []
     for example in (cache.examples[row] for row in cache.rows("val")):
         for thing in scene(example.id):
             square = paint([thing._replace(shape="square", colour="black")]).crop(seen)

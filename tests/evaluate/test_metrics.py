@@ -228,9 +228,13 @@ def test_siglip_is_the_models_own_cosine_from_images_or_from_grids(tiny_siglip, 
     assert SigLIP(folder).statistics(Scorer([["seekor anjing"]]).metric_input(["x"])) is None
 
     shutil.rmtree("photos")
-    grids = output.vision_model_output.last_hidden_state.numpy()
+    grids = output.vision_model_output.last_hidden_state.numpy().reshape(3, 14, 14, -1)
     splits = ["train", "val", "test"]
-    cache = Cache(write_cache(grids, names, [["a"]] * 3, splits=splits, encoder="x", out="f.h5"))
+    cache = Cache(
+        write_cache(
+            grids, names, [["a"]] * 3, splits=splits, encoder="x", out="f.h5", channels_first=False
+        )
+    )
     captioned = Scorer([["a"]] * 3, "words", ScoredImages.in_cache(cache, range(3))).metric_input(
         said
     )
