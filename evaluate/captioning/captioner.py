@@ -24,6 +24,7 @@ from show_attend_tell.extract.encoder import Box, encoder_of, seen_box
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.model.fast.kernels import plain_kernels
+from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.search.decoding import Caption, batch_size, decode
 from show_attend_tell.shared.model.search.evidence import Trace, find_evidence
 from show_attend_tell.shared.model.search.repeats import for_run
@@ -182,13 +183,14 @@ class Captioner:
         photos, size = iter(photos), min(_BATCH, batch_size(wanted))
         while batch := [self._prepared(viewed(photo)) for photo in islice(photos, size)]:
             squares, previews = zip(*batch, strict=True)
-            grids = self._encoder.encode(torch.stack(squares)).flatten(1, 2)
+            grids = self._encoder.encode(torch.stack(squares))
+            inputs = Inputs(grids.flatten(1, 2), None, Layout(*grids.shape[1:3]))
             # Beside the encoder's, the search's time is too short to be worth loading a kernel.
             with plain_kernels():
-                captions = list(decode(self._models, [grids], wanted, generator, given))
-            for caption, grid, preview in zip(captions, grids, previews, strict=True):
+                captions = list(decode(self._models, [inputs], wanted, generator, given))
+            for index, (caption, preview) in enumerate(zip(captions, previews, strict=True)):
                 if caption.trace is not None and caption.attention is not None:
-                    self._keep(grid, caption.trace)
+                    self._keep(inputs.example(index), caption.trace)
                 yield ImageCaption(**vars(caption), _preview=preview)
 
     def seen_box(self, photo: ImageInput) -> Box:
@@ -209,11 +211,11 @@ class Captioner:
     def _prepared(self, photo: Image.Image) -> tuple[Tensor, Preview]:
         return self._encoder.prepare(photo), Preview.of(photo, self._box(photo))
 
-    def _keep(self, grid: Tensor, trace: Trace) -> None:
+    def _keep(self, inputs: Inputs, trace: Trace) -> None:
         """A grid outweighs its maps 30 times, so captions kept in bulk trade one for the other."""
-        trace.grid = grid.clone()
+        trace.inputs = inputs
         self._unread.append(weakref.ref(trace))
         if len(self._unread) > _MOST_GRIDS:
             oldest = filter(None, [self._unread.popleft()() for _ in range(_BATCH)])
-            if grids := {each: each.grid for each in oldest if each.grid is not None}:
-                find_evidence(list(grids), torch.stack(list(grids.values())))
+            if unread := {each: each.inputs for each in oldest if each.inputs is not None}:
+                find_evidence(list(unread), Inputs.concatenate(list(unread.values())))

@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-import torch
 from PIL import Image
 
 from show_attend_tell.data.image_files import load_cached_image
@@ -13,6 +12,7 @@ from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
 from show_attend_tell.evaluate.views.page import drawable_caption, thumbnail
 from show_attend_tell.extract.encoder import seen_box
 from show_attend_tell.shared.messages import note, progress
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.search.evidence import find_evidence
 from show_attend_tell.shared.text.ngrams import repeats_itself
 from show_attend_tell.shared.text.words import scored_tokens, tokenize
@@ -56,8 +56,7 @@ def find_evidence_of(result: Evaluation, places: list[int]) -> None:
     with progress("Finding evidence", len(rows), "photos") as bar:
         for start in range(0, len(rows), _BATCH):
             batch = rows[start : start + _BATCH]
-            grids = torch.from_numpy(result.cache.read_finite(batch))
-            find_evidence([traces[row] for row in batch], grids)
+            find_evidence([traces[row] for row in batch], Inputs.read(result.cache, batch))
             bar.update(len(batch))
 
 

@@ -215,12 +215,12 @@ def test_evidence_is_found_when_read_and_kept_captions_give_up_their_grids(capti
     photos = [paint(scene(str(number))) for number in range(20)]
     one = captioner.caption(photos[0])
     assert one.trace.maps is None
-    assert (one.evidence.shape, one.trace.grid) == (one.attention.shape, None)
+    assert (one.evidence.shape, one.trace.inputs) == (one.attention.shape, None)
 
     monkeypatch.setattr(module, "_MOST_GRIDS", 16)
     captioner._unread.clear()
     kept = list(captioner.caption_all(photos))
-    assert [each.trace.grid is None for each in kept] == [True] * 16 + [False] * 4
+    assert [each.trace.inputs is None for each in kept] == [True] * 16 + [False] * 4
     np.testing.assert_allclose(kept[0].evidence, one.evidence, atol=1e-4)
     with pytest.raises(SatError, match="one of evidence, attention"):
         captioner.draw(photos[0], one, maps="alpha")

@@ -12,6 +12,7 @@ from huggingface_hub import try_to_load_from_cache
 from show_attend_tell import Captioner, evaluate_run, train_decoder, write_cache
 from show_attend_tell.evaluate.captioning import captioner
 from show_attend_tell.extract.choices import ENCODERS
+from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.model import load_trained
 from show_attend_tell.shared.model.search.decoding import decode
 from show_attend_tell.shared.settings import Decoding
@@ -53,9 +54,9 @@ def test_a_few_images_add_to_its_words():
 def test_its_weights_say_fluent_english():
     """SigLIP is too large to download for a test, so the grid is the mean of its features."""
     general = load_trained(Run.open(GENERAL), torch.device("cpu"))
-    grids = general.model.feature_mean.expand(1, 196, -1)
+    inputs = Inputs(general.model.feature_mean.expand(1, 196, -1), None, Layout(14, 14))
     fluent, shuffled = (
-        next(decode([general], [grids], Decoding(), given=text)).score
+        next(decode([general], [inputs], Decoding(), given=text)).score
         for text in ("a dog is running in the grass", "grass the in running is dog a")
     )
     assert fluent > shuffled + 5
