@@ -20,7 +20,8 @@ from torch import Tensor, nn
 
 from show_attend_tell.data.images import MAX_PIXELS, BadImageError, as_viewed, load_image
 from show_attend_tell.evaluate.members import Runs, folders_of, load_members, open_members
-from show_attend_tell.extract.encoder import Box, encoder_of, seen_box
+from show_attend_tell.extract.encoder import encoder_of
+from show_attend_tell.extract.resizing import Box, seen_box
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.model.fast.kernels import plain_kernels
@@ -206,7 +207,7 @@ class Captioner:
         return Image.open(io.BytesIO(png)).convert("RGB")
 
     def _box(self, photo: Image.Image) -> Box:
-        return seen_box(photo.size, self.encoding.resize, self.encoding.pixels)
+        return seen_box(photo.size, self.encoding)
 
     def _prepared(self, photo: Image.Image) -> tuple[Tensor, Preview]:
         return self._encoder.prepare(photo), Preview.of(photo, self._box(photo))

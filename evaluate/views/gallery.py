@@ -10,7 +10,7 @@ from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS, ends_on_function_word
 from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
 from show_attend_tell.evaluate.views.page import drawable_caption, thumbnail
-from show_attend_tell.extract.encoder import seen_box
+from show_attend_tell.extract.resizing import seen_box
 from show_attend_tell.shared.messages import note, progress
 from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.search.evidence import find_evidence
@@ -78,7 +78,7 @@ def _described(results: list[Evaluation], place: int) -> dict[str, Any]:
         english = result.scores["wording"]["dangling"] is not None
         words = scored_tokens(caption.text, "words" if english else tokenizer)
         captions.append(
-            drawable_caption(caption, size, seen_box(size, encoding.resize, encoding.pixels))
+            drawable_caption(caption, size, seen_box(size, encoding))
             | {
                 "cider": round(100 * result.statistics.cider[place], 1),
                 "repeats": repeats_itself(words),

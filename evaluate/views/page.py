@@ -13,7 +13,7 @@ from PIL import Image
 
 from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES
 from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Lights
-from show_attend_tell.extract.encoder import Box
+from show_attend_tell.extract.resizing import Box
 from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.model.search.decoding import Caption
 

@@ -20,7 +20,7 @@ from matplotlib.font_manager import FontEntry, fontManager
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from show_attend_tell.extract.encoder import Box
+from show_attend_tell.extract.resizing import Box
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.search.decoding import Caption
 

@@ -24,7 +24,8 @@ from show_attend_tell.evaluate.captioning import captioner as module
 from show_attend_tell.evaluate.captioning.captioner import viewed
 from show_attend_tell.evaluate.commands.caption import main
 from show_attend_tell.evaluate.views.pictures import Lights
-from show_attend_tell.extract.encoder import Encoder, seen_box
+from show_attend_tell.extract.encoder import Encoder
+from show_attend_tell.extract.resizing import seen_box
 from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.shared.store.run import PRETRAINED, Run
 
@@ -83,7 +84,7 @@ def test_the_light_falls_on_an_object_that_lies_off_centre(resize, hard, size, c
 
     lit = np.asarray(
         Lights.of(caption, "attention").on(
-            Image.new("RGB", size, "grey"), 0, seen_box(size, resize, 224)
+            Image.new("RGB", size, "grey"), 0, seen_box(size, encoder.encoding)
         )
     )
     rows, columns = np.nonzero(lit[..., 0] == lit.max())
@@ -202,7 +203,7 @@ def test_what_is_no_image_is_refused(photo, message):
 
 def test_a_caption_shows_its_own_picture_in_a_notebook(captioner):
     photos = [Image.new("RGB", (900, 300), colour) for colour in ("red", "blue")]
-    assert captioner.seen_box(photos[0]) == seen_box((900, 300), "crop", 224)
+    assert captioner.seen_box(photos[0]) == seen_box((900, 300), captioner.encoding)
     _, caption = captioner.caption_all(photos, given="a cross")
     kept = pickle.dumps(caption)
     shown = np.asarray(Image.open(io.BytesIO(pickle.loads(kept)._repr_png_())).convert("RGB"))

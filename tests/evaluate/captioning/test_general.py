@@ -11,7 +11,7 @@ from huggingface_hub import try_to_load_from_cache
 
 from show_attend_tell import Captioner, evaluate_run, train_decoder, write_cache
 from show_attend_tell.evaluate.captioning import captioner
-from show_attend_tell.extract.choices import ENCODERS
+from show_attend_tell.extract.catalog import ENCODERS
 from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.model import load_trained
 from show_attend_tell.shared.model.search.decoding import decode
