@@ -1,26 +1,40 @@
-"""From `sat-extract`'s flags to the images, captions and splits that they mean."""
+"""Turning `sat-extract`'s data flags into a list of examples with their splits."""
 
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from show_attend_tell.data.custom import read_custom
 from show_attend_tell.data.formats.captions import is_parquet, is_shard
-from show_attend_tell.data.names import ImageIndex
-from show_attend_tell.data.records import Collection, Record
+from show_attend_tell.data.formats.columns import ColumnRequest
+from show_attend_tell.data.names import ExampleIndex
 from show_attend_tell.data.sets.download import download_missing
 from show_attend_tell.data.sets.layouts import DATASETS, Layout
 from show_attend_tell.data.sets.shapes import make_shapes
 from show_attend_tell.data.splits import (
     apply_splits,
+    draw_splits,
     is_published,
+    linked_groups,
     read_splits,
-    settle_splits,
     splits_kind,
+    splits_to_draw,
 )
 from show_attend_tell.shared.examples import Example
-from show_attend_tell.shared.messages import SatError
+from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.store.cache import Source, sample_key
+
+
+@dataclass(frozen=True)
+class Collection:
+    """A data set whose captions have been read, but whose images have not been opened."""
+
+    image_root: Path
+    examples: list[Example]
+    source: Source
+    drawn: tuple[str, ...]  # the held-out splits that were not given; see `assign_splits`
+    dropped_columns: dict[str, str]  # the reason why each was dropped
 
 
 def collect(
@@ -33,63 +47,113 @@ def collect(
     download: bool = False,
     limit: int | None = None,
     known: Sequence[Example] = (),
+    image_column: str | None = None,
+    caption_column: str | Sequence[str] | None = None,
+    split_column: str | None = None,
 ) -> Collection:
-    """`known` are the images that the cache has."""
+    """Read a data set's captions and given splits. `known` are an existing cache's examples."""
     if limit is not None and limit < 1:
         raise SatError(f"limit must be 1 or more, not {limit}.")
     captions = [captions] if isinstance(captions, Path) else captions or []
-    if (
-        images is None
-        and captions
-        and all(is_parquet(p.name) or is_shard(p.name) for p in captions)
-    ):
+    if not images and captions and all(is_parquet(p.name) or is_shard(p.name) for p in captions):
         images = captions[0].parent
+    dropped: dict[str, str] = {}
     if dataset is None and images and not (root or download):
-        folder, records = images, read_custom(images, captions)
+        # With --splits, the split column is in that file.
+        column = None if splits else split_column
+        request = ColumnRequest.from_flags(image_column, caption_column, column)
+        folder, (examples, dropped) = images, read_custom(images, captions, request)
     elif dataset not in DATASETS or images or captions:
         raise SatError(
-            f"Give either --dataset ({', '.join(DATASETS)}), perhaps with --root and --download, "
-            "or --images DIR, with --captions FILE unless the folder holds its own."
+            f"Give either --dataset ({', '.join(DATASETS)}), optionally with --root and "
+            "--download, or --images DIR, with --captions FILE unless the folder has captions."
         )
+    elif caption_column or (not splits and (image_column or split_column)):
+        raise SatError("--dataset has fixed columns. To name columns, use --images and --captions.")
     elif dataset == "shapes":
         folder = root or Path("data", dataset)
-        records = make_shapes(folder, limit)
+        examples = make_shapes(folder, limit)
     else:
         root = root or Path("data", dataset)
         if download:
             download_missing(dataset, root, need_splits=splits is None)
         layout = Layout.find(dataset, root)
-        folder, records = layout.read()
+        folder, examples = layout.read()
         splits = splits or layout.splits
 
     if splits is not None:
-        records = apply_splits(records, read_splits(splits), splits)
-    # Only a sample needs to know the cache's images this early, before they are known by content.
-    kept = _splits_by_image_name(records, known) if limit else {}
-    drawn = settle_splits(records, kept)
-    kind = "published" if is_published(dataset, records) else splits_kind(drawn)
-    records = _sample(records, limit, kept) if limit else records
-    # Images inside Parquet stay in its order, the only one in which it is quick to read.
-    records.sort(key=lambda record: (record.stored or (), record.image))
-    tables = sorted({record.stored.table.as_posix() for record in records if record.stored})
-    source = Source(dataset or "own", folder.resolve().as_posix(), kind, limit, tables)
-    return Collection(folder, records, source, drawn)
+        listed = read_splits(splits, ColumnRequest("splits", image_column, split=split_column))
+        examples = apply_splits(examples, listed, splits)
+    drawn = splits_to_draw(examples)
+    kind = "published" if is_published(dataset, examples) else splits_kind(drawn)
+    if limit:
+        # A sample is taken from each split, so the draw cannot wait until the images are opened.
+        cached = _cached_splits(examples, known)
+        if drawn:
+            draw_splits(linked_groups(_pool(examples, drawn)), drawn, cached)
+        examples = _sample(examples, limit, cached)
+    # Keep images inside Parquet files in the file's order, which is much faster to read.
+    examples.sort(key=lambda example: ((example.images[0].stored or ())[:2], example.id))
+    files = {each.images[0].stored.file.as_posix() for each in examples if each.images[0].stored}
+    source = Source(dataset or "own", folder.resolve().as_posix(), kind, limit, sorted(files))
+    return Collection(folder, examples, source, drawn, dropped)
 
 
-def _splits_by_image_name(records: list[Record], known: Sequence[Example]) -> dict[str, str]:
-    index = ImageIndex(records)
+def assign_splits(
+    collection: Collection,
+    readable: list[Example],
+    cached: Mapping[str, str],
+    find_copies: Callable[[list[Example]], Iterable[tuple[int, int]]],
+) -> list[Example]:
+    """Draw the splits that were not given, keeping copies together, and return the examples.
+
+    `readable` are the collection's examples whose images could be opened. `cached` has an existing
+    cache's splits, by example id. `find_copies` returns the positions of pairs of copies in a list.
+    """
+    expected = {example.split for example in collection.examples} - {"", "restval"}
+    if collection.drawn:
+        pool = _pool(readable, collection.drawn)
+        groups = linked_groups(pool, find_copies(pool))
+        if collection.source.limit is None:
+            draw_splits(groups, collection.drawn, cached)
+        elif strays := _copies_in_other_splits(groups, cached):
+            names = first_few(sorted(strays))
+            note(f"Left {names} out of the sample, as copies of images in another split.")
+            readable = [example for example in readable if example.id not in strays]
+    if empty := expected - {example.split for example in readable}:
+        raise SatError(
+            f"No usable image is left in the {' or '.join(sorted(empty))} split. "
+            "Repair its images, or use more of them."
+        )
+    return readable
+
+
+def _pool(examples: Iterable[Example], drawn: tuple[str, ...]) -> list[Example]:
+    """Return the examples that take part in the draw."""
+    return [example for example in examples if example.split in ("", "train", *drawn)]
+
+
+def _copies_in_other_splits(groups: list[list[Example]], cached: Mapping[str, str]) -> set[str]:
+    """Return the ids of examples whose split differs from their cached split or their group's."""
+    strays = set()
+    for group in groups:
+        split = next((cached[each.id] for each in group if each.id in cached), group[0].split)
+        strays |= {each.id for each in group if each.split != cached.get(each.id, split)}
+    return strays
+
+
+def _cached_splits(examples: list[Example], known: Sequence[Example]) -> dict[str, str]:
+    index = ExampleIndex(examples)
     found = ((index.matches(example.id), example.split) for example in known)
-    return {matches[0].image: split for matches, split in found if len(matches) == 1}
+    return {matches[0].id: split for matches, split in found if len(matches) == 1}
 
 
-def _sample(records: list[Record], limit: int, known: Container[str]) -> list[Record]:
-    """A fixed sample of each split, which starts with the images that are encoded already."""
-    taken: Counter[str | None] = Counter()
+def _sample(examples: list[Example], limit: int, cached: Container[str]) -> list[Example]:
+    """Return a fixed sample of each split, preferring examples that are already encoded."""
+    taken: Counter[str] = Counter()
     sample = []
-    for record in sorted(
-        records, key=lambda each: (each.image not in known, sample_key(each.image))
-    ):
-        taken[record.split] += 1
-        if taken[record.split] <= limit:
-            sample.append(record)
+    for example in sorted(examples, key=lambda each: (each.id not in cached, sample_key(each.id))):
+        taken[example.split] += 1
+        if taken[example.split] <= limit:
+            sample.append(example)
     return sample

@@ -1,101 +1,96 @@
-"""A user's own folder and caption files, into records."""
+"""Reading the examples of a user's image folder and caption files."""
 
 import filecmp
-import itertools
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from show_attend_tell.data.formats.captions import is_archive, is_parquet, is_shard, read_rows
-from show_attend_tell.data.formats.columns import Wanted
-from show_attend_tell.data.formats.other_columns import add_columns, settle_columns, type_columns
+from show_attend_tell.data.formats.captions import is_archive, is_parquet, is_shard, read_examples
+from show_attend_tell.data.formats.columns import ColumnRequest
+from show_attend_tell.data.formats.other_columns import finish_columns
 from show_attend_tell.data.formats.sidecars import Sidecars, find_sidecars, sidecar_rows
 from show_attend_tell.data.images import is_image_name
-from show_attend_tell.data.names import ImageIndex, files_under
-from show_attend_tell.data.records import (
-    SPLIT_NAMES,
-    VAGUE_SPLITS,
-    Record,
-    RecordBook,
-    distinct_names,
-    split_of_folders,
-)
+from show_attend_tell.data.names import ImageIndex, distinct_names, files_under
+from show_attend_tell.data.split_names import apply_folder_splits, splits_from_file_names
+from show_attend_tell.data.table import ExampleTable, captioned, merge_rows
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, first_few, note
 
-_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's names
-_BOXES = re.compile(r"\d+\s+[01]\.[\d\s.e+-]+")  # a class, and then fractions of the image
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's file names
+_YOLO_BOXES = re.compile(r"\d+\s+[01]\.[\d\s.e+-]+")  # a class number, then box coordinates
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d{1,5})(?!\d)")
 
 
-def read_custom(root: Path, captions: Sequence[Path]) -> list[Record]:
-    """The records, named by their images' paths under `root`."""
+def read_custom(
+    root: Path, captions: Sequence[Path], request: ColumnRequest
+) -> tuple[list[Example], dict[str, str]]:
+    """Return the examples, with image paths relative to `root`, and the dropped columns."""
     if not root.is_dir():
         raise SatError(f"There is no folder at {root}. Check --images.")
     files = list(files_under(root))
     if captions:
         if missing := _missing_shards(captions):
-            note(f"Going on without {first_few(missing)}.")
-        records = _read_files(root, files, captions)
+            note(f"Continuing without {first_few(missing)}.")
+        examples = _read_files(root, files, captions, request)
     else:
-        records = _read_folder(root, files)
-        captioned = {record.image for record in records}
-        if rest := [file for file in files if is_image_name(file) and file not in captioned]:
-            note(f"Passed over {len(rest):,} images that have no caption: {first_few(rest)}.")
-    if not any(record.split for record in records) and _lie_in_split_folders(records):
-        for record in records:
-            record.split = split_of_folders(record.image)
-    if columns := records[0].columns:
+        examples = _read_folder(root, files, request)
+        used = {image.name for example in examples for image in example.images}
+        if rest := [file for file in files if is_image_name(file) and file not in used]:
+            note(f"Skipped {len(rest):,} images that have no caption: {first_few(rest)}.")
+    if not any(example.split for example in examples):
+        apply_folder_splits(examples)
+    dropped = finish_columns(examples)
+    for name, reason in dropped.items():
+        note(f"Dropped the column {name!r}, because {reason}.")
+    if columns := examples[0].columns:
         note(f"Keeping the columns {first_few(columns, 8)}.")
-    return records
+    return examples, dropped
 
 
-def _read_folder(root: Path, files: Sequence[str]) -> list[Record]:
-    """The captions that the folder holds itself."""
-    found = _metadata(root, files)
-    # Before Parquet, as img2dataset leaves a table of addresses beside its images or shards.
-    if not found and (sidecars := _text_files(root, files)):
+def _read_folder(root: Path, files: Sequence[str], request: ColumnRequest) -> list[Example]:
+    """Read the captions that are inside the image folder."""
+    found = _metadata_files(root, files)
+    # Text files come before Parquet, because img2dataset leaves a table of URLs beside them.
+    if not found and (sidecars := _find_text_files(root, files)):
         note(f"Reading captions from {first_few(sidecars)}.")
-        return _read_sidecars(root, sidecars).records()
+        return _read_sidecars(root, sidecars, request)
     found = found or sorted(filter(is_shard, files)) or sorted(filter(is_parquet, files))
     if not found:
-        archives = list(filter(is_archive, files))
+        archives = first_few(filter(is_archive, files))
         raise SatError(
-            f"{root} holds no captions: no metadata.csv or metadata.jsonl, no Parquet or tar "
-            "file, and no .txt for an image. "
-            + (
-                f"Unpack {first_few(archives)}."
-                if archives
-                else "Name a caption file with --captions."
-            )
+            f"{root} has no captions: no metadata.csv or metadata.jsonl, no Parquet or tar "
+            "file, and no .txt file for an image. "
+            + (f"Unpack {archives}." if archives else "Name a caption file with --captions.")
         )
     paths = [root / name for name in found]
     if missing := _missing_shards(paths):
         raise SatError(
-            f"{root} lacks {first_few(missing)}. Fetch it, or name the rest with --captions."
+            f"{root} lacks {first_few(missing)}. Download it, or name the rest with --captions."
         )
     note(f"Reading captions from {first_few(found)}.")
-    return _read_files(root, files, paths)
+    return _read_files(root, files, paths, request)
 
 
-def _text_files(root: Path, files: Sequence[str]) -> Sidecars:
-    """Those beside the images, or else in a tree like theirs. YOLO's boxes are no captions."""
-    for way in ImageIndex.described_by, ImageIndex.mirrored_by:
-        sidecars = find_sidecars(root, files, files, way)
+def _find_text_files(root: Path, files: Sequence[str]) -> Sidecars:
+    """Find text files beside the images or in a parallel folder, ignoring YOLO's box labels."""
+    for find_images in ImageIndex.described_by, ImageIndex.mirrored_by:
+        sidecars = find_sidecars(root, files, files, find_images)
         texts = {name: read_text(root / name).strip() for name in sidecars}
-        kept = {name: sidecars[name] for name, text in texts.items() if not _BOXES.fullmatch(text)}
-        if any(texts[name] for name in kept):
-            return kept
+        names = [name for name, text in texts.items() if not _YOLO_BOXES.fullmatch(text)]
+        if any(texts[name] for name in names):
+            return {name: sidecars[name] for name in names}
     return {}
 
 
-def _read_sidecars(folder: Path, sidecars: Sidecars) -> RecordBook:
-    return RecordBook(folder, sidecar_rows(sidecars, lambda name: read_text(folder / name)))
+def _read_sidecars(folder: Path, sidecars: Sidecars, request: ColumnRequest) -> list[Example]:
+    rows = sidecar_rows(sidecars, lambda name: read_text(folder / name))
+    return captioned(merge_rows(folder, rows, request))
 
 
 def _missing_shards(paths: Sequence[Path]) -> list[str]:
-    """What train-00000-of-00003.parquet and its like say is missing."""
+    """Return the shards that are missing, judging by names like train-00000-of-00003.parquet."""
     present: dict[tuple[Path, str, str], set[int]] = {}
     for path in paths:
         if shard := _SHARD.match(path.name):
@@ -108,113 +103,71 @@ def _missing_shards(paths: Sequence[Path]) -> list[str]:
     return missing
 
 
-def _metadata(root: Path, files: Sequence[str]) -> list[str]:
+def _metadata_files(root: Path, files: Sequence[str]) -> list[str]:
     by_folder: dict[str, str] = {}
     for file in files:
         folder, name = posixpath.split(file)
         if name.lower() in _METADATA and by_folder.setdefault(folder, file) != file:
             raise SatError(
-                f"{root} holds both {by_folder[folder]} and {file}. Choose one with --captions."
+                f"{root} has both {by_folder[folder]} and {file}. Choose one with --captions."
             )
     return list(by_folder.values())
 
 
-def _read_files(root: Path, files: Sequence[str], paths: Sequence[Path]) -> list[Record]:
-    index, records, unfit = ImageIndex(map(Record, files), root.resolve()), [], []
+def _read_files(
+    root: Path, files: Sequence[str], paths: Sequence[Path], request: ColumnRequest
+) -> list[Example]:
+    index, examples = ImageIndex(files, root.resolve()), []
     paths = list({path.resolve(): path for path in paths}.values())
-    for path, split in _each_once(dict(zip(paths, _splits_by_name(paths), strict=True))):
+    for path, split in _without_duplicates(paths):
         if path.is_dir():
-            texts = list(files_under(path))
-            book = _read_sidecars(path, find_sidecars(path, texts, files, ImageIndex.named_by))
+            sidecars = find_sidecars(path, list(files_under(path)), files, ImageIndex.named_by)
+            found = _read_sidecars(path, sidecars, request)
         else:
-            book = RecordBook(path, read_rows(path, Wanted.CAPTIONS))
-        own = book.records()
-        for record in own:
-            record.split = record.split or split
-        _locate([record for record in own if record.stored is None], path, index, root.resolve())
-        records += own
-        unfit += book.unfit_columns
-    inside = [(record, record.stored.sha256) for record in records if record.stored]
-    names = distinct_names(
-        [(record.image, sha256, record.split or "") for record, sha256 in inside]
-    )
-    for (record, _), name in zip(inside, names, strict=True):
-        record.image = name
-    records = _merged(records)
-    for record, name in itertools.product(records, unfit):
-        record.columns.pop(name, None)
-    if unfit := sorted({*unfit, *settle_columns([record.columns for record in records])}):
-        note(
-            f"Not keeping {first_few(unfit, 8)}: these columns are huge, or differ within an image."
-        )
-    type_columns([record.columns for record in records])
-    return records
+            found = captioned(read_examples(path, request))
+        for example in found:
+            example.split = example.split or split
+        _locate([each for each in found if not each.images[0].stored], path, index, root.resolve())
+        examples += found
+    inside = [(each, stored.sha256) for each in examples if (stored := each.images[0].stored)]
+    names = distinct_names([(example.id, sha256, example.split) for example, sha256 in inside])
+    for (example, _), name in zip(inside, names, strict=True):
+        example.rename_images([name])
+    table = ExampleTable()
+    try:
+        for example in examples:
+            table.add(example)
+    except ValueError as error:
+        raise SatError(str(error)) from None
+    return list(table.examples.values())
 
 
-def _each_once(splits: dict[Path, str | None]) -> Iterator[tuple[Path, str | None]]:
-    """The files with their splits, but for a second download such as "train (1).csv"."""
-    alike: dict[object, list[Path]] = {}
-    for path, split in splits.items():
+def _without_duplicates(paths: Sequence[Path]) -> Iterator[tuple[Path, str]]:
+    """Yield each file with its split, skipping a second download such as "train (1).csv"."""
+    same_size: dict[object, list[Path]] = {}
+    for path, split in zip(paths, splits_from_file_names(paths), strict=True):
         size = path.stat().st_size if path.is_file() else path
-        earlier = alike.setdefault((path.parent.resolve(), split, size), [])
+        earlier = same_size.setdefault((path.parent.resolve(), split, size), [])
         if twin := next((each for each in earlier if filecmp.cmp(each, path, shallow=False)), None):
-            note(f"{twin} and {path} are the same, so they count once.")
+            note(f"Skipped {path}, because it is identical to {twin}.")
         else:
             earlier.append(path)
             yield path, split
 
 
-def _locate(records: Sequence[Record], path: Path, index: ImageIndex, root: Path) -> None:
-    home, folder = path.parent.resolve(), ""
-    if home.is_relative_to(root) and home != root:
-        folder = home.relative_to(root).as_posix()
-    # A folder's metadata speaks of that folder's images, even where another has the same names.
-    nearby = list(files_under(home)) if folder and path.name.lower() in _METADATA else []
-    own = ImageIndex(map(Record, nearby), home) if any(map(is_image_name, nearby)) else None
-    for record in records:
-        if own is None or record.image.startswith("../"):
-            record.image = index.find(record.image, folder, record.split)
-        else:
-            record.image = posixpath.join(folder, own.find(record.image))
+def _locate(examples: Sequence[Example], path: Path, index: ImageIndex, root: Path) -> None:
+    """Replace the image names written in the caption file `path` with paths relative to `root`."""
+    parent, folder = path.parent.resolve(), ""
+    if parent.is_relative_to(root) and parent != root:
+        folder = parent.relative_to(root).as_posix()
+    # A metadata file describes its own folder's images, even if another folder has the same names.
+    nearby = list(files_under(parent)) if folder and path.name.lower() in _METADATA else []
+    local = ImageIndex(nearby, parent) if any(map(is_image_name, nearby)) else None
 
+    def find(name: str, split: str) -> str:
+        if local is None or name.startswith("../"):
+            return index.find(name, folder, split)
+        return posixpath.join(folder, local.find(name))
 
-def _splits_by_name(paths: Sequence[Path]) -> list[str | None]:
-    """The split that each file is named for, as train.csv and test/metadata.csv are."""
-    places = [path.parent.resolve() / path.name for path in paths]
-    common = set.intersection(*(set(place.parents) for place in places))
-    splits: list[str | None] = []
-    for place in places:
-        words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", place.stem).lower())
-        named = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
-        named = named - {*VAGUE_SPLITS} or named
-        by_folder = split_of_folders("/".join(place.parts[len(common) :]))
-        splits.append(named.pop() if len(named) == 1 else by_folder)
-    # What lies beside train.csv may be held out, so it is never silently drawn from.
-    return splits if len(set(splits)) > 1 else [None] * len(paths)
-
-
-def _lie_in_split_folders(records: Sequence[Record]) -> bool:
-    """Folders that are all alike leave the splits to be drawn, as do bus/, car/ and train/."""
-    splits = {split_of_folders(record.image) for record in records}
-    if splits != {"train", None}:
-        return len(splits) > 1
-    beside_train = next(r.image for r in records if split_of_folders(r.image)).split("/")
-    depth = next(n for n, name in enumerate(beside_train, 1) if split_of_folders(name + "/"))
-    return len({tuple(record.image.split("/")[:-1][:depth]) for record in records}) == 2
-
-
-def _merged(records: Iterable[Record]) -> list[Record]:
-    merged: dict[str, Record] = {}
-    for record in records:
-        first = merged.setdefault(record.image, record)
-        if first is record:
-            continue
-        if len({first.split, record.split} - {None}) > 1:
-            raise SatError(f"{record.image} is in two splits, {first.split} and {record.split}.")
-        # A whole list that comes again, as from the next shard of a table, counts once.
-        if first.captions != record.captions or len(record.captions) == 1:
-            first.captions += record.captions
-        first.split = first.split or record.split
-        first.studies += record.studies
-        add_columns(first.columns, record.columns)
-    return list(merged.values())
+    for example in examples:
+        example.rename_images([find(image.name, example.split) for image in example.images])

@@ -1,23 +1,26 @@
-"""The one index by which captions, splits, text files and predictions find an image."""
+"""Finding the image that a name in a caption file, split list or predictions file refers to."""
 
 import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from show_attend_tell.data.formats.rows import id_number, image_name
 from show_attend_tell.data.images import is_image_name
-from show_attend_tell.data.records import Record, coco_id, image_name, split_of_folders
+from show_attend_tell.data.split_names import split_from_folders
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError, first_few, note
 
-Way = Callable[[Record], Iterable[object]]  # of naming an image: the keys that it has that way
+KeyFunction = Callable[[str], Iterable[object]]  # returns the lookup keys of an image's path
 
-_COCO_NAME = re.compile(r"coco_[a-z]+\d{4}_(\d{12})")
+_COCO_NAME = re.compile(r"coco_[a-z]+(?:-[a-z]+)?\d{4}_(\d{12})")
 
 
 def files_under(root: Path) -> Iterator[str]:
-    """Relative paths, nearest first, through links and without the hidden files systems add."""
+    """Yield relative file paths, breadth first. Follow links, and skip hidden files."""
     folders, seen = [""] if root.is_dir() else [], set()
     for folder in folders:
         if (real := (root / folder).resolve()) in seen:
@@ -27,15 +30,15 @@ def files_under(root: Path) -> Iterator[str]:
             with os.scandir(real) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except OSError as error:
-            note(f"Passed over {root / folder}: {error.strerror}.")
+            note(f"Skipped {root / folder}: {error.strerror}.")
             continue
         for entry in entries:
             if entry.name.startswith(".") or entry.name == "__MACOSX":
                 continue
             try:
                 is_folder = entry.is_dir()
-            except OSError as error:  # such as a link to itself
-                note(f"Passed over {root / folder / entry.name}: {error.strerror}.")
+            except OSError as error:  # for example, a link that points to itself
+                note(f"Skipped {root / folder / entry.name}: {error.strerror}.")
                 continue
             if is_folder:
                 folders.append(posixpath.join(folder, entry.name))
@@ -43,116 +46,166 @@ def files_under(root: Path) -> Iterator[str]:
                 yield posixpath.join(folder, entry.name)
 
 
-def tails(path: str) -> list[str]:
-    """a/b/c, b/c and c."""
-    parts = path.split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
-
-
 class ImageIndex:
-    """Finds the images that a written name may mean, in a time that does not grow with their count.
+    """Finds the image paths that a written name may mean, in constant time.
 
-    A name may be an id. It may differ from the path in letter case or Unicode form, as between
-    systems, lack its suffix, or start higher or lower in the tree. Given a `root`, a path that
-    starts higher must pass through that folder.
+    The name may differ from the path in letter case or Unicode form, lack its suffix, or have more
+    or fewer leading folders. If `root` is given, extra leading folders must include that folder.
     """
 
-    def __init__(self, photos: Iterable[Record], root: Path | None = None) -> None:
-        self.root, self._photos = root, list(photos)
-        self._tables: dict[Way, dict[object, list[Record]]] = {}
+    def __init__(self, paths: Iterable[str], root: Path | None = None) -> None:
+        self.root, self._paths = root, list(paths)
+        self._tables: dict[KeyFunction, dict[object, list[str]]] = {}
 
-    def matches(self, written: str) -> list[Record]:
-        """The images that fit by the most exact way that any does."""
+    def matches(self, written: str) -> list[str]:
+        """Return the paths that fit the name, by the strictest rule under which any path fits."""
         name = image_name(written)
-        if exact := self._get(_id, written) or self._get(_exact, name):
+        if exact := self._get(_exact, name):
             return exact
-        path, number = loose(name).lstrip("/"), coco_id(name.removesuffix(".0"))
-        higher = [photo for tail in self._from_the_root(path) for photo in self._get(_path, tail)]
-        if number is not None and self.root is None:
-            # A number that is nobody's id must not find 7.jpg, whose id is another.
-            return self._get(_number, number)
+        path, number = _fold(name).lstrip("/"), id_number(name.removesuffix(".0"))
+        shortened = [found for tail in self._below_root(path) for found in self._get(_path, tail)]
         return (
             self._get(_path, path)
-            or higher + self._get(_tails, path)
+            or shortened + self._get(_tails, path)
             or self._get(_number, _number_in_coco_name(path) if number is None else number)
-            or (self.named(path) if self.root is None else self._get(_before_upload, path))
+            or (self.with_stem(path) if self.root is None else self._get(_before_upload, path))
         )
 
-    def named(self, stem: str) -> list[Record]:
-        """The images of this name in any folder and format, whatever their ids."""
-        return self._get(_stem, loose(stem))
+    def with_stem(self, stem: str) -> list[str]:
+        """Return the paths with this file name, in any folder and with any suffix."""
+        return self._get(_stem, _fold(stem))
 
-    def numbered(self, number: int | None) -> list[Record]:
-        return self._get(_number, number)
+    def find(self, written: str, folder: str = "", split: str = "") -> str:
+        """Return the one path that the name means, or the name itself if no image fits.
 
-    def find(self, written: str, beside: str = "", split: str | None = None) -> str:
-        """The path under the root, or `written` if no image fits.
-
-        `beside` is the folder of the file that gave the name, and `split` the image's split.
+        `folder` holds the file that gave the name, and `split` is the image's split.
         """
-        for exact in written, posixpath.normpath(posixpath.join(beside, written)):
+        for exact in written, posixpath.normpath(posixpath.join(folder, written)):
             if self._get(_exact, exact):
                 return exact
-        paths = sorted(photo.image for photo in self.matches(written))
-        if len(paths) > 1 and split is not None:
-            paths = [path for path in paths if split_of_folders(path) == split] or paths
+        paths = sorted(self.matches(written))
+        if len(paths) > 1 and split:
+            paths = [path for path in paths if split_from_folders(path) == split] or paths
         if len(paths) > 1:
             raise SatError(f"{written} could be {first_few(paths)} in {self.root}. Give its path.")
         if not paths and (written.startswith(("/", "../")) or written[1:3] == ":/"):
             raise SatError(
-                f"{written} is not an image in {self.root}. Give paths from that folder."
+                f"{written} is not an image in {self.root}. Give paths relative to that folder."
             )
         return paths[0] if paths else written
 
-    def described_by(self, text_file: str) -> list[Record]:
-        """The images in its own folder that a.txt or a.jpg.txt is named for."""
+    def described_by(self, text_file: str) -> list[str]:
+        """Return the images that a.txt or a.jpg.txt is named for, in the same folder."""
         name = posixpath.splitext(text_file)[0]
-        photos = self._get(_exact, name) or self._get(_path, loose(name))
-        return [photo for photo in photos if photo.image.startswith(name)] or photos
+        paths = self._get(_exact, name) or self._get(_path, _fold(name))
+        return [path for path in paths if path.startswith(name)] or paths
 
-    def named_by(self, text_file: str) -> list[Record]:
-        """The images that a file in a folder of texts is named for, by its path in that folder."""
-        return self.described_by(text_file) or self._get(_tails, loose(text_file[: -len(".txt")]))
+    def named_by(self, text_file: str) -> list[str]:
+        """Return the images that a text file is named for, given its path in a folder of texts."""
+        return self.described_by(text_file) or self._get(_tails, _fold(text_file[: -len(".txt")]))
 
-    def mirrored_by(self, text_file: str) -> list[Record]:
-        """The images whose path has one other folder, as images/x/a.jpg has for text/x/a.txt."""
-        paths = _with_any_folder(loose(text_file[: -len(".txt")]))
-        return [photo for path in paths for photo in self._get(_mirrors, path)]
+    def mirrored_by(self, text_file: str) -> list[str]:
+        """Return the images whose path differs by one folder: images/x/a.jpg for text/x/a.txt."""
+        patterns = _with_any_folder(_fold(text_file[: -len(".txt")]))
+        return [path for pattern in patterns for path in self._get(_mirrors, pattern)]
 
-    def _from_the_root(self, path: str) -> list[str]:
+    def _below_root(self, path: str) -> list[str]:
         if self.root is None:
-            return tails(path)[1:]
-        folder = loose(self.root.name) + "/"
-        return [tail.removeprefix(folder) for tail in tails(path) if tail.startswith(folder)]
+            return _path_endings(path)[1:]
+        folder = _fold(self.root.name) + "/"
+        return [end.removeprefix(folder) for end in _path_endings(path) if end.startswith(folder)]
 
-    def _get(self, way: Way, key: object) -> list[Record]:
-        if way not in self._tables:  # made when first asked for, as most names are exact
-            table = self._tables[way] = {}
-            for photo in self._photos:
-                for each in way(photo):
-                    table.setdefault(each, []).append(photo)
-        return [] if key is None else self._tables[way].get(key, [])
-
-
-def _id(photo: Record) -> list[str | None]:
-    return [photo.image_id]
+    def _get(self, keys_of: KeyFunction, key: object) -> list[str]:
+        if keys_of not in self._tables:  # built on first use, because most names match exactly
+            table = self._tables[keys_of] = {}
+            for path in self._paths:
+                for each in keys_of(path):
+                    table.setdefault(each, []).append(path)
+        return [] if key is None else self._tables[keys_of].get(key, [])
 
 
-def _exact(photo: Record) -> list[str]:
-    return [photo.image]
+class ExampleIndex:
+    """Finds the examples that a written id or image name may mean."""
+
+    def __init__(self, examples: Iterable[Example]) -> None:
+        self._by_id: dict[object, list[Example]] = {}
+        self._by_image: dict[str, list[Example]] = {}
+        self._exact: dict[str, Example] = {}
+        for example in examples:
+            self._exact[example.id] = example
+            for key in {example.source_id, _id_number(example)} - {"", None}:
+                self._by_id.setdefault(key, []).append(example)
+            for name in {image.name for image in example.images}:
+                self._by_image.setdefault(name, []).append(example)
+        self.images = ImageIndex(self._by_image)
+
+    def matches(self, written: str) -> list[Example]:
+        """Return the examples with this id or, if there are none, with an image of this name."""
+        if found := self.with_id(written):
+            return found
+        if example := self._exact.get(written):
+            return [example]
+        found = self.with_images(self.images.matches(written))
+        if (number := id_number(written.removesuffix(".0"))) is not None:
+            # The number 7 must not find 7.jpg if the caption file gave that image another id.
+            return self.with_id(number) + [each for each in found if _id_number(each) is None]
+        return found or self.with_id(_number_in_coco_name(_fold(written)))
+
+    def with_id(self, key: str | int | None) -> list[Example]:
+        return self._by_id.get(key, [])
+
+    def with_images(self, paths: Iterable[str]) -> list[Example]:
+        return list({each.id: each for path in paths for each in self._by_image[path]}.values())
 
 
-def _path(photo: Record) -> list[str]:
-    path = loose(photo.image)
+def _id_number(example: Example) -> int | None:
+    return id_number(example.source_id) if example.coco_id is None else example.coco_id
+
+
+def coco_image_id(file_name: str) -> int | None:
+    """Return 42 for COCO_test2014_000000000042.jpg or 000000000042.jpg, and None for no number."""
+    path = _fold(image_name(file_name))
+    number = _number_in_coco_name(path)
+    return id_number(PurePosixPath(path).stem) if number is None else number
+
+
+def distinct_names(images: Sequence[tuple[str, str, str]]) -> list[str]:
+    """Return a name for each (name, hash, split), such that different images have different names.
+
+    Images that share a name get their split as a folder. If that is not enough, their hash too.
+    """
+    by_name = Counter(name for name, _, _ in set(images))
+    by_split = Counter((name, split) for name, _, split in set(images))
+
+    def distinct(name: str, sha256: str, split: str) -> str:
+        if by_name[name] == 1:
+            return name
+        return posixpath.join(split, sha256[:12] if by_split[name, split] > 1 else "", name)
+
+    return [distinct(*image) for image in images]
+
+
+def _path_endings(path: str) -> list[str]:
+    """Return a/b/c, b/c and c for the path a/b/c."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _exact(path: str) -> list[str]:
+    return [path]
+
+
+def _path(path: str) -> list[str]:
+    path = _fold(path)
     return [path, posixpath.splitext(path)[0]] if is_image_name(path) else [path]
 
 
-def _tails(photo: Record) -> list[str]:
-    return [tail for path in _path(photo) for tail in tails(path)[1:]]
+def _tails(path: str) -> list[str]:
+    return [ending for form in _path(path) for ending in _path_endings(form)[1:]]
 
 
-def _mirrors(photo: Record) -> list[str]:
-    return [key for path in _path(photo) for key in _with_any_folder(path)]
+def _mirrors(path: str) -> list[str]:
+    return [key for form in _path(path) for key in _with_any_folder(form)]
 
 
 def _with_any_folder(path: str) -> list[str]:
@@ -160,25 +213,23 @@ def _with_any_folder(path: str) -> list[str]:
     return ["/".join([*parts[:n], "*", *parts[n + 1 :]]) for n in range(len(parts) - 1)]
 
 
-def _before_upload(photo: Record) -> list[str]:
-    """Label Studio keeps a.jpg as 0a1b2c3d-a.jpg."""
-    return re.findall(r"(?:^|/)[0-9a-f]{8}-([^/]+)$", loose(photo.image))
+def _before_upload(path: str) -> list[str]:
+    """Return a.jpg for 0a1b2c3d-a.jpg, which is how Label Studio renames an uploaded file."""
+    return re.findall(r"(?:^|/)[0-9a-f]{8}-([^/]+)$", _fold(path))
 
 
-def _stem(photo: Record) -> list[str]:
-    return [PurePosixPath(loose(photo.image)).stem]
+def _stem(path: str) -> list[str]:
+    return [PurePosixPath(_fold(path)).stem]
 
 
-def _number(photo: Record) -> list[int]:
-    """Its id or, where the file gives none, the number that it is named by."""
-    path = loose(photo.image)
-    named = (_number_in_coco_name(path), coco_id(PurePosixPath(path).stem))
-    return [n for n in (photo.coco_id, coco_id(photo.image_id), *named) if n is not None][:1]
+def _number(path: str) -> list[int | None]:
+    return [coco_image_id(path)]
 
 
 def _number_in_coco_name(path: str) -> int | None:
     return int(match[1]) if (match := _COCO_NAME.fullmatch(PurePosixPath(path).stem)) else None
 
 
-def loose(name: str) -> str:
+def _fold(name: str) -> str:
+    """Normalize letter case and Unicode form, which differ between operating systems."""
     return unicodedata.normalize("NFC", name).casefold()

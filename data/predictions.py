@@ -1,125 +1,160 @@
-"""A file with one predicted caption for each image, matched to the images that it speaks of."""
+"""Reading a file of predicted captions, and matching each prediction to its example."""
 
-from collections.abc import Sequence
+import re
+import shlex
+from collections import Counter
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from show_attend_tell.data.formats.captions import read_rows
-from show_attend_tell.data.formats.columns import Wanted, column_name, may_be_a_prediction
-from show_attend_tell.data.names import ImageIndex
-from show_attend_tell.data.records import Record, Row, checked_text, coco_id, row_error
+from show_attend_tell.data.formats.cells import to_example
+from show_attend_tell.data.formats.columns import (
+    ColumnRequest,
+    column_name,
+    find_columns,
+    is_image_column,
+    is_prediction_column,
+)
+from show_attend_tell.data.formats.other_columns import finish_columns
+from show_attend_tell.data.formats.rows import id_number, row_error
+from show_attend_tell.data.names import ExampleIndex
+from show_attend_tell.data.split_names import split_from_folders
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError, first_few, note
-from show_attend_tell.shared.text.words import letters_of
 
-Matches = list[list[Record]]  # for each row, the images that it may mean
+Matches = list[list[Example]]  # for each prediction, the examples that it may be about
+
+# Columns whose names show that they hold something other than a model's captions.
+_NOT_PREDICTIONS = re.compile(
+    r"^(ref|gt|ground|true)|prompt|question|instruction|(^|_)(path|file|url|time|date|split|id)s?$"
+)
 
 
 def read_predictions(
-    path: Path, photos: Sequence[Record], source: Path, others_allowed: bool = False
+    path: Path,
+    examples: Sequence[Example],
+    source: Path,
+    *,
+    required: Collection[str] | None = None,
+    prediction_column: str | None = None,
+    image_column: str | None = None,
 ) -> dict[str, str]:
-    """Each predicted caption, under the name that `photos`, from `source`, give its image.
+    """Return the predicted captions by example id. `source` is the file that `examples` are from.
 
-    With `others_allowed`, predictions for other images are passed over.
+    If `required` lists example ids, each of them needs a prediction, and predictions for unknown
+    images are ignored. Otherwise every prediction must be for one of the examples.
     """
-    rows = list(read_rows(path, Wanted.PREDICTIONS))
-    if not rows:
-        raise SatError(f"{path} holds no predictions.")
-    names = [row.image_id or str(row.image) for row in rows]
-    for row in rows:
-        _caption(path, row)
-    matches = _matches(path, rows, names, photos, source)
-    unknown = [name for name, own in zip(names, matches, strict=True) if not own]
-    if unknown and not others_allowed:
+    named = () if prediction_column is None else (prediction_column,)
+    predictions = _read(path, ColumnRequest("predictions", image_column, named))
+    matches = _match(path, [each for _, each in predictions], examples, source, required)
+    captions, unknown = {}, []
+    for (where, prediction), found in zip(predictions, matches, strict=True):
+        if not found:
+            unknown.append(prediction.id)
+        elif len(found) > 1:
+            choices = first_few(example.id for example in found)
+            raise row_error(path, where, f"{prediction.id} could be {choices}. Give its path.")
+        elif found[0].id in captions:
+            problem = f"{found[0].id} has a second prediction. Keep one for each example."
+            raise row_error(path, where, problem)
+        else:
+            captions[found[0].id] = prediction.captions[0]
+    if required is None and unknown:
         raise SatError(
             f"{source} has no captions for {first_few(unknown)}. "
-            "Each image_id must be a reference's id or its image's path."
+            f"In {path}, name each image by its path or by its id in the references."
         )
-    predicted = {}
-    for row, name, own in zip(_not_the_truth(path, rows, matches), names, matches, strict=True):
-        if len(own) > 1:
-            paths = first_few(photo.image for photo in own)
-            raise row_error(path, row.where, f"{name} could be {paths}. Give its path.")
-        if own and own[0].image in predicted:
-            problem = f"{name} has a second prediction. Keep one for each image."
-            raise row_error(path, row.where, problem)
-        if own:
-            predicted[own[0].image] = _caption(path, row)
-    return predicted
-
-
-def _matches(
-    path: Path, rows: list[Row], names: list[str], photos: Sequence[Record], source: Path
-) -> Matches:
-    """By id, by file name or by Karpathy's `imgid`: the one way that finds the most images."""
-    index = ImageIndex(photos)
-    matches = [index.matches(name) for name in names]
-    if not all(matches):
-        matches = max(matches, [index.matches(str(row.image)) for row in rows], key=_found)
-    by_imgid = {photo.columns.get("imgid"): [photo] for photo in photos}
-    by_imgid.pop(None, None)
-    others = [by_imgid.get(coco_id(name), []) for name in names]
-    if not any(others) or others == matches:
-        return matches
-    if _found(others) == _found(matches) and all(photo.coco_id is None for photo in photos):
-        # 1.tif may have the imgid 0. Predictions are made for one split, which may tell.
-        if _in_one_split(others) == _in_one_split(matches):
-            raise SatError(
-                f"The ids in {path} could be the imgid in {source}, or the numbers that its "
-                "images are named by. Give each image's file name instead."
-            )
-        matches = others if _in_one_split(others) else matches
-    elif _found(others) > _found(matches):
-        matches = others
-    if matches is others:
-        note(f"The ids in {path} are taken for the imgid in {source}.")
-    return matches
-
-
-def _found(matches: Matches) -> int:
-    return sum(map(bool, matches))
-
-
-def _in_one_split(matches: Matches) -> bool:
-    return len({photo.split for own in matches for photo in own}) == 1
-
-
-def _not_the_truth(path: Path, rows: list[Row], matches: Matches) -> list[Row]:
-    """Beside a column such as blip2_caption, the one called caption may hold the references."""
-    used = rows[0].caption_column
-    rivals = [
-        name
-        for name in rows[0].columns
-        if may_be_a_prediction(column_name(name), beside=used)
-        and 2 * sum(_is_a_sentence(row.columns.get(name)) for row in rows) > len(rows)
-    ]
-    if not rivals:
-        return rows
-    true = sum(
-        letters_of(str(row.captions[0])) in map(letters_of, own[0].captions)
-        for row, own in zip(rows, matches, strict=True)
-        if own
-    )
-    if true < 0.9 * _found(matches):
-        note(f"Scoring the column {used!r}. To score {first_few(rivals)}, name it prediction.")
-        return rows
-    if len(rivals) > 1:
+    if missing := [name for name in required or () if name not in captions]:
         raise SatError(
-            f"In {path}, {used!r} holds the references, and {first_few(rivals)} could each be the "
-            "prediction. Name one prediction."
+            f"{path} has no caption for {len(missing):,} of the {len(required or ()):,} images to "
+            f"score: {first_few(missing)}. Check --split, and name each image by its path."
         )
-    note(f"Scoring the column {rivals[0]!r}, as {used!r} holds the references.")
-    return [row._replace(captions=[row.columns.get(rivals[0]) or ""]) for row in rows]
+    return captions
 
 
-def _is_a_sentence(value: object) -> bool:
-    return isinstance(value, str) and (" " in value.strip() or not value.isascii())
+def _read(path: Path, request: ColumnRequest) -> list[tuple[str, Example]]:
+    """Return each prediction as an example with one caption, and its position in the file."""
+    predictions, used = [], set()
+    for row in read_rows(path, request):
+        try:
+            columns = find_columns(row.names, request, row.known_layout)
+            prediction, _ = to_example(row, columns, request)
+            if (count := len(prediction.captions)) != 1:
+                raise ValueError(f"there are {count} predictions. Give one for each example.")
+        except (ValueError, RecursionError) as error:
+            raise row_error(path, row.where, error) from None
+        predictions.append((row.where, prediction))
+        used.add(row.names[columns.captions[0]].strip())
+    if not predictions:
+        raise SatError(f"{path} has no predictions. Check that it is the right file.")
+    if not request.captions and not all(map(is_prediction_column, used)):
+        _refuse_other_text(path, [each for _, each in predictions], min(used))
+    return predictions
 
 
-def _caption(path: Path, row: Row) -> str:
-    try:
-        if len(row.captions) > 1:
-            raise ValueError(f"there are {len(row.captions)} predictions. Keep one for each image.")
-        if not (row.image and row.captions and isinstance(row.captions[0], str)):
-            raise ValueError("a prediction needs an image_id, and a caption as text.")
-        return checked_text(row.captions[0])
-    except ValueError as error:
-        raise row_error(path, row.where, error) from None
+def _refuse_other_text(path: Path, predictions: list[Example], used: str) -> None:
+    """Refuse a second column of captions, because either one could hold the references."""
+
+    def mostly_sentences(texts: Sequence[str]) -> bool:
+        return 2 * sum(" " in text or not text.isascii() for text in texts) > len(texts)
+
+    finish_columns(predictions)
+    single_words = not mostly_sentences([each.captions[0] for each in predictions])
+    for name in predictions[0].columns:
+        if _NOT_PREDICTIONS.search(column_name(name)) or is_image_column(name, ColumnRequest()):
+            continue
+        values = [each.columns[name] for each in predictions]
+        items = [item for v in values for item in (v if isinstance(v, list) else [v])]
+        texts = [item for item in items if isinstance(item, str)]
+        if texts and (single_words or mostly_sentences(texts)):
+            raise SatError(
+                f"{path}: the columns {used!r} and {name!r} could each be the prediction. "
+                f"Choose one, for example with --prediction-column {shlex.quote(name)}."
+            )
+
+
+def _match(
+    path: Path,
+    predictions: Sequence[Example],
+    examples: Sequence[Example],
+    source: Path,
+    required: Collection[str] | None,
+) -> Matches:
+    """Match all predictions in the same way: by name, by `image_id` or by Karpathy's `imgid`."""
+    index = ExampleIndex(examples)
+    by_name = [index.matches(each.id) for each in predictions]
+    by_id = [index.matches(each.source_id or each.id) for each in predictions]
+    usual = max(by_name, by_id, key=lambda matches: sum(map(bool, matches)))
+    numbers = [id_number(each.id) for each in predictions]
+    imgids = {id_number(example.columns.get("imgid")): [example] for example in examples}
+    imgids.pop(None, None)
+    by_imgid = [imgids.get(number, []) for number in numbers]
+    if not any(by_imgid) or by_imgid == usual:
+        return usual
+
+    # The number 1 may now mean 1.tif, or the image whose imgid is 1.
+    def fit(matches: Matches) -> tuple[bool, bool]:
+        ids = {example.id for found in matches for example in found}
+        is_complete = all(matches) if required is None else ids.issuperset(required)
+        return is_complete, is_complete and covers_whole_splits(ids, examples)
+
+    if fit(by_imgid) > fit(usual):
+        note(f"Matching the numbers in {path} to the imgid of the images in {source}.")
+        return by_imgid
+    has_ids = any(example.coco_id is not None for example in examples)
+    if fit(by_imgid) == fit(usual) and fit(usual)[0] and not has_ids:
+        raise SatError(
+            f"The numbers in {path} could be the imgid of the images in {source}, or the numbers "
+            "in their file names. Name each image by its file name instead."
+        )
+    return usual
+
+
+def covers_whole_splits(ids: Collection[str], examples: Sequence[Example]) -> bool:
+    """Return whether `ids` has either all or none of the captioned examples of each split."""
+    counts = Counter(
+        (example.split or split_from_folders(example.images[0].name), example.id in ids)
+        for example in examples
+        if example.captions
+    )
+    return not any(counts[split, False] for split, is_listed in counts if is_listed)

@@ -1,12 +1,24 @@
 """The one record of a data set, from the caption file's reader to the score."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class StoredImage(NamedTuple):
+    """The position of an image inside a Parquet or tar file."""
+
+    file: Path
+    position: int  # the row of a Parquet file, or the byte offset in a tar file
+    sha256: str
+    size: int | None = None  # the number of bytes in a tar file; None for Parquet
+    column: str = ""  # the column of a Parquet file
 
 
 @dataclass(frozen=True, slots=True)
 class ExampleImage:
-    """One image of an example. All but its name is filled in when the file is first read."""
+    """One image of an example. Its hashes and sizes are filled in when the file is first read."""
 
     name: str  # the path relative to the image folder, with forward slashes
     sha256: str = ""
@@ -14,15 +26,30 @@ class ExampleImage:
     width: int = 0
     height: int = 0
     perceptual_hash: str = ""
+    stored: StoredImage | None = field(default=None, compare=False)  # not saved in a cache
 
 
 @dataclass(slots=True)
 class Example:
     """One or more images, with the captions that describe them together."""
 
-    id: str  # the name of its image, or of its first image
+    id: str  # the names of its images, joined by `example_id`
     images: tuple[ExampleImage, ...]
     captions: tuple[str, ...] = ()
     split: str = ""  # empty until it is given or drawn
     columns: dict[str, Any] = field(default_factory=dict)  # the caption file's other columns
     coco_id: int | None = None
+    source_id: str = ""  # the caption file's `image_id`, as written
+    # The original text of the cells that `columns` holds in another form, such as "1.10" for 1.1.
+    column_text: dict[str, str] = field(default_factory=dict)
+
+    def rename_images(self, names: Iterable[str]) -> None:
+        """Give the images new names, in order, and update the example's id to match."""
+        pairs = zip(names, self.images, strict=True)
+        self.images = tuple(ExampleImage(name, stored=image.stored) for name, image in pairs)
+        self.id = example_id(image.name for image in self.images)
+
+
+def example_id(image_names: Iterable[str]) -> str:
+    """Return an example's id: "a.png" for one image, and "a.png + b.png" for two."""
+    return " + ".join(image_names)

@@ -1,94 +1,123 @@
-"""From a table's cells, or an object's values, to a row."""
+"""Converting the cells of one raw row to an `Example`."""
 
 import math
-from collections.abc import Sequence
-from pathlib import Path
+import re
 from typing import Any
 
 from show_attend_tell.data.formats.columns import (
-    FLAGS,
+    REJECTION_FLAGS,
+    ColumnRequest,
     Columns,
-    Wanted,
     caption_columns,
     column_name,
-    find_columns,
-    with_column_names,
 )
-from show_attend_tell.data.formats.lists import parse_list
-from show_attend_tell.data.records import FLAGGED, Row, coco_id, id_text, is_set, row_error
-from show_attend_tell.shared.messages import first_few
+from show_attend_tell.data.formats.other_columns import add_value
+from show_attend_tell.data.formats.rows import Cell, Row, id_number, id_text, image_name, is_true
+from show_attend_tell.data.split_names import parse_split
+from show_attend_tell.shared.examples import Example, ExampleImage, example_id
+
+MAX_CAPTION_CHARACTERS = 10_000
+_LABEL_STUDIO_PREFIX = re.compile(r"^/data/(upload/\d+/([0-9a-f]{8}-)?|local-files/\?d=)")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_REJECTED = object()  # stands in for a caption that the file marks as unusable
 
 
-def row_of_cells(
-    where: str, names: Sequence[str], cells: Sequence[Any], columns: Columns, wanted: Wanted
-) -> Row:
-    """Raises ValueError for a cell that cannot be understood."""
-    image = _parsed(cells[columns.image])
-    image = image.get("path") if isinstance(image, dict) else image  # Hugging Face's form
-    image_id = None if columns.image_id is None else id_text(cells[columns.image_id])
-    if not isinstance(image, str | list) and image_id:
-        image = image_id
-    values = [_parsed(cells[column]) for column in columns.captions]
-    listed = _captions_in([value for value in values if isinstance(value, list)], wanted)
-    # A row may give its own caption beside the list of all its image's.
-    captions = _captions_in([v for v in values if isinstance(v, list) or v not in listed], wanted)
-    if any(is_set(cells[flag]) for flag in columns.flags):
-        captions = [FLAGGED] * len(captions)
-    split = None if columns.split is None else cells[columns.split]
-    return Row(
-        where,
-        image,
-        captions,
-        split,
-        image_id=image_id,
-        listed=len(listed) > 1,
-        caption_column=column_name(names[columns.captions[0]]) if columns.captions else "",
-        columns={names[column].strip(): cells[column] for column in columns.others},
+def to_example(row: Row, columns: Columns, request: ColumnRequest) -> tuple[Example, int]:
+    """Return a row's example, and how many of its captions are left out as rejected.
+
+    Blank captions are kept. Raises ValueError for a cell that cannot be used.
+    """
+    cells = row.cells
+    written_id = None if columns.source_id is None else cells[columns.source_id]
+    names = _image_names(written_id if cells[columns.image] is None else cells[columns.image])
+    values = [cells[column] for column in columns.captions]
+    captions = _captions_in([value for value in values if isinstance(value, list)], request)
+    if len(values) > 1 or not captions:
+        # A row may give its own caption beside the list of all its image's captions.
+        values = [value for value in values if isinstance(value, list) or value not in captions]
+        captions = _captions_in(values, request)
+    if any(is_rejection(row.names[flag], cells[flag]) for flag in columns.flags):
+        captions = [_REJECTED] * len(captions)
+    example = Example(
+        example_id(names),
+        tuple(ExampleImage(name, stored=row.stored) for name in names),
+        tuple(_checked_text(caption) for caption in captions if caption is not _REJECTED),
+        ""
+        if columns.split is None
+        else parse_split(cells[columns.split], row.names[columns.split]),
+        coco_id=None if isinstance(written_id, Cell) else id_number(written_id),
+        source_id=id_text(written_id),
     )
+    for column in columns.others:
+        add_value(example.columns, row.names[column].strip(), cells[column])
+    return example, len(captions) - len(example.captions)
 
 
-def row_of_object(path: Path, where: str, written: dict[str, Any], wanted: Wanted) -> Row:
-    try:
-        named = with_column_names(written)
-        if (columns := find_columns(tuple(named), wanted)) is None:
-            raise ValueError(
-                f"the keys are {first_few(named, 6) or 'none'}. Name them {wanted.value}."
-            )
-        row = row_of_cells(where, list(map(str, written)), list(named.values()), columns, wanted)
-    except (ValueError, RecursionError) as error:
-        raise row_error(path, where, error) from None
-    return row._replace(coco_id=coco_id(row.image_id))
+def is_rejection(name: str, value: object) -> bool:
+    """Return whether this value of this column marks a caption as unusable."""
+    return column_name(name) in REJECTION_FLAGS and is_true(value)
 
 
-def _captions_in(value: object, wanted: Wanted) -> list[object]:
-    """The captions in a text, an object such as {"caption": ...}, or a list of either."""
+def _image_names(cell: object) -> list[str]:
+    names = []
+    for value in cell if isinstance(cell, list) and cell else [cell]:
+        name = value.get("path") if isinstance(value, dict) else value  # Hugging Face's form
+        if not isinstance(name, str | int | float) or id_text(name) in ("", "nan"):
+            raise ValueError("the image's file name is missing. Add it, or remove the row.")
+        names.append(image_name(_LABEL_STUDIO_PREFIX.sub("", _checked_text(id_text(name)))))
+    return names
+
+
+def _captions_in(value: object, request: ColumnRequest) -> list[object]:
+    """Return the captions in a text, an object such as {"caption": ...}, or a list of either."""
     if isinstance(value, str):
         return [value]
-    if isinstance(value, list) and value and all(map(_speaker, value)):
-        # A conversation, as LLaVA's. Later replies answer further questions.
-        reply: dict[str, Any] = next(
-            (turn for turn in value if _speaker(turn) in ("gpt", "assistant")), {}
-        )
-        return _captions_in(reply.get("value", reply.get("content")), wanted)
+    if _is_conversation(value):
+        replies = _turns(value, ("gpt", "assistant"))
+        return _captions_in(replies[:1], request)
     if isinstance(value, list):
-        return [caption for item in value for caption in _captions_in(item, wanted)]
+        return [caption for item in value for caption in _captions_in(item, request)]
     if isinstance(value, dict):
-        named = with_column_names(value)
-        if is_flagged(named):
-            return [FLAGGED]
-        if len(columns := caption_columns(tuple(named), wanted)) == 1:
-            return _captions_in(list(named.values())[columns[0]], wanted)
-    is_empty = value is None or (isinstance(value, float) and math.isnan(value))  # as pandas has it
+        if any(is_rejection(str(key), cell) for key, cell in value.items()):
+            return [_REJECTED]
+        columns = caption_columns(list(map(str, value)), ColumnRequest(request.purpose))
+        if len(columns) == 1:
+            return _captions_in(list(value.values())[columns[0]], request)
+    is_empty = value is None or (isinstance(value, float) and math.isnan(value))
     return [] if is_empty else [value]
+
+
+def questions_in(row: Row, columns: Columns) -> set[str]:
+    """Return the prompts that a row's captions answer, from a prompt column or a conversation."""
+    if columns.prompt is not None:
+        return {str(row.cells[columns.prompt])}
+    cells = (row.cells[column] for column in columns.captions)
+    turns = (_turns(cell, ("human", "user")) for cell in cells if _is_conversation(cell))
+    # LLaVA puts the word <image> before or after the question, at random.
+    return {str(question).replace("<image>", "").strip() for each in turns for question in each}
+
+
+def _is_conversation(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(map(_speaker, value))
+
+
+def _turns(conversation: Any, speakers: tuple[str, ...]) -> list[object]:
+    spoken = (turn for turn in conversation if _speaker(turn) in speakers)
+    return [turn.get("value", turn.get("content")) for turn in spoken]
 
 
 def _speaker(turn: object) -> object:
     return turn.get("from", turn.get("role")) if isinstance(turn, dict) else None
 
 
-def is_flagged(named: dict[str, Any]) -> bool:
-    return any(is_set(named[flag]) for flag in FLAGS if flag in named)
-
-
-def _parsed(cell: object) -> object:
-    return parse_list(cell) if isinstance(cell, str) else cell
+def _checked_text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"the caption {str(value)[:40]} is not text. Save it as a string.")
+    if len(value) > MAX_CAPTION_CHARACTERS:
+        raise ValueError(
+            f"{len(value):,} characters are over the limit of {MAX_CAPTION_CHARACTERS:,}. "
+            "Shorten the text, or look for a quotation mark that is not closed."
+        )
+    if _NOT_TEXT.search(value):
+        raise ValueError("the text contains a NUL or half of a Unicode character. Remove it.")
+    return str(value).strip()

@@ -1,131 +1,191 @@
-"""Which columns of a table, or keys of a JSON object, hold the image, captions and split."""
+"""Choosing the image, caption and split columns by their names. No cell is looked at."""
 
 import functools
 import re
-from collections import Counter
+import shlex
 from collections.abc import Sequence
-from enum import Enum
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
-PROMPT = re.compile(r"prompts?(?:[_.]?\d+)?")
-ANSWER = re.compile(r"(answer|response|output|completion|target|label)s?|gt|ground_?truth")
-# Later names count only when no earlier one is there: an image_id beside a file_name is a number.
-_FILE_NAME = re.compile(r"(image|img|photo|file)_?(name|path|file|filename)|image|photo")
-_IMAGE = (
-    _FILE_NAME,
-    re.compile(r"img|file|path|image_id"),
-    re.compile(r"images|image_paths|captioning"),  # the last is Label Studio's
-)
+from show_attend_tell.shared.messages import first_few
+
+# Each tuple is in order of preference: a pattern counts only if no earlier one matches a column.
+_FILE_NAME = r"(image|img|photo|file)_?(name|path|file|filename)|image|photo"
+_IMAGE = (_FILE_NAME, "img|file|path|image_id", "images|image_paths|captioning")
+_NUMBERED = r"s?([_.]?\d+)?"  # the ending of "captions" or "caption_2"
 _CAPTION = (
-    re.compile(r"(caption|text|comment)s?(?:[_.]?\d+)?"),
-    re.compile(r"(raw|sentence|description|report)s?(?:[_.]?\d+)?"),
-    re.compile(r"(reference_str|reference|ref)s?(?:[_.]?\d+)?|sentences_raw"),
-    re.compile(r"(caption_str|caption_text)s?(?:[_.]?\d+)?|conversations|messages"),
-    PROMPT,
+    f"(caption|text|comment){_NUMBERED}",
+    f"(raw|sentence|description|report){_NUMBERED}",
+    f"(reference_str|reference|ref){_NUMBERED}|sentences_raw",
+    f"(caption_str|caption_text){_NUMBERED}|conversations|messages",
 )
-_PREDICTION = re.compile(r"(prediction|pred|hypothesis)s?|(predicted|generated)(_caption|_text)?")
-_SPLIT = (re.compile("split"),)
-SUBSET = re.compile(r"(data_?)?(subset|set|partition|phase)|\w+_split|split_name")
-# VizWiz marks spam, and the stock sentence for an image that is too poor to describe.
-FLAGS = ("is_rejected", "is_precanned")
+_PROMPT = (f"prompt{_NUMBERED}",)
+_ANSWER = ("(answer|response)s?",)
+_PREDICTION = ("(prediction|pred|hypothesis)s?|(predicted|generated)(_caption|_text)?",)
+SPLIT_SYNONYMS = r"(data_?)?(subset|set|partition|phase)|\w+_split|split_name"
+# VizWiz uses these to mark spam, and its stock sentence for an image too poor to describe.
+REJECTION_FLAGS = ("is_rejected", "is_precanned")
 
 
-class Wanted(Enum):
-    """What a file is read for, with the columns that this takes."""
+class ColumnRequest(NamedTuple):
+    """What a file is read for, and the columns that the user named."""
 
-    CAPTIONS = "image, file_name or filename; and caption, text or comment"
-    SPLITS = "image and split"
-    PREDICTIONS = "image_id, image or file_name; and caption or prediction"
+    purpose: Literal["captions", "splits", "predictions"] = "captions"
+    image: str | None = None
+    captions: tuple[str, ...] = ()  # or the one column of predictions
+    split: str | None = None
+
+    @classmethod
+    def from_flags(
+        cls, image: str | None, captions: str | Sequence[str] | None, split: str | None
+    ) -> "ColumnRequest":
+        names = [captions] if isinstance(captions, str) else captions or []
+        return cls("captions", image, tuple(names), split)
 
 
 class Columns(NamedTuple):
+    """The position of each kind of column in a row."""
+
     image: int
     captions: tuple[int, ...]
     split: int | None
-    image_id: int | None
+    source_id: int | None
+    prompt: int | None  # set only if the captions are answers to a prompt
     flags: tuple[int, ...]
     others: tuple[int, ...]
 
 
+class MissingColumnError(ValueError):
+    """A row has no column for the image, the captions or the split."""
+
+
 @functools.lru_cache(maxsize=256)
 def column_name(written: str) -> str:
+    """Normalize a column's name, so that "File Name" becomes "file_name"."""
     return re.sub(r"[\s-]+", "_", written.strip().lower())
 
 
-def with_column_names(written: dict[str, Any]) -> dict[str, Any]:
-    named = {column_name(str(key)): value for key, value in written.items()}
-    if len(named) < len(written):
-        twice = Counter(column_name(str(key)) for key in written).most_common(1)[0][0]
-        raise ValueError(f"an object has the key {twice!r} twice.")
-    return named
-
-
 @functools.lru_cache(maxsize=256)
-def find_columns(names: tuple[str, ...], wanted: Wanted) -> Columns | None:
-    """None if these are not the names of a header, and a ValueError if they are ambiguous."""
-    images, splits = _matching(names, _IMAGE), _matching(names, _SPLIT)
-    if wanted is Wanted.SPLITS:
-        splits = splits or _matching(names, (SUBSET,))
-    captions = caption_columns(names, wanted)
-    if not images or not (splits if wanted is Wanted.SPLITS else captions):
-        return None
-    if {names[index] for index in images} == {"image_name", "image_path"}:  # as in TextCaps
-        images = [names.index("image_path")]
-    if wanted is Wanted.PREDICTIONS:  # a wrong name finds no reference, and is refused there
-        images, splits = images[:1], []
+def find_columns(
+    names: tuple[str, ...], request: ColumnRequest, known_layout: bool = False
+) -> Columns:
+    """Choose the columns of a row. Raise ValueError if one is missing or ambiguous."""
+    images = _image_columns(names, request, known_layout)
+    splits = _named(names, request.split) if request.split else _matching(names, ["split"])
+    if request.purpose == "splits":
+        splits = splits or _matching(names, [SPLIT_SYNONYMS])
+    elif request.purpose == "predictions":
+        splits = []
+    ids = _matching(names, ["image_id"])
+    flags = _matching(names, ["|".join(REJECTION_FLAGS)])
+    used = {*images, *splits, *ids, *flags}
+    # pandas saves its index as a column with no name, or with one that it makes up.
+    used.update(_matching(names, ["|unnamed:.*|__index_level_.*"]))
+    rest = [index for index in range(len(names)) if index not in used]
+
+    captions = [1] if known_layout and not request.captions else caption_columns(names, request)
+    prompts = _matching(names, _PROMPT)
+    if not captions and request.purpose == "captions":
+        # A prompt is a caption only if no other column could be the reply to it.
+        captions = prompts if prompts == rest else prompts and _matching(names, _ANSWER)
+    answers_a_prompt = prompts and not request.captions and captions == _matching(names, _ANSWER)
+
+    if not images:
+        raise _missing(names, "image", request)
+    if request.purpose == "splits" and not splits:
+        raise _missing(names, "split", request)
+    if request.purpose == "splits":
+        captions = []
+    elif not captions:
+        raise _missing(names, request.purpose.removesuffix("s"), request)
     # caption_1 and caption_2 are two captions, but caption and comment could be anything.
-    kinds = {re.sub(r"s?[_.]?\d*$", "", names[index]) for index in captions}
-    for role, found in ("photo", images), ("split", splits), ("caption", captions):
-        if len(kinds if role == "caption" else found) > 1:
-            both = " and ".join(repr(names[index]) for index in found)
-            raise ValueError(f"{both} could each be the {role}. Rename all but one.")
-    used = {*images, *captions, *splits}
+    kinds = {re.sub(_NUMBERED + "$", "", column_name(names[index])) for index in captions}
+    if len(kinds) > 1 and not request.captions:
+        raise _ambiguous(names, captions, request.purpose.removesuffix("s"))
+    for role, found in ("image", images), ("split", splits):
+        if len(found) > 1:
+            raise _ambiguous(names, found, role)
     return Columns(
         image=images[0],
-        captions=captions,
+        captions=tuple(captions),
         split=splits[0] if splits else None,
-        image_id=names.index("image_id") if "image_id" in names else None,
-        flags=tuple(names.index(flag) for flag in FLAGS if flag in names),
-        others=tuple(n for n, name in enumerate(names) if n not in used and _is_other(name)),
+        source_id=ids[0] if ids else None,
+        prompt=prompts[0] if answers_a_prompt else None,
+        flags=tuple(flags),
+        others=tuple(index for index in rest if index not in captions),
     )
 
 
-def _is_other(name: str) -> bool:
-    """pandas saves its index without a name, or with one of its own making."""
-    pandas = name.startswith(("unnamed:", "__index_level_"))
-    return not pandas and name not in ("", "image_id", *FLAGS)
+def _image_columns(names: tuple[str, ...], request: ColumnRequest, known_layout: bool) -> list[int]:
+    # --image-column is meant for the caption file. Other files need not have that column.
+    if request.image and (request.purpose == "captions" or has_column(names, request.image)):
+        return _named(names, request.image)
+    found = [0] if known_layout else _matching(names, _IMAGE)
+    if {column_name(names[index]) for index in found} == {"image_name", "image_path"}:
+        return _named(names, "image_path")  # TextCaps has both
+    # A wrong choice for predictions matches no reference, and is refused then.
+    return found[:1] if request.purpose == "predictions" else found
 
 
-@functools.lru_cache(maxsize=256)
-def caption_columns(names: tuple[str, ...], wanted: Wanted) -> tuple[int, ...]:
-    if wanted is not Wanted.PREDICTIONS:
-        return tuple(_matching(names, _CAPTION))
-    # Beside a prediction, a caption is the true one. References and prompts are never predictions.
-    return tuple(_matching(names, (_PREDICTION, re.compile("caption"), *_CAPTION[:2])))
+def caption_columns(names: Sequence[str], request: ColumnRequest) -> list[int]:
+    """Return the caption or prediction columns that were named, or else those with usual names."""
+    if request.captions:
+        return list(dict.fromkeys(i for name in request.captions for i in _named(names, name)))
+    if request.purpose == "predictions":
+        return _matching(names, (*_PREDICTION, "caption", *_CAPTION[:2]))
+    return _matching(names, _CAPTION)
 
 
-def may_be_a_prediction(name: str, beside: str) -> bool:
-    """Whether this column could hold the predictions, though `beside` was taken for them."""
-    given = re.search(
-        r"^(ref|gt|ground|true)|prompt|question|instruction|path|file|time|date", name
-    )
-    return not (given or _PREDICTION.fullmatch(beside))
+def has_column(names: Sequence[str], name: str) -> bool:
+    return column_name(name) in map(column_name, names)
 
 
-def names_a_file(name: str) -> bool:
-    return bool(_FILE_NAME.fullmatch(name))
+def is_file_name_column(name: str) -> bool:
+    return bool(_matching([name], [_FILE_NAME]))
 
 
-def names_an_image(name: str) -> bool:
-    return any(pattern.fullmatch(name) for pattern in _IMAGE)
+def is_image_column(name: str, request: ColumnRequest) -> bool:
+    return bool(_matching([name], _IMAGE)) or has_column([name], request.image or "image")
 
 
-def is_column(name: str) -> bool:
-    return bool(_matching([name], (*_IMAGE, *_CAPTION, _PREDICTION, *_SPLIT)))
+def is_prediction_column(name: str) -> bool:
+    return bool(_matching([name], _PREDICTION))
 
 
-def _matching(names: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> list[int]:
+def is_usual_column(name: str) -> bool:
+    return bool(_matching([name], (*_IMAGE, *_CAPTION, *_PROMPT, *_PREDICTION, "split")))
+
+
+def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
+    """Return the positions of the names that fit the first pattern that any name fits."""
     for pattern in patterns:
-        if found := [index for index, name in enumerate(names) if pattern.fullmatch(name)]:
+        if found := [n for n, name in enumerate(names) if re.fullmatch(pattern, column_name(name))]:
             return found
     return []
+
+
+def _named(names: Sequence[str], wanted: str) -> list[int]:
+    exact = [index for index, name in enumerate(names) if name.strip() == wanted]
+    if found := exact or _matching(names, [re.escape(column_name(wanted))]):
+        return found
+    raise MissingColumnError(f"there is no column {wanted!r}. The columns are {_listed(names)}.")
+
+
+def _missing(names: Sequence[str], role: str, request: ColumnRequest) -> MissingColumnError:
+    remedy = f"Add --{role}-column NAME to say which one it is."
+    if role == "image" and request.purpose == "predictions":
+        remedy = "Rename the column that identifies the images to image_id."
+    return MissingColumnError(
+        f"no column is recognized as the {role}. The columns are {_listed(names)}. {remedy}"
+    )
+
+
+def _ambiguous(names: Sequence[str], found: Sequence[int], role: str) -> ValueError:
+    choices = [names[index].strip() for index in found]
+    return ValueError(
+        f"the columns {' and '.join(map(repr, choices))} could each be the {role}. "
+        f"Choose one, for example with --{role}-column {shlex.quote(choices[0])}."
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return first_few((repr(name.strip()[:40]) for name in names if name.strip()), 20) or "missing"

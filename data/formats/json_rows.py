@@ -1,4 +1,4 @@
-"""Rows from JSON: COCO's and Karpathy's forms, lists of objects, and objects keyed by image."""
+"""Reading rows from JSON: lists of objects, objects keyed by image, and well-known layouts."""
 
 import json
 import re
@@ -8,54 +8,53 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from show_attend_tell.data.formats.cells import is_flagged, row_of_object
+from show_attend_tell.data.formats.cells import is_rejection
 from show_attend_tell.data.formats.columns import (
-    Wanted,
+    ColumnRequest,
     column_name,
-    is_column,
-    names_an_image,
-    with_column_names,
+    has_column,
+    is_image_column,
+    is_usual_column,
 )
+from show_attend_tell.data.formats.rows import Row, id_text, row_error
 from show_attend_tell.data.images import is_image_name
-from show_attend_tell.data.records import FLAGGED, SPLIT_NAMES, Row, coco_id, id_text, row_error
+from show_attend_tell.data.split_names import SPLIT_NAMES
 from show_attend_tell.shared.messages import SatError, first_few
 
-Placed = Iterable[tuple[str, Any]]  # values, each with its place in the file
+Located = Iterable[tuple[str, Any]]  # JSON values, each with its position in the file
 
-# What COCO's and Karpathy's layouts say of every image is no column of the user's.
+# These keys belong to COCO's and Karpathy's layouts, so they are not kept as other columns.
 _LAYOUT_KEYS = {
     *("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured"),
-    *("filename", "filepath", "sentences", "sentids", "cocoid", "split"),
+    *("filename", "filepath", "sentences", "sentids", "cocoid", "image_id"),
 }
 _NEXT_VALUE = re.compile(r"\S")
 
 
-def json_rows(path: Path, text: str, wanted: Wanted) -> Iterator[Row]:
-    values = list(_values(path, text))
+def json_rows(path: Path, text: str, request: ColumnRequest) -> Iterator[Row]:
+    values = list(_top_level_values(path, text))
     where, whole = values[0] if len(values) == 1 else ("", None)
     if isinstance(whole, list):
-        return _table(path, _numbered("entry", whole), wanted)
+        return _object_rows(path, _numbered("entry", whole))
     if not isinstance(whole, dict):
-        return _table(path, values, wanted)
+        return _object_rows(path, values)
     named = {column_name(key): value for key, value in whole.items()}
-    if "conversations" in named or "messages" in named:
-        return _table(path, values, wanted)
     if "annotations" in named and "images" in named:
-        return _coco(path, named)
-    if isinstance(named.get("images"), list):
-        return _karpathy(path, named)
-    if any(names_an_image(key) and isinstance(value, str | int) for key, value in named.items()):
-        return _table(path, values, wanted)  # JSON Lines of one line
-    if lists := {key: value for key, value in whole.items() if _holds_rows(key, value)}:
-        return _named_lists(path, lists, wanted)
-    if any(map(is_column, named)):
-        return _table(path, _transposed(path, whole) or [(where, whole)], wanted)
-    return _by_image(path, whole, wanted)
+        return _coco_rows(path, named, request)
+    if isinstance(images := named.get("images"), list) and images and isinstance(images[0], dict):
+        return _karpathy_rows(path, named)
+    if any(is_image_column(key, request) and isinstance(v, str | int) for key, v in whole.items()):
+        return _object_rows(path, values)  # JSON Lines with only one line
+    if lists := {key: value for key, value in whole.items() if _holds_rows(key, value, request)}:
+        return _named_list_rows(path, lists)
+    if any(is_usual_column(key) or is_image_column(key, request) for key in whole):
+        return _object_rows(path, _transposed(path, whole) or [(where, whole)])
+    return _keyed_rows(whole, request)
 
 
-def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
-    """The file's top-level values: one, or one on each line."""
-    decoder = json.JSONDecoder(object_pairs_hook=_object)
+def _top_level_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+    """Yield the one value of a JSON file, or each value of a JSON Lines file."""
+    decoder = json.JSONDecoder(object_pairs_hook=_make_object)
     line, counted, start = 1, 0, 0
     while match := _NEXT_VALUE.search(text, start):
         line += text.count("\n", counted, match.start())
@@ -69,17 +68,16 @@ def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
         yield f"line {line}", value
 
 
-def _table(path: Path, values: Placed, wanted: Wanted) -> Iterator[Row]:
+def _object_rows(path: Path, values: Located) -> Iterator[Row]:
     for where, row in _objects(path, values):
-        is_task = isinstance(row.get("annotations"), list) and isinstance(row.get("data"), dict)
-        yield row_of_object(
-            path, where, _label_studio(path, where, row) if is_task else row, wanted
-        )
+        if isinstance(row.get("annotations"), list) and isinstance(row.get("data"), dict):
+            yield _label_studio_row(path, where, row)
+        else:
+            yield Row.from_object(where, row)
 
 
-def _label_studio(path: Path, where: str, task: dict[str, Any]) -> dict[str, Any]:
-    """One task of Label Studio's export, as an ordinary row."""
-    photos = [value for value in task["data"].values() if is_image_name(str(value))]
+def _label_studio_row(path: Path, where: str, task: dict[str, Any]) -> Row:
+    images = [value for value in task["data"].values() if is_image_name(str(value))]
     try:
         results = (
             result
@@ -88,34 +86,38 @@ def _label_studio(path: Path, where: str, task: dict[str, Any]) -> dict[str, Any
             for result in annotation["result"]
         )
         texts = [each["value"]["text"] for each in results if each["type"] == "textarea"]
-        (photo,) = photos
+        (image,) = images
     except (AttributeError, KeyError, TypeError, ValueError):
-        problem = "a task of Label Studio needs one image, and its captions in a TextArea."
+        problem = "a Label Studio task must have one image, and its captions in a TextArea."
         raise row_error(path, where, problem) from None
-    return {"image": urllib.parse.unquote(photo), "caption": texts}
+    return Row.from_layout(where, urllib.parse.unquote(image), texts)
 
 
-def _holds_rows(key: str, value: object) -> bool:
-    """True of "data": [{"image": ...}], but not of pycocoevalcap's "42": [{"image_id": ...}]."""
+def _holds_rows(key: str, value: object, request: ColumnRequest) -> bool:
+    """Return True for "data": [{"image": ...}], but not for "42": [{"image_id": ...}]."""
     if key.isdecimal() or is_image_name(key) or not isinstance(value, list) or not value:
         return False
-    return _is_row(value[0])
+    return _is_row(value[0], request)
 
 
-def _is_row(value: object) -> bool:
-    return isinstance(value, dict) and any(names_an_image(column_name(key)) for key in value)
+def _is_row(value: object, request: ColumnRequest) -> bool:
+    return isinstance(value, dict) and any(is_image_column(key, request) for key in value)
 
 
-def _named_lists(path: Path, lists: dict[str, list[Any]], wanted: Wanted) -> Iterator[Row]:
+def _named_list_rows(path: Path, lists: dict[str, list[Any]]) -> Iterator[Row]:
+    """Read {"train": [...], "test": [...]}, where each list's name may give its split."""
     for key, values in lists.items():
-        split = SPLIT_NAMES.get(column_name(key)) if len(lists) > 1 else None
-        for row in _table(path, _numbered(f'"{key}" entry', values), wanted):
-            yield row._replace(split=row.split or split)
+        names_a_split = len(lists) > 1 and column_name(key) in SPLIT_NAMES
+        for where, row in _objects(path, _numbered(f'"{key}" entry', values)):
+            if names_a_split and not has_column([k for k, v in row.items() if v], "split"):
+                row["split"] = column_name(key)
+            yield Row.from_object(where, row)
 
 
-def _transposed(path: Path, whole: dict[str, Any]) -> Placed | None:
-    """The rows of an object of columns, as pandas and Hugging Face's `to_dict` write it."""
-    if {type(column) for column in whole.values()} not in ({dict}, {list}):
+def _transposed(path: Path, whole: dict[str, Any]) -> Located | None:
+    """Return the rows of an object of columns, as pandas and Hugging Face's `to_dict` write it."""
+    is_conversation = "conversations" in whole or "messages" in whole
+    if is_conversation or {type(column) for column in whole.values()} not in ({dict}, {list}):
         return None
     if len({len(column) for column in whole.values() if isinstance(column, list)}) > 1:
         raise SatError(f"{path}: the lists under {first_few(whole)} must be equally long.")
@@ -125,51 +127,49 @@ def _transposed(path: Path, whole: dict[str, Any]) -> Placed | None:
     return _numbered("entry", rows)
 
 
-def _by_image(path: Path, whole: dict[str, Any], wanted: Wanted) -> Iterator[Row]:
-    """From each image's name or id to its captions, as in pycocoevalcap's dictionaries."""
+def _keyed_rows(whole: dict[str, Any], request: ColumnRequest) -> Iterator[Row]:
+    """Read an object that maps each image's name or id to its captions."""
     for key, value in whole.items():
-        where = f"under {key[:60]!r}"
-        if _is_row(value) and not is_image_name(key):  # the key is only pandas' index
-            yield row_of_object(path, where, value, wanted)
-        else:
-            inner = {"caption": value}
-            if isinstance(value, dict):
-                inner = {k: v for k, v in value.items() if not names_an_image(column_name(k))}
-            yield row_of_object(path, where, {"image_id": key, **inner}, wanted)
+        cells = value if isinstance(value, dict) else {"caption": value}
+        # If the value names an image itself, the key is only the index that pandas wrote.
+        if is_image_name(key) or not _is_row(cells, request):
+            cells = {k: v for k, v in cells.items() if not is_image_column(k, ColumnRequest())}
+            cells = {"image_id": key, **cells}
+        yield Row.from_object(f"under {key[:60]!r}", cells)
 
 
-def _coco(path: Path, whole: dict[str, Any]) -> Iterator[Row]:
-    captions: dict[str | None, list[object]] = {}
-    for where, annotation in _listed(path, whole, "annotations"):
-        if not {"image_id", "caption"} <= annotation.keys():
+def _coco_rows(path: Path, whole: dict[str, Any], request: ColumnRequest) -> Iterator[Row]:
+    keys = [column_name(name) for name in request.captions or ["caption"]]
+    annotations: dict[str, list[dict[str, Any]]] = {}
+    for where, annotation in _listed_objects(path, whole, "annotations"):
+        if not {"image_id", *keys} <= annotation.keys():
             raise row_error(
-                path, where, "image_id or caption is missing. Is this COCO's caption file?"
+                path,
+                where,
+                f"it needs image_id and {first_few(keys)}, but has {first_few(annotation, 10)}. "
+                "Give COCO's caption file, or name the captions' key with --caption-column.",
             )
-        caption = FLAGGED if is_flagged(annotation) else annotation["caption"]
-        captions.setdefault(id_text(annotation["image_id"]), []).append(caption)
+        rejected = any(map(is_rejection, annotation, annotation.values()))
+        texts = {key: {"is_rejected": True} if rejected else annotation[key] for key in keys}
+        annotations.setdefault(id_text(annotation["image_id"]), []).append(texts)
     seen = set()
-    for where, image in _listed(path, whole, "images"):
-        if (key := id_text(image.get("id"))) in seen or key is None:
-            raise row_error(path, where, f"its id, {key}, is missing or is another image's too.")
-        seen.add(key)
-        name = image.get("file_name", image.get("filename", key))
-        yield Row(
-            where,
-            name,
-            captions.pop(key, []),
-            image.get("split"),
-            coco_id(key),
-            key,
-            columns=_others(image),
-        )
-    if captions:
+    for where, image in _listed_objects(path, whole, "images"):
+        if not (image_id := id_text(image.get("id"))) or image_id in seen:
+            raise row_error(path, where, f"its id, {image_id!r}, is missing or is not unique.")
+        seen.add(image_id)
+        name = image.get("file_name", image.get("filename", image_id))
+        found = annotations.pop(image_id, [])
+        captions = {key: [texts[key] for texts in found] for key in keys}
+        cells = {"file_name": name, **captions, "image_id": image_id}
+        yield Row.from_object(where, cells | _others(image) | cells)._replace(known_layout=True)
+    if annotations:
         raise row_error(
-            path, "annotations", f'"images" has no entry for image_id {first_few(captions)}.'
+            path, "annotations", f'"images" has no entry for image_id {first_few(annotations)}.'
         )
 
 
-def _karpathy(path: Path, whole: dict[str, Any]) -> Iterator[Row]:
-    for where, image in _listed(path, whole, "images"):
+def _karpathy_rows(path: Path, whole: dict[str, Any]) -> Iterator[Row]:
+    for where, image in _listed_objects(path, whole, "images"):
         if not isinstance(sentences := image.get("sentences"), list):
             raise row_error(
                 path, where, 'it has no "sentences", and the file has no "annotations".'
@@ -178,45 +178,36 @@ def _karpathy(path: Path, whole: dict[str, Any]) -> Iterator[Row]:
         if isinstance(name, str) and image.get("filepath"):
             name = f"{image['filepath']}/{name}"
         captions = [each.get("raw", each) if isinstance(each, dict) else each for each in sentences]
-        yield Row(
-            where,
-            name,
-            captions,
-            image.get("split"),
-            coco_id(image.get("cocoid")),
-            columns=_others(image),
-        )
+        yield Row.from_layout(where, name, captions, image_id=image.get("cocoid"), **_others(image))
 
 
 def _others(image: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in image.items() if key not in _LAYOUT_KEYS}
 
 
-def _listed(path: Path, whole: dict[str, Any], key: str) -> Iterator[tuple[str, Any]]:
+def _listed_objects(path: Path, whole: dict[str, Any], key: str) -> Iterator[tuple[str, Any]]:
     if not isinstance(whole.get(key), list):
-        raise SatError(f'{path} has no list of "{key}", as a COCO caption file does.')
+        raise SatError(f'{path}: "{key}" must be a list, as it is in a COCO caption file.')
     for where, value in _objects(path, _numbered(f'"{key}" entry', whole[key])):
-        try:
-            yield where, with_column_names(value)
-        except ValueError as error:
-            raise row_error(path, where, error) from None
+        yield where, {column_name(name): cell for name, cell in value.items()}
 
 
-def _numbered(label: str, values: list[Any]) -> Placed:
+def _numbered(label: str, values: list[Any]) -> Located:
     return ((f"{label} {number}", value) for number, value in enumerate(values, 1))
 
 
-def _objects(path: Path, values: Placed) -> Iterator[tuple[str, dict[str, Any]]]:
+def _objects(path: Path, values: Located) -> Iterator[tuple[str, dict[str, Any]]]:
     for where, value in values:
         if not isinstance(value, dict):
             raise row_error(path, where, f"expected an object in braces, not {str(value)[:40]}.")
         yield where, value
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _make_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     written = dict(pairs)
     if len(written) < len(pairs):
         twice = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"an object has the key {twice!r} twice")
-    written.pop("tokens", None)  # unused, and most of the memory that Karpathy's files would take
+    if "raw" in written:  # Karpathy's tokens are unused, and would take most of the memory
+        written.pop("tokens", None)
     return written

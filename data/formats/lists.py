@@ -1,4 +1,4 @@
-"""A list that was saved as text in one cell, by JSON, Python, pandas or numpy."""
+"""Parsing a list that JSON, Python, pandas or numpy saved as text in one cell of a table."""
 
 import ast
 import json
@@ -13,12 +13,12 @@ _ITEM = re.compile(
     r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\bNone|\bnan|\})(\s+(?=['"{]|None|nan))?"""
 )
 _BETWEEN_ITEMS = re.compile(r"""['"}](?:\s*,\s*|\s+)(?:['"{]|\.\.\.)""")
-_LONGEST = 200_000  # characters. Anything longer is refused as a caption that is too long.
+_LONGEST = 200_000  # characters; a longer cell is not parsed, and is refused as too long
 
 
-def parse_list(cell: str) -> object:
-    """The list or object that the cell spells, or else the cell, which is then one caption."""
-    if len(cell) > _LONGEST or not _START.match(cell):
+def parse_list(cell: object) -> object:
+    """Return the list or object that a cell's text stands for, or else the cell unchanged."""
+    if not isinstance(cell, str) or len(cell) > _LONGEST or not _START.match(cell):
         return cell
     for parse in (json.loads, _parse_python):
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
@@ -33,7 +33,7 @@ def parse_list(cell: str) -> object:
 
 
 def _parse_python(text: str) -> object:
-    # numpy writes no commas, and Python would join 'a' 'b' into one string.
+    # Add the commas that numpy omits, or Python would join 'a' 'b' into one string.
     text = _ITEM.sub(lambda item: f"{item[1]}," if item[2] else item[1], text)
     with warnings.catch_warnings(action="ignore"):
         return _value(ast.parse(text, mode="eval").body)

@@ -1,62 +1,59 @@
-"""A caption file's other columns, as one JSON value for each image."""
+"""The other columns of a caption file, converted to one JSON value for each example."""
 
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from enum import Enum
 from typing import Any
 
 from show_attend_tell.data.formats.lists import parse_list
+from show_attend_tell.data.formats.rows import Cell
+from show_attend_tell.shared.examples import Example
 
 MAX_VALUE_CHARACTERS = 2000
-_UNFIT = object()  # stands for a value that is huge, or that differs between an image's rows
-# 007 is a code, and so is a number that is too long to count anything.
-_WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
-_FRACTION = re.compile(r"[+-]?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
+# Leading zeros, as in 007, or more than 18 digits make a cell a code and not a number.
+_INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
+_DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 _WORDS = {"true": True, "false": False, "nan": None, "na": None, "n/a": None, "null": None}
 
 
-class Cell(str):
-    """The text in a cell of a CSV file, which may spell a number, a truth value or a list."""
+class Dropped(Enum):
+    """Why a column cannot be kept. It takes the place of the value until `finish_columns`."""
 
-    __slots__ = ()
-
-
-def add_columns(own: dict[str, Any], row: Mapping[str, Any]) -> None:
-    """Take one of an image's rows into its columns. A value need only be given in one of them."""
-    for name, written in row.items():
-        value = None if written == "" else json_value(written)
-        if value is not None and len(str(value)) > MAX_VALUE_CHARACTERS:
-            value = _UNFIT
-        if own.get(name) is None:
-            own[name] = value
-        elif value is not None and value != own[name]:
-            own[name] = _UNFIT
+    TOO_LONG = f"one of its values is longer than {MAX_VALUE_CHARACTERS:,} characters"
+    VARIES = "it has different values in rows about the same image"
 
 
-def settle_columns(photos: Sequence[dict[str, Any]]) -> list[str]:
-    """Give every image the same columns, and return the names of those that had to go."""
-    unfit = []
-    for name in dict.fromkeys(name for own in photos for name in own):
-        values = [own.pop(name, None) for own in photos]
-        if any(value is _UNFIT for value in values):
-            unfit.append(name)
-        elif any(value is not None for value in values):
-            for own, value in zip(photos, values, strict=True):
-                own[name] = value
-    return unfit
+def add_value(columns: dict[str, Any], name: str, written: Any) -> None:
+    """Record one row's value of a column. Only one of an example's rows needs to give it."""
+    value = written if isinstance(written, Dropped) else json_value(written)
+    if value == "":
+        value = None
+    elif len(str(value)) > MAX_VALUE_CHARACTERS:
+        value = Dropped.TOO_LONG
+    if columns.get(name) is None:
+        columns[name] = value
+    elif value is not None and value != columns[name]:
+        columns[name] = Dropped.VARIES
 
 
-def type_columns(photos: Sequence[dict[str, Any]]) -> None:
-    """Read settled columns' cells, of all files at once, so that each column has one type."""
-    for name in photos[0]:
-        for own, value in zip(photos, _typed([own[name] for own in photos]), strict=True):
-            own[name] = value
+def finish_columns(examples: Sequence[Example]) -> dict[str, str]:
+    """Give all examples the same typed columns. Return the dropped ones, each with the reason."""
+    dropped = {}
+    for name in dict.fromkeys(name for example in examples for name in example.columns):
+        cells = [example.columns.pop(name, None) for example in examples]
+        if reason := next((cell for cell in cells if isinstance(cell, Dropped)), None):
+            dropped[name] = reason.value
+        elif any(cell is not None for cell in cells):
+            for example, value in zip(examples, _typed(cells), strict=True):
+                example.columns[name] = value
+    return dropped
 
 
 def json_value(value: Any) -> Any:
-    """Arrays become lists, NaN becomes None, and what JSON lacks, such as a date, becomes text."""
+    """Convert a value for JSON: arrays become lists, NaN becomes None, and dates become text."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         return [json_value(item) for item in value]
@@ -67,18 +64,18 @@ def json_value(value: Any) -> Any:
     return value if value is None or isinstance(value, str | int) else str(value)
 
 
-def _typed(values: list[Any]) -> list[Any]:
-    """A column of cells is text, unless every cell spells something else."""
-    spelt = [_spelt(value) if isinstance(value, Cell) else value for value in values]
-    if any(isinstance(value, Cell) for value in spelt) or all(value is None for value in spelt):
-        return [str(value) if isinstance(value, Cell) else value for value in values]
-    return spelt
+def _typed(cells: list[Any]) -> list[Any]:
+    """Convert a table's column to numbers, booleans or lists, unless any cell is ordinary text."""
+    values = [_parse_cell(cell) if isinstance(cell, Cell) else cell for cell in cells]
+    if any(isinstance(value, Cell) for value in values) or all(value is None for value in values):
+        return [str(cell) if isinstance(cell, Cell) else cell for cell in cells]
+    return values
 
 
-def _spelt(cell: Cell) -> Any:
-    if _WHOLE.fullmatch(cell):
+def _parse_cell(cell: Cell) -> Any:
+    if _INTEGER.fullmatch(cell):
         return int(cell)
-    if _FRACTION.fullmatch(cell):
+    if _DECIMAL.fullmatch(cell):
         return float(cell)
     for parse in (parse_list, json.loads) if cell.startswith("[") else ():
         with suppress(ValueError, RecursionError):

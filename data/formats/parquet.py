@@ -1,4 +1,4 @@
-"""Parquet files, read a few rows at a time, so that the images in them never fill the memory."""
+"""Reading Parquet files a few rows at a time, so that their images never fill the memory."""
 
 import bisect
 import hashlib
@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from show_attend_tell.data.formats.cells import row_of_object
-from show_attend_tell.data.formats.columns import Wanted, column_name, is_column, names_a_file
-from show_attend_tell.data.records import Row, StoredImage, distinct_names, id_text, image_name
+from show_attend_tell.data.formats.columns import ColumnRequest, has_column, is_file_name_column
+from show_attend_tell.data.formats.rows import Row, id_text, image_name
+from show_attend_tell.data.names import distinct_names
+from show_attend_tell.shared.examples import StoredImage
 from show_attend_tell.shared.messages import SatError, first_few
 
 _ROWS_AT_ONCE = 32
@@ -21,88 +22,85 @@ _BUFFER_BYTES = 1 << 20
 
 
 class Table:
-    """One file. `image_column` names the column of bytes, or of Hugging Face's {bytes, path}."""
+    """One Parquet file."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._opened() as file:
             schema, self._metadata = file.schema_arrow, file.metadata
-        self.columns: list[str] = schema.names
-        photos = [column.name for column in schema if _holds_bytes(column.type)]
-        photos = [name for name in photos if name.lower() == "image"] or photos
-        if len(photos) > 1:
-            raise SatError(f"{path}: {first_few(photos)} could each be the image. Name one image.")
-        self.image_column: str | None = photos[0] if photos else None
+        # These columns hold bytes, or Hugging Face's {bytes, path}.
+        self.byte_columns: list[str] = [c.name for c in schema if _holds_bytes(c.type)]
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
-        # Masks and embeddings are not worth reading.
+        # Masks and embeddings are slow to read, and too large to keep as columns.
         large = re.compile(r"binary|list<.*(float|double)")
         self.small_columns: list[str] = [c.name for c in schema if not large.search(str(c.type))]
 
     def group_start(self, row: int) -> int:
-        """The nearest row at or before this one at which reading can begin."""
+        """Return the first row of the row group that holds `row`. Reading can only start there."""
         return self._starts[bisect.bisect_right(self._starts, row) - 1]
 
     def rows(self, columns: list[str], start: int = 0) -> Iterator[dict[str, Any]]:
-        """From `start`, which is a `group_start`, to the end."""
+        """Yield the rows from `start` to the end. `start` must be the first row of a group."""
         with self._opened(self._metadata) as file:
             for group in range(self._starts.index(start), self._metadata.num_row_groups):
                 for batch in file.iter_batches(_ROWS_AT_ONCE, [group], columns, use_threads=False):
                     yield from batch.to_pylist()
 
-    def photos(self, start: int = 0) -> Iterator[bytes | None]:
-        if (column := self.image_column) is not None:
-            yield from (unpack_image(row[column])[0] for row in self.rows([column], start))
+    def images(self, column: str, start: int = 0) -> Iterator[bytes | None]:
+        return (_unpack_image(row[column])[0] for row in self.rows([column], start))
 
     @contextmanager
     def _opened(self, metadata: Any = None) -> Iterator[Any]:
-        import pyarrow as pa  # here, so that --help does not wait for it
+        import pyarrow as pa  # imported here, so that --help does not wait for it
         import pyarrow.parquet as pq
 
         try:
-            # Unbuffered, a whole group of rows is read at once, and a file may be one group.
+            # Without a buffer, pyarrow reads a whole row group, which may be the whole file.
             options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
             with pq.ParquetFile(self.path, metadata=metadata, **options) as file:
                 yield file
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise SatError(
                 f"{self.path} cannot be read as Parquet ({str(error).strip()}). "
-                "If its download was cut short or gave only a Git LFS pointer, fetch it again."
+                "If its download was cut short or gave only a Git LFS pointer, download it again."
             ) from None
 
 
-def unpack_image(cell: Any) -> tuple[bytes | None, str | None]:
-    """The bytes and the name in a cell of the image column. Either may be absent."""
+def _unpack_image(cell: Any) -> tuple[bytes | None, str | None]:
+    """Return the bytes and the file name in a cell of the image column. Either may be None."""
     return (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
 
 
 class ImageCursor:
-    """Fetches images by file and row. Asked in the file's order, it reads each row only once."""
+    """Reads images from Parquet files. Requests in the file's order read each row only once."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._table: Table | None = None
-        self._identity: object = None
-        self._photos: Iterator[bytes | None] = iter(())
-        self._next: int | None = None
+        self._opened_for: object = None
+        self._images: Iterator[bytes | None] = iter(())
+        self._next_row: int | None = None
 
-    def read(self, path: Path, row: int) -> bytes:
+    def read(self, path: Path, column: str, row: int) -> bytes:
         with self._lock:
-            if self._table is None or self._identity != identity(path):
-                self._table, self._identity, self._next = Table(path), identity(path), None
-            at, self._next = self._next, None  # unknown, should reading fail
+            if self._table is None or self._opened_for != (file_version(path), column):
+                self._table, self._next_row = Table(path), None
+                self._opened_for = file_version(path), column
+            # If reading fails below, the position stays unknown.
+            position, self._next_row = self._next_row, None
             start = self._table.group_start(row)
-            if at is None or not start <= at <= row:
-                self._photos, at = self._table.photos(start), start
-            photo = next(itertools.islice(self._photos, row - at, None), None)
-            if photo is None:
-                raise SatError(f"{path} has changed while in use. Run the command again.")
-            self._next = row + 1
-            return photo
+            if position is None or not start <= position <= row:
+                self._images, position = self._table.images(column, start), start
+            image = next(itertools.islice(self._images, row - position, None), None)
+            if image is None:
+                raise SatError(f"{path} changed while it was being read. Run the command again.")
+            self._next_row = row + 1
+            return image
 
 
-def identity(path: Path) -> tuple[Path, int, int]:
-    """Differs when the file does."""
+def file_version(path: Path) -> tuple[Path, int, int]:
+    """Return a key that changes whenever the file does."""
     status = path.stat()
     return path, status.st_size, status.st_mtime_ns
 
@@ -113,37 +111,46 @@ def _holds_bytes(kind: Any) -> bool:
     return str(kind) in ("binary", "large_binary", "binary_view")
 
 
-def parquet_rows(path: Path, wanted: Wanted) -> list[Row]:
+def parquet_rows(path: Path, request: ColumnRequest) -> list[Row]:
     table = Table(path)
-    columns = [n for n in table.columns if n == table.image_column or is_column(column_name(n))]
-    if len(columns) < 2:
+    found = [name for name in table.byte_columns if has_column([name], request.image or "image")]
+    if len(found := found or table.byte_columns) > 1:
         raise SatError(
-            f"{path} has the columns {first_few(table.columns, 6)}. Name them {wanted.value}."
+            f"{path}: the columns {first_few(found)} could each be the image. "
+            "Choose one with --image-column."
         )
-    columns += [name for name in table.small_columns if name not in columns]
-    rows = []
-    for index, cells in enumerate(table.rows(columns)):
-        where, stored = f"row {index + 1}", None
-        if table.image_column is not None:
-            photo, name = unpack_image(cells.pop(table.image_column))
-            if photo is not None:
-                stored = StoredImage(path.resolve(), index, hashlib.sha256(photo).hexdigest())
-            if not any(names_a_file(column_name(column)) for column in cells):
-                cells["image"] = _name(name, stored, cells) or f"{path.name} {where}"
-        rows.append(row_of_object(path, where, cells, wanted)._replace(stored=stored))
+    if not found:
+        objects = enumerate(table.rows(table.small_columns), 1)
+        return [Row.from_object(f"row {number}", cells) for number, cells in objects]
 
-    inside = {n: (r.image, r.stored, r.split) for n, r in enumerate(rows) if r.stored and r.image}
-    photos = [
-        (str(name), stored.sha256, str(split or "")) for name, stored, split in inside.values()
-    ]
-    for index, name in zip(inside, distinct_names(photos), strict=True):
-        rows[index] = rows[index]._replace(image=name)
+    # The image's name is in a column of its own, or else replaces the bytes.
+    column = found[0]
+    is_named = request.image and has_column([column], request.image)
+    others = [name for name in table.small_columns if name != column]
+    named = [name for name in others if has_column([name], request.image or "")]
+    usual = [] if is_named else list(filter(is_file_name_column, others))
+    name_column = [*named, *usual, column if is_named else "image"][0]
+    rows = []
+    for index, cells in enumerate(table.rows([column, *others])):
+        where, stored = f"row {index + 1}", None
+        image, name = _unpack_image(cells.pop(column))
+        if image is not None:
+            sha256 = hashlib.sha256(image).hexdigest()
+            stored = StoredImage(path.resolve(), index, sha256, column=column)
+            # The stored name may be a path on the machine that made the file.
+            name = name and posixpath.basename(image_name(str(name)))
+            name = name or id_text(cells.get("image_id")) or sha256[:16]
+        cells = {name_column: name or f"{path.name} {where}", **cells}
+        rows.append(Row.from_object(where, cells)._replace(stored=stored))
+
+    # Rows are merged by name, so different images must not share one.
+    inside = [(row.cells, row.stored, row) for row in rows if row.stored and row.cells[0]]
+    keys = [(str(cells[0]), stored.sha256, _split_cell(row)) for cells, stored, row in inside]
+    for (cells, _, _), name in zip(inside, distinct_names(keys), strict=True):
+        cells[0] = name
     return rows
 
 
-def _name(written: str | None, stored: StoredImage | None, cells: dict[str, Any]) -> str | None:
-    if stored is None:
-        return written
-    if written:  # perhaps a path on the machine that made the file
-        return posixpath.basename(image_name(str(written)))
-    return id_text(cells.get("image_id")) or stored.sha256[:16]
+def _split_cell(row: Row) -> str:
+    cells = zip(row.names, row.cells, strict=True)
+    return next((str(cell or "") for name, cell in cells if has_column([name], "split")), "")

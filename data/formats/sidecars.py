@@ -1,15 +1,15 @@
-"""Rows from a text file for each image: a.txt or a.jpg.txt, with a caption on each line."""
+"""Reading rows from sidecar files: a.txt or a.jpg.txt for a.jpg, with a caption on each line."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from show_attend_tell.data.formats.rows import Row
 from show_attend_tell.data.images import is_image_name
 from show_attend_tell.data.names import ImageIndex
-from show_attend_tell.data.records import Record, Row
 from show_attend_tell.shared.messages import SatError, first_few, note
 
-Sidecars = dict[str, str]  # each text file that belongs to an image, with that image
+Sidecars = dict[str, str]  # maps the path of a text file to the path of its image
 
 _EMPTY_LINES = re.compile(r"\s*\n\s*\n\s*")
 _NEXT_SENTENCE = re.compile(r"\w\w[.!?] +[A-ZÀ-ÞА-Я]|[。！？]\w")
@@ -18,17 +18,16 @@ _NEXT_SENTENCE = re.compile(r"\w\w[.!?] +[A-ZÀ-ÞА-Я]|[。！？]\w")
 def find_sidecars(
     root: Path,
     texts: Sequence[str],
-    photos: Sequence[str],
-    way: Callable[[ImageIndex, str], list[Record]] = ImageIndex.described_by,
+    images: Sequence[str],
+    find_images: Callable[[ImageIndex, str], list[str]] = ImageIndex.described_by,
 ) -> Sidecars:
-    """Pair the .txt files among `texts`, which lie under `root`, with the images among `photos`."""
-    index = ImageIndex(Record(file) for file in photos if is_image_name(file))
-    found = {text: way(index, text) for text in texts if text.lower().endswith(".txt")}
-    taken = {matches[0].image for matches in found.values() if len(matches) == 1}
+    """Pair the .txt files among `texts`, which are under `root`, with the files among `images`."""
+    index = ImageIndex(filter(is_image_name, images))
+    found = {text: find_images(index, text) for text in texts if text.lower().endswith(".txt")}
+    taken = {matches[0] for matches in found.values() if len(matches) == 1}
     pairs = {}
     for text, matches in found.items():
-        names = [photo.image for photo in matches]
-        names = [name for name in names if name not in taken] or names
+        names = [name for name in matches if name not in taken] or matches
         if len(names) > 1:
             raise SatError(
                 f"{root / text} could belong to {' or '.join(names[:3])}. "
@@ -37,19 +36,19 @@ def find_sidecars(
         if names:
             pairs[text] = names[0]
     if pairs and (alone := [text for text in found if text not in pairs]):
-        note(f"Passed over {len(alone):,} text files that have no image: {first_few(alone)}.")
+        note(f"Skipped {len(alone):,} text files that have no image: {first_few(alone)}.")
     return pairs
 
 
 def sidecar_rows(sidecars: Sidecars, read: Callable[[str], str]) -> Iterator[Row]:
-    """An empty line parts the paragraphs of a description, or captions of one sentence each."""
-    texts = {name: read(name).strip() for name in sidecars}
-    spaced = [name for name, text in texts.items() if _EMPTY_LINES.search(text)]
-    long = [name for name in spaced if _NEXT_SENTENCE.search(texts[name])]
-    paragraphs = 2 * len(long) >= len(spaced)
+    """Yield each file's lines as captions, but join paragraphs that have several sentences."""
+    # If a.txt and a.jpg.txt have the same text, only one of them is read.
+    files = {(image, read(name).strip()): name for name, image in sidecars.items()}
+    spaced = [(name, text) for (_, text), name in files.items() if _EMPTY_LINES.search(text)]
+    paragraphs = 2 * sum(bool(_NEXT_SENTENCE.search(text)) for _, text in spaced) >= len(spaced)
     if spaced:
-        meaning = "paragraphs of one caption" if paragraphs else "separate captions"
-        note(f"Empty lines are taken to part {meaning}, in {first_few(spaced)}.")
-    for name, text in texts.items():
+        meaning = "the paragraphs of one caption" if paragraphs else "one caption from the next"
+        note(f"In {first_few(dict(spaced))}, an empty line is taken to separate {meaning}.")
+    for (image, text), name in files.items():
         lines = (_EMPTY_LINES.sub(" ", text) if paragraphs else text).split("\n")
-        yield Row(name, sidecars[name], lines, listed=True)
+        yield Row.from_layout(name, image, lines)

@@ -1,114 +1,141 @@
-"""Rows from CSV and TSV files, as spreadsheets, pandas and Kaggle save them."""
+"""Reading rows from CSV and TSV files, as spreadsheets, pandas and Kaggle save them."""
 
 import csv
 import itertools
 import re
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from show_attend_tell.data.formats.cells import row_of_cells
-from show_attend_tell.data.formats.columns import Columns, Wanted, column_name, find_columns
-from show_attend_tell.data.formats.other_columns import Cell
+from show_attend_tell.data.formats.columns import (
+    ColumnRequest,
+    Columns,
+    MissingColumnError,
+    column_name,
+    find_columns,
+    is_usual_column,
+)
+from show_attend_tell.data.formats.lists import parse_list
+from show_attend_tell.data.formats.rows import Cell, Row, row_error
 from show_attend_tell.data.images import IMAGE_SUFFIXES
-from show_attend_tell.data.records import Row, row_error
 from show_attend_tell.shared.messages import SatError
 
+HEADER_WITHIN_LINES = 100
 _SEPARATORS = ",\t;|"
-_HEADER_WITHIN = 100  # lines
-_LINE = re.compile(r".*\n|.+")  # StringIO would copy the text, at four bytes a letter
-_IMAGE_NAME = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
+_LINE = re.compile(r".*\n|.+")  # StringIO would copy the text, at four bytes a character
+IMAGE_SUFFIX = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 
 
-class _Header(NamedTuple):
+class Header(NamedTuple):
     line: int
     separator: str
-    written: list[str]
     names: tuple[str, ...]
-    columns: Columns
 
 
 class _QuotingError(SatError):
     pass
 
 
-def table_rows(path: Path, text: str, wanted: Wanted) -> Iterator[Row]:
-    header, quoted = _find_header(path, text, wanted), True
-    if header.separator in "\t|":
+def table_rows(path: Path, text: str, request: ColumnRequest) -> Iterator[Row]:
+    header, columns = find_header(path, possible_headers(text), request)
+    try:
+        lines = list(_split_lines(path, text, header, csv.QUOTE_MINIMAL))
+    except _QuotingError:
+        if header.separator not in "\t|":
+            raise
         # Scripts that join with tabs or pipes quote nothing, so a caption may start with a quote.
-        try:
-            deque(_cells(path, text, header, quoted), maxlen=0)
-        except _QuotingError:
-            quoted = False
-    return _rows(path, text, header, wanted, quoted)
+        lines = list(_split_lines(path, text, header, csv.QUOTE_NONE))
+    return rows_below_header(path, lines, header, columns)
 
 
-def _find_header(path: Path, text: str, wanted: Wanted) -> _Header:
-    lines = text[:1_000_000].split("\n")[:_HEADER_WITHIN]
+def possible_headers(text: str) -> Iterator[Header]:
+    """Yield each of the first lines, split by each separator."""
+    lines = text[:1_000_000].split("\n")[:HEADER_WITHIN_LINES]
     for (number, line), separator in itertools.product(enumerate(lines, 1), _SEPARATORS):
-        try:
+        with suppress(csv.Error):
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = tuple(map(column_name, cells))
-            if columns := find_columns(names, wanted):
-                return _Header(number, separator, cells, names, columns)
-        except ValueError as error:
-            raise SatError(f"{path}, line {number}: {error}") from None
-        except csv.Error:
-            continue
-    number, first = next(((n, line) for n, line in enumerate(lines, 1) if line.strip()), (1, ""))
-    raise SatError(
-        f"{path} has no header that names its columns ({wanted.value}), separated by commas, "
-        f"tabs, semicolons or pipes. Its line {number} is {first[:80]!r}."
-    )
+            yield Header(number, separator, tuple(cells))
 
 
-def _rows(path: Path, text: str, header: _Header, wanted: Wanted, quoted: bool) -> Iterator[Row]:
-    columns = header.columns
-    width = max(index for index, name in enumerate(header.names) if name) + 1
-    for where, cells in _cells(path, text, header, quoted):
-        if all(column_name(cell) == name for cell, name in zip(cells, header.names, strict=False)):
-            continue  # the header again, where files were joined
-        if header.names[1:] == ("comment_number", "comment") and len(cells) == 2:
-            cells[1:] = cells[1].split(maxsplit=1)  # one row of Kaggle's Flickr30k lacks a pipe
-        if "".join(cells[width:]).strip():
-            raise row_error(
-                path,
-                where,
-                f"{len(cells)} cells, where the header has {width}. "
-                f"Put a caption that holds {header.separator!r} in double quotes.",
-            )
-        if len(cells) <= max(columns.image, min(columns.captions, default=0)):
-            raise row_error(
-                path,
-                where,
-                f"too few cells in {header.separator.join(cells)[:60]!r}. Separate them with "
-                f"{header.separator!r}, and put a caption that has a line break in double quotes.",
-            )
-        cells += [""] * (width - len(cells))
-        for column in columns.others:
-            cells[column] = Cell(cells[column].strip())
+def find_header(
+    path: Path, candidates: Iterable[Header], request: ColumnRequest
+) -> tuple[Header, Columns]:
+    """Return the first candidate that has the needed columns. A title may come before it."""
+    failures = []
+    for header in candidates:
         try:
-            yield row_of_cells(where, header.written, cells, columns, wanted)
+            return header, find_columns(header.names, request)
+        except MissingColumnError as error:
+            has_file_name = IMAGE_SUFFIX.search(" ".join(header.names))
+            if sum(map(bool, header.names)) > 1 and not has_file_name:
+                failures.append((header, error))
+        except ValueError as error:
+            raise row_error(path, f"line {header.line}", error) from None
+    if not failures:
+        raise SatError(
+            f"{path} has no header. Add a first line that names the columns, such as "
+            "image,caption. Separate the columns with commas, tabs, semicolons or pipes."
+        )
+    # Report on the line that is most likely meant as the header.
+    header, problem = max(failures, key=lambda each: any(map(is_usual_column, each[0].names)))
+    raise row_error(path, f"line {header.line}", problem)
+
+
+def rows_below_header(
+    path: Path, lines: Iterable[tuple[str, list[Any]]], header: Header, columns: Columns
+) -> Iterator[Row]:
+    """Check that each line fits the header, and parse the lists of images and captions."""
+    names = [column_name(name) for name in header.names]
+    width = max(index for index, name in enumerate(names) if name) + 1
+    for where, cells in lines:
+        if all(column_name(str(cell)) == name for cell, name in zip(cells, names, strict=False)):
+            continue  # the header is repeated where two files were joined
+        if names[1:] == ["comment_number", "comment"] and len(cells) == 2:
+            cells[1:] = cells[1].split(maxsplit=1)  # one row of Kaggle's Flickr30k lacks a pipe
+        try:
+            _check_width(cells, width, header.separator, columns)
+            cells += [""] * (len(names) - len(cells))
+            for column in (*columns.others, columns.source_id):
+                if column is not None and isinstance(cells[column], str):
+                    cells[column] = Cell(cells[column].strip())
+            for column in (columns.image, *columns.captions):
+                cells[column] = parse_list(cells[column])
         except ValueError as error:
             raise row_error(path, where, error) from None
+        yield Row(where, header.names, cells)
 
 
-def _cells(path: Path, text: str, header: _Header, quoted: bool) -> Iterator[tuple[str, list[str]]]:
-    """The rows below the header that are not empty, each with the line on which it starts."""
+def _check_width(cells: Sequence[Any], width: int, separator: str, columns: Columns) -> None:
+    if any(str(cell).strip() for cell in cells[width:]):
+        raise ValueError(
+            f"there are {len(cells)} cells, but the header has {width}. "
+            f"If a caption contains {separator!r}, put it in double quotes."
+        )
+    if len(cells) <= max(columns.image, min(columns.captions, default=0)):
+        raise ValueError(
+            f"there are too few cells in {separator.join(cells)[:60]!r}. Separate them with "
+            f"{separator!r}. If a caption contains a line break, put it in double quotes."
+        )
+
+
+def _split_lines(
+    path: Path, text: str, header: Header, quoting: Any
+) -> Iterator[tuple[str, list[Any]]]:
+    """Yield the cells of each non-empty row below the header, with the line where it starts."""
     reader = csv.reader(
         itertools.islice((line[0] for line in _LINE.finditer(text)), header.line, None),
         delimiter=header.separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        quoting=quoting,
         skipinitialspace=True,
         strict=True,
     )
     line = header.line + 1
     try:
         for cells in reader:
-            # Two stray quotes make one valid cell of all the rows between them.
+            # Two stray quotes would turn all the rows between them into one valid cell.
             later = (part for cell in cells if "\n" in cell for part in cell.split("\n")[1:])
-            if any(header.separator in part and _IMAGE_NAME.search(part) for part in later):
+            if any(header.separator in part and IMAGE_SUFFIX.search(part) for part in later):
                 raise csv.Error("it runs on into the next row")
             if "".join(cells).strip():
                 yield f"line {line}", cells

@@ -1,4 +1,4 @@
-"""Fetching what is missing of a known data set."""
+"""Downloading the missing files of a known data set."""
 
 import posixpath
 import shutil
@@ -13,8 +13,8 @@ from show_attend_tell.shared.messages import SatError, note, progress
 
 class Remote(NamedTuple):
     address: str
-    md5: str | None = None  # a file of the hub's has none
-    only: str = ""  # the one member wanted from the archive
+    md5: str | None = None  # None for a file on the Hugging Face Hub, which checks it itself
+    only: str = ""  # if set, only this file is unpacked from the archive
 
 
 _FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k/"
@@ -23,7 +23,7 @@ _COCO = "http://images.cocodataset.org/zips/"
 _HUB_SET = "nlphuji/flickr30k"
 _HUB = f"https://huggingface.co/datasets/{_HUB_SET}/resolve/main/"
 _RETRIES = 3
-TIMEOUT = 60  # seconds of silence
+TIMEOUT = 60  # seconds without data, after which a download fails
 
 # Each set's "text" holds both its captions and its splits.
 REMOTES = {
@@ -40,7 +40,7 @@ REMOTES = {
 
 
 def download_missing(dataset: str, root: Path, need_splits: bool) -> None:
-    # Hidden, so that nothing half fetched or half unpacked is ever taken for the data set.
+    # Download into a hidden folder, so that partial files are never taken for the data set.
     staging = root / ".download"
     with sole_writer(staging):
         for part in _missing_parts(Layout.find(dataset, root), need_splits):
@@ -56,7 +56,7 @@ def download_missing(dataset: str, root: Path, need_splits: bool) -> None:
 def _missing_parts(layout: Layout, need_splits: bool) -> list[str]:
     text = ["text"] if not layout.captions or (need_splits and not layout.splits) else []
     if layout.dataset != "coco":
-        return text if layout.image_folders else [*text, "photos"]
+        return text if layout.image_folders else [*text, "images"]
     present = [posixpath.basename(folder).lower() for folder in layout.image_folders]
     return text + [part for part in COCO_PARTS["2014"] if len(present) < 2 and part not in present]
 
@@ -74,15 +74,15 @@ def _fetch(remote: Remote, staging: Path, root: Path) -> Path:
         fetcher = pooch.Pooch(staging, "", checksums, urls, retry_if_failed=_RETRIES)
         downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, timeout=TIMEOUT)
         return Path(fetcher.fetch(name, downloader=downloader))
-    except Exception as error:  # each library has its own family of network errors
+    except Exception as error:  # pooch and huggingface_hub raise unrelated error types
         raise SatError(
             f"{name} could not be downloaded from {remote.address}: {error}\n"
-            f"Try again, or fetch it yourself and put it in {root}, unpacked."
+            f"Try again, or download it yourself and unpack it in {root}."
         ) from None
 
 
 def _unpack(archive: Path, only: str) -> list[Path]:
-    """Unpack beside the archive, and return what it held at the top."""
+    """Unpack an archive into a folder beside it, and return its top-level files and folders."""
     folder = archive.with_suffix(".unpacked")
     folder.mkdir(exist_ok=True)
     with zipfile.ZipFile(archive) as file:
@@ -90,7 +90,10 @@ def _unpack(archive: Path, only: str) -> list[Path]:
         members = [m for m in members if not m.filename.startswith("__MACOSX")]
         for member in members:
             if not (folder / member.filename).resolve().is_relative_to(folder.resolve()):
-                raise SatError(f"{archive.name} would write outside its folder: {member.filename}.")
+                raise SatError(
+                    f"{archive.name} was not unpacked, because {member.filename} would be written "
+                    "outside its folder. Download the data set from another source."
+                )
         with progress("Unpacking", len(members), "files") as bar:
             for member in members:
                 file.extract(member, folder)
@@ -99,7 +102,7 @@ def _unpack(archive: Path, only: str) -> list[Path]:
 
 
 def _move_in(source: Path, target: Path) -> None:
-    """Add `source` at `target`, replacing no file that the user has."""
+    """Move `source` to `target`, merging folders and keeping any file that already exists."""
     if not target.exists():
         source.rename(target)
     elif source.is_dir():

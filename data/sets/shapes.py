@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from show_attend_tell.data.records import Record
+from show_attend_tell.shared.examples import Example, ExampleImage
 from show_attend_tell.shared.files import write_bytes
 
 SIDE = 224
@@ -36,7 +36,7 @@ class Thing(NamedTuple):
 
 
 def scene(name: str) -> list[Thing]:
-    """What the image of this name shows, from left to right. No two things share a colour."""
+    """Return the shapes in the image of this name, from left to right. Their colours differ."""
     draw = random.Random(name)
     lanes = sorted(draw.sample(range(3), draw.randint(1, 3)))
     things = []
@@ -48,9 +48,9 @@ def scene(name: str) -> list[Thing]:
     return things
 
 
-def make_shapes(root: Path, limit: int | None) -> list[Record]:
-    """Draw into `root` the scenes that it lacks."""
-    records = []
+def make_shapes(root: Path, limit: int | None) -> list[Example]:
+    """Return the data set's examples, and save in `root` any image that is not there yet."""
+    examples = []
     for split, size in SPLIT_SIZES.items():
         for name in [f"{split}-{number:04}.png" for number in range(size)][:limit]:
             things = scene(name)
@@ -59,13 +59,13 @@ def make_shapes(root: Path, limit: int | None) -> list[Record]:
                 write_bytes(root / name, png.getvalue())
             listing = " and ".join(f"a {thing.colour} {thing.shape}" for thing in things)
             captions = [wording.format(listing).capitalize() for wording in _WORDINGS]
-            records.append(Record(name, captions, split))
-    return records
+            examples.append(Example(name, (ExampleImage(name),), tuple(captions), split))
+    return examples
 
 
 def paint(things: list[Thing], size: tuple[int, int] = (SIDE, SIDE)) -> Image.Image:
-    photo = Image.new("RGB", size, (235, 235, 230))
-    pen = ImageDraw.Draw(photo)
+    image = Image.new("RGB", size, (235, 235, 230))
+    pen = ImageDraw.Draw(image)
     for colour, shape, box in things:
         left, top, right, bottom = box
         fill, third = COLOURS[colour], (right - left) / 3
@@ -78,4 +78,4 @@ def paint(things: list[Thing], size: tuple[int, int] = (SIDE, SIDE)) -> Image.Im
         else:
             pen.rectangle((left + third, top, right - third, bottom), fill)
             pen.rectangle((left, top + third, right, bottom - third), fill)
-    return photo
+    return image

@@ -4,7 +4,9 @@ import json
 from typing import Any
 
 import click
+import cloup
 
+from show_attend_tell.data.flags import column_options, prediction_column_option
 from show_attend_tell.evaluate.commands.flags import by_option, json_option, metric_option, suggest
 from show_attend_tell.shared.command import PATH, command
 from show_attend_tell.shared.settings import TOKENIZERS
@@ -25,6 +27,7 @@ from show_attend_tell.shared.settings import TOKENIZERS
 @metric_option
 @click.option("--images", type=PATH, help="The images' folder, for a metric that looks at them.")
 @json_option
+@cloup.option_group("Columns", *column_options, prediction_column_option)
 def main(as_json: bool, **flags: Any) -> None:
     """Score any system's captions as the COCO toolkit does.
 

@@ -12,7 +12,7 @@ from PIL import Image
 from show_attend_tell.data.image_files import ImageFiles, load_cached_image
 from show_attend_tell.data.images import load_image
 from show_attend_tell.data.names import ImageIndex, files_under
-from show_attend_tell.data.records import Record
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError, first_few
 from show_attend_tell.shared.store.cache import Cache
 
@@ -48,23 +48,23 @@ class ScoredImages:
         return cls(names, columns, open_image, cache, rows)
 
     @classmethod
-    def in_folder(cls, root: Path | None, records: Sequence[Record]) -> "ScoredImages":
+    def in_folder(cls, root: Path | None, examples: Sequence[Example]) -> "ScoredImages":
         if root is not None and not root.is_dir():
             raise SatError(f"There is no folder {root}. Check --images.")
         files = ImageFiles(root or Path())
 
         @functools.cache
         def index(root: Path) -> ImageIndex:
-            return ImageIndex(map(Record, files_under(root)), root)
+            return ImageIndex(files_under(root), root)
 
         def open_image(place: int) -> Image.Image:
-            if (record := records[place]).stored is not None:
-                return load_image(*files.fetch(record))
+            if (image := examples[place].images[0]).stored is not None:
+                return load_image(*files.fetch(image))
             if root is None:
                 return _not_given(place)
-            return load_image(root / index(root).find(record.image, split=record.split))
+            return load_image(root / index(root).find(image.name, split=examples[place].split))
 
-        return cls([each.image for each in records], [each.columns for each in records], open_image)
+        return cls([each.id for each in examples], [each.columns for each in examples], open_image)
 
     def groups(self, column: str) -> dict[str, list[int]]:
         """The places of the images that have each value. A list, as of tags, is several values."""
