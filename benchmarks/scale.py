@@ -104,9 +104,9 @@ def read_parquet(path):
     start = time.process_time()
     photos = collect(captions=path)
     take_inventory(photos, old=None, skip_bad=False)
-    files = ImageFiles(photos.photo_root)
-    for record in photos.records:
-        load_image(*files.fetch(record))
+    files = ImageFiles(photos.image_root)
+    for example in photos.examples:
+        load_image(*files.fetch(example.images[0]))
     return time.process_time() - start, memory()
 
 

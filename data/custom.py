@@ -58,7 +58,7 @@ def _read_folder(root: Path, files: Sequence[str], request: ColumnRequest) -> li
         return _read_sidecars(root, sidecars, request)
     found = found or sorted(filter(is_shard, files)) or sorted(filter(is_parquet, files))
     if not found:
-        archives = first_few(filter(is_archive, files))
+        archives = first_few(file for file in files if is_archive(file))
         raise SatError(
             f"{root} has no captions: no metadata.csv or metadata.jsonl, no Parquet or tar "
             "file, and no .txt file for an image. "

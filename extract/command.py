@@ -7,6 +7,7 @@ from typing import Any
 import click
 import cloup
 
+from show_attend_tell.data.flags import column_options
 from show_attend_tell.data.sets.layouts import DATASETS
 from show_attend_tell.extract.catalog import ENCODER_NAMES, RESIZES
 from show_attend_tell.extract.views import AUGMENTATIONS
@@ -42,6 +43,7 @@ _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
     cloup.option(
         "--splits", type=PATH, help="A file that gives splits, or a folder of split lists."
     ),
+    *column_options,
     cloup.option("--limit", **_COUNT, help="A fixed sample of N images from each split."),
     cloup.option("--skip-bad", is_flag=True, help="List unreadable images and go on without them."),
 )

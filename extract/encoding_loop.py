@@ -12,11 +12,11 @@ from torch import Tensor
 
 from show_attend_tell.data.image_files import ImageFiles
 from show_attend_tell.data.images import BadImageError, ImageSource, load_image
-from show_attend_tell.data.records import Record
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.image_scan import SKIP_HINT, decoding_threads
 from show_attend_tell.extract.views import view_of
 from show_attend_tell.extract.writer import Grid, GridWriter
+from show_attend_tell.shared.examples import ExampleImage
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.runtime.device import is_out_of_memory
 from show_attend_tell.shared.runtime.prefetch import prefetch
@@ -27,7 +27,7 @@ class Task(NamedTuple):
     """One grid to encode."""
 
     grid: Grid
-    record: Record
+    record: ExampleImage
     sha256: str
     view: str | None  # None for the plain one
 

@@ -31,6 +31,9 @@ def extract_features(
     images: StrPath | None = None,
     captions: StrPath | Sequence[StrPath] | None = None,
     splits: StrPath | None = None,
+    image_column: str | None = None,
+    caption_column: str | Sequence[str] | None = None,
+    split_column: str | None = None,
     encoder: str | nn.Module | None = None,
     weights: StrPath | None = None,
     resize: str | None = None,
@@ -60,7 +63,16 @@ def extract_features(
         paths = optional_path(root), optional_path(images), _paths(captions), optional_path(splits)
         known = old.examples if old else []
         photos = ranks.on_first(
-            lambda: collect(dataset, *paths, download=download, limit=limit, known=known)
+            lambda: collect(
+                dataset,
+                *paths,
+                download=download,
+                limit=limit,
+                known=known,
+                image_column=image_column,
+                caption_column=caption_column,
+                split_column=split_column,
+            )
         )
         precision = _precision(precision, where, old)
         dtype = product_dtype(where, precision)
@@ -92,7 +104,7 @@ def extract_features(
             note(f"{out} is up to date.")
         else:
             partial = partial_path(target)
-            ranks.on_each(lambda: fill(partial, photos.photo_root, tasks, network, where, ranks))
+            ranks.on_each(lambda: fill(partial, photos.image_root, tasks, network, where, ranks))
             ranks.on_first(lambda: writer.publish(target))
             note(f"Wrote {out}, {update_plan.size_text(target.stat().st_size)}.")
     return Path(out)

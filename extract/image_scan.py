@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from show_attend_tell.data.collect import Collection, assign_splits
 from show_attend_tell.data.image_files import ImageFiles
 from show_attend_tell.data.images import (
     BadImageError,
@@ -11,8 +13,7 @@ from show_attend_tell.data.images import (
     hash_image,
     inspect_image,
 )
-from show_attend_tell.data.records import Collection, Record
-from show_attend_tell.data.splits import HELD_OUT, draw_splits, linked, require_splits
+from show_attend_tell.data.splits import HELD_OUT
 from show_attend_tell.shared.examples import Example, ExampleImage
 from show_attend_tell.shared.messages import SatError, first_few, note, progress
 from show_attend_tell.shared.runtime.prefetch import prefetch
@@ -39,32 +40,31 @@ def take_inventory(photos: Collection, old: Contents | None, skip_bad: bool) -> 
         else {}
     )
     seen = _look(photos, hashes, skip_bad)
-    records = [record for record in photos.records if record.image in seen]
-    if len(records) < len(photos.records):
-        note(f"Skipped {len(photos.records) - len(records):,} of {len(photos.records):,} images.")
-    before = _splits_before(photos, seen, old) if old else {}
-    if photos.drawn:
-        records = _drawn_again(photos, records, seen, before)
-    require_splits(records, {str(record.split) for record in photos.records})
-    if moved := [
-        r.image for r in records if r.split in TRAINING and before.get(r.image) in HELD_OUT
-    ]:
+    examples = [_example(each, *seen[each.id]) for each in photos.examples if each.id in seen]
+    if len(examples) < len(photos.examples):
         note(
-            f"{len(moved):,} images that were held out are now given for training: {first_few(moved)}."
+            f"Skipped {len(photos.examples) - len(examples):,} of {len(photos.examples):,} images."
         )
-    return [_example(record, *seen[record.image]) for record in records]
+    before = _splits_before(photos, seen, old) if old else {}
+    examples = assign_splits(
+        photos, examples, before, lambda pool: _copies([seen[e.id] for e in pool])
+    )
+    if moved := [e.id for e in examples if e.split in TRAINING and before.get(e.id) in HELD_OUT]:
+        note(f"{len(moved):,} held-out images are now given for training: {first_few(moved)}.")
+    return examples
 
 
-def _example(record: Record, facts: ImageFacts, perceptual_hash: str) -> Example:
-    image = ExampleImage(record.image, *facts, perceptual_hash)
-    captions, split = tuple(record.captions), str(record.split)
-    return Example(record.image, (image,), captions, split, record.columns, record.coco_id)
+def _example(example: Example, facts: ImageFacts, perceptual_hash: str) -> Example:
+    first = example.images[0]
+    return replace(
+        example, images=(ExampleImage(first.name, *facts, perceptual_hash, first.stored),)
+    )
 
 
 def _look(photos: Collection, hashes: Mapping[str, str], skip_bad: bool) -> Seen:
     """An image is decoded unless `hashes` has its perceptual hash, under its content's."""
-    root, records, files = photos.photo_root, photos.records, ImageFiles(photos.photo_root)
-    missing = [record.image for record in records if not files.has(record)]
+    root, records, files = photos.image_root, photos.examples, ImageFiles(photos.image_root)
+    missing = [record.id for record in records if not files.has(record.images[0])]
     if len(missing) == len(records) or (missing and not skip_bad):
         raise SatError(
             f"{len(missing):,} of {len(records):,} images are not in {root}: {first_few(missing)}. "
@@ -79,11 +79,11 @@ def _look(photos: Collection, hashes: Mapping[str, str], skip_bad: bool) -> Seen
             return error
 
     seen = {}
-    outcomes = prefetch(look, map(files.fetch, records), decoding_threads())
+    outcomes = prefetch(look, (files.fetch(r.images[0]) for r in records), decoding_threads())
     with progress("Checking images", len(records), "photos") as bar:
         for record, outcome in zip(records, outcomes, strict=True):
             if not isinstance(outcome, BadImageError):
-                seen[record.image] = outcome
+                seen[record.id] = outcome
             elif skip_bad:
                 note(f"Skipped: {outcome}")
             else:
@@ -107,32 +107,6 @@ def _splits_before(photos: Collection, seen: Seen, old: Contents) -> dict[str, s
         if example:
             splits[name] = example.split
     return splits
-
-
-def _drawn_again(
-    photos: Collection, records: list[Record], seen: Seen, before: Mapping[str, str]
-) -> list[Record]:
-    """Now that copies are known, and the images that the cache has."""
-    pool = [record for record in records if record.split in ("train", *photos.drawn)]
-    groups = linked(pool, _copies([seen[record.image] for record in pool]))
-    if photos.source.limit is None:
-        draw_splits(groups, photos.drawn, before)
-        return records
-    # The sample was taken from each split of the whole set, so it stays as drawn, less the copies
-    # that fell elsewhere.
-    kept: dict[str, str] = {}
-    for group in groups:
-        split = next((before[r.image] for r in group if r.image in before), group[0].split)
-        for record in group:
-            if record.split == before.get(record.image, split):
-                kept[record.image] = str(record.split)
-    groups = [[each for each in group if each.image in kept] for group in groups]
-    draw_splits([group for group in groups if group], photos.drawn, kept)
-    if strays := {record.image for record in pool} - kept.keys():
-        note(
-            f"Left out of the sample, as copies of other splits' images: {first_few(sorted(strays))}."
-        )
-    return [record for record in records if record.image not in strays]
 
 
 def _copies(photos: Sequence[tuple[ImageFacts, str]]) -> list[tuple[int, int]]:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 
+from show_attend_tell.data.collect import Collection
 from show_attend_tell.data.image_files import ImageFiles
 from show_attend_tell.data.images import load_image
-from show_attend_tell.data.records import Collection
 from show_attend_tell.data.splits import HELD_OUT
 from show_attend_tell.extract import writer
 from show_attend_tell.extract.encoder import Encoder
@@ -35,7 +35,7 @@ def wanted_contents(
     counts = Counter(example.split for example in examples)
     note(", ".join(f"{counts[s]:,} {s}" for s in (*SPLITS, "restval") if counts[s]) + " images.")
     found, listed = (
-        len([e for e in each if e.split in HELD_OUT]) for each in (examples, photos.records)
+        len([e for e in each if e.split in HELD_OUT]) for each in (examples, photos.examples)
     )
     if source.splits == "published" and found < listed:
         source = replace(source, splits="given")
@@ -73,10 +73,10 @@ def lay_out(
         return None
     if not missing:
         note("Every image is encoded already, so only what the cache says of them changes.")
-    records, examples = {record.image: record for record in photos.records}, contents.examples
+    examples = contents.examples
     names = [None, *(view.name for view in contents.views)]
     return [
-        Task((row, view), records[examples[row].id], examples[row].images[0].sha256, names[view])
+        Task((row, view), examples[row].images[0], examples[row].images[0].sha256, names[view])
         for row, view in sorted(missing)
     ]
 
@@ -97,8 +97,8 @@ def _difference(
     if then and (then == "bfloat16") != (now == "bfloat16"):
         return f"was encoded in {then}, not {now}: leave out --precision to go on so"
     name = names[cache.examples[row].images[0].sha256]
-    record = next(record for record in photos.records if record.image == name)
-    photo = load_image(*ImageFiles(photos.photo_root).fetch(record))
+    record = next(each.images[0] for each in photos.examples if each.id == name)
+    photo = load_image(*ImageFiles(photos.image_root).fetch(record))
     again = encoder.encode(encoder.prepare(photo)[None]).flatten().float()
     grid = torch.from_numpy(cache.read([row])).flatten().float()
     # A cache that does not know its precision may be in bfloat16, which matters only if it grows.

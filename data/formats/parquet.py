@@ -146,8 +146,8 @@ def parquet_rows(path: Path, request: ColumnRequest) -> list[Row]:
     # Rows are merged by name, so different images must not share one.
     inside = [(row.cells, row.stored, row) for row in rows if row.stored and row.cells[0]]
     keys = [(str(cells[0]), stored.sha256, _split_cell(row)) for cells, stored, row in inside]
-    for (cells, _, _), name in zip(inside, distinct_names(keys), strict=True):
-        cells[0] = name
+    for (_, _, row), name in zip(inside, distinct_names(keys), strict=True):
+        row.cells[0] = name
     return rows
 
 

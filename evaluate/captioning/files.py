@@ -17,7 +17,6 @@ from PIL import Image
 
 from show_attend_tell.data.images import BadImageError, is_image_name, load_image
 from show_attend_tell.data.names import ImageIndex, files_under
-from show_attend_tell.data.records import Record
 from show_attend_tell.evaluate.captioning.captioner import Captioner
 from show_attend_tell.evaluate.escaping import for_spreadsheet
 from show_attend_tell.shared.files import replacing, write_bytes
@@ -135,9 +134,9 @@ class Sidecars:
 def _sidecars_in(folder: Path) -> dict[str, str]:
     """By their images' names."""
     names = sorted(file.name for file in folder.glob("*"))
-    photos = ImageIndex(Record(name) for name in names if is_image_name(name))
+    photos = ImageIndex(name for name in names if is_image_name(name))
     texts = [name for name in names if name.lower().endswith(".txt")]
-    return {photo.image: text for text in texts for photo in photos.described_by(text)}
+    return {photo: text for text in texts for photo in photos.described_by(text)}
 
 
 class PictureFolder:

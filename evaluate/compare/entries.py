@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from show_attend_tell.data.predictions import read_predictions
-from show_attend_tell.data.records import Record
 from show_attend_tell.evaluate.compare.rows import Row
 from show_attend_tell.evaluate.compare.same_images import DIFFERENT
 from show_attend_tell.evaluate.evaluation import evaluate, signed
@@ -16,7 +15,7 @@ from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Metric
 from show_attend_tell.evaluate.scores.scoring import Scorer
 from show_attend_tell.evaluate.selection import Selection
-from show_attend_tell.shared.messages import SatError, first_few, note
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.search.decoding import Caption, decode
 from show_attend_tell.shared.model.search.evidence import find_evidence
@@ -86,13 +85,7 @@ class Evaluator:
 
     def _read(self, path: str) -> list[str]:
         cache, names = self.common.cache, self.common.images.names
-        photos = [Record(e.id, list(e.captions), e.split, e.coco_id) for e in cache.examples]
-        predicted = read_predictions(Path(path), photos, cache.path, others_allowed=True)
-        if missing := [name for name in names if name not in predicted]:
-            raise SatError(
-                f"{path} has no caption for {len(missing):,} of the {len(names):,} "
-                f"{self.common.split} images: {first_few(missing)}. Is it for another --split?"
-            )
+        predicted = read_predictions(Path(path), cache.examples, cache.path, required=names)
         return [predicted[name] for name in names]
 
     def _of_run(self, run: Run, scorer: Scorer, with_maps: bool) -> Evaluation:

@@ -136,8 +136,6 @@ def load_metrics(wanted: Metrics, device: str | None = None) -> list[Metric]:
     return metrics
 
 
-further_metrics = load_metrics  # until sat-score has moved
-
 # Of the scores as JSON, and of a comparison's columns.
 _OTHER_KEYS = (
     *("bleu_without_brevity_penalty", "images", "signature", "labels", "groups", "unfinished"),

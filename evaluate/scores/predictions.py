@@ -11,8 +11,8 @@ from show_attend_tell.data.formats.other_columns import finish_columns
 from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.data.table import captioned
 from show_attend_tell.evaluate.scores.images import ScoredImages
-from show_attend_tell.evaluate.scores.metrics import Metrics, further_metrics
-from show_attend_tell.evaluate.scores.scoring import Scores, measure_with, prepared
+from show_attend_tell.evaluate.scores.metrics import Metrics, load_metrics
+from show_attend_tell.evaluate.scores.scoring import Scorer, Scores
 from show_attend_tell.shared.files import StrPath, optional_path
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import TOKENIZERS
@@ -36,7 +36,7 @@ def score_captions(
 
     Without a `tokenizer`, text that has no spaces is scored by characters, and the rest by words.
     """
-    further = further_metrics(metric)
+    further = load_metrics(metric)
     if tokenizer not in (None, *TOKENIZERS):
         raise SatError(f"tokenizer must be one of {', '.join(TOKENIZERS)}, not {tokenizer!r}.")
     source = Path(references)
@@ -66,5 +66,5 @@ def score_captions(
         tokenizer = choose_tokenizer(text for own in theirs for text in own)
         tokenizer = choose_tokenizer(ours) if tokenizer == "words" else tokenizer
     digest = hashlib.sha256(json.dumps(sorted(theirs)).encode()).hexdigest()
-    statistics = measure_with(further, prepared(ours, theirs, tokenizer, photos))
+    statistics = Scorer(theirs, tokenizer, photos, further).statistics(ours)
     return statistics.scores({"references": digest[:8]}, groups)

@@ -176,14 +176,6 @@ def measure(
     return Scorer(references, unit).statistics(captions)
 
 
-def prepared(*arguments: Any) -> Any:  # these two stay until sat-score has moved
-    return arguments
-
-
-def measure_with(metrics: Sequence[Metric], arguments: Any) -> Statistics:
-    return Scorer(arguments[1], arguments[2], arguments[3], metrics).statistics(arguments[0])
-
-
 def _score(metric: Metric, rows: Table) -> float:
     if not math.isfinite(score := float(metric.score(rows))):
         raise SatError(f"{metric.label} gave {score} for some images. Its `score` must be finite.")

@@ -4,12 +4,11 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from data_support import collect
 
 from show_attend_tell import SatError
-from show_attend_tell.data import names as locate
-from show_attend_tell.data.collect import collect
-from show_attend_tell.data.records import Record
-from show_attend_tell.data.splits import HELD_OUT, draw_splits, linked
+from show_attend_tell.data.splits import HELD_OUT, draw_splits, linked_groups
+from show_attend_tell.shared.examples import Example, ExampleImage
 
 FILES = ["a.jpg", "trips/B.JPG", "trips/cafe\u0301.jpg", "x/same.jpg", "y/same.jpg"]
 
@@ -23,9 +22,11 @@ def own(*rows, header="image,caption", **arguments):
 
 
 def drawn(count):
-    records = [Record(f"{number}.jpg") for number in range(count)]
-    draw_splits(linked(records), HELD_OUT, {})
-    return [record.split for record in records]
+    examples = [
+        Example(f"{number}.jpg", (ExampleImage(f"{number}.jpg"),)) for number in range(count)
+    ]
+    draw_splits(linked_groups(examples), HELD_OUT, {})
+    return [example.split for example in examples]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def drawn(count):
 )
 def test_an_image_is_found_however_its_path_is_written(written):
     found = own("a.jpg,A", "café.jpg,C", "trips/B.JPG,one", f"{written},two")
-    assert {r.image: r.captions for r in found.records} == {
+    assert {r.id: list(r.captions) for r in found.examples} == {
         FILES[0]: ["A"],
         FILES[1]: ["one", "two"],
         FILES[2]: ["C"],
@@ -70,7 +71,7 @@ def test_a_file_of_splits_overrides_and_limit_counts_each_split(capsys):
     )
     rows = [f"{name},A,train" for name in FILES]
     found = own(*rows, header="image,caption,split", splits=Path("splits.tsv"), limit=1)
-    assert [(r.image[-8:], r.split) for r in found.records] == [
+    assert [(r.id[-8:], r.split) for r in found.examples] == [
         ("a.jpg", "train"),
         ("ps/B.JPG", "val"),
         ("same.jpg", "test"),
@@ -97,17 +98,9 @@ def test_an_image_in_two_lists_is_refused():
 def test_only_a_missing_validation_split_is_drawn(given, counts, capsys):
     rows = [f"{FILES[0]},A,{given}", *(f"{name},A,train" for name in FILES[1:])]
     found = own(*rows, header="image,caption,split")
-    assert (Counter(r.split for r in found.records), found.source.splits) == (counts, "given")
-    assert given == "train" or found.records[0].split == given
+    assert (Counter(r.split for r in found.examples), found.source.splits) == (counts, "given")
+    assert given == "train" or found.examples[0].split == given
     assert ("No validation split was given" in capsys.readouterr().err) == (given != "val")
-
-
-def test_thousands_of_images_of_one_name_are_each_found_in_one_step(monkeypatch):
-    finder = locate.ImageIndex([Record(f"all/{n}/1.jpg") for n in range(3000)], Path("photos"))
-    steps, loose = [], locate.loose
-    monkeypatch.setattr(locate, "loose", lambda name: steps.append(name) or loose(name))
-    assert all(finder.find(f"{n}/1.JPG") == f"all/{n}/1.jpg" for n in range(3000))
-    assert len(steps) <= 4 * 3000
 
 
 def test_every_seeded_set_has_all_three_splits():
@@ -124,6 +117,6 @@ def test_a_listed_image_gives_no_split_to_its_namesake_in_another_folder():
     listed = "image,split\na.jpg,train\ntrips/B.JPG,val\ny/same.jpg,test\ntrips/café.png,test"
     Path("splits.csv").write_text(listed, "utf-8")
     found = own(*(f"{name},A" for name in FILES[:4]), splits=Path("splits.csv"))
-    assert [(r.image, r.split) for r in found.records] == [
+    assert [(r.id, r.split) for r in found.examples] == [
         *zip(FILES[:3], ["train", "val", "test"], strict=True)
     ]

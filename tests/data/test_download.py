@@ -12,10 +12,10 @@ from types import SimpleNamespace
 
 import pytest
 import test_layouts as layouts
+from data_support import collect, lay_out
 from support import run_command
 
 from show_attend_tell import SatError
-from show_attend_tell.data.collect import collect
 from show_attend_tell.data.sets import download
 
 
@@ -37,11 +37,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.fetched.append(self.path.rsplit("/", 1)[1])
         content = self.do_HEAD()
-        if "photos" in self.path:
+        if "images" in self.path:
             content = content[: self.server.cuts.pop(0) if self.server.cuts else None]
             self.server.sent += len(content)
         self.wfile.write(content)
-        if "photos" in self.path:
+        if "images" in self.path:
             self.server.may_close.wait(10)
 
     def log_message(self, *_):
@@ -69,7 +69,7 @@ def server(monkeypatch):
         remotes[part] = download.Remote(f"{server.address}/{name}", md5, only)
 
     server.offer = offer
-    offer("flickr8k images", layouts.photos("Flicker8k_Dataset") | layouts.MAC)
+    offer("flickr8k images", layouts.image_files("Flicker8k_Dataset") | layouts.MAC)
     offer("flickr8k text", layouts.flickr8k_text(""))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
@@ -88,16 +88,16 @@ def zipped(files):
 def test_it_fetches_once(server):
     for _ in range(2):
         assert layouts.sizes(collect("flickr8k", download=True)) == (2, 1, 1)
-    assert set(server.fetched) == {"flickr8k-text.zip", "flickr8k-photos.zip"}
+    assert set(server.fetched) == {"flickr8k-text.zip", "flickr8k-images.zip"}
     assert not list(Path("data").rglob("*.zip"))
 
 
 def test_it_fetches_only_what_is_missing_and_replaces_nothing(server):
     edited = layouts.TOKENS.replace("Caption", "Mine")
-    root = layouts.lay_out(layouts.photos("Images") | {"Flickr8k.token.txt": edited})
+    root = lay_out(layouts.image_files("Images") | {"Flickr8k.token.txt": edited})
     found = collect("flickr8k", root, download=True)
     assert set(server.fetched) == {"flickr8k-text.zip"}
-    assert (found.source.splits, found.records[0].captions) == ("given", ["Mine, 1.jpg"])
+    assert (found.source.splits, list(found.examples[0].captions)) == ("given", ["Mine, 1.jpg"])
 
 
 def test_coco_takes_its_own_file_from_karpathys_archive(server):
@@ -110,38 +110,38 @@ def test_coco_takes_its_own_file_from_karpathys_archive(server):
     server.offer(
         "coco val2014", {k.removeprefix("images/"): v for k, v in files.items() if "/val" in k}
     )
-    root = layouts.lay_out({name: "" for name in files if "/train" in name})
+    root = lay_out({name: "" for name in files if "/train" in name})
     found = collect("coco", root, download=True)
-    assert [(root / record.image).is_file() for record in found.records] == [True] * 4
+    assert [(root / example.id).is_file() for example in found.examples] == [True] * 4
     assert not (root / "other.json").exists()
 
 
 @pytest.mark.parametrize(("served", "message"), [(b"PK other", "MD5 hash"), (b"", "404")])
 def test_a_bad_download_is_refused_and_can_be_repeated(server, served, message):
-    good, server.files["flickr8k-photos.zip"] = server.files["flickr8k-photos.zip"], served
+    good, server.files["flickr8k-images.zip"] = server.files["flickr8k-images.zip"], served
     with pytest.raises(
-        SatError, match=f"(?s)photos.zip could not .* from http://127.*{message}.*put it in data"
+        SatError, match=f"(?s)images.zip could not .* from http://127.*{message}.*unpack it in data"
     ):
         collect("flickr8k", download=True)
-    server.files["flickr8k-photos.zip"] = good
-    assert len(collect("flickr8k", download=True).records) == 4
+    server.files["flickr8k-images.zip"] = good
+    assert len(collect("flickr8k", download=True).examples) == 4
 
 
 def test_a_busy_server_and_a_dropped_connection_are_tried_again(server):
     server.busy, server.cuts = 2, [100]
-    assert len(collect("flickr8k", download=True).records) == 4
-    assert Counter(server.fetched) == {"flickr8k-text.zip": 3, "flickr8k-photos.zip": 2}
+    assert len(collect("flickr8k", download=True).examples) == 4
+    assert Counter(server.fetched) == {"flickr8k-text.zip": 3, "flickr8k-images.zip": 2}
 
 
 def test_a_whole_archive_that_was_not_unpacked_is_not_fetched_again(server):
-    staging = layouts.lay_out(layouts.flickr8k_text(""), Path("data/flickr8k")) / ".download"
+    staging = lay_out(layouts.flickr8k_text(""), Path("data/flickr8k")) / ".download"
     staging.mkdir()
-    (staging / "flickr8k-photos.zip").write_bytes(server.files["flickr8k-photos.zip"])
-    assert (len(collect("flickr8k", download=True).records), server.sent) == (4, 0)
+    (staging / "flickr8k-images.zip").write_bytes(server.files["flickr8k-images.zip"])
+    assert (len(collect("flickr8k", download=True).examples), server.sent) == (4, 0)
 
 
 def test_a_silent_server_times_out(server, monkeypatch):
-    layouts.lay_out(layouts.flickr8k_text(""), Path("data/flickr8k"))
+    lay_out(layouts.flickr8k_text(""), Path("data/flickr8k"))
     monkeypatch.setattr(download, "TIMEOUT", 0.1)
     server.cuts = [0] * 4
     server.may_close.clear()
@@ -157,12 +157,12 @@ def test_nothing_is_unpacked_outside_the_target(server):
 
 
 def test_flickr30k_comes_from_the_hub_though_it_is_busy(server):
-    text, photos = layouts.HUB.encode(), zipped(layouts.photos("flickr30k-images"))
-    server.files |= {"flickr_annotations_30k.csv": text, "flickr30k-images.zip": photos}
+    text, images = layouts.HUB.encode(), zipped(layouts.image_files("flickr30k-images"))
+    server.files |= {"flickr_annotations_30k.csv": text, "flickr30k-images.zip": images}
     server.busy = 1
     script = (
         "from show_attend_tell.data.collect import collect;"
-        "print(len(collect('flickr30k', download=True).records))"
+        "print(len(collect('flickr30k', download=True).examples))"
     )
     hub = {"HF_ENDPOINT": server.address, "HF_HOME": "hub", "HF_HUB_OFFLINE": "0"}
     assert run_command("python", "-c", script, env=os.environ | hub).stdout == "4\n"

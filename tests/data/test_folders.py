@@ -3,16 +3,15 @@
 import json
 
 import pytest
-from test_layouts import lay_out
+from data_support import collect, lay_out
 
 from show_attend_tell import SatError
-from show_attend_tell.data.collect import collect
 
 SPLITS = ("train", "validation", "test")
 NAMES = ("a.jpg", "b.jpg")
-PHOTOS = {f"{split}/{name}": "" for split in SPLITS for name in NAMES}
+IMAGES = {f"{split}/{name}": "" for split in SPLITS for name in NAMES}
 CLEAN = {
-    path: ([f"See {path}"], path.split("/")[0].replace("validation", "val")) for path in PHOTOS
+    path: ([f"See {path}"], path.split("/")[0].replace("validation", "val")) for path in IMAGES
 }
 
 
@@ -24,10 +23,10 @@ def lines(split):
     return "\n".join(json.dumps({"file_name": n, "text": f"See {split}/{n}"}) for n in NAMES)
 
 
-def read(files, captions=(), photos=PHOTOS):
+def read(files, captions=(), photos=IMAGES):
     root = lay_out(photos | files)
     found = collect(images=root, captions=[root / name for name in captions])
-    return {record.image: (record.captions, record.split) for record in found.records}
+    return {example.id: (list(example.captions), example.split) for example in found.examples}
 
 
 FOLDERS = {
@@ -35,8 +34,8 @@ FOLDERS = {
     "metadata.jsonl": {f"{s}/metadata.jsonl": lines(s) for s in SPLITS},
     "paths from the top": {f"{s}/metadata.csv": table(s, f"{s}/") for s in SPLITS},
     "one file at the top": {"metadata.csv": "".join(table(s, f"{s}/") for s in SPLITS)},
-    "text files": {path.replace(".jpg", ".txt"): f"See {path}" for path in PHOTOS},
-    "text files from Windows": {f"{path}.TXT": f"\ufeffSee {path}\r\n\r\n" for path in PHOTOS},
+    "text files": {path.replace(".jpg", ".txt"): f"See {path}" for path in IMAGES},
+    "text files from Windows": {f"{path}.TXT": f"\ufeffSee {path}\r\n\r\n" for path in IMAGES},
 }
 FILES = {
     "with folders": {f"{s}.csv": table(s, f"{s}/") for s in SPLITS},
@@ -64,7 +63,7 @@ def test_names_that_set_nothing_apart_leave_the_splits_to_the_folders(names):
 
 
 def test_a_missing_image_is_not_taken_from_another_split():
-    photos = {path: "" for path in PHOTOS if path != "test/a.jpg"}
+    photos = {path: "" for path in IMAGES if path != "test/a.jpg"}
     assert read(FOLDERS["metadata.csv"], photos=photos) == CLEAN
 
 
@@ -84,8 +83,8 @@ def test_each_line_is_a_caption_and_what_is_passed_over_is_counted(capsys):
 @pytest.mark.parametrize(
     ("files", "captions", "message"),
     [
-        ({}, [], "holds no captions.*--captions"),
-        (FOLDERS["metadata.csv"] | FOLDERS["metadata.jsonl"], [], "holds both .*Choose one"),
+        ({}, [], "has no captions.*--captions"),
+        (FOLDERS["metadata.csv"] | FOLDERS["metadata.jsonl"], [], "has both .*Choose one"),
         (
             FOLDERS["text files"] | {"test/a.png": ""},
             [],

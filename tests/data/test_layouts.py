@@ -5,9 +5,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from data_support import collect, lay_out
 
 from show_attend_tell import SatError
-from show_attend_tell.data.collect import collect
 from show_attend_tell.data.formats.captions import read_captions
 from show_attend_tell.data.splits import is_published
 
@@ -17,7 +17,7 @@ CSV = "image,caption\n" + "".join(f'{name}," Caption, {name}"\n' for name in SPL
 STRAY = "2258277193_586949ec62.jpg.1#0\tNo image\n"
 
 
-def photos(folder, name="{}.jpg", numbers=range(1, 5)):
+def image_files(folder, name="{}.jpg", numbers=range(1, 5)):
     return {f"{folder}/{name.format(number)}": "" for number in numbers}
 
 
@@ -51,7 +51,7 @@ def coco(year, annotations=True):
     files = {}
     for part, numbers in (f"train{year}", (1, 3)), (f"val{year}", (2, 4)):
         name = f"COCO_{part}_{{:012}}.jpg" if year == 2014 else "{:012}.jpg"
-        files |= photos(f"images/{part}", name, numbers)
+        files |= image_files(f"images/{part}", name, numbers)
         if annotations:
             files[f"annotations/captions_{part}.json"] = json.dumps(
                 {
@@ -70,26 +70,35 @@ RESULTS = "image_name| comment_number| comment\n" + TOKENS.replace("#0\t", "| 0|
 HUB = "raw,sentids,split,filename,img_id\n" + "".join(
     f'"[""Caption, {name}""]",[0],{split},{name},0\n' for name, split in SPLITS.items()
 )
-MAC = photos("__MACOSX/Flicker8k_Dataset", "._{}.jpg", range(9))
-FLICKR30K = photos("flickr30k-images") | {"results_20130124.token": TOKENS}
+MAC = image_files("__MACOSX/Flicker8k_Dataset", "._{}.jpg", range(9))
+FLICKR30K = image_files("flickr30k-images") | {"results_20130124.token": TOKENS}
 LAYOUTS = {
     "flickr8k original": (
-        photos("Flicker8k_Dataset") | MAC | flickr8k_text("Flickr8k_text/"),
+        image_files("Flicker8k_Dataset") | MAC | flickr8k_text("Flickr8k_text/"),
         "given",
     ),
-    "flickr8k loose": (photos("Flickr8k_Dataset/Flicker8k_Dataset") | flickr8k_text(""), "given"),
-    "flickr8k without lists": (photos("x") | {"Flickr8k.token.txt": TOKENS + STRAY}, "seeded"),
-    "flickr8k Kaggle": (photos("archive/Images") | {"archive/captions.txt": CSV}, "seeded"),
-    "flickr8k Karpathy": (photos("Images") | {"dataset_flickr8k.json": karpathy()}, "given"),
+    "flickr8k loose": (
+        image_files("Flickr8k_Dataset/Flicker8k_Dataset") | flickr8k_text(""),
+        "given",
+    ),
+    "flickr8k without lists": (image_files("x") | {"Flickr8k.token.txt": TOKENS + STRAY}, "seeded"),
+    "flickr8k Kaggle": (image_files("archive/Images") | {"archive/captions.txt": CSV}, "seeded"),
+    "flickr8k Karpathy": (image_files("Images") | {"dataset_flickr8k.json": karpathy()}, "given"),
     "flickr30k original": (FLICKR30K, "seeded"),
     "flickr30k with lists": (FLICKR30K | lists("train.txt", "val.txt", "test.txt"), "given"),
     "flickr30k with Karpathy's": (
         FLICKR30K | {"splits/dataset_flickr30k.json": karpathy()},
         "given",
     ),
-    "flickr30k Kaggle": (photos("a/a") | photos("a/a/a") | {"a/results.csv": RESULTS}, "seeded"),
-    "flickr30k Kaggle captions": (photos("Images") | {"captions.txt": CSV}, "seeded"),
-    "flickr30k hub": (photos("flickr30k-images") | {"flickr_annotations_30k.csv": HUB}, "given"),
+    "flickr30k Kaggle": (
+        image_files("a/a") | image_files("a/a/a") | {"a/results.csv": RESULTS},
+        "seeded",
+    ),
+    "flickr30k Kaggle captions": (image_files("Images") | {"captions.txt": CSV}, "seeded"),
+    "flickr30k hub": (
+        image_files("flickr30k-images") | {"flickr_annotations_30k.csv": HUB},
+        "given",
+    ),
     "coco 2014": (coco(2014), "seeded"),
     "coco 2017": (coco(2017), "seeded"),
     "coco 2014 with Karpathy's": (coco(2014) | {"dataset_coco.json": karpathy(True)}, "given"),
@@ -98,15 +107,8 @@ LAYOUTS = {
 }
 
 
-def lay_out(files, root=Path("set")):
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content.encode())
-    return root
-
-
 def sizes(collection):
-    counts = Counter(record.split for record in collection.records)
+    counts = Counter(example.split for example in collection.examples)
     return counts["train"], counts["val"], counts["test"]
 
 
@@ -116,10 +118,10 @@ def test_made_up_layouts(layout):
     lay_out(files, Path("data", dataset))
     found = collect(dataset)
     assert (found.source.splits, sizes(found)) == (kind, (2, 1, 1))
-    for record in found.records:
-        assert (found.photo_root / record.image).is_file()
-        assert record.captions == [f"Caption, {record.image[-5:]}"]
-        assert kind == "seeded" or record.split == SPLITS[record.image[-5:]]
+    for example in found.examples:
+        assert (found.image_root / example.id).is_file()
+        assert list(example.captions) == [f"Caption, {example.id[-5:]}"]
+        assert kind == "seeded" or example.split == SPLITS[example.id[-5:]]
 
 
 def test_lists_of_bare_ids_are_called_another_split(capsys):
@@ -132,7 +134,7 @@ def test_lists_of_bare_ids_are_called_another_split(capsys):
     ("files", "message"),
     [
         ({}, "no flickr8k images .* and no captions .Flickr8k.token.txt"),
-        (photos("x"), "no flickr8k captions"),
+        (image_files("x"), "no flickr8k captions"),
     ],
 )
 def test_absent_data_says_what_where_and_how(files, message):
@@ -143,26 +145,24 @@ def test_absent_data_says_what_where_and_how(files, message):
 def test_real_flickr8k(real_data):
     found = collect("flickr8k", real_data / "flickr8k")
     assert (sizes(found), found.source.splits) == ((6000, 1000, 1000), "published")
-    assert {len(record.captions) for record in found.records} == {5}
+    assert {len(list(example.captions)) for example in found.examples} == {5}
 
-    Path("Images").symlink_to(found.photo_root)
+    Path("Images").symlink_to(found.image_root)
     Path("captions.txt").symlink_to(real_data / "flickr8k-kaggle/captions.txt")
     assert sum(sizes(collect("flickr8k", Path()))) == 8091
     assert (
-        collect("flickr8k", Path(), splits=real_data / "flickr8k/Flickr8k_text").records
-        == found.records
+        collect("flickr8k", Path(), splits=real_data / "flickr8k/Flickr8k_text").examples
+        == found.examples
     )
     karpathy = collect(
         "flickr8k", Path(), splits=real_data / "flickr8k-karpathy/dataset_flickr8k.json"
     )
-    assert len(karpathy.records) == 1807
-    assert {(r.image, r.split) for r in karpathy.records} < {
-        (r.image, r.split) for r in found.records
-    }
+    assert len(karpathy.examples) == 1807
+    assert {(r.id, r.split) for r in karpathy.examples} < {(r.id, r.split) for r in found.examples}
 
-    train, test = (next(r for r in found.records if r.split == s) for s in ("train", "test"))
+    train, test = (next(r for r in found.examples if r.split == s) for s in ("train", "test"))
     train.split, test.split = "test", "train"
-    assert not is_published("flickr8k", found.records)
+    assert not is_published("flickr8k", found.examples)
 
 
 def test_real_flickr30k(real_data):
@@ -172,22 +172,22 @@ def test_real_flickr30k(real_data):
     Path("text").symlink_to(real_data / "flickr30k-part")
     found = collect("flickr30k", Path())
     assert (sizes(found), found.source.splits) == ((6993, 242, 243), "given")
-    assert all((found.photo_root / record.image).is_file() for record in found.records)
+    assert all((found.image_root / example.id).is_file() for example in found.examples)
 
     kaggle = read_captions(real_data / "flickr30k-kaggle/results.csv")
-    assert [len(record.captions) for record in kaggle] == [5, 5, 1]
-    assert kaggle[2].captions == ["A dog runs across the grass ."]
+    assert [len(list(example.captions)) for example in kaggle] == [5, 5, 1]
+    assert list(kaggle[2].captions) == ["A dog runs across the grass ."]
 
 
 def test_real_coco(real_data):
     sample = real_data / "coco-sample"
     found = collect(images=sample / "images", captions=sample / "captions.json")
-    assert [record.image for record in found.records] == [
-        f"{r.coco_id:012}.jpg" for r in found.records
+    assert [example.id for example in found.examples] == [
+        f"{r.coco_id:012}.jpg" for r in found.examples
     ]
-    assert len(found.records) == 73
+    assert len(found.examples) == 73
     first = read_captions(real_data / "coco-karpathy/dataset_coco.json")[0]
-    assert (first.image, first.split, first.coco_id) == (
+    assert (first.id, first.split, first.coco_id) == (
         "val2014/COCO_val2014_000000391895.jpg",
         "test",
         391895,

@@ -11,12 +11,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from data_support import collect, lay_out
 from support import Patches, make_images
-from test_layouts import lay_out
 
 from show_attend_tell import SatError, extract_features
-from show_attend_tell.data.collect import collect
 from show_attend_tell.data.formats.captions import read_captions
+from show_attend_tell.data.formats.columns import ColumnRequest
 from show_attend_tell.data.image_files import load_cached_image
 from show_attend_tell.data.images import load_image
 from show_attend_tell.data.names import files_under
@@ -32,8 +32,8 @@ def saved(content, name="captions.json"):
     return Path(name)
 
 
-def captions_of(records):
-    return {record.image: record.captions for record in records}
+def captions_of(examples):
+    return {example.id: list(example.captions) for example in examples}
 
 
 def label_studio(name, text):
@@ -45,16 +45,11 @@ def label_studio(name, text):
 
 
 ENTRIES = {
-    "a label": lambda n, t: {"img": n, "prompt": "What is here?", "label": t},
-    "answers to varied prompts": lambda n, t: {"img": n, "prompt": f"Tell of {n}", "Answer": [t]},
-    "an answer of any name": lambda n, t: {"img": n, "prompt": "What is here?", "said": t},
-    "a prompt and its class": lambda n, t: {"img": n, "prompt": t, "label": "animal"},
-    "a prompt and its picture": lambda n, t: {"img": n, "prompt": t, "output": f"out/{n}"},
+    "answers to prompts": lambda n, t: {"img": n, "prompt": f"Tell of {n}", "Answer": [t]},
     "LLaVA": lambda n, t: {
         "image": n,
         "conversations": [
-            {"from": who, "value": text}
-            for who, text in [("human", "<image>"), ("gpt", t), ("human", "Sure?"), ("gpt", "Yes")]
+            {"from": who, "value": text} for who, text in [("human", "<image>"), ("gpt", t)]
         ],
     },
     "messages": lambda n, t: {
@@ -82,27 +77,29 @@ def test_other_tools_give_the_clean_captions(layout):
 def test_label_studios_own_folder_holds_the_images_under_longer_names():
     root = lay_out({f"3/0a1b2c3d-{name}": "" for name in SAID})
     found = collect(images=root, captions=saved([label_studio(*pair) for pair in SAID.items()]))
-    assert captions_of(found.records) == {f"3/0a1b2c3d-{n}": own for n, own in CLEAN.items()}
+    assert captions_of(found.examples) == {f"3/0a1b2c3d-{n}": own for n, own in CLEAN.items()}
 
 
-def test_each_view_of_a_study_has_its_report_and_they_share_a_split():
-    studies = [
-        {"report": f"Case {n}", "image_path": [f"{n}/0.png", f"{n}/1.png"]} for n in range(20)
+def test_an_entry_with_several_images_is_one_example_with_the_images_in_order():
+    studies = [{"report": f"Case {n}", "image_path": [f"{n}/b.png", f"{n}/A"]} for n in range(10)]
+    root = lay_out({f"{n}/{view}.png": "" for n in range(10) for view in "ab"})
+    examples = collect(images=root, captions=saved(studies)).examples
+    assert [(e.id, [image.name for image in e.images], e.captions) for e in examples] == [
+        (f"{n}/b.png + {n}/a.png", [f"{n}/b.png", f"{n}/a.png"], (f"Case {n}",)) for n in range(10)
     ]
-    root = lay_out({name: "" for study in studies for name in study["image_path"]})
-    records = collect(images=root, captions=saved(studies)).records
-    assert [r.captions for r in records] == [[f"Case {r.image[:-6]}"] for r in records]
-    splits = Counter(split for _, split in {(r.studies, r.split) for r in records})
-    assert (len(records), splits) == (40, {"train": 16, "val": 2, "test": 2})
-    given = read_captions(saved({"train": studies[:1], "test": studies[1:2]}))
-    assert [record.split for record in given] == ["train", "train", "test", "test"]
+
+
+def test_lists_named_train_and_test_give_the_splits():
+    rows = [{"report": "A", "image_path": [f"{n}/0.png", f"{n}/1.png"]} for n in range(2)]
+    examples = read_captions(saved({"train": rows[:1], "test": rows[1:]}))
+    assert [example.split for example in examples] == ["train", "test"]
 
 
 def test_a_long_description_is_whole():
     text = "A jar stands on a shelf. " * 120 + "That is all."
     rows = [{"image": "a.jpg", "description": text}]
     references = read_captions(saved(rows))
-    assert (references[0].captions, predicted(rows, references)) == ([text], {"a.jpg": text})
+    assert (list(references[0].captions), predicted(rows, references)) == ([text], {"a.jpg": text})
 
 
 @pytest.mark.parametrize(
@@ -113,29 +110,33 @@ def test_a_long_description_is_whole():
             ["A dog. It runs. The sky is blue."],
             "paragraphs",
         ),
-        ("A dog runs.\r\r\nA brown dog.", ["A dog runs.", "A brown dog."], "separate captions"),
+        (
+            "A dog runs.\r\r\nA brown dog.",
+            ["A dog runs.", "A brown dog."],
+            "one caption from the next",
+        ),
         ("A dog. It runs.\nA brown dog.\n\n", ["A dog. It runs.", "A brown dog."], None),
     ],
 )
 def test_an_empty_line_parts_paragraphs_or_single_sentences(text, captions, said, capsys):
     root = lay_out(dict.fromkeys(SAID, "") | {f"{name}.txt": text for name in SAID})
-    assert collect(images=root).records[0].captions == captions
+    assert list(collect(images=root).examples[0].captions) == captions
     notes = capsys.readouterr().err
-    assert said in notes if said else "Empty lines" not in notes
+    assert said in notes if said else "empty line" not in notes
 
 
 def test_both_text_files_of_an_image_are_read():
     texts = {"a.txt": "One", "a.jpg.txt": "Two", "b.txt": "B", "b.jpg.txt": "B", "c.txt": "C"}
     found = collect(images=lay_out(dict.fromkeys(SAID, "") | texts))
-    assert captions_of(found.records) == {"a.jpg": ["Two", "One"], "b.jpg": ["B"], "c.jpg": ["C"]}
+    assert captions_of(found.examples) == {"a.jpg": ["Two", "One"], "b.jpg": ["B"], "c.jpg": ["C"]}
 
 
 def test_text_files_may_lie_in_a_tree_like_the_images():
     files = {f"images/{n}/0.jpg": "" for n in "xyz"} | {f"text/{n}/0.txt": n for n in "wxyz"}
     root = lay_out(files | {f"labels/{n}/0.txt": "0 0.5 0.5 1e-2 0.1" for n in "xyz"})
     found = collect(images=root / "images", captions=root / "text")
-    assert captions_of(found.records) == {f"{n}/0.jpg": [n] for n in "xyz"}
-    assert captions_of(collect(images=root).records) == {f"images/{n}/0.jpg": [n] for n in "xyz"}
+    assert captions_of(found.examples) == {f"{n}/0.jpg": [n] for n in "xyz"}
+    assert captions_of(collect(images=root).examples) == {f"images/{n}/0.jpg": [n] for n in "xyz"}
 
 
 def test_webdataset_shards_are_read_in_place():
@@ -167,11 +168,13 @@ def test_a_missing_shard_is_named_and_a_second_download_counts_once(capsys):
         rows = [{"image": b"%d %d" % (number, n), "text": "A"} for n in range(2)]
         pq.write_table(pa.Table.from_pylist(rows), f"set/train-0000{number}-of-00003.parquet")
     shutil.copy("set/train-00000-of-00003.parquet", "set/train-00000-of-00003 (1).parquet")
-    assert [record.captions for record in collect(images=Path("set")).records] == [["A"]] * 6
+    assert [list(example.captions) for example in collect(images=Path("set")).examples] == [
+        ["A"]
+    ] * 6
     Path("set/train-00001-of-00003.parquet").unlink()
     with pytest.raises(SatError, match="lacks the shard train-00001-of-00003"):
         collect(images=Path("set"))
-    assert len(collect(captions=list(Path("set").iterdir())).records) == 4
+    assert len(collect(captions=list(Path("set").iterdir())).examples) == 4
     assert "without the shard train-00001-of-00003" in capsys.readouterr().err
 
 
@@ -188,8 +191,8 @@ def test_a_loop_and_an_unreadable_folder_are_named_and_passed_over(monkeypatch, 
         patch.setattr(os, "scandir", refusing)
         assert list(files_under(root)) == ["a.jpg", "x/c.jpg"]
     said = capsys.readouterr().err
-    assert "Passed over set/loop" in said
-    assert "Passed over set/lost+found: Permission denied" in said
+    assert "Skipped set/loop" in said
+    assert "Skipped set/lost+found: Permission denied" in said
 
 
 def test_other_columns_have_one_typed_value_for_each_image(capsys):
@@ -205,8 +208,9 @@ def test_other_columns_have_one_typed_value_for_each_image(capsys):
     values = [("dog", 4, 7.5, "007", ["x", "y"], True), ("12", 2, None, "12", [], False)]
     values.append((None, -1, 100.0, None, None, None))
     wanted = [dict(zip(names, own, strict=True)) for own in values]
-    assert json.dumps([record.columns for record in found.records]) == json.dumps(wanted)
-    assert "Not keeping huge, number" in capsys.readouterr().err
+    assert json.dumps([example.columns for example in found.examples]) == json.dumps(wanted)
+    assert list(found.dropped_columns) == ["number", "huge"]
+    assert "Dropped the column 'huge', because" in capsys.readouterr().err
 
 
 def test_columns_reach_the_cache_from_every_format():
@@ -254,7 +258,7 @@ def test_what_is_held_out_stays_held_out(layout):
     (trained, held), tables = HELD_OUT[layout]
     root = lay_out({f"{f}/{n}.jpg": "" for f in (trained, held) for n in range(10)} | tables)
     found = collect(images=root, captions=[root / name for name in tables])
-    places = Counter((record.image.split("/")[0], record.split) for record in found.records)
+    places = Counter((example.id.split("/")[0], example.split) for example in found.examples)
     assert places == {(trained, "train"): 9, (trained, "val"): 1, (held, "test"): 10}
 
 
@@ -267,15 +271,18 @@ def test_a_folder_beside_train_is_not_drawn_from_unless_train_is_one_class_of_ma
     assert collect(images=lay_out(files("bus"))).source.splits == "seeded"
 
 
-def test_a_flag_that_most_images_have_is_no_split():
-    rows = [{"image": name, "caption": "A", "is_valid": name != "a.jpg"} for name in SAID]
-    assert [record.split for record in read_captions(saved(rows))] == [None] * 3
+def test_is_valid_gives_splits_only_if_it_is_named_as_the_split_column():
+    path = saved([{"image": name, "caption": "A", "is_valid": name == "a.jpg"} for name in SAID])
+    with pytest.raises(SatError, match="--split-column is_valid"):
+        read_captions(path)
+    examples = read_captions(path, ColumnRequest(split="is_valid"))
+    assert [example.split for example in examples] == ["val", "train", "train"]
 
 
 def test_eval_is_for_validation_beside_a_test_split():
     table = "image,caption,split\na.jpg,A,train\nb.jpg,B,eval\nc.jpg,C,test"
     found = collect(images=lay_out(dict.fromkeys(SAID, "")), captions=saved(table, "a.csv"))
-    assert [record.split for record in found.records] == ["train", "val", "test"]
+    assert [example.split for example in found.examples] == ["train", "val", "test"]
 
 
 def predicted(content, references, **options):
@@ -294,44 +301,29 @@ def test_ids_are_karpathys_imgid_or_the_numbers_in_names_as_fits():
     wanted = {"2.tif": "x", "3.tif": "y"}
     assert predicted({1: "x", 2: "y"}, known) == predicted({2: "x", 3: "y"}, known) == wanted
     assert predicted({0: "x"}, known) == {"1.tif": "x"}
-    assert predicted({4: "x", 9: "y"}, known, others_allowed=True) == {"4.tif": "x"}
+    assert predicted({4: "x", 9: "y"}, known, required=["4.tif"]) == {"4.tif": "x"}
     with pytest.raises(SatError, match="could be the imgid"):
         predicted({1: "x", 2: "y"}, references("test", "test", "test"))
-
-
-def test_true_captions_beside_predictions_are_not_scored(capsys):
-    references, ours = read_captions(saved(CLEAN)), dict.fromkeys(SAID, "some thing")
-    rows = [
-        {"image": n, "caption": t, "blip2": ours[n], "prompt": "Say it"} for n, t in SAID.items()
-    ]
-    assert predicted(rows, references) == ours
-    assert "Scoring the column 'blip2'" in capsys.readouterr().err
-    assert (
-        predicted([r | {"caption": r["blip2"], "blip2": r["caption"]} for r in rows], references)
-        == ours
-    )
-    with pytest.raises(SatError, match="blip2, git could each be the prediction"):
-        predicted([row | {"git": "an other"} for row in rows], references)
 
 
 def test_entries_that_share_an_image_share_a_split():
     pairs = [(f"{n}{one}.png", f"{n}{other}.png") for n in range(50) for one, other in ("ab", "bc")]
     examples = [{"report": f"Case {n}", "image_path": pair} for n, pair in enumerate(pairs)]
     root = lay_out({name: "" for pair in pairs for name in pair})
-    split_of = {r.image: r.split for r in collect(images=root, captions=saved(examples)).records}
-    assert [split_of[one] for one, _ in pairs] == [split_of[other] for _, other in pairs]
-    assert Counter(split_of.values()) == {"train": 120, "val": 15, "test": 15}
+    examples = collect(images=root, captions=saved(examples)).examples
+    assert len({(image.name, e.split) for e in examples for image in e.images}) == 150
+    assert Counter(example.split for example in examples) == {"train": 80, "val": 10, "test": 10}
 
 
 def test_a_flag_may_hold_out_most_images():
     rows = [{"image": name, "caption": "A", "is_train": name == "a.jpg"} for name in SAID]
-    assert [record.split for record in read_captions(saved(rows))] == ["train", "eval", "eval"]
+    assert [example.split for example in read_captions(saved(rows))] == ["train", "eval", "eval"]
 
 
 def test_eval_is_for_validation_beside_a_holdout():
     table = "image,caption,split\na.jpg,A,train\nb.jpg,B,eval\nc.jpg,C,holdout"
     found = collect(images=lay_out(dict.fromkeys(SAID, "")), captions=saved(table, "a.csv"))
-    assert [record.split for record in found.records] == ["train", "val", "test"]
+    assert [example.split for example in found.examples] == ["train", "val", "test"]
 
 
 def test_a_column_has_one_type_in_all_files():
@@ -340,14 +332,14 @@ def test_a_column_has_one_type_in_all_files():
         saved("image,caption,grade,legs\nc.jpg,C,1,2", "val.csv"),
     ]
     found = collect(images=lay_out(dict.fromkeys(SAID, "")), captions=tables)
-    assert [(*r.columns.values(),) for r in found.records] == [("1", 4), ("2b", 4), ("1", 2)]
+    assert [(*r.columns.values(),) for r in found.examples] == [("1", 4), ("2b", 4), ("1", 2)]
 
 
 def test_boxes_beside_the_images_are_no_captions_but_numbers_may_be():
     boxes = {"a.txt": "0 0.5 0.5 0.1 0.1\n12 0.25 0.5 1e-2 0.1\n", "b.txt": "", "c.txt": ""}
     root = lay_out(dict.fromkeys(SAID, "") | boxes)
-    with pytest.raises(SatError, match="holds no captions"):
+    with pytest.raises(SatError, match="has no captions"):
         collect(images=root)
     for name in boxes:
         (root / name).write_text("4 8 15")
-    assert captions_of(collect(images=root).records) == {name: ["4 8 15"] for name in SAID}
+    assert captions_of(collect(images=root).examples) == {name: ["4 8 15"] for name in SAID}

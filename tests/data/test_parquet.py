@@ -6,10 +6,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from data_support import collect
 from support import Patches, datasets_of, make_images
 
 from show_attend_tell import SatError, extract_features
-from show_attend_tell.data.collect import collect
 from show_attend_tell.data.formats.captions import read_captions
 from show_attend_tell.data.formats.parquet import ImageCursor, Table
 from show_attend_tell.data.image_files import load_cached_image
@@ -78,13 +78,13 @@ def test_rows_with_the_same_nameless_image_are_one_image():
     rows = [
         {"image": {"bytes": b"%d" % (n % 2), "path": None}, "caption": f"{n}"} for n in range(4)
     ]
-    records = read_captions(write("a.parquet", rows))
-    assert [record.captions for record in records] == [["0", "2"], ["1", "3"]]
+    examples = read_captions(write("a.parquet", rows))
+    assert [list(example.captions) for example in examples] == [["0", "2"], ["1", "3"]]
 
 
 def test_metadata_may_be_parquet(photos):
     write("photos/metadata.parquet", [{"file_name": p.name, "text": "A"} for p in photos])
-    assert [r.image for r in collect(images=Path("photos")).records] == [p.name for p in photos]
+    assert [r.id for r in collect(images=Path("photos")).examples] == [p.name for p in photos]
 
 
 def test_a_cached_image_is_none_once_it_is_gone_or_changed(photos):
@@ -126,13 +126,13 @@ def test_extraction_passes_over_a_file_three_times_whatever_its_order(photos, mo
 def test_the_cursor_gives_any_row_in_any_order(group):
     table = write("a.parquet", [{"image": b"%d" % n} for n in range(80)], row_group_size=group)
     wanted, cursor = random.Random(group).choices(range(80), k=60), ImageCursor()
-    assert [int(cursor.read(table, row)) for row in wanted] == wanted
+    assert [int(cursor.read(table, "image", row)) for row in wanted] == wanted
 
 
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"image": b"1", "label": 3}, "has the columns image, label"),
+        ({"image": b"1", "label": 3}, "The columns are 'image', 'label'. Add --caption-column"),
         ({"left": b"1", "right": b"2", "text": "A"}, "left, right could each be the image"),
         ({"image": b"1", "text": 5}, "row 1: the caption 5 is not text"),
     ],
@@ -145,5 +145,5 @@ def test_ambiguous_tables_name_the_cause(row, message):
 def test_a_file_cut_short_is_named():
     table = write("a.parquet", [{"image": b"1", "text": "A"}])
     table.write_bytes(table.read_bytes()[:-9])
-    with pytest.raises(SatError, match=r"a\.parquet cannot be read as Parquet.*fetch it again"):
+    with pytest.raises(SatError, match=r"a\.parquet cannot be read as Parquet.*download it again"):
         read_captions(table)

@@ -203,10 +203,10 @@ class TestWithoutJava:
     @pytest.mark.parametrize(
         ("predictions", "message"),
         [
-            ([], "holds no predictions"),
+            ([], "has no predictions"),
             ([{"image_id": 7, "caption": "x"}], "no captions for 7"),
             ([{"image_id": "a.jpg", "caption": "x"}] * 2, "entry 2: a.jpg has a second prediction"),
-            ([{"image_id": "a.jpg", "caption": None}], "entry 1: a prediction needs"),
+            ([{"image_id": "a.jpg", "caption": None}], "entry 1: there are 0 predictions"),
             ({"a.jpg": ["x", "y"]}, "'a.jpg': there are 2 predictions"),
             (["a dog"], "entry 1: expected an object"),
         ],

@@ -13,12 +13,12 @@ from PIL import Image
 from support import Patches, datasets_of, make_images
 
 from show_attend_tell import SatError, extract_features
-from show_attend_tell.data.records import Record
 from show_attend_tell.data.splits import PUBLISHED, fingerprint
 from show_attend_tell.extract import update_plan, writer
 from show_attend_tell.extract.catalog import Preprocessing
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.networks.weights import Network
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.files import sole_writer
 from show_attend_tell.shared.store.cache import Cache
 
@@ -326,7 +326,7 @@ def test_a_split_without_some_held_out_images_is_not_the_published_one(monkeypat
     photos = Path("data/flickr8k/Images")
     photos.mkdir(parents=True)
     names = [f"{split}{n}.jpg" for split in ("train", "val", "test") for n in (0, 1)]
-    lists = [Record(name, split=name[:-5]) for name in names]
+    lists = [Example(name, (), split=name[:-5]) for name in names]
     monkeypatch.setitem(PUBLISHED, "flickr8k", fingerprint("flickr8k", lists))
     for shade, name in enumerate(names):
         Image.new("L", (8, 8), 40 * shade).save(photos / name)
