@@ -12,26 +12,16 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from show_attend_tell.extract import resizing
 from show_attend_tell.extract.catalog import RESIZES, Preprocessing
 from show_attend_tell.extract.networks.named import named_network
 from show_attend_tell.extract.networks.weights import Network, Origin, hash_weights
 from show_attend_tell.extract.networks.winograd import use_winograd
+from show_attend_tell.extract.resizing import resize_image
 from show_attend_tell.shared.files import optional_path
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.runtime.device import autocast, product_dtype
 from show_attend_tell.shared.store.cache import Encoding
 from show_attend_tell.shared.store.run import Run
-
-Box = resizing.Box
-
-
-def seen_box(size: tuple[int, int], resize: str, pixels: int) -> Box:
-    return resizing._box(size, resize, (pixels, pixels))
-
-
-def square(photo: Image.Image, resize: str, pixels: int, method: str = "bilinear") -> Tensor:
-    return torch.from_numpy(resizing.resize_image(photo, resize, (pixels, pixels), method))
 
 
 class Grids(nn.Module):
@@ -56,15 +46,14 @@ class Grids(nn.Module):
                 "(images, locations, channels)."
             )
         if maps.ndim == 3:
-            maps = torch.unflatten(maps.mT, 2, _arrange(maps.shape[1]))
+            side = math.isqrt(maps.shape[1])
+            maps = torch.unflatten(maps.mT, 2, (side if side**2 == maps.shape[1] else 1, -1))
         return self._pooled(maps.float()).permute(0, 2, 3, 1)
 
     def _pooled(self, maps: Tensor) -> Tensor:
         grid, sides = self._grid, maps.shape[2:]
         if grid is None or sides == (grid, grid):
             return maps
-        if sides[0] == 1:
-            _refuse_extra_tokens(sides[1])
         if not 1 <= grid <= max(sides):
             raise SatError(f"--grid must be from 1 to {max(sides)} for {self._name}, not {grid}.")
         maps = maps.cpu() if maps.is_mps else maps  # MPS pools only by whole factors
@@ -113,8 +102,8 @@ class Encoder:
             shape = recorded.shape  # `encode` confirms it, so the first image is the only pass
         else:
             shape = tuple(self._grids(torch.zeros(1, pixels, pixels, 3)).shape[1:])
-        if shape[0] == 1 and not recorded:
-            _refuse_extra_tokens(shape[1])
+        if shape[0] == 1 < shape[1] and not recorded:
+            raise SatError(f"The {shape[1]} tokens are not a grid. Return only the patches.")
         self.encoding = Encoding(
             encoder=found.name,
             weights=digest,
@@ -129,8 +118,8 @@ class Encoder:
         )
 
     def prepare(self, photo: Image.Image) -> Tensor:
-        encoding = self.encoding
-        return square(photo, encoding.resize, encoding.pixels, encoding.interpolation)
+        how = self.encoding
+        return torch.from_numpy(resize_image(photo, how.resize, how.size, how.interpolation))
 
     def encode(self, squares: Tensor) -> Tensor:
         """Prepared images into float16 grids on the CPU: (images, rows, columns, channels)."""
@@ -150,12 +139,6 @@ class Encoder:
         with autocast(self._device, self._dtype), _whole_float32():
             grids: Tensor = self.module(squares.to(self._device))
         return grids
-
-
-def _arrange(locations: int) -> tuple[int, int]:
-    """Rows and columns for a list of locations: a square if they make one, else one row."""
-    side = math.isqrt(locations)
-    return (side, side) if side * side == locations else (1, locations)
 
 
 def encoder_of(
@@ -210,12 +193,3 @@ def _whole_float32() -> Iterator[None]:
         yield
     finally:
         convolutions.fp32_precision = before
-
-
-def _refuse_extra_tokens(tokens: int) -> None:
-    for extra in (1, 2, 5):  # a class token; with a distillation token; with four registers
-        if tokens > 16 and (side := _arrange(tokens - extra)[0]) > 1:
-            raise SatError(
-                f"The encoder returns {tokens} tokens: {side}×{side} patches, and it seems a class "
-                f"token or registers. Return only the patches, such as tokens[:, {extra}:]."
-            )

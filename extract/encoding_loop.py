@@ -28,7 +28,6 @@ class Task(NamedTuple):
 
     grid: Grid
     record: ExampleImage
-    sha256: str
     view: str | None  # None for the plain one
 
 
@@ -83,7 +82,7 @@ def _squares(photos: Fetched, encoder: Encoder) -> Tensor:
         except BadImageError as error:
             raise SatError(f"{error} {SKIP_HINT} The work so far is kept.") from None
         for task in tasks:
-            seen = photo if task.view is None else view_of(photo, task.view, task.sha256)
+            seen = photo if task.view is None else view_of(photo, task.view, task.record.sha256)
             squares.append(encoder.prepare(seen))
     return torch.stack(squares)
 

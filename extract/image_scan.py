@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from show_attend_tell.data.collect import Collection, assign_splits
 from show_attend_tell.data.image_files import ImageFiles
@@ -21,7 +20,6 @@ from show_attend_tell.shared.store.cache import TRAINING, Contents
 from show_attend_tell.shared.store.copies import as_array, copy_pairs
 
 SKIP_HINT = "Mend or remove it, or add --skip-bad to leave such images out."
-_SLOW_FROM = 20_000  # images, among which finding copies takes seconds
 
 Seen = dict[str, tuple[ImageFacts, str]]  # by name: each readable image's facts and perceptual hash
 
@@ -34,17 +32,15 @@ def decoding_threads() -> int:
 
 def take_inventory(photos: Collection, old: Contents | None, skip_bad: bool) -> list[Example]:
     """The cache's examples. `old` is what the cache holds so far."""
-    hashes = (
-        {example.images[0].sha256: example.images[0].perceptual_hash for example in old.examples}
-        if old
-        else {}
-    )
+    stored = [example.images[0] for example in old.examples] if old else []
+    hashes = {image.sha256: image.perceptual_hash for image in stored}
     seen = _look(photos, hashes, skip_bad)
-    examples = [_example(each, *seen[each.id]) for each in photos.examples if each.id in seen]
-    if len(examples) < len(photos.examples):
-        note(
-            f"Skipped {len(photos.examples) - len(examples):,} of {len(photos.examples):,} images."
-        )
+    examples = [each for each in photos.examples if each.id in seen]
+    for each in examples:
+        (facts, hashed), first = seen[each.id], each.images[0]
+        each.images = (ExampleImage(first.name, *facts, hashed, first.stored),)
+    if skipped := len(photos.examples) - len(examples):
+        note(f"Skipped {skipped:,} of {len(photos.examples):,} images.")
     before = _splits_before(photos, seen, old) if old else {}
     examples = assign_splits(
         photos, examples, before, lambda pool: _copies([seen[e.id] for e in pool])
@@ -52,13 +48,6 @@ def take_inventory(photos: Collection, old: Contents | None, skip_bad: bool) -> 
     if moved := [e.id for e in examples if e.split in TRAINING and before.get(e.id) in HELD_OUT]:
         note(f"{len(moved):,} held-out images are now given for training: {first_few(moved)}.")
     return examples
-
-
-def _example(example: Example, facts: ImageFacts, perceptual_hash: str) -> Example:
-    first = example.images[0]
-    return replace(
-        example, images=(ExampleImage(first.name, *facts, perceptual_hash, first.stored),)
-    )
 
 
 def _look(photos: Collection, hashes: Mapping[str, str], skip_bad: bool) -> Seen:
@@ -112,6 +101,4 @@ def _splits_before(photos: Collection, seen: Seen, old: Contents) -> dict[str, s
 def _copies(photos: Sequence[tuple[ImageFacts, str]]) -> list[tuple[int, int]]:
     first: dict[str, int] = {}
     identical = [(first.setdefault(facts.sha256, n), n) for n, (facts, _) in enumerate(photos)]
-    if len(photos) > _SLOW_FROM:
-        note(f"Looking for copies among {len(photos):,} images.")
     return [*identical, *copy_pairs(as_array([each for _, each in photos]))]

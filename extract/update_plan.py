@@ -73,10 +73,9 @@ def lay_out(
         return None
     if not missing:
         note("Every image is encoded already, so only what the cache says of them changes.")
-    examples = contents.examples
     names = [None, *(view.name for view in contents.views)]
     return [
-        Task((row, view), examples[row].images[0], examples[row].images[0].sha256, names[view])
+        Task((row, view), contents.examples[row].images[0], names[view])
         for row, view in sorted(missing)
     ]
 
@@ -85,19 +84,15 @@ def _difference(
     cache: Cache, contents: Contents, photos: Collection, encoder: Encoder, adding: bool
 ) -> str | None:
     """Why the cache's grids are not this encoder's, though its name and weights are the same."""
-    names = {example.images[0].sha256: example.id for example in contents.examples}
-    stored = (
-        row
-        for row, e in enumerate(cache.examples)
-        if cache.filled[row] and e.images[0].sha256 in names
-    )
-    if (row := next(stored, None)) is None:
+    images = {example.images[0].sha256: example.images[0] for example in contents.examples}
+    hashes = [example.images[0].sha256 for example in cache.examples]
+    row = next((r for r, sha in enumerate(hashes) if cache.filled[r] and sha in images), None)
+    if row is None:
         return None
     then, now = cache.contents.precision, contents.precision
     if then and (then == "bfloat16") != (now == "bfloat16"):
         return f"was encoded in {then}, not {now}: leave out --precision to go on so"
-    name = names[cache.examples[row].images[0].sha256]
-    record = next(each.images[0] for each in photos.examples if each.id == name)
+    record = images[hashes[row]]
     photo = load_image(*ImageFiles(photos.image_root).fetch(record))
     again = encoder.encode(encoder.prepare(photo)[None]).flatten().float()
     grid = torch.from_numpy(cache.read([row])).flatten().float()
@@ -105,9 +100,7 @@ def _difference(
     coarse = now == "bfloat16" or (then is None and not adding)
     if (again - grid).norm() <= grid.norm() * (_BFLOAT16_ROUNDING if coarse else _ROUNDING):
         return None
-    return (
-        f"holds another grid for {name} than it gets now: the encoder's code or --precision differs"
-    )
+    return f"holds another grid for {record.name}: the encoder's code or --precision differs"
 
 
 def _announce(contents: Contents, new: list[writer.Grid]) -> None:

@@ -1,6 +1,5 @@
 """`timm:NAME`: any of timm's models, up to its last feature map or its patch tokens."""
 
-import difflib
 from typing import Any
 
 from torch import Tensor, nn
@@ -51,9 +50,7 @@ def timm_network(name: str, origin: Origin) -> Network:
     except RuntimeError:  # an architecture that it knows, with a tag that it does not
         card = None
     if card is None or not (local or card.hf_hub_id):
-        close = difflib.get_close_matches(name, timm.list_pretrained(), n=1)
-        hint = f"Did you mean timm:{close[0]}?" if close else "timm.list_pretrained() names them."
-        raise SatError(f"timm has no weights called {name!r}. {hint}")
+        raise SatError(f"timm has no weights called {name!r}. timm.list_pretrained() names them.")
     # With its tag, as timm may come to prefer other weights for the architecture.
     name = ".".join(filter(None, [card.architecture, card.tag]))
     _, height, width = card.input_size

@@ -143,16 +143,14 @@ def _read_examples(tables: dict[str, Any]) -> list[Example]:
     )
 
 
-class CacheSchema:
-    """The datasets and attributes of a cache file."""
+# The datasets of the grids, each with that of the marks that say which are filled.
+_PLAIN, _FURTHER = ("features", "filled"), ("view_features", "view_filled")
 
-    # The datasets of the grids, each with that of the marks that say which are filled.
-    PLAIN, FURTHER = ("features", "filled"), ("view_features", "view_filled")
 
-    @classmethod
-    def write(cls, file: h5py.File, contents: Contents) -> None:
-        """The grids and their marks get their place now. From here on they are written as plain
-        bytes, so no kill can catch HDF5 with its own records half updated."""
+def create_cache(path: Path, contents: Contents) -> None:
+    """Write a cache with no row filled. Grids are later written into it as plain bytes, so no kill
+    can catch HDF5 with its own records half updated."""
+    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
         file.attrs["format"] = FORMAT
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["encoding"] = json.dumps(asdict(contents.encoding))
@@ -162,42 +160,36 @@ class CacheSchema:
         _write_examples(file, contents.examples)
         layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        for (grids, marks), counts in cls.blocks(contents).items():
+        for (grids, marks), counts in _blocks(contents).items():
             file[marks] = np.zeros(counts, np.uint8)
             shape = (*counts, *contents.encoding.shape)
             file.create_dataset(grids, shape, "<f2", dcpl=layout, fill_time="never")
 
-    @classmethod
-    def read(cls, file: h5py.File) -> Contents:
-        stored = {
-            name: table.asstr()[:] if h5py.check_string_dtype(table.dtype) else table[:]
-            for name, table in file.items()
-            if name not in cls.PLAIN + cls.FURTHER
-        }
-        for name, value in file.attrs.items():
-            stored[name] = json.loads(value) if name in ("encoding", "source", "views") else value
-        stored = migrations.cache(stored, stored["format_version"])
-        return Contents(
-            Encoding.from_json(stored["encoding"]),
-            Source(**stored["source"]),
-            _read_examples(stored),
-            tuple(View(**view) for view in stored["views"]),
-            stored["precision"] or None,
-        )
 
-    @classmethod
-    def blocks(cls, contents: Contents) -> dict[tuple[str, str], tuple[int, ...]]:
-        """How many grids each pair of datasets holds."""
-        blocks: dict[tuple[str, str], tuple[int, ...]] = {cls.PLAIN: (len(contents.examples),)}
-        if contents.views:
-            blocks[cls.FURTHER] = (len(contents.views), len(contents.training_rows))
-        return blocks
+def _read_contents(file: h5py.File) -> Contents:
+    stored = {
+        name: table.asstr()[:] if h5py.check_string_dtype(table.dtype) else table[:]
+        for name, table in file.items()
+        if name not in _PLAIN + _FURTHER
+    }
+    for name, value in file.attrs.items():
+        stored[name] = json.loads(value) if name in ("encoding", "source", "views") else value
+    stored = migrations.cache(stored, stored["format_version"])
+    return Contents(
+        Encoding.from_json(stored["encoding"]),
+        Source(**stored["source"]),
+        _read_examples(stored),
+        tuple(View(**view) for view in stored["views"]),
+        stored["precision"] or None,
+    )
 
 
-def create_cache(path: Path, contents: Contents) -> None:
-    """Write a cache with no row filled."""
-    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
-        CacheSchema.write(file, contents)
+def _blocks(contents: Contents) -> dict[tuple[str, str], tuple[int, ...]]:
+    """How many grids each pair of datasets holds."""
+    blocks: dict[tuple[str, str], tuple[int, ...]] = {_PLAIN: (len(contents.examples),)}
+    if contents.views:
+        blocks[_FURTHER] = (len(contents.views), len(contents.training_rows))
+    return blocks
 
 
 class Cache:
@@ -220,8 +212,8 @@ class Cache:
                     raise KeyError("format")
                 if file.attrs["format_version"] > FORMAT_VERSION:
                     raise SatError(f"A newer show-attend-tell wrote {path}. Upgrade to read it.")
-                self.contents = CacheSchema.read(file)
-                blocks = CacheSchema.blocks(self.contents)
+                self.contents = _read_contents(file)
+                blocks = _blocks(self.contents)
                 self._offsets = [[file[name].id.get_offset() for name in pair] for pair in blocks]
                 marks = np.concatenate([file[name][:].ravel() for _, name in blocks])
         except TypeError:  # a key that this release does not know

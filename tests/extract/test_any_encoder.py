@@ -199,7 +199,7 @@ def test_a_processor_that_does_more_than_scale_is_refused():
     ("name", "message"),
     [
         ("vgg", "no encoder 'vgg'. Choose from vgg19, .* or hf:FOLDER"),
-        ("timm:resnet18.a1_in1q", "Did you mean timm:resnet18.a1_in1k"),
+        ("timm:resnet18.a1_in1q", "timm has no weights called"),
         ("timm:nothing", "timm has no weights called 'nothing'"),
         ("hf:./nowhere", "no folder ./nowhere"),
     ],

@@ -1,1 +1,0 @@
-from show_attend_tell.extract.catalog import ENCODERS as ENCODERS
