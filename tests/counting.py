@@ -4,6 +4,7 @@ The step runs on tensors that have no values, so a wait for the host raises. Eac
 that is no view counts as a launch, and each launch as reading or writing its tensors once.
 """
 
+import inspect
 from contextlib import ExitStack
 from typing import NamedTuple
 from unittest import mock
@@ -92,3 +93,9 @@ def launches_of_a_step(plain=False, dtype=torch.bfloat16, steps=STEPS, **setting
                 total, _ = objective(model, batch, torch.empty(()))
             (total / batch.all_words).backward()
     return recorder.launches
+
+
+def kernel_names(package):
+    """List the kernels that `fast.cpu` or `fast.gpu` imports from its modules."""
+    members = inspect.getmembers(package, inspect.isfunction)
+    return [name for name, each in members if each.__module__.startswith(f"{package.__name__}.")]

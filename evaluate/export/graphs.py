@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from show_attend_tell.extract.encoder import Encoder
+from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.decoding import reading_policy
 from show_attend_tell.shared.model.search.stepper import ban_special_tokens
@@ -34,17 +35,19 @@ class StartGraph(nn.Module):
     def __init__(self, trained: TrainedModel) -> None:
         super().__init__()
         self.model = trained.model
-        self._policy = reading_policy(trained, torch.empty(1), Decoding())  # one, for all images
+        self._policy = reading_policy(
+            trained, _inputs(torch.empty(1)), Decoding()
+        )  # for all images
 
     def forward(self, inputs: Named) -> Named:
-        memory, state = self.model.start(inputs["grids"], 1, self._policy)
+        memory, state = self.model.start(_inputs(inputs["grids"]), 1, self._policy)
         found: list[Tensor] = []
         _with_tensors(memory, found.append)
         return _numbered("memory", found) | _numbered("state", state)
 
     def memory(self, grids: Tensor) -> Any:
         """In the form that the decoder gives it."""
-        return self.model.start(grids, 1, self._policy)[0]
+        return self.model.start(_inputs(grids), 1, self._policy)[0]
 
 
 class StepGraph(nn.Module):
@@ -71,6 +74,10 @@ class StepGraph(nn.Module):
         if step.alpha is not None:
             outputs["attention"] = step.alpha
         return outputs | _numbered("next_state", step.state)
+
+
+def _inputs(grids: Tensor) -> Inputs:
+    return Inputs(grids, None, Layout(1, 1))
 
 
 def _numbered(name: str, tensors: Any) -> Named:

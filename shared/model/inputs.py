@@ -49,9 +49,3 @@ class Inputs:
     def to(self, device: torch.device) -> "Inputs":
         mask = None if self.mask is None else self.mask.to(device)
         return Inputs(self.features.to(device), mask, self.layout)
-
-
-def from_tensor(inputs: Inputs | Tensor, columns: int = 1) -> Inputs:  # TEMPORARY
-    if isinstance(inputs, Inputs):
-        return inputs
-    return Inputs(inputs, None, Layout(inputs.shape[1] // columns, columns))

@@ -12,7 +12,7 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.contract import State
 from show_attend_tell.shared.model.custom_decoder import build_custom_decoder, custom_tokenizer
 from show_attend_tell.shared.model.fast.rows import once_per_word
-from show_attend_tell.shared.model.inputs import Inputs, from_tensor
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.lstm import LocationPolicy, LSTMDecoder
 from show_attend_tell.shared.model.transformer import TransformerDecoder
 from show_attend_tell.shared.settings import Settings
@@ -42,10 +42,10 @@ class Model(nn.Module):
             self.decoder = kind(settings, len(vocabulary), channels)
 
     def start(
-        self, inputs: Inputs | Tensor, captions: int, policy: LocationPolicy | None = None
+        self, inputs: Inputs, captions: int, policy: LocationPolicy | None = None
     ) -> tuple[Any, State]:
         """Return the decoder's memory, and an initial state for each caption."""
-        grids = from_tensor(inputs).features.to(self.feature_mean.dtype, copy=True)
+        grids = inputs.features.to(self.feature_mean.dtype, copy=True)
         grids = grids.sub_(self.feature_mean).div_(self.feature_deviation)
         # Only the built-in LSTM attends the hard way, so only it is handed a policy.
         memory, state = self.decoder.start(grids, policy) if policy else self.decoder.start(grids)
@@ -77,11 +77,10 @@ class TrainedModel:
     model: Model
     settings: Settings
     max_steps: int
-    columns: int  # of the grid
 
     @classmethod
     def of(cls, run: Run, model: Model) -> "TrainedModel":
-        return cls(model, run.settings, run.max_steps, run.encoding.shape[1])
+        return cls(model, run.settings, run.max_steps)
 
 
 def load_trained(run: Run, device: torch.device, decoder: Trusted = None) -> TrainedModel:

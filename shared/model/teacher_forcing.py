@@ -39,10 +39,6 @@ class TeacherForced(NamedTuple):
     def alpha(self) -> Tensor | None:
         return self.whole.alpha
 
-    @property
-    def location(self) -> Tensor | None:
-        return self.whole.location
-
     def rows(self, values: Tensor) -> Tensor:
         """(steps, images, captions) into one value for each row of `logits`."""
         return take(values.flatten(), self.live)
@@ -65,7 +61,7 @@ def words_fed(targets: Tensor, special: Special = FIRST_FOUR) -> Tensor:
 
 def teacher_forced(
     model: Model,
-    inputs: Inputs | Tensor,
+    inputs: Inputs,
     targets: Tensor,
     fed: Tensor | None = None,
     policy: LocationPolicy | None = None,

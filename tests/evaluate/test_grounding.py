@@ -83,7 +83,7 @@ def scores(boxes, resize="whole", shape=(2, 2), decoding=None, **settings):
     cache = Cache(Path("feats.h5"), unfinished=True)
     grids = np.random.default_rng(0).normal(size=(2, shape[0] * shape[1], 6)).astype(np.float16)
     cache.read = lambda rows, views=None: grids[list(rows)]
-    model = TrainedModel(*random_model(words=8, **settings), 20, shape[1])
+    model = TrainedModel(*random_model(words=8, **settings), 20)
     model.model.tokenizer = VOCABULARY
     decoding = decoding or Decoding(precision="float32")
     found = grounding.box_scores(model, cache, [0, 1], boxes, decoding)

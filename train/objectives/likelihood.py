@@ -67,9 +67,11 @@ class Likelihood(Objective):
     def _hard_terms(self, forced: TeacherForced, log_p: Tensor, expected: Tensor | None) -> Tensor:
         """lambda_r (log p(y | s, a) - b) log p(s | a) + lambda_e H[s], whose gradient is wanted."""
         assert forced.alpha is not None
-        assert forced.location is not None
+        assert forced.whole.location is not None
         log_alpha = forced.alpha.clamp_min(1e-30).log()
-        log_p_s = log_alpha.gather(-1, forced.location.unsqueeze(-1)).squeeze(-1) * forced.real
+        log_p_s = (
+            log_alpha.gather(-1, forced.whole.location.unsqueeze(-1)).squeeze(-1) * forced.real
+        )
         if expected is not None:  # those images never read the location drawn for them
             log_p_s = log_p_s.masked_fill(expected[:, None], 0)
         reward = (log_p - self.baseline) * forced.real

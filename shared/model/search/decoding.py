@@ -4,7 +4,6 @@ import functools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.model.inputs import Inputs, Layout, from_tensor
+from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.lstm import LocationPolicy, draw
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.beam import (
@@ -93,7 +92,7 @@ def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Ite
 
 def decode(
     models: Sequence[TrainedModel],
-    batches: Iterable[Inputs | Tensor],
+    batches: Iterable[Inputs],
     decoding: Decoding,
     generator: torch.Generator | None = None,
     given: str | None = None,
@@ -113,14 +112,14 @@ def decode(
     device = models[0].model.feature_mean.device
     dtype = product_dtype(device, wanted.precision)
     generator = generator or torch.Generator(device).manual_seed(wanted.seed)
+    widest = "--beam" if wanted.beam >= wanted.alternatives else "--alternatives"
     costs = None
     if wanted.repeats == "avoid":
         costs = repeat_costs(models[0].model.tokenizer).to(device)
     for trained in models:
         trained.model.eval()
-    for batch in batches:
-        inputs = from_tensor(batch, models[0].columns)
-        with torch.no_grad(), autocast(device, dtype), _memory_of_beams(wanted):
+    for inputs in batches:
+        with torch.no_grad(), autocast(device, dtype), memory_blamed_on(widest):
             found, stepper = _search(models, inputs.to(device), wanted, typed.ids, costs, generator)
         if costs is not None:  # the score keeps the costs, but a word's probability is the model's
             found.log_p[..., 0] += charged(found.words[..., 0].T, costs).T
@@ -151,15 +150,9 @@ def _typed(trained: TrainedModel, text: str, role: str) -> Typed:
     return Typed(ids, lacking)
 
 
-def _memory_of_beams(wanted: Captioning) -> AbstractContextManager[None]:
-    if wanted.width == 1:
-        return nullcontext()
-    return memory_blamed_on("--beam" if wanted.beam == wanted.width else "--alternatives")
-
-
 def reading_policy(
     trained: TrainedModel,
-    inputs: Inputs | Tensor,
+    inputs: Inputs,
     decoding: Decoding,
     generator: torch.Generator | None = None,
 ) -> LocationPolicy | None:
@@ -218,10 +211,10 @@ def _captions(
 
     def along_best_path(name: str, dtype: torch.dtype = torch.float32) -> NDArray[Any] | None:
         """(images, steps, ...)."""
-        if getattr(stepper.looked[0], name) is None:
+        if stepper.looked[0][name] is None:
             return None
         pairs = zip(stepper.looked, found.beams[..., 0], strict=True)
-        path = torch.stack([getattr(step, name)[image, beam] for step, beam in pairs], 1)
+        path = torch.stack([step[name][image, beam] for step, beam in pairs], 1)
         return path.to("cpu", dtype).numpy()
 
     def text_of(ids: list[int]) -> str:

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from show_attend_tell.shared.model.inputs import Inputs, from_tensor
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.lstm import LocationPolicy
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.teacher_forcing import words_fed
@@ -52,13 +52,12 @@ def _spread(cells: int) -> Tensor:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def attention_and_gradient(
-    trained: TrainedModel, inputs: Inputs | Tensor, targets: Tensor, policy: LocationPolicy | None
+    trained: TrainedModel, inputs: Inputs, targets: Tensor, policy: LocationPolicy | None
 ) -> tuple[Tensor, Tensor] | None:
     """For (steps, images, captions) of words, two (steps, images, captions, rows, columns).
 
     None if the decoder's `alpha` is not the very tensor that it read with.
     """
-    inputs = from_tensor(inputs, trained.columns)
     model, decoder, targets = trained.model.eval(), trained.model.decoder, targets.clone()
     if trained.settings.attention == "hard":
         policy = (policy or LocationPolicy())._replace(straight_through=True)
@@ -114,23 +113,20 @@ class Trace:
     ids: list[int]
     starts: list[int]  # the step at which each word began
     locations: list[int] | None  # that hard attention read, at each step
-    grid: Tensor | None = None  # TEMPORARY
     inputs: Inputs | None = None  # kept only until the maps are found
     maps: Maps | None = None
 
     def read(self) -> Maps | None:
-        if self.grid is not None:
-            find_evidence([self], self.grid[None])
         if self.inputs is not None:
             find_evidence([self], self.inputs)
         return self.maps
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled caption takes its maps along, and not the model."""
-        return {"maps": self.read(), "grid": None, "inputs": None}
+        return {"maps": self.read(), "inputs": None}
 
 
-def find_evidence(traces: Sequence[Trace], inputs: Inputs | Tensor) -> None:
+def find_evidence(traces: Sequence[Trace], inputs: Inputs) -> None:
     """Fill in the `maps` of one model's traces, as a batch."""
     trained = traces[0].trained
     device = trained.model.feature_mean.device
@@ -149,4 +145,4 @@ def find_evidence(traces: Sequence[Trace], inputs: Inputs | Tensor) -> None:
     maps = None if found is None else evidence(*found).cpu()
     for image, trace in enumerate(traces):
         trace.maps = None if maps is None else maps[trace.starts, image, 0].numpy()
-        trace.grid = trace.inputs = None
+        trace.inputs = None

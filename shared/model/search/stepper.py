@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,14 +23,6 @@ def ban_special_tokens(logits: Tensor, previous: Tensor, special: Special) -> Te
     return logits
 
 
-class Looked(NamedTuple):
-    """Where one step looked, as its `Step` said."""
-
-    alpha: Tensor | None
-    gate: Tensor | None
-    location: Tensor | None
-
-
 class Stepper:
     """One model's step function, on a batch of grids."""
 
@@ -47,7 +39,7 @@ class Stepper:
         self._model, self._decoder = model, model.decoder
         self._recurrence = Recurrence(len(inputs), width)
         self._memory, self.start = model.start(inputs, width, policy)
-        self.looked: list[Looked] = []  # at each step so far
+        self.looked: list[dict[str, Any]] = []  # each step's alpha, gate and location
 
     def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
         going = (words != self._model.special.pad).contiguous()
@@ -59,7 +51,7 @@ class Stepper:
         logits = self._decoder.logits(take(step.output.flatten(0, 1), live), previous).float()
         if len(self.looked) not in self._unknown_at:
             ban_special_tokens(logits, previous, self._model.special)
-        self.looked.append(Looked(step.alpha, step.gate, step.location))
+        self.looked.append({name: getattr(step, name) for name in ("alpha", "gate", "location")})
         return put(logits.log_softmax(-1), live, words.shape), tuple(step.state)
 
 

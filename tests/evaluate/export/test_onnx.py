@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from model_inputs import as_inputs
 from support import QUICK, QUICK_TRANSFORMER, ROOT, Patches
 from torch import nn
 
@@ -102,7 +103,9 @@ def test_the_example_avoids_repeats_as_general_does(monkeypatch):
     avoiding, allowing = (
         [
             each.text
-            for each in decode([general], [grids], Decoding(repeats=rule, precision="float32"))
+            for each in decode(
+                [general], [as_inputs(grids)], Decoding(repeats=rule, precision="float32")
+            )
         ]
         for rule in ("avoid", "allow")
     )

@@ -20,7 +20,7 @@ KINDS = [{}, {"attention": "hard"}, {"architecture": "transformer"}]
 
 
 def trained(**settings):
-    return TrainedModel(*random_model(**settings), max_steps=6, columns=3)
+    return TrainedModel(*random_model(**settings), max_steps=6)
 
 
 def captioned(model, grids, given=None, **decoding):

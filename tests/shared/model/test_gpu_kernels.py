@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from counting import STEPS, launches_of_a_step
+from counting import STEPS, kernel_names, launches_of_a_step
 from support import ROOT
 
 triton = pytest.importorskip("triton", reason="Triton comes with torch only on Linux")
@@ -47,7 +47,7 @@ def test_each_compiles_for_a_card_and_spills_no_register(capability, dtype, monk
     sizes = state.numel(), 512
     calls["_gru"] = gpu.cells._gru, (state, gates, gates, state, *sizes)
     calls["_gru_backward"] = gpu.cells._gru_backward, (*[state, gates, gates] * 2, state, *sizes)
-    assert len(calls) == len(gpu.__all__)
+    assert len(calls) == len(kernel_names(gpu))
 
     card = SimpleNamespace(
         get_current_device=lambda: f"sm_{capability}",

@@ -8,6 +8,7 @@ from collections import Counter
 import numba
 import pytest
 import torch
+from counting import kernel_names
 from model_inputs import as_inputs
 from support import as_targets, random_model
 from textbook import END, START
@@ -47,7 +48,7 @@ def calls(monkeypatch):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a: counts.update([name]) or original(*a))
 
-    for name in kernels.__all__:
+    for name in kernel_names(kernels):
         count(kernels, name)
     count(linear._Linear, "shared_gradients")
     count(linear, "_packed_product_with")

@@ -34,7 +34,7 @@ def trained(seed, max_steps=6, **settings):
     model, settings = random_model(seed, **settings)
     if settings.architecture == "lstm":
         model.decoder.L_o.weight.data *= 3
-    return TrainedModel(model, settings, max_steps, columns=3)
+    return TrainedModel(model, settings, max_steps)
 
 
 def captions(models, grids, given=None, **decoding):
@@ -62,7 +62,7 @@ def exhaustive(seed):
                 extend([*ids, word], [*so_far, own], h, c)
 
     extend([], [], h, c)
-    return TrainedModel(model, settings, 5, 3), grids, every
+    return TrainedModel(model, settings, 5), grids, every
 
 
 def repeats(words, n, after=0):

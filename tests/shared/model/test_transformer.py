@@ -106,7 +106,7 @@ def test_a_wide_beam_is_exhaustive_search(seed, penalty):
     scores = forced.log_p()[0].sum(0)[0] / torch.tensor([len(y) for y in every]) ** penalty
     vocabulary, best = Vocabulary([*SPECIAL_TOKENS, *"abcd"]), int(scores.argmax())
     wide = Decoding(beam=5**4, length_penalty=penalty, precision="float32")
-    (found,) = decode([TrainedModel(model, settings, 4, 3)], [as_inputs(grid)], wide)
+    (found,) = decode([TrainedModel(model, settings, 4)], [as_inputs(grid)], wide)
     assert found.words == words_of(vocabulary, every[best])
     assert found.score == pytest.approx(scores[best].item(), abs=1e-4)
     wanted = forced.alpha[: len(found.words), 0, best].view(-1, 2, 3)

@@ -9,6 +9,7 @@ import importlib
 import numpy as np
 import pytest
 import torch
+from counting import kernel_names
 from model_inputs import as_inputs
 from support import as_targets, random_model
 from test_decoder import check_against_reference, random_batch
@@ -24,6 +25,7 @@ from show_attend_tell.train.steps.update import Update
 
 pytest.importorskip("triton", reason="Triton comes with torch only on Linux")
 gpu = importlib.import_module("show_attend_tell.shared.model.fast.gpu")
+KERNELS = kernel_names(gpu)
 pytestmark = [] if kernels.interpreted() else [pytest.mark.gpu]
 
 DEVICE = torch.device("cpu" if kernels.interpreted() else "cuda:0")
@@ -36,7 +38,7 @@ each_dtype = pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 def launched(monkeypatch):
     """The kernels that ran. The check before their first use is off, so that it hides no fault."""
     names = set()
-    for name in gpu.__all__:
+    for name in KERNELS:
 
         def recorded(*arguments, name=name, original=getattr(gpu, name)):  # noqa: B008
             names.add(name)
@@ -198,7 +200,7 @@ def test_the_loss_ignores_banned_words_and_keeps_nan():
 def test_the_decoder_equals_the_equations(dtype, tolerance, launched):
     model, settings = random_model(penalty=0.7)
     check_against_reference(model.to(DEVICE), settings, 0, tolerance, dtype)
-    assert launched == {*gpu.__all__} - {"gru", "gru_backward"}
+    assert launched == {*KERNELS} - {"gru", "gru_backward"}
 
 
 @pytest.mark.skipif(not kernels.interpreted(), reason="watches the interpreter")
@@ -236,7 +238,7 @@ def test_hard_attention_equals_the_plain_path(launched):
 def test_the_first_run_passes_sound_kernels_and_draws_no_number(precision, checked, launched):
     update, before = update_of(precision=precision), torch.get_rng_state()
     assert f", {precision}, Triton kernels" in update.prepare(as_inputs(torch.zeros(2, 7, 6)))
-    assert launched == {*gpu.__all__} - {"gru", "gru_backward"}
+    assert launched == {*KERNELS} - {"gru", "gru_backward"}
     assert torch.equal(torch.get_rng_state(), before)
 
 

@@ -4,6 +4,8 @@ Its cache notices a change in a kernel's own file only: after editing `scalars.p
 `__pycache__`.
 """
 
+# ruff: noqa: F401
+
 import os
 
 import torch
@@ -18,20 +20,6 @@ from show_attend_tell.shared.model.fast.cpu.attention import (
 )
 from show_attend_tell.shared.model.fast.cpu.lstm import cell, cell_backward
 from show_attend_tell.shared.model.fast.cpu.rowwise import drop, log_p, to_logits, transpose
-
-__all__ = [
-    "cell",
-    "cell_backward",
-    "context",
-    "drop",
-    "exp_of_double",
-    "log_p",
-    "scores",
-    "scores_backward",
-    "to_alpha",
-    "to_logits",
-    "transpose",
-]
 
 _PROCESS = os.getpid()
 

@@ -4,6 +4,8 @@ All compute in float32, without `tl.dot`, atomics or libdevice, so that they sui
 their results, and run in the interpreter. A model's sizes are compiled in; a batch's are not.
 """
 
+# ruff: noqa: F401
+
 import torch
 from torch import Tensor
 
@@ -17,21 +19,6 @@ from show_attend_tell.shared.model.fast.gpu.attention import (
 )
 from show_attend_tell.shared.model.fast.gpu.cells import cell, cell_backward, gru, gru_backward
 from show_attend_tell.shared.model.fast.gpu.loss import log_p, to_logits
-
-__all__ = [
-    "cell",
-    "cell_backward",
-    "context",
-    "gated_backward",
-    "gru",
-    "gru_backward",
-    "log_p",
-    "scores",
-    "to_alpha",
-    "to_keys",
-    "to_logits",
-    "to_query",
-]
 
 
 def result_dtype(x: Tensor) -> torch.dtype:
