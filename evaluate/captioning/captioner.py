@@ -196,21 +196,18 @@ class Captioner:
 
     def seen_box(self, photo: ImageInput) -> Box:
         """The part of the upright image that attention's grid covers: left, top, right, bottom."""
-        return self._box(viewed(photo))
+        return seen_box(viewed(photo).size, self.encoding)
 
     def draw(self, photo: ImageInput, caption: Caption, maps: str = "evidence") -> Image.Image:
         """The paper's picture, with a panel for each word. `maps` may also be "attention"."""
         from show_attend_tell.evaluate.views.pictures import Picture
 
         upright = viewed(photo)
-        png = Picture.of(upright, caption, self._box(upright), maps).as_png()
+        png = Picture.of(upright, caption, self.seen_box(upright), maps).as_png()
         return Image.open(io.BytesIO(png)).convert("RGB")
 
-    def _box(self, photo: Image.Image) -> Box:
-        return seen_box(photo.size, self.encoding)
-
     def _prepared(self, photo: Image.Image) -> tuple[Tensor, Preview]:
-        return self._encoder.prepare(photo), Preview.of(photo, self._box(photo))
+        return self._encoder.prepare(photo), Preview.of(photo, seen_box(photo.size, self.encoding))
 
     def _keep(self, inputs: Inputs, trace: Trace) -> None:
         """A grid outweighs its maps 30 times, so captions kept in bulk trade one for the other."""

@@ -1,21 +1,18 @@
 """What `sat-serve` answers: its page, and the routes that the page and other programs call."""
 
-import base64
 import io
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, TypeVar
 
-import numpy as np
 from flask import Flask, Response, abort, request
 from PIL import Image
-from pydantic import BaseModel, Field
 
 from show_attend_tell.data.images import IMAGE_SUFFIXES, load_image
 from show_attend_tell.evaluate.captioning.captioner import Captioner
 from show_attend_tell.evaluate.views.limits import MOST_UPLOAD_BYTES
 from show_attend_tell.evaluate.views.page import drawable_caption, render_page, thumbnail
-from show_attend_tell.evaluate.views.pictures import Lights, Picture
+from show_attend_tell.evaluate.views.pictures import Picture
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.runtime.memory import release_freed_memory
 
@@ -91,14 +88,11 @@ def make_app(
         if (form := request.form.get("format", "png")) not in _PICTURE_TYPES:
             raise SatError(f"format must be one of {', '.join(_PICTURE_TYPES)}.")
         captioner, wanted = captioners.result()[_number("run", len(names) - 1)], _wanted()
-        maps, shown = request.form.get("maps", "evidence"), request.form.get("shown")
+        maps = request.form.get("maps", "evidence")
 
         def draw(photo: Image.Image, _name: str) -> bytes:
-            if shown is None:
-                caption = captioner.caption(photo, **wanted)
-                picture = Picture.of(photo, caption, captioner.seen_box(photo), maps)
-            else:
-                picture = _as_shown(photo, shown)
+            caption = captioner.caption(photo, **wanted)
+            picture = Picture.of(photo, caption, captioner.seen_box(photo), maps)
             picture.save(drawn := io.BytesIO(), form)
             return drawn.getvalue()
 
@@ -118,34 +112,6 @@ def _read(file: Any, name: str) -> Image.Image:
     return photo.reduce(factor) if factor > 1 else photo
 
 
-class _Shown(BaseModel):
-    """A caption and one kind of its maps, from `drawable_caption`, as the page sends them back."""
-
-    text: Annotated[str, Field(max_length=2000)]
-    words: Annotated[list[str], Field(min_length=1, max_length=300)]
-    unknown: list[str]
-    gates: list[Annotated[float, Field(allow_inf_nan=False)]] | None
-    box: Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=4, max_length=4)]
-    kind: Literal["evidence", "attention"]
-    grid: tuple[Annotated[int, Field(ge=1, le=256)], Annotated[int, Field(ge=1, le=256)]]
-    levels: str
-    hard: bool
-
-
-def _as_shown(photo: Image.Image, field: str) -> Picture:
-    """The model is not asked again: it may have sampled, or been replaced since."""
-    try:
-        shown = _Shown.model_validate_json(field)
-        levels = np.frombuffer(base64.b64decode(shown.levels), np.uint8)
-        lights = Lights(shown.kind, levels.reshape(len(shown.words), *shown.grid), shown.hard)
-        gates = shown.gates and [gate for gate, _ in zip(shown.gates, shown.words, strict=True)]
-    except ValueError:
-        raise SatError("shown must be a caption as the page shows it.") from None
-    left, top, right, bottom = np.multiply(shown.box, photo.size * 2).tolist()
-    box = left, top, right, bottom
-    return Picture(photo, box, shown.text, shown.words, shown.unknown, gates, lights)
-
-
 def _refuse_strangers(origins: Sequence[str]) -> None:
     """Another site's page can send here in two ways: by pointing its name here, or as itself."""
     if getattr(request.routing_exception, "code", None) == 400:  # not in TRUSTED_HOSTS
@@ -162,7 +128,7 @@ def _is_allowed(origins: Sequence[str]) -> bool:
 
 
 def _wanted() -> dict[str, Any]:
-    known = ("image", "run", "prefix", "given", "alternatives", "view", "format", "maps", "shown")
+    known = ("image", "run", "prefix", "given", "alternatives", "view", "format", "maps")
     if unknown := [name for name in request.form if name not in known]:
         raise SatError(f"There is no field {unknown[0]!r}. They are {', '.join(known)}.")
     wanted: dict[str, Any] = {

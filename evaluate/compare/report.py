@@ -17,7 +17,8 @@ from show_attend_tell.evaluate.compare.cells import (
 from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.views.curves import curves_of
 from show_attend_tell.evaluate.views.gallery import gallery_of
-from show_attend_tell.evaluate.views.page import write_page
+from show_attend_tell.evaluate.views.page import render_page
+from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.settings import Settings
 
 
@@ -42,8 +43,7 @@ def write_comparison(
         }
         for name, row in zip(names, rows, strict=True)
     ]
-    write_page(
-        path,
+    page = render_page(
         "comparison.html",
         gallery_of(results, run_names, largest_first[:max_images])
         | curves_of([result.runs[0] for result in results], run_names),
@@ -57,6 +57,7 @@ def write_comparison(
         leaks={n: r["trained_on"] for n, r in zip(names, rows, strict=True) if r["trained_on"]},
         seeds=any(row["runs"][1:] for row in rows),
     )
+    write_bytes(path, page)
 
 
 def _worth_saying(row: dict[str, Any]) -> list[str]:

@@ -14,7 +14,6 @@ from PIL import Image
 from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES
 from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Lights
 from show_attend_tell.extract.resizing import Box
-from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.model.search.decoding import Caption
 
 _WEB = Path(__file__).with_name("web")
@@ -30,10 +29,6 @@ def render_page(template: str, data: dict[str, Any], **values: Any) -> bytes:
     environment.globals |= {"few_images": FEW_IMAGES, "source": _source}
     page = environment.get_template(template).render(data=data, **values)
     return page.encode(errors="replace")
-
-
-def write_page(path: Path, template: str, data: dict[str, Any], **values: Any) -> None:
-    write_bytes(path, render_page(template, data, **values))
 
 
 def _source(*names: str) -> str:

@@ -8,7 +8,8 @@ from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.views.curves import curves_of
 from show_attend_tell.evaluate.views.gallery import gallery_of
 from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
-from show_attend_tell.evaluate.views.page import write_page
+from show_attend_tell.evaluate.views.page import render_page
+from show_attend_tell.shared.files import write_bytes
 
 PAPER = {
     "flickr8k": {"soft": (67.0, 44.8, 29.9, 19.5, 18.93), "hard": (67.0, 45.7, 31.4, 21.3, 20.30)},
@@ -26,8 +27,7 @@ def write_report(path: Path, result: Evaluation, max_images: int = DEFAULT_REPOR
     title, trained_on = " + ".join(names), result.scores.get("trained_on")
     limited = source.limit or "|limit:" in result.scores["signature"]
     whole = not (limited or result.scores.get("left_out"))
-    write_page(
-        path,
+    page = render_page(
         "evaluation.html",
         gallery_of([result], [title], ranked[places].tolist()) | curves_of(result.runs, names),
         title=title,
@@ -44,3 +44,4 @@ def write_report(path: Path, result: Evaluation, max_images: int = DEFAULT_REPOR
         comparable=source.splits == "published" and result.split == "test" and whole,
         ensemble=len(names) > 1,
     )
+    write_bytes(path, page)

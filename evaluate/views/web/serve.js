@@ -159,12 +159,12 @@ class Photo {
   }
 
   async save(run, format) {
-    if (this.text !== this.applied) await this.keep();
-    const { view } = this.replies[run] ?? this.replies[0];
+    const given = this.text || this.applied;
+    await this.caption({ given }); // so that the page shows the maps that the picture will have
+    if (!this.replies[run]) run = 0; // the server has restarted with fewer runs
+    const { view } = this.replies[run];
     const kind = mapKind(view.caption);
-    const { text, words, unknown, gates, box, maps } = view.caption;
-    const shown = JSON.stringify({ text, words, unknown, gates, box, kind, ...maps[kind] });
-    const picture = await (await post("api/picture", this.file, { shown, format })).blob();
+    const picture = await (await post("api/picture", this.file, { run, given, maps: kind, format })).blob();
     const stem = this.name.split("/").pop().replace(/\.[^.]*$/, "");
     const model = view.run.replace(/[^\p{L}\p{M}\p{N}_.-]+/gu, "-").replace(/^[-.]+|-$/g, "").slice(-80);
     download(picture, `${stem}.${model}.${kind}.${format}`);

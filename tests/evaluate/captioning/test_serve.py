@@ -108,7 +108,6 @@ def test_bad_requests_are_refused_and_the_next_works(url, page_runs):
         (photo, {"beam": 5}, 400, "no field 'beam'"),
         (photo, {"given": "a " * 200}, 400, "Shorten it"),
         (photo, {"route": "/api/picture", "maps": "alpha"}, 400, "evidence, attention"),
-        (photo, {"route": "/api/picture", "shown": "{}"}, 400, "as the page shows it"),
         (photo, {"given": "a", "prefix": "a"}, 400, "no search"),
         (photo, {"route": "/api/picture", "format": "eps"}, 400, "png, pdf, svg"),
     ]:
@@ -348,10 +347,6 @@ def test_removed_images_leave_the_queue_and_a_new_server_is_named(
     sampling = Captioner(
         page_runs.run(*RUNS[1]), encoder=Patches(), sample=True, hard_read="location"
     )
-    drawn, save = [], routes.Picture.save
-    monkeypatch.setattr(routes.Picture, "save", lambda *a: drawn.append(a[0]) or save(*a))
-    said, caption = [], sampling.caption
-    sampling.caption = lambda photo, **_: said.append(caption(photo)) or said[-1]
     with serving(["hard"], [sampling], urlsplit(url).port):
         pick(browser, page_runs.photo(2))
         settled(browser)
@@ -359,8 +354,6 @@ def test_removed_images_leave_the_queue_and_a_new_server_is_named(
         assert browser.one("#models").text.startswith("hard, on")
         Select(browser.one("#maps")).select_by_value("attention")
         downloaded(browser, "SVG", f"{NAME} 02.hard.attention.svg")
-    ((shown,), (picture,)) = said, drawn
-    assert [divmod(int(each.argmax()), 4) for each in picture.lights.levels] == shown.cells
 
 
 def test_on_a_phone_it_says_that_it_loads_and_takes_drops_and_pastes(
