@@ -7,14 +7,13 @@ import sys
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 import cloup
 
 from show_attend_tell import __version__
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.options import default_of
 from show_attend_tell.shared.runtime.memory import keep_freed_memory
 from show_attend_tell.shared.runtime.threads import yield_idle_threads
 
@@ -114,8 +113,8 @@ def flags_of(options: Any) -> Decorator:
 
 
 def _flag(field: "dataclasses.Field[Any]") -> Decorator:
-    name, kind = field.name.replace("_", "-"), type(default_of(field))
-    if kind is dict:
+    name, kind = field.name.replace("_", "-"), cast(Any, field.type)
+    if kind == dict[str, Any]:
         return cloup.option(
             f"--{name.removesuffix('s')}",
             field.name,

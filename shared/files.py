@@ -47,10 +47,6 @@ def write_json(path: Path, value: object) -> None:
     write_bytes(path, (json.dumps(value, indent=1) + "\n").encode())
 
 
-class BusyError(SatError):
-    """Another command is writing the same output."""
-
-
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
     """Refuse a second writer of `path`. The system frees the lock when its holder dies."""
@@ -59,7 +55,7 @@ def sole_writer(path: Path) -> Iterator[None]:
     try:
         held = FileLock(path.with_name(f".{path.name}.lock")).acquire(timeout=0)
     except Timeout:
-        raise BusyError(
+        raise SatError(
             f"Another command is writing {path}. Wait for it, or choose another --out."
         ) from None
     with held:

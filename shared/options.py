@@ -1,6 +1,5 @@
 """Options declared once: the flag, the recipe key and the stored setting come from one field."""
 
-import copy
 import dataclasses
 import difflib
 import functools
@@ -27,13 +26,9 @@ def option(
     """A dataclass field that carries its help and its valid values."""
     metadata = {"help": help, "choices": choices, "least": least, "most": most}
     if isinstance(default, dict):
-        fresh = functools.partial(copy.copy, default)
+        fresh: Any = default.copy  # each instance gets its own dict
         return dataclasses.field(default_factory=fresh, hash=False, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
-
-
-def default_of(field: "dataclasses.Field[Any]") -> Any:
-    return field.default_factory() if callable(field.default_factory) else field.default
 
 
 def precision_option() -> str:

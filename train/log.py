@@ -29,11 +29,10 @@ def to_tensorboard(folder: Path, record: Metrics, samples: dict[str, str]) -> No
     epoch = record["epoch"]
     # An epoch that is repeated after a kill replaces what it logged before.
     with SummaryWriter(str(folder / "tensorboard"), purge_step=epoch) as writer:
-        for name, value in record.items():
+        losses = {f"losses/{name}": value for name, value in record.get("losses", {}).items()}
+        for name, value in (record | losses).items():
             if isinstance(value, float):
                 writer.add_scalar(name, value, epoch)
-        for name, value in record.get("losses", {}).items():
-            writer.add_scalar(f"losses/{name}", value, epoch)
         for number, scores in enumerate(record.get("val_by_cache", []), 1):
             for name, value in scores.items():
                 writer.add_scalar(f"{name}/cache {number}", value, epoch)

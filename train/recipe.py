@@ -58,7 +58,8 @@ def read_recipe(recipe: Path) -> Recipe:
         for stage in stages:
             _check_stage(stage, values)
         for combination in combinations(values).values():
-            _require_paths(combination.pop("features", ""))
+            if not all(isinstance(each, str) for each in _as_list(combination.pop("features", ""))):
+                raise SatError("features must be a cache's path, or a list of paths.")
             check_values(Settings, combination)  # whether they fit together, flags may yet decide
     except SatError as error:
         raise SatError(f"{path}: {error}") from None
@@ -67,12 +68,9 @@ def read_recipe(recipe: Path) -> Recipe:
 
 def _named(written: Values, path: Path) -> Values:
     """Under the settings' own names."""
-    values = {}
-    for key, value in written.items():
-        name = key.lower().replace("-", "_")
-        if name in values:
-            raise SatError(f"{path} sets {name} twice. Keep one.")
-        values[name] = value
+    values = {key.lower().replace("-", "_"): value for key, value in written.items()}
+    if len(values) < len(written):
+        raise SatError(f"{path} has one setting twice, in two spellings. Keep one.")
     return values
 
 
@@ -137,11 +135,6 @@ def combinations(values: Values) -> dict[str, Values]:
                 f"Two runs would share the folder {name}. Make their values differ more."
             )
     return runs
-
-
-def _require_paths(features: object) -> None:
-    if not all(isinstance(each, str) for each in _as_list(features)):
-        raise SatError(f"features must be a cache's path or a list of them, not {features!r}.")
 
 
 def _folder_name(names: list[str], values: tuple[Any, ...]) -> str:

@@ -96,7 +96,7 @@ def train_recipe(
         plan = ranks.on_first(lambda: make_plan(*request))
         if (top := plan.sweep) is None:
             return [train_stages(plan.trainings[0], machine)]
-        return _train_sweep(ranks.on_first(lambda: open_sweep(plan, top)).trainings, machine, jobs)
+        return _train_sweep(ranks.on_first(lambda: open_sweep(plan.trainings, top)), machine, jobs)
 
 
 def train_stages(training: Training, machine: Machine) -> Path:

@@ -103,14 +103,7 @@ class Run:
                 caches=[CacheUsed(**each) for each in stored.pop("caches")],
                 **stored,
             )
-        except (
-            ValueError,
-            KeyError,
-            TypeError,
-            AttributeError,
-            IndexError,
-            RecursionError,
-        ) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise SatError(
                 f"{folder / DESCRIPTION} is damaged, or from a newer show-attend-tell ({error}). "
                 "Restore it, or upgrade."

@@ -183,7 +183,7 @@ def test_a_recipe_as_windows_saves_it():
         ("seed = [0, 1]\n[[stages]]\nseed = 2", "seed is swept"),
         ("[[stages]]\nepoch = 1", "no setting 'epoch'"),
         ("seed = []", "from 1 to 1,000 runs"),
-        ("seed = 1\nSeed = [2]", "sets seed twice"),
+        ("seed = 1\nSeed = [2]", "one setting twice"),
         ("epochs = 1\ndropout = 0,5", "line 2"),
         ("[train]\nepochs = 1", "no setting 'train'"),
         ("epochs = 1".encode("utf-16"), "not UTF-8"),

@@ -17,6 +17,7 @@ from show_attend_tell.shared.store.run import (
     METRICS,
     RUNS,
     STAGES,
+    SWEEP,
     Run,
     holds_run,
     runs_by_age,
@@ -33,7 +34,7 @@ from show_attend_tell.train.folder.description import (
     with_data,
 )
 from show_attend_tell.train.folder.initial import initial_weights
-from show_attend_tell.train.folder.stored_plan import Plan, Training, read_training
+from show_attend_tell.train.folder.stored_plan import Training, read_training
 from show_attend_tell.train.inputs.caches import Caches
 
 
@@ -61,17 +62,18 @@ def open_stage(training: Training, stage: int, caches: Caches, locks: ExitStack)
     return run if settings.epochs == run.settings.epochs else _with_new_epochs(run, settings)
 
 
-def open_sweep(plan: Plan, top: Path) -> Plan:
-    """Store a sweep's plan, and return it with the folders of the runs that exist already."""
-    planned = {training.folder for training in plan.trainings}
+def open_sweep(trainings: list[Training], top: Path) -> list[Training]:
+    """Store a sweep's plan, and return its runs, with the folders of those that exist already."""
+    planned = {training.folder for training in trainings}
     others = [folder for folder in (top, *sorted(top.glob("*"))) if folder not in planned]
-    plan = Plan([_in_existing_folder(training, others) for training in plan.trainings], top)
-    for training in plan.trainings:
+    trainings = [_in_existing_folder(training, others) for training in trainings]
+    for training in trainings:
         for run, wanted in zip(training.started_stages(), training.stages, strict=False):
             if problem := other_setting(run.settings, replace(wanted, epochs=run.settings.epochs)):
                 raise SatError(f"{run.folder} holds another run ({problem}). Choose another --out.")
-    plan.save()
-    return plan
+    runs = {str(t.folder.relative_to(top)): t.as_json() for t in trainings if t.folder}
+    write_json(top / SWEEP, runs)
+    return trainings
 
 
 def _in_existing_folder(training: Training, folders: list[Path]) -> Training:

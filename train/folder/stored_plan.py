@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from show_attend_tell.shared.files import write_json
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.migrations import runs as migrations
@@ -60,12 +59,6 @@ class Training:
 class Plan:
     trainings: list[Training]
     sweep: Path | None = None  # the folder that holds the runs, if they are a sweep
-
-    def save(self) -> None:
-        if self.sweep:
-            runs = {each.folder: each.as_json() for each in self.trainings if each.folder}
-            names = {str(folder.relative_to(self.sweep)): run for folder, run in runs.items()}
-            write_json(self.sweep / SWEEP, names)
 
 
 def read_plan(top: Path) -> Plan:
