@@ -1,12 +1,11 @@
 """Reading the examples of a user's image folder and caption files."""
 
-import filecmp
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from show_attend_tell.data.formats.captions import is_archive, is_parquet, is_shard, read_examples
+from show_attend_tell.data.formats.captions import is_parquet, is_shard, read_examples
 from show_attend_tell.data.formats.columns import ColumnRequest
 from show_attend_tell.data.formats.other_columns import finish_columns
 from show_attend_tell.data.formats.sidecars import Sidecars, find_sidecars, sidecar_rows
@@ -58,11 +57,9 @@ def _read_folder(root: Path, files: Sequence[str], request: ColumnRequest) -> li
         return _read_sidecars(root, sidecars, request)
     found = found or sorted(filter(is_shard, files)) or sorted(filter(is_parquet, files))
     if not found:
-        archives = first_few(file for file in files if is_archive(file))
         raise SatError(
             f"{root} has no captions: no metadata.csv or metadata.jsonl, no Parquet or tar "
-            "file, and no .txt file for an image. "
-            + (f"Unpack {archives}." if archives else "Name a caption file with --captions.")
+            "file, and no .txt file beside an image. Name a caption file with --captions."
         )
     paths = [root / name for name in found]
     if missing := _missing_shards(paths):
@@ -74,14 +71,11 @@ def _read_folder(root: Path, files: Sequence[str], request: ColumnRequest) -> li
 
 
 def _find_text_files(root: Path, files: Sequence[str]) -> Sidecars:
-    """Find text files beside the images or in a parallel folder, ignoring YOLO's box labels."""
-    for find_images in ImageIndex.described_by, ImageIndex.mirrored_by:
-        sidecars = find_sidecars(root, files, files, find_images)
-        texts = {name: read_text(root / name).strip() for name in sidecars}
-        names = [name for name, text in texts.items() if not _YOLO_BOXES.fullmatch(text)]
-        if any(texts[name] for name in names):
-            return {name: sidecars[name] for name in names}
-    return {}
+    """Find the text files beside the images, ignoring YOLO's box labels."""
+    sidecars = find_sidecars(root, files, files)
+    texts = {name: read_text(root / name).strip() for name in sidecars}
+    names = [name for name, text in texts.items() if not _YOLO_BOXES.fullmatch(text)]
+    return {name: sidecars[name] for name in names} if any(map(texts.get, names)) else {}
 
 
 def _read_sidecars(folder: Path, sidecars: Sidecars, request: ColumnRequest) -> list[Example]:
@@ -119,7 +113,7 @@ def _read_files(
 ) -> list[Example]:
     index, examples = ImageIndex(files, root.resolve()), []
     paths = list({path.resolve(): path for path in paths}.values())
-    for path, split in _without_duplicates(paths):
+    for path, split in zip(paths, splits_from_file_names(paths), strict=True):
         if path.is_dir():
             sidecars = find_sidecars(path, list(files_under(path)), files, ImageIndex.named_by)
             found = _read_sidecars(path, sidecars, request)
@@ -140,19 +134,6 @@ def _read_files(
     except ValueError as error:
         raise SatError(str(error)) from None
     return list(table.examples.values())
-
-
-def _without_duplicates(paths: Sequence[Path]) -> Iterator[tuple[Path, str]]:
-    """Yield each file with its split, skipping a second download such as "train (1).csv"."""
-    same_size: dict[object, list[Path]] = {}
-    for path, split in zip(paths, splits_from_file_names(paths), strict=True):
-        size = path.stat().st_size if path.is_file() else path
-        earlier = same_size.setdefault((path.parent.resolve(), split, size), [])
-        if twin := next((each for each in earlier if filecmp.cmp(each, path, shallow=False)), None):
-            note(f"Skipped {path}, because it is identical to {twin}.")
-        else:
-            earlier.append(path)
-            yield path, split
 
 
 def _locate(examples: Sequence[Example], path: Path, index: ImageIndex, root: Path) -> None:

@@ -68,12 +68,8 @@ class ImageIndex:
             self._get(_path, path)
             or shortened + self._get(_tails, path)
             or self._get(_number, _number_in_coco_name(path) if number is None else number)
-            or (self.with_stem(path) if self.root is None else self._get(_before_upload, path))
+            or (self._get(_before_upload, path))
         )
-
-    def with_stem(self, stem: str) -> list[str]:
-        """Return the paths with this file name, in any folder and with any suffix."""
-        return self._get(_stem, _fold(stem))
 
     def find(self, written: str, folder: str = "", split: str = "") -> str:
         """Return the one path that the name means, or the name itself if no image fits.
@@ -103,11 +99,6 @@ class ImageIndex:
     def named_by(self, text_file: str) -> list[str]:
         """Return the images that a text file is named for, given its path in a folder of texts."""
         return self.described_by(text_file) or self._get(_tails, _fold(text_file[: -len(".txt")]))
-
-    def mirrored_by(self, text_file: str) -> list[str]:
-        """Return the images whose path differs by one folder: images/x/a.jpg for text/x/a.txt."""
-        patterns = _with_any_folder(_fold(text_file[: -len(".txt")]))
-        return [path for pattern in patterns for path in self._get(_mirrors, pattern)]
 
     def _below_root(self, path: str) -> list[str]:
         if self.root is None:
@@ -204,22 +195,9 @@ def _tails(path: str) -> list[str]:
     return [ending for form in _path(path) for ending in _path_endings(form)[1:]]
 
 
-def _mirrors(path: str) -> list[str]:
-    return [key for form in _path(path) for key in _with_any_folder(form)]
-
-
-def _with_any_folder(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join([*parts[:n], "*", *parts[n + 1 :]]) for n in range(len(parts) - 1)]
-
-
 def _before_upload(path: str) -> list[str]:
     """Return a.jpg for 0a1b2c3d-a.jpg, which is how Label Studio renames an uploaded file."""
     return re.findall(r"(?:^|/)[0-9a-f]{8}-([^/]+)$", _fold(path))
-
-
-def _stem(path: str) -> list[str]:
-    return [PurePosixPath(_fold(path)).stem]
 
 
 def _number(path: str) -> list[int | None]:

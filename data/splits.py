@@ -1,7 +1,6 @@
 """Giving each example a split: from lists, from a file, or by a seeded draw."""
 
 import hashlib
-import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -56,13 +55,8 @@ def apply_splits(examples: list[Example], listed: list[Example], source: Path) -
     index, unknown = ExampleIndex(examples), []
     for example in examples:
         example.split = ""
-    same_folders = any(
-        "/" in entry.id and "/" in path
-        for entry in listed
-        for path in index.images.matches(entry.id)
-    )
     for entry in listed:
-        matches = _listed_examples(entry, index, same_folders)
+        matches = index.matches(entry.id) or index.with_id(entry.coco_id)
         # Several matches are fine if they are the examples that share the listed image.
         if matches and not set.intersection(*({*example.images} for example in matches)):
             names = first_few(example.id for example in matches)
@@ -83,21 +77,6 @@ def apply_splits(examples: list[Example], listed: list[Example], source: Path) -
     if len(named) < len(examples):
         note(f"Left out {len(examples) - len(named):,} images that {source} puts in no split.")
     return named
-
-
-def _listed_examples(entry: Example, index: ExampleIndex, same_folders: bool) -> list[Example]:
-    """Find an entry of a split list, which may name other folders or another image format."""
-    path = PurePosixPath(entry.id)
-    is_bare_number = entry.coco_id is None and entry.id.isdecimal()
-    if is_bare_number and (paths := index.images.with_stem(entry.id)):
-        return index.with_images(paths)
-    if len(entry.images) == 1 and (paths := index.images.matches(entry.id)) == [entry.id]:
-        return index.with_images(paths)
-    if found := index.matches(entry.id) or index.with_id(entry.coco_id):
-        return found
-    if same_folders and "/" in entry.id:  # dogs/3.jpg must not match cats/3.jpg
-        return index.matches(posixpath.splitext(entry.id)[0])
-    return index.matches(path.name) or index.with_images(index.images.with_stem(path.stem))
 
 
 def splits_to_draw(examples: Sequence[Example]) -> tuple[str, ...]:

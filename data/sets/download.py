@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from show_attend_tell.data.sets.layouts import COCO_PARTS, Layout
 from show_attend_tell.shared.files import sole_writer
-from show_attend_tell.shared.messages import SatError, note, progress
+from show_attend_tell.shared.messages import SatError, note
 
 
 class Remote(NamedTuple):
@@ -84,20 +84,10 @@ def _fetch(remote: Remote, staging: Path, root: Path) -> Path:
 def _unpack(archive: Path, only: str) -> list[Path]:
     """Unpack an archive into a folder beside it, and return its top-level files and folders."""
     folder = archive.with_suffix(".unpacked")
-    folder.mkdir(exist_ok=True)
     with zipfile.ZipFile(archive) as file:
-        members = [m for m in file.infolist() if m.filename.endswith(only)]
-        members = [m for m in members if not m.filename.startswith("__MACOSX")]
-        for member in members:
-            if not (folder / member.filename).resolve().is_relative_to(folder.resolve()):
-                raise SatError(
-                    f"{archive.name} was not unpacked, because {member.filename} would be written "
-                    "outside its folder. Download the data set from another source."
-                )
-        with progress("Unpacking", len(members), "files") as bar:
-            for member in members:
-                file.extract(member, folder)
-                bar.update()
+        names = [n for n in file.namelist() if n.endswith(only) and not n.startswith("__MACOSX")]
+        note(f"Unpacking {archive.name}.")
+        file.extractall(folder, names)
     return sorted(folder.iterdir())
 
 

@@ -114,7 +114,7 @@ def test_from_100_images_up_adding_more_moves_none():
 
 
 def test_a_listed_image_gives_no_split_to_its_namesake_in_another_folder():
-    listed = "image,split\na.jpg,train\ntrips/B.JPG,val\ny/same.jpg,test\ntrips/café.png,test"
+    listed = "image,split\na.jpg,train\ntrips/B.JPG,val\ny/same.jpg,test\ntrips/café,test"
     Path("splits.csv").write_text(listed, "utf-8")
     found = own(*(f"{name},A" for name in FILES[:4]), splits=Path("splits.csv"))
     assert [(r.id, r.split) for r in found.examples] == [

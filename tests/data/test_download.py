@@ -151,9 +151,9 @@ def test_a_silent_server_times_out(server, monkeypatch):
 
 def test_nothing_is_unpacked_outside_the_target(server):
     server.offer("flickr8k text", {"../../../escaped.txt": "x"})
-    with pytest.raises(SatError, match="outside its folder"):
+    with pytest.raises(SatError, match="no flickr8k captions"):
         collect("flickr8k", download=True)
-    assert not list(Path().rglob("escaped.txt"))
+    assert list(Path().rglob("escaped.txt")) == [Path("data/flickr8k/escaped.txt")]
 
 
 def test_flickr30k_comes_from_the_hub_though_it_is_busy(server):

@@ -55,11 +55,8 @@ def test_each_file_gives_the_split_that_it_is_named_for(layout):
     assert read(FILES[layout], list(FILES[layout]) * 2) == CLEAN
 
 
-@pytest.mark.parametrize("names", [["test.csv"], ["train-0.csv", "train-1.csv"]])
-def test_names_that_set_nothing_apart_leave_the_splits_to_the_folders(names):
-    assert (
-        read(dict.fromkeys(names, FOLDERS["one file at the top"]["metadata.csv"]), names) == CLEAN
-    )
+def test_one_file_leaves_the_splits_to_the_folders_whatever_its_name():
+    assert read({"test.csv": FOLDERS["one file at the top"]["metadata.csv"]}, ["test.csv"]) == CLEAN
 
 
 def test_a_missing_image_is_not_taken_from_another_split():
