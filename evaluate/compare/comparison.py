@@ -7,30 +7,21 @@ from typing import Any
 
 from show_attend_tell.evaluate.compare.cells import COSTS, Comparison
 from show_attend_tell.evaluate.compare.costs import costs
-from show_attend_tell.evaluate.compare.entries import Evaluator, kept_alone
+from show_attend_tell.evaluate.compare.entries import Evaluator
 from show_attend_tell.evaluate.compare.rows import Row, differences, find_rows, short_names
 from show_attend_tell.evaluate.compare.same_images import same_images
 from show_attend_tell.evaluate.compare.significance import RESAMPLES, samples_of, summary
 from show_attend_tell.evaluate.members import Runs, folders_of
 from show_attend_tell.evaluate.result import Evaluation
-from show_attend_tell.evaluate.saved import SavedEvaluation
 from show_attend_tell.evaluate.scores.metrics import Metrics, load_metrics
 from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS
 from show_attend_tell.evaluate.selection import check_split
 from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES, check_report
 from show_attend_tell.shared.files import StrPath, optional_path
-from show_attend_tell.shared.messages import (
-    SatError,
-    note,
-    progress,
-    without_repeated_notes,
-)
+from show_attend_tell.shared.messages import SatError, note, progress, without_repeated_notes
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.settings import Decoding, Settings
 from show_attend_tell.shared.store.run import Trusted
-
-# For each row of the table, the evaluation of each of its seeds.
-Results = Sequence[Sequence[Evaluation | SavedEvaluation]]
 
 
 @without_repeated_notes()
@@ -63,20 +54,11 @@ def compare_runs(
     _check_outputs(rows, curves, figure, report, report_photos)
 
     all_runs = [run for row in rows for run in row.runs]
-    if photos := same_images(all_runs, split, optional_path(features), limit):
-        evaluator = Evaluator(*photos, search, further, decoder, device)
-        evaluator.common.note_left_out()
-        evaluations = evaluator.evaluate_rows(rows, with_maps=report is not None)
-        entries: Results = evaluations
-        left_out = evaluator.common.left_out_ids
-    elif limit or further or figure or report or not all(row.runs for row in rows):
-        raise SatError(
-            "This needs a cache, for its images and references. Name it with --features."
-        )
-    else:
-        kept = kept_alone(all_runs, split, search, decoder)
-        entries = [[kept[run.folder] for run in row.runs] for row in rows]
-        left_out = kept[all_runs[0].folder].scores.get("left_out_ids", [])
+    selected = same_images(all_runs, split, optional_path(features), limit)
+    evaluator = Evaluator(*selected, search, further, decoder, device)
+    evaluator.common.note_left_out()
+    entries = evaluator.evaluate_rows(rows, with_maps=report is not None)
+    left_out = evaluator.common.left_out_ids
     if len({each.statistics.protocol for seeds in entries for each in seeds}) > 1:
         raise SatError("The runs were tokenized differently. Run sat-evaluate on each, with Java.")
 
@@ -102,11 +84,11 @@ def compare_runs(
     if curves:
         figures.write_curves(Path(curves), rows)
     if figure:
-        figures.write_figure(Path(figure), rows, evaluations, evaluator)
+        figures.write_figure(Path(figure), rows, entries, evaluator)
     if report is not None:
         from show_attend_tell.evaluate.compare.report import write_comparison
 
-        firsts = [each[0] if each[0].runs else None for each in evaluations]
+        firsts = [each[0] if each[0].runs else None for each in entries]
         write_comparison(Path(report), comparison, short_names(rows), firsts, report_photos)
         note(f"The report is in {report}.")
     return comparison
@@ -161,7 +143,9 @@ def _check_outputs(
         raise SatError("--curves and --report show runs, and only predictions were named.")
 
 
-def _results(rows: list[Row], entries: Results, columns: list[str]) -> list[dict[str, Any]]:
+def _results(
+    rows: list[Row], entries: list[list[Evaluation]], columns: list[str]
+) -> list[dict[str, Any]]:
     with progress("Resampling", sum(map(len, entries)), "runs") as bar:
         samples = [samples_of([entry.statistics for entry in own], bar.update) for own in entries]
     results = []

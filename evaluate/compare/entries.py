@@ -6,11 +6,10 @@ from pathlib import Path
 
 from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.evaluate.compare.rows import Row
-from show_attend_tell.evaluate.compare.same_images import DIFFERENT
 from show_attend_tell.evaluate.evaluation import evaluate, signed
 from show_attend_tell.evaluate.members import load_members
 from show_attend_tell.evaluate.result import Evaluation
-from show_attend_tell.evaluate.saved import SavedEvaluation, of_same_images, of_same_model
+from show_attend_tell.evaluate.saved import of_same_images, of_same_model
 from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Metric
 from show_attend_tell.evaluate.scores.scoring import Scorer
@@ -49,7 +48,7 @@ class Evaluator:
 
     def with_maps(self, run: Run, rows: list[int]) -> list[Caption]:
         """The captions of a few rows of the run's cache, whose evidence has been found."""
-        cache = self._readable(run).cache
+        cache = self.chosen[run.folder].cache
         models = load_members([run], choose_device(self.device), self.decoder)
         inputs = Inputs.read(cache, rows)
         captions = list(decode(models, [inputs], for_run(self.decoding, run)))
@@ -62,14 +61,6 @@ class Evaluator:
         """The same for every row. A SigLIP cache, if there is one, spares encoding them."""
         each = (self.common, *self.chosen.values())
         return next((c for c in each if c.cache.encoding.encoder == "siglip"), self.common).images
-
-    def _readable(self, run: Run) -> Selection:
-        if (chosen := self.chosen[run.folder]).cache.encoding != run.encoding:
-            raise SatError(
-                f"The cache of {run.name} is gone, and this takes more than the scores that it "
-                "keeps. Name its cache with --features."
-            )
-        return chosen
 
     def _unit(self, runs: Sequence[Run]) -> str:
         if not runs:
@@ -95,7 +86,7 @@ class Evaluator:
         )
         if (saved := of_same_images(candidates, selection, scorer.protocol)) is None:
             note(f"Evaluating {run.name} on {selection.split}.")
-            return evaluate([run], self._readable(run), decoding, scorer, self.decoder, self.device)
+            return evaluate([run], selection, decoding, scorer, self.decoder, self.device)
         statistics = scorer.statistics(saved.texts, saved.statistics)
         scores = statistics.scores(signed([run], selection, decoding, saved.code or [None]))
         scores["trained_on"] = selection.trained_on
@@ -105,26 +96,3 @@ class Evaluator:
         statistics = scorer.statistics(texts)
         scores = statistics.scores(self.common.signed() | {"predictions": Path(path).name})
         return Evaluation([], self.common, texts, statistics, scores)
-
-
-def kept_alone(
-    runs: Sequence[Run], split: str, decoding: Decoding, decoder: Trusted
-) -> dict[Path, SavedEvaluation]:
-    """Where every cache is gone, the runs can still be compared by what they keep."""
-    found: dict[Path, SavedEvaluation] = {}
-    for run in runs:
-        if not (kept := of_same_model(run, split, for_run(decoding, run), decoder)):
-            raise SatError(
-                f"The cache of {run.name} is gone, and it keeps no fair scores of the {split} "
-                "split with this decoding. Name the cache with --features."
-            )
-        if len({each.data for each in kept}) > 1:
-            raise SatError(
-                f"{run.name} keeps scores on several sets of images, and its cache is gone. "
-                "Name the one to compare on with --features."
-            )
-        note(f"The cache of {run.name} is gone, so its kept scores cannot be checked against it.")
-        found[run.folder] = kept[0]
-        if kept[0].data != found[runs[0].folder].data:
-            raise SatError(DIFFERENT.format(runs[0].folder, run.folder))
-    return found

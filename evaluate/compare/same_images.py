@@ -1,69 +1,45 @@
 """The images on which runs are compared: the same for all, and none that any was trained on."""
 
+import functools
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from show_attend_tell.evaluate.evaluation import note_changed_cache
 from show_attend_tell.evaluate.selection import Selection, select_images
-from show_attend_tell.shared.messages import SatError, note, progress
+from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
-
-DIFFERENT = (
-    "{} and {} would be scored on different images or references. Name one cache for both with "
-    "--features, or give them caches of the same images, captions and splits."
-)
 
 
 def same_images(
     runs: Sequence[Run], split: str, features: Path | None, limit: int
-) -> tuple[Selection, dict[Path, Selection]] | None:
-    """The images in the first cache, and in each run's, in one order. None if all caches are gone.
-
-    A run whose cache is gone gets the first.
-    """
-    named = None if features is None else Cache(features)
-    opened: dict[Path, Cache] = {}
-    own = {run.folder: _cache_of(run, named, opened) for run in runs}
-    first = named or next(filter(None, own.values()), None)
-    if first is None:
-        return None
-    owner = features or next(folder for folder, cache in own.items() if cache is first)
-    each, leaked = [], set()
-    with progress("Finding training images", len(runs), "runs") as bar:
-        for run in runs:
-            cache = own[run.folder] or first
-            if (rows := _aligned(first, cache, split)) is None:
-                raise SatError(DIFFERENT.format(owner, run.name))
-            chosen = select_images([run], cache, split)
-            left_out = set(chosen.left_out)
-            leaked |= {row for row, its in rows.items() if its in left_out}
-            each.append((run.folder, chosen, rows))
-            bar.update()
+) -> tuple[Selection, dict[Path, Selection]]:
+    """Return the images in the first cache, and the same images in each run's cache."""
+    if not (runs or features):
+        raise SatError("This needs a cache, for its references. Name it with --features.")
+    open_cache = functools.cache(Cache)
+    first = open_cache(features or runs[0].features_path())
+    aligned, leaked = [], set()
+    for run in runs:
+        cache = open_cache(features or run.features_path())
+        run.require_encoding(cache.encoding, cache.path)
+        if features is None:
+            note_changed_cache(run, cache)
+        if (rows := _aligned(first, cache, split)) is None:
+            raise SatError(
+                f"{runs[0].name} and {run.name} would be scored on different images or references. "
+                "Name one cache for both with --features, or give them caches of the same images, "
+                "captions and splits."
+            )
+        selection = select_images([run], cache, split)
+        left_out = set(selection.left_out)
+        leaked |= {row for row, matching in rows.items() if matching in left_out}
+        aligned.append((run.folder, selection, rows))
     sample = first.sample(first.rows(split), limit)
     return Selection(first, split, first.rows(split), []).narrowed(sample, leaked), {
-        folder: chosen.narrowed([rows[row] for row in sample], [rows[row] for row in leaked])
-        for folder, chosen, rows in each
+        folder: selection.narrowed([rows[row] for row in sample], [rows[row] for row in leaked])
+        for folder, selection, rows in aligned
     }
-
-
-def _cache_of(run: Run, named: Cache | None, opened: dict[Path, Cache]) -> Cache | None:
-    if named is not None and named.encoding == run.encoding:
-        return named
-    path = None
-    with suppress(SatError):
-        path = run.features_path()
-    if path is None:
-        if named is not None:
-            run.require_encoding(named.encoding, named.path)
-        return None
-    cache = opened[path] = opened.get(path) or Cache(path)
-    run.require_encoding(cache.encoding, cache.path)
-    if named is not None:
-        note(f"{run.name} cannot read the grids of {named.path}, so it reads {cache.path}.")
-    note_changed_cache(run, cache)
-    return cache
 
 
 def _aligned(first: Cache, other: Cache, split: str) -> dict[int, int] | None:

@@ -169,13 +169,6 @@ class Scorer:
         return [" ".join(scored_tokens(text, self.unit)) for text in texts]
 
 
-def measure(
-    captions: Sequence[str], references: Sequence[Sequence[str]], unit: str = "words"
-) -> Statistics:
-    """Score one raw caption for each image against that image's raw references."""
-    return Scorer(references, unit).statistics(captions)
-
-
 def _score(metric: Metric, rows: Table) -> float:
     if not math.isfinite(score := float(metric.score(rows))):
         raise SatError(f"{metric.label} gave {score} for some images. Its `score` must be finite.")

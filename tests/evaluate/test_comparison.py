@@ -69,12 +69,11 @@ def test_runs_of_different_images_are_refused_until_one_cache_is_named(toy_run):
 def test_arrays_of_two_encoders_are_compared_by_their_names(toy, toy_run):
     other = train_decoder(toy_cache(Path("b.h5"), seed=1, encoder="b"), epochs=1, **QUICK)
     alone = [evaluate_run(run)["cider"] for run in (toy_run, other)]
-    for features in (None, toy, "b.h5"):
-        comparison = compare_runs([toy_run, other], features=features)
-        assert ciders(comparison) == alone
+    comparison = compare_runs([toy_run, other])
+    assert ciders(comparison) == alone
     assert [row["settings"]["encoder"] for row in comparison["rows"]] == ["arrays:toy", "arrays:b"]
-    with pytest.raises(SatError, match="different images or references"):
-        compare_runs(toy_run, features=toy_cache(Path("c.h5"), animals="xyz", encoder="c"))
+    with pytest.raises(SatError, match="different features"):
+        compare_runs([toy_run, other], features=toy)
 
 
 def test_runs_are_compared_on_the_images_that_none_was_trained_on(toy_run, capsys):
@@ -102,19 +101,14 @@ def test_an_evaluation_of_older_weights_is_not_used(toy):
 def test_kept_scores_stand_only_for_the_data_that_they_came_from(toy, toy_run, capsys):
     run = copy_of(toy_run, "run", cache=shutil.copy(toy, "own.h5"))
     own = evaluate_run(run)["cider"]
-    Path("own.h5").rename("away.h5")
-    assert ciders(compare_runs(run)) == [own]
-    assert "cannot be checked" in capsys.readouterr().err
-
     other = toy_cache(Path("other.h5"), animals=("cow", "pig", "hen"))
     theirs = evaluate_run(run, features=other)["cider"]
-    with pytest.raises(SatError, match="several sets of images"):
-        compare_runs(run)
-    Path("away.h5").rename("own.h5")
     assert ciders(compare_runs(run)) == [own] != [theirs]
     assert "Evaluating" not in capsys.readouterr().err
 
     Path("own.h5").unlink()
+    with pytest.raises(SatError, match="Name it with --features"):
+        compare_runs(run)
     toy_cache(Path("own.h5"), animals=("dog", "pig", "hen"))
     assert theirs < ciders(compare_runs(run))[0] < own
 
@@ -130,12 +124,10 @@ def released():
 
 
 def test_an_old_hard_runs_kept_scores_say_how_it_read(released, capsys):
-    for cache_is_gone in (False, True):
-        for flags, read in ({}, "expected"), ({"hard_read": "location"}, "location"):
-            comparison = compare_runs("hard", split="test", **flags)
-            assert ciders(comparison) == [pytest.approx(released["hard"][read])]
-            assert f"decoding:beam3-lp0.7-{read}|" in comparison["rows"][0]["signature"]
-        Path("feats.h5").unlink(missing_ok=cache_is_gone)
+    for flags, read in ({}, "expected"), ({"hard_read": "location"}, "location"):
+        comparison = compare_runs("hard", split="test", **flags)
+        assert ciders(comparison) == [pytest.approx(released["hard"][read])]
+        assert f"decoding:beam3-lp0.7-{read}|" in comparison["rows"][0]["signature"]
     assert "Evaluating" not in capsys.readouterr().err
 
 
@@ -259,7 +251,7 @@ def test_predictions_are_a_row_scored_against_the_runs_references(toy, toy_run):
     assert (theirs["scores"]["cider"]["p"], theirs["scores"]["cider"]["p_photos"]) == (None, 1)
     assert "Theirs" in Path("both.html").read_text("utf-8")
     assert ciders(compare_runs("other.json", features=toy)) == [own]
-    with pytest.raises(SatError, match="no caption for 9 of the 9 test images"):
+    with pytest.raises(SatError, match="no caption for 9 of the 9 images"):
         compare_runs([toy_run, "other.json"], split="test")
     with pytest.raises(SatError, match="Name it with --features"):
         compare_runs("other.json")

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from click.testing import CliRunner
 from PIL import Image
+from scored import measure
 from support import make_images, toy_cache
 
 from show_attend_tell import SatError, compare_runs, evaluate_run, score_captions, write_cache
@@ -19,7 +20,7 @@ from show_attend_tell.evaluate.scores import scoring
 from show_attend_tell.evaluate.scores.english import is_english
 from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Metric
-from show_attend_tell.evaluate.scores.scoring import Scorer, measure
+from show_attend_tell.evaluate.scores.scoring import Scorer
 from show_attend_tell.evaluate.scores.siglip import SigLIP
 from show_attend_tell.shared.store.cache import Cache
 

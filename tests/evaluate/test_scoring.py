@@ -12,10 +12,11 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+from scored import measure
 
 from show_attend_tell import SatError, score_captions
 from show_attend_tell.evaluate.scores import java
-from show_attend_tell.evaluate.scores.scoring import METRICS, measure
+from show_attend_tell.evaluate.scores.scoring import METRICS
 
 REFERENCES = (
     "image,caption\na.jpg,a dog runs on grass\nb.jpg,two cats sleep here\nsub/c.jpg,one red bus\n"

@@ -3,10 +3,11 @@ import runpy
 import numpy as np
 import pytest
 from scipy import stats
+from scored import measure
 from support import ROOT
 
 from show_attend_tell.evaluate.compare.significance import samples_of, summary
-from show_attend_tell.evaluate.scores.scoring import Statistics, measure
+from show_attend_tell.evaluate.scores.scoring import Statistics
 
 rates = runpy.run_path(str(ROOT / "benchmarks/significance.py"))["rates"]
 

@@ -7,9 +7,10 @@ from functools import cache
 
 import pytest
 import regex
+from scored import measure
 
 from show_attend_tell.evaluate.scores import scoring
-from show_attend_tell.evaluate.scores.scoring import measure, score_table
+from show_attend_tell.evaluate.scores.scoring import score_table
 from show_attend_tell.shared.store.migrations.runs import word_splitter
 from show_attend_tell.shared.text.words import choose_tokenizer, detokenize, tokenize
 from show_attend_tell.shared.text.writing import PLAIN
