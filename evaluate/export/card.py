@@ -1,7 +1,7 @@
 """The model card, in the format of the Hugging Face hub."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 
@@ -15,14 +15,6 @@ from show_attend_tell.shared.store.untrusted import public_source
 _ONNX_HEADING = "\n## Without torch\n"
 
 
-class Data(NamedTuple):
-    """What one cache gave to the training."""
-
-    name: str
-    photos: int
-    captions: int
-
-
 def model_card(source: Run, shared: Run, onnx: bool) -> str:
     """A run that was exported before keeps its card, which may hold its owner's terms."""
     templates = jinja2.Environment(
@@ -34,12 +26,13 @@ def model_card(source: Run, shared: Run, onnx: bool) -> str:
     if source.exported and (source.folder / CARD).exists():
         card = _without_onnx((source.folder / CARD).read_text(encoding="utf-8", errors="replace"))
     else:
+        first_stage = next(map(Run.open, earlier_stages(source.folder)), source)
         card = templates.get_template("card.md").render(
             run=shared,
             own_weights=source.encoding.weights_file is not None,
             megabytes=(shared.folder / BEST).stat().st_size / 1e6,
             fine_tuned=source.init_from is not None,
-            shipped_source=_shipped_source(source),
+            shipped_source=public_source(first_stage.init_from),
             data=_data(source),
             scores=_kept_scores(source),
             metrics=METRICS,
@@ -53,15 +46,8 @@ def _without_onnx(card: str) -> str:
     return before + heading + after
 
 
-def _shipped_source(run: Run) -> str | None:
-    """The shipped model that its first stage started from, whose terms it inherits."""
-    stages = earlier_stages(run.folder)
-    first = Run.open(stages[0]) if stages else run
-    return public_source(first.init_from)
-
-
-def _data(run: Run) -> list[Data]:
-    """Nothing, if the caches are gone or have changed."""
+def _data(run: Run) -> list[tuple[str, int, int]]:
+    """Return each cache's name and numbers of examples and captions, unless any has changed."""
     try:
         caches = [Cache(path) for path in run.features_paths()]
         if [run.training_data(cache) for cache in caches] != run.all_training_data:
@@ -72,7 +58,7 @@ def _data(run: Run) -> list[Data]:
     for cache in caches:
         rows = run.training_rows(cache)
         captions = sum(len(cache.examples[row].captions) for row in rows)
-        data.append(Data(cache.contents.source.dataset, len(rows), captions))
+        data.append((cache.contents.source.dataset, len(rows), captions))
     return data
 
 

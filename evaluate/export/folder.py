@@ -1,14 +1,12 @@
 """A run as a folder to share, which holds no path, image name or caption of its owner's."""
 
 import importlib.util
-import json
 import os
 import shlex
 import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 from torch import nn
 
@@ -26,7 +24,6 @@ from show_attend_tell.shared.store.run import (
     CARD,
     DESCRIPTION,
     METRICS,
-    TRAINED_ON,
     Run,
     Trusted,
     holds_run,
@@ -110,12 +107,9 @@ def _write_run(source: Run, folder: Path) -> Run:
     ).save()
     # As they are: rounded weights would not give the scores that the card states.
     shutil.copyfile(source.folder / BEST, folder / BEST)
-    if (source.folder / TRAINED_ON).exists():
-        shutil.copyfile(source.folder / TRAINED_ON, folder / TRAINED_ON)
-    else:
-        record_trained_on(folder, [], source)
-    epochs = (json.dumps(_without_text(record)) + "\n" for record in source.history())
-    (folder / METRICS).write_bytes("".join(epochs).encode())
+    if (source.folder / METRICS).exists():
+        shutil.copyfile(source.folder / METRICS, folder / METRICS)
+    record_trained_on(folder, [], source)
     try:
         return Run.open(folder)  # as whoever gets it will
     except SatError as error:
@@ -126,14 +120,6 @@ def _file_name(path: str) -> str:
     name = PureWindowsPath(path).name  # which parts at either kind of slash
     note(f"The decoder's option {path} is shared as {name}. Whoever runs it needs that file.")
     return name
-
-
-def _without_text(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {k: _without_text(each) for k, each in value.items() if not isinstance(each, str)}
-    if isinstance(value, list):
-        return [_without_text(each) for each in value if not isinstance(each, str)]
-    return value
 
 
 def _publish(scratch: Path, folder: Path) -> None:

@@ -7,7 +7,6 @@ from pathlib import Path
 from show_attend_tell.shared.messages import SatError, note
 
 _COMMIT = re.compile("[0-9a-f]{40}")
-_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 class NoSuchFileError(SatError):
@@ -32,7 +31,7 @@ def is_repository(name: str) -> bool:
         validate_repo_id(name)
     except HFValidationError:
         return False
-    return bool(_REPOSITORY.fullmatch(name))
+    return "/" in name
 
 
 def repository_of(folder: Path) -> str | None:

@@ -99,7 +99,7 @@ def test_generals_recipe_gives_its_settings():
         photos=11_795, captions=58_975, tokenizer="words", decoder_base=None, repeating=0.07
     )
     recipe = read_recipe(general.folder / "recipe.toml")
-    [training] = make_plan(recipe, {}, None, None, lambda *_: facts).trainings
+    [training] = make_plan(recipe, {}, lambda *_: facts, None, None, resume=False).trainings
     made, stored = vars(training.stages[-1]), vars(general.settings)
     differing = {name for name in made if made[name] != stored[name]}
     # Stored as 0, which then meant 5, and as a limit that its 3,951 words do not reach.
