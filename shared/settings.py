@@ -122,6 +122,12 @@ class Settings:
         "Learn words or characters; chars is chosen for scripts without spaces.",
         choices=TOKENIZERS,
     )
+    text: str = option(
+        "as-written",
+        "Learn captions with their case and punctuation, or as lower-case words. The default is "
+        "normalized for a cache made with --dataset.",
+        choices=("as-written", "normalized"),
+    )
     min_count: int = option(
         0, "Keep words seen this often. 0: five times, or fewer until 97% of the text is kept."
     )
@@ -166,7 +172,13 @@ class Settings:
     select: str = option(
         "auto",
         "What picks the best epoch. auto: loss, or cider if self-critical.",
-        choices=("auto", "bleu4", "cider", "loss"),
+        choices=("auto", "bleu4", "cider", "exact", "edit", "loss"),
+    )
+    score_as: str = option(
+        "auto",
+        "How validation and the reward split text: coco ignores case and punctuation, and written "
+        "counts them. The run passes this on to sat-evaluate.",
+        choices=("auto", "coco", "written"),
     )
     val_limit: int = option(200, "Validate on at most N images of each cache; 0 for all.")
     batch_size: int = option(

@@ -11,8 +11,6 @@ from show_attend_tell.train.recipe import Values
 _FEW_IMAGES, _MANY_IMAGES = 2000, 20_000
 _SMALLEST_BATCH, _USUAL_BATCH = 24, 114
 _USUAL_RATE, _USUAL_EPOCHS, _MOST_EPOCHS = 6e-3, 9, 16
-# In Flickr8k, 8% of captions name a thing twice. Where many more do, a repeat is often right.
-_SELDOM = 0.15
 
 
 class Facts(NamedTuple):
@@ -20,13 +18,14 @@ class Facts(NamedTuple):
     captions: int  # of those
     tokenizer: str  # the one that suits them
     decoder_base: str | None  # the architecture of which the user's own decoder is a subclass
-    repeating: float  # the share of the captions that name a thing twice
+    custom_data: bool  # whether any cache holds the user's data, and not a known data set
 
 
 def defaults(facts: Facts, asked: Values, fine_tuning: bool) -> Values:
     """`asked` are the settings that the source run, the recipe and the flags decide."""
     values: Values = {"tokenizer": facts.tokenizer} | _for_size(facts)
-    values["avoid_repeats"] = facts.photos >= _FEW_IMAGES and facts.repeating < _SELDOM
+    values["avoid_repeats"] = facts.photos >= _FEW_IMAGES
+    values["text"] = "as-written" if facts.custom_data else "normalized"
     if asked.get("architecture") == "transformer":
         rate = values["learning_rate"] / 3
         values |= {"hidden_size": 512, "learning_rate": rate, "embedding_boost": 2.0}

@@ -25,7 +25,7 @@ from show_attend_tell.train.recipe import Recipe, Values, combinations, overridd
 
 # What a run takes from the one that it starts from, unless told otherwise.
 _SHAPE = ("architecture", "attention", "gate", "location_gate", "deep_output", *SIZES)
-_TEXT = ("min_count", "max_words", "restval")
+_TEXT = ("min_count", "max_words", "restval", "score_as")
 _MODEL_KIND = {"architecture", "attention", "objective", "decoder"}
 _DEFAULT_CACHE = Path("feats.h5")
 
@@ -176,6 +176,8 @@ def _inherited(source: Settings, asked: Values) -> Values:
     names = [*_TEXT]
     if source.tokenizer == "chars":
         names.append("tokenizer")
+    if asked.get("objective") == "self-critical":  # its reward cannot teach another spelling
+        names.append("text")
     if source.avoid_repeats:
         names.append("avoid_repeats")
     if asked.get("architecture", source.architecture) == source.architecture:

@@ -17,7 +17,7 @@ from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.run import Metrics, Run
 from show_attend_tell.shared.store.trained_on import trained_on
 from show_attend_tell.shared.text.ngrams import CiderD, bleu, bleu_counts
-from show_attend_tell.shared.text.words import scored_tokens
+from show_attend_tell.shared.text.scoring import edit_similarity, exact_match, scored_tokens
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
 
@@ -62,6 +62,7 @@ class _Split:
         self, trained: TrainedModel, caches: Caches, rows: list[int], ranks: Ranks
     ) -> None:
         self._trained, self._caches, self._ranks = trained, caches, ranks
+        self._score_as = caches.score_as(trained.settings)
         references = {row: list(map(self._tokens, caches.examples[row].captions)) for row in rows}
         self._rows = rows[ranks.rank :: ranks.count]
         self._cider = CiderD(references.values())
@@ -74,16 +75,18 @@ class _Split:
     def scores(self) -> dict[str, float]:
         shares = self._ranks.on_each(lambda: (list(self._decoded()), self._forced()))
         images = [image for own, _ in shares for image in own]
-        cider, *counts = np.sum(images, 0)
+        cider, exact, edit, *counts = np.sum(images, 0)
         loss, words = np.sum([forced for _, forced in shares], 0)
         return {
             "val_bleu4": float(bleu(np.array(counts))[3]),
             "val_cider": float(100 * cider / len(images)),
+            "val_exact": float(exact / len(images)),
+            "val_edit": float(edit / len(images)),
             "val_loss": float(loss / words),
         }
 
     def _decoded(self) -> Iterator[list[float]]:
-        """CIDEr-D, then BLEU's counts, for each image."""
+        """Yield each image's CIDEr-D, exact match, edit similarity and BLEU counts."""
         settings, rows = self._trained.settings, self._rows
         greedy = Decoding(beam=1, precision=settings.precision)
         size = _DECODED_ON_A_CPU if self._trained.model.feature_mean.is_cpu else batch_size(greedy)
@@ -94,7 +97,10 @@ class _Split:
             if row in rows[:_SAMPLES]:
                 self.samples[self._caches.examples[row].id] = caption.text
             ours = self._tokens(caption.text)
-            yield [self._cider.score(ours, weighed), *bleu_counts(ours, theirs)]
+            written = self._caches.examples[row].captions
+            exact = exact_match(caption.text, written)
+            edit = edit_similarity(caption.text, written, settings.tokenizer)
+            yield [self._cider.score(ours, weighed), exact, edit, *bleu_counts(ours, theirs)]
 
     @torch.no_grad()
     def _forced(self) -> tuple[float, int]:
@@ -113,4 +119,4 @@ class _Split:
         return loss.item(), int(corpus.word_counts.sum())
 
     def _tokens(self, text: str) -> list[str]:
-        return scored_tokens(text, self._trained.settings.tokenizer)
+        return scored_tokens(text, self._trained.settings.tokenizer, self._score_as)

@@ -22,7 +22,6 @@ from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.shared.files import write_json
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.model import TrainedModel
-from show_attend_tell.shared.model.search.repeats import repeat_costs
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.text.tokenizer import Tokenizer
 
@@ -78,7 +77,9 @@ def write_onnx(
 
 def _description(trained: TrainedModel, encoder: Encoder, usual: Decoding) -> dict[str, Any]:
     encoding, tokenizer = encoder.encoding, trained.model.tokenizer
-    costs = repeat_costs(tokenizer) if usual.repeats == "avoid" else torch.zeros(len(tokenizer))
+    costs = (
+        torch.tensor(trained.repeat_costs) if usual.repeats == "avoid" else torch.zeros(len(tokenizer))
+    )
     return {
         "format_version": FORMAT_VERSION,
         "resize": encoding.resize,

@@ -25,7 +25,8 @@ from show_attend_tell.evaluate.scores.metrics import (
 )
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.ngrams import bleu
-from show_attend_tell.shared.text.words import MARKER, scored_tokens
+from show_attend_tell.shared.text.scoring import scored_tokens
+from show_attend_tell.shared.text.words import MARKER
 from show_attend_tell.shared.text.writing import as_seen, is_turkish, lacks_spaces, lower
 
 METRICS = {metric.name: metric.label for metric in STANDARD}

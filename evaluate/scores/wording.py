@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from show_attend_tell.shared.text.ngrams import repeats_itself
-from show_attend_tell.shared.text.words import scored_tokens
+from show_attend_tell.shared.text.scoring import scored_tokens
 
 Words = Sequence[str]
 

@@ -15,7 +15,8 @@ from show_attend_tell.shared.messages import note, progress
 from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.search.evidence import find_evidence
 from show_attend_tell.shared.text.ngrams import repeats_itself
-from show_attend_tell.shared.text.words import scored_tokens, tokenize
+from show_attend_tell.shared.text.scoring import scored_tokens
+from show_attend_tell.shared.text.words import tokenize
 
 _BYTES_PER_IMAGE = 19_500  # with its captions and maps: 1,000 and the page stay under 20 MB
 _LEAST_THUMBNAIL_BYTES = 4000

@@ -1,6 +1,7 @@
 """A decoder, built in or the user's, with its tokenizer and its features' standardisation."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,10 +78,11 @@ class TrainedModel:
     model: Model
     settings: Settings
     max_steps: int
+    repeat_costs: Sequence[float] = ()
 
     @classmethod
     def of(cls, run: Run, model: Model) -> "TrainedModel":
-        return cls(model, run.settings, run.max_steps)
+        return cls(model, run.settings, run.max_steps, run.repeat_costs)
 
 
 def load_trained(run: Run, device: torch.device, decoder: Trusted = None) -> TrainedModel:

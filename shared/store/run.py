@@ -20,6 +20,7 @@ from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store import hub, untrusted
 from show_attend_tell.shared.store.cache import Cache, Encoding
 from show_attend_tell.shared.store.migrations import runs as migrations
+from show_attend_tell.shared.text.as_written import make_vocabulary
 from show_attend_tell.shared.text.tokenizer import Vocabulary
 from show_attend_tell.shared.text.words import TOKENIZER_VERSION
 from show_attend_tell.shared.text.writing import Writing
@@ -67,6 +68,7 @@ class Run:
     schedule_start: int = 0  # epochs finished before the current schedule began
     tokenizer_version: int = TOKENIZER_VERSION
     decoder_code: str | None = None  # a hash of the source of the user's own decoder
+    repeat_costs: list[float] = field(default_factory=list)  # for each word; see repeats.py
     first_rows: bool = False  # an old run's limits took a split's first rows, not a sample
     exported: bool = False  # made for sharing: it names no path, and its training cannot go on
 
@@ -99,7 +101,9 @@ class Run:
                 folder=folder,
                 settings=settings,
                 encoding=Encoding.from_json(stored.pop("encoding")),
-                vocabulary=Vocabulary(stored.pop("vocabulary"), settings.tokenizer, writing, split),
+                vocabulary=make_vocabulary(
+                    stored.pop("vocabulary"), settings.text, settings.tokenizer, writing, split
+                ),
                 caches=[CacheUsed(**each) for each in stored.pop("caches")],
                 **stored,
             )

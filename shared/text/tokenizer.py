@@ -1,6 +1,7 @@
-"""Text to ids and back: the one place that knows what a model's word is."""
+"""Tokenizers, which turn captions into ids and back."""
 
 import bisect
+import functools
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,14 +10,16 @@ from typing import NamedTuple
 from show_attend_tell.shared.text.words import Splitter, detokenize, tokenize
 from show_attend_tell.shared.text.writing import PLAIN, Writing
 
-# Text is split at angle brackets, so no caption can hold these.
+# Text is split at angle brackets, so no caption can contain these.
 SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unk>")
-_OFTEN = 5  # a word that is seen so many times is always kept
-_COVERED = 0.97  # of the text, at least
+
+# By default a word must occur five times, or less often if the vocabulary would cover too little.
+_DEFAULT_MIN_COUNT = 5
+_MIN_COVERAGE = 0.97
 
 
 class Special(NamedTuple):
-    """Four different ids that no text is encoded as, but for a word that is unknown."""
+    """The ids of the four special tokens. Of these, `encode` returns only `unknown`."""
 
     pad: int
     start: int
@@ -28,52 +31,71 @@ FIRST_FOUR = Special(0, 1, 2, 3)
 
 
 class Word(NamedTuple):
+    """A word of a caption, and the positions of its tokens among the caption's ids."""
+
     text: str
-    tokens: slice  # where it lies among the caption's ids
+    tokens: slice
 
 
 class Tokenizer(ABC):
-    """A decoder that has one as its class attribute `tokenizer` is trained with it."""
+    """The base class of tokenizers. A custom decoder may have one as its attribute `tokenizer`."""
 
     special: tuple[int, int, int, int] = FIRST_FOUR  # pad, start, end, unknown
 
     @abstractmethod
     def __len__(self) -> int:
-        """The number of ids, the special ones included."""
+        """Return the number of ids, including the special ones."""
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
-        """A caption's ids, without the start and the end."""
+        """Return a caption's ids, without the start and end tokens."""
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str:
-        """Undo `encode`."""
+        """Return the caption that has these ids."""
+
+    def encode_all(self, captions: Sequence[str]) -> list[list[int]]:
+        """Return the ids of each caption."""
+        return [self.encode(caption) for caption in captions]
+
+    def encode_prefix(self, text: str) -> list[int]:
+        """Return the ids of the start of a caption, which the model is to finish."""
+        return self.encode(text)
+
+    def continuation(self, ids: Sequence[int], typed: int) -> str:
+        """Return the text after the first `typed` ids, with the space before it, if any."""
+        return self.decode(ids)[len(self.decode(ids[:typed]).rstrip()) :]
 
     def words_in(self, ids: Sequence[int]) -> list[Word]:
-        """Which tokens make each word. A space between two words goes with the second."""
+        """Group the tokens into words. A space between two words belongs to the second."""
         words = self.decode(ids).split()
-        so_far = [self.decode(ids[:end]) for end in range(1, len(ids) + 1)]
-        begun = [len(f"{text}.".split()) for text in so_far]  # a final space begins the next
-        starts = [bisect.bisect(begun, place) for place in range(len(words))]
+        prefixes = [self.decode(ids[:end]) for end in range(1, len(ids) + 1)]
+        # The added full stop makes a final space count as the start of another word.
+        words_started = [len(f"{text}.".split()) for text in prefixes]
+        starts = [bisect.bisect(words_started, position) for position in range(len(words))]
         ends = [*starts[1:], len(ids)]
         return [Word(w, slice(a, b)) for w, a, b in zip(words, starts, ends, strict=False)]
 
+    def typed_words(self, text: str) -> list[str]:
+        """Cut a text into the words of `words_in`, keeping the spelling of unknown words."""
+        return text.split()
+
     def spellings(self) -> list[str]:
-        """Each id's text."""
+        """Return the text of each id."""
         return [self.decode([index]) for index in range(len(self))]
 
     def target(self, text: str) -> list[int]:
-        """What the decoder should say: the caption's ids, then the end token."""
+        """Return what the decoder should predict: the caption's ids, and then the end token."""
         return [*self.encode(text), Special(*self.special).end]
 
     def without_special(self, ids: Iterable[int]) -> list[int]:
-        """What the decoder said, without the end token and the padding."""
+        """Return the ids without the start, end and padding tokens."""
         pad, start, end, _ = self.special
         return [index for index in ids if index not in (pad, start, end)]
 
 
 class Vocabulary(Tokenizer):
-    """The built-in tokenizer: an id for each of the training captions' words, or characters."""
+    """The built-in tokenizer, with an id for each word or character of the training captions."""
 
     def __init__(
         self,
@@ -82,7 +104,7 @@ class Vocabulary(Tokenizer):
         writing: Writing = PLAIN,
         split: Splitter = tokenize,
     ) -> None:
-        """`words` are in the order of their ids, the special tokens first."""
+        """`words` are in the order of their ids, with the special tokens first."""
         self.words, self.unit, self.writing, self._split = list(words), unit, writing, split
         self.ids = {word: index for index, word in enumerate(words)}
 
@@ -90,7 +112,16 @@ class Vocabulary(Tokenizer):
         return len(self.words)
 
     def encode(self, text: str) -> list[int]:
-        return [self.ids.get(word, FIRST_FOUR.unknown) for word in self.split(text)]
+        return self.encode_tokens(self._split(text, self.unit, self.writing))
+
+    def encode_all(self, captions: Sequence[str]) -> list[list[int]]:
+        split = split_all(tuple(captions), self._split, self.unit, self.writing)
+        return [self.encode_tokens(tokens) for tokens in split]
+
+    def encode_tokens(self, tokens: Sequence[str]) -> list[int]:
+        """Return the ids of a caption that is already split."""
+        id_of, unknown = self.ids.get, FIRST_FOUR.unknown
+        return [id_of(token, unknown) for token in tokens]
 
     def decode(self, ids: Sequence[int]) -> str:
         return detokenize((self.words[index] for index in ids), self.unit)
@@ -98,22 +129,30 @@ class Vocabulary(Tokenizer):
     def words_in(self, ids: Sequence[int]) -> list[Word]:
         return [Word(self.words[index], slice(at, at + 1)) for at, index in enumerate(ids)]
 
-    def split(self, text: str) -> list[str]:
+    def typed_words(self, text: str) -> list[str]:
         return self._split(text, self.unit, self.writing)
 
     def spellings(self) -> list[str]:
         return list(self.words)
 
 
+@functools.lru_cache(maxsize=4)
+def split_all(
+    captions: tuple[str, ...], split: Splitter, unit: str, writing: Writing
+) -> list[list[str]]:
+    """Split every caption. The result is cached for the other seeds and stages of a training."""
+    return [split(caption, unit, writing) for caption in captions]
+
+
 def commonest_words(
     captions: Iterable[Sequence[str]], min_count: int = 0, max_words: int = 0
 ) -> list[str]:
-    """A vocabulary's words. Without a `min_count`, it is the highest that covers enough text."""
+    """Return a vocabulary's words: the special tokens, and then the others by frequency."""
     counts = Counter(word for caption in captions for word in caption)
 
-    def covers(least: int) -> bool:
-        return sum(n for n in counts.values() if n >= least) >= _COVERED * counts.total()
+    def covers_enough(least: int) -> bool:
+        return sum(n for n in counts.values() if n >= least) >= _MIN_COVERAGE * counts.total()
 
-    min_count = min_count or next(filter(covers, range(_OFTEN, 0, -1)))
-    kept = sorted((w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w))
-    return [*SPECIAL_TOKENS, *kept][: max_words or None]
+    min_count = min_count or next(filter(covers_enough, range(_DEFAULT_MIN_COUNT, 0, -1)))
+    words = sorted((w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w))
+    return [*SPECIAL_TOKENS, *words][: max_words or None]

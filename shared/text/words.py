@@ -1,4 +1,4 @@
-"""A caption into words: lower case and without punctuation, close to the COCO toolkit's."""
+"""Normalized text: lower-case words without punctuation, close to the COCO toolkit's."""
 
 import functools
 import re
@@ -10,6 +10,7 @@ import regex
 
 from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.text.writing import (
+    ENDING,
     JOINERS,
     PLAIN,
     SENTENCE_END,
@@ -20,14 +21,14 @@ from show_attend_tell.shared.text.writing import (
     lower,
 )
 
-# A run records its version, since its vocabulary fits no other. They agree on plain English.
+# A run records which version split its captions, because its vocabulary fits only that one.
 TOKENIZER_VERSION = 3
 
-Splitter = Callable[[str, str, Writing], list[str]]  # as `tokenize`
+Splitter = Callable[[str, str, Writing], list[str]]  # the signature of `tokenize`
 
-_SPOKEN_MARKS = "#%&@"
+_SIGNS_READ_AS_WORDS = "#%&@"
 _CLITIC = re.compile(r" (?=(?:'s|'re|'ve|'ll|'d|'m|n't|\.)(?: |$))")
-# Other tools' special tokens. Left in, they always match, and lift BLEU-4 by several points.
+# Other tools' special tokens. They would always match, and raise BLEU-4 by several points.
 MARKER = re.compile(
     r"(?i:<(?:start|end|bos|eos|sos|pad|/?s|(?:start|end)_of_\w+)>|\b(?:start|end)seq\b)"
     r"|<\|\w+\|>|\[(?:CLS|SEP|PAD|BOS|EOS|DEC|ENC|START|END)\]"
@@ -37,47 +38,42 @@ _MARKER_IN_DIGESTS = re.compile(r"(?i)<(?:start|end|bos|eos|sos|pad|/?s)>|\b(?:s
 _TYPESET = str.maketrans("’\u2010\u2011＃％＆＠", "'--#%&@")
 _SPACED = rf"[\p{{L}}\p{{N}}--{UNSPACED_LETTER}]"
 _WITHIN_WORDS = r"[\-'\p{WB=MidLetter}\p{WB=ALetter}--\p{Terminal_Punctuation}]"
-_PARTING_PUNCTUATION = regex.compile(
+_SEPARATING_PUNCTUATION = regex.compile(
     rf"""
-    (?!(?<={_SPACED}\p{{M}}*){_WITHIN_WORDS}{_SPACED})  # but not that of кто-то or col·legi,
-    (?!(?<=\d)[.,:/\u066b\u066c]\d)                     # nor that of 2.5
-    [\p{{P}}`--[\{_SPOKEN_MARKS}]]
+    (?!(?<={_SPACED}\p{{M}}*){_WITHIN_WORDS}{_SPACED})  # not inside кто-то or col·legi
+    (?!(?<=\d)[.,:/\u066b\u066c]\d)                     # not inside 2.5
+    [\p{{P}}`--[\{_SIGNS_READ_AS_WORDS}]]
     """,
     regex.V1 | regex.VERBOSE,
 )
-# At a word's edge a joiner shapes nothing, except after a virama, as in Malayalam.
+# A zero-width joiner has no effect at a word's edge, except after a virama, as in Malayalam.
 _LOOSE_JOINERS = regex.compile(rf"^[{JOINERS}]+|(?!(?<=\p{{ccc=Virama}})\u200d)[{JOINERS}]+$")
+# The Treebank splits no word of only letters, apart from a few contractions.
+_PLAIN_WORD = re.compile(r"(?!cannot|gimme|gonna|gotta|lemme|wanna)[a-z]+")
 _NOT_A_LETTER = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 _SENTENCE_START = regex.compile(r"(?<=^|\. ).")
 _CHARACTER = regex.compile(rf" |.[\p{{M}}{JOINERS}]*")
 
 
-def tokenize(caption: str, tokenizer: str = "words", writing: Writing = PLAIN) -> list[str]:
-    """A caption's words or, for "chars", its characters with a space between words.
-
-    A character keeps its combining marks.
-    """
+def tokenize(caption: str, unit: str = "words", writing: Writing = PLAIN) -> list[str]:
+    """Return a caption's words or, if `unit` is "chars", its characters and spaces."""
     text = lower(MARKER.sub(" ", as_seen(caption)), writing.turkish)
     words: list[str] = []
     for sentence in SENTENCE_END.split(text) if writing.sentences else [text]:
-        own = [word for chunk in sentence.split() for word in _words_of(chunk)]
-        words += [_full_stop_after(words[-1]), *own] if words and own else own
-    if tokenizer == "words":
-        return words
-    return _CHARACTER.findall(detokenize(words).replace(" 。 ", "。"))
+        more = [word for chunk in sentence.split() for word in _words_of(chunk)]
+        words += [_full_stop_after(words[-1]), *more] if words and more else more
+    return words if unit == "words" else characters_of(detokenize(words).replace(" 。 ", "。"))
 
 
-def scored_tokens(caption: str, tokenizer: str = "words") -> list[str]:
-    """The tokens that a score counts, of which a space is not one."""
-    # So that STRASSE is straße, which a vocabulary must still spell properly.
-    folded = lower(as_seen(caption)).casefold()
-    return [token for token in tokenize(folded, tokenizer) if token != " "]
+def characters_of(text: str) -> list[str]:
+    """Return the characters of a line of text, each with its combining marks."""
+    return _CHARACTER.findall(text)
 
 
 def as_sentence(text: str) -> str:
-    """With capitals, and a full stop at the end."""
-    text = _SENTENCE_START.sub(lambda first: first[0].title(), text).removesuffix(".")
-    return text + _full_stop_after(text) if text else text
+    """Return the text with a capital at the start of each sentence, and a full stop at the end."""
+    text = _SENTENCE_START.sub(lambda first: first[0].title(), text)
+    return text + _full_stop_after(text) if text and not ENDING.search(text) else text
 
 
 def _full_stop_after(text: str) -> str:
@@ -85,12 +81,18 @@ def _full_stop_after(text: str) -> str:
     return "。" if ideographic else "."
 
 
-def detokenize(tokens: Iterable[str], tokenizer: str = "words") -> str:
-    return _CLITIC.sub("", " ".join(tokens)) if tokenizer == "words" else "".join(tokens).strip()
+def detokenize(tokens: Iterable[str], unit: str = "words") -> str:
+    """Join words or characters into a caption."""
+    return _CLITIC.sub("", " ".join(tokens)) if unit == "words" else "".join(tokens).strip()
+
+
+def is_clitic(word: str) -> bool:
+    """Return whether a word, such as 's, is written without a space before it."""
+    return bool(_CLITIC.match(f" {word}"))
 
 
 def choose_tokenizer(captions: Iterable[str]) -> str:
-    """The tokeniser for a user who named none: "chars" for text without spaces, else "words"."""
+    """Return the default of `--tokenizer`: "chars" for text without spaces, or else "words"."""
     if not lacks_spaces(list(captions)):
         return "words"
     note(
@@ -102,14 +104,14 @@ def choose_tokenizer(captions: Iterable[str]) -> str:
 
 @functools.lru_cache(maxsize=1 << 17)
 def _words_of(chunk: str) -> tuple[str, ...]:
-    """The words between two spaces.
+    """Return the words of a chunk, which is the text between two spaces.
 
-    nltk splits off a full stop only at the end of its input, so chunk by chunk it also handles
-    captions of several sentences. Chunks repeat, so that is far quicker too.
+    nltk splits off a full stop only at the end of its input, so it is given one chunk at a time.
+    That is also much faster, because the same chunks come again and again.
     """
     plain = _LOOSE_JOINERS.sub("", chunk.translate(_TYPESET))
     if not plain.isascii():  # nltk knows only English's punctuation
-        plain = _PARTING_PUNCTUATION.sub(" ", plain)
+        plain = _SEPARATING_PUNCTUATION.sub(" ", plain)
     words = english_words(plain)
     if words == (chunk,):
         return words
@@ -118,21 +120,25 @@ def _words_of(chunk: str) -> tuple[str, ...]:
 
 
 def english_words(text: str) -> tuple[str, ...]:
-    from nltk.tokenize import NLTKWordTokenizer  # slow to import, and captioning splits no text
+    """Split text as the Penn Treebank does, and drop the punctuation."""
+    if _PLAIN_WORD.fullmatch(text):
+        return (sys.intern(text),)
+    from nltk.tokenize import NLTKWordTokenizer  # imported late, because it takes a second
 
     words = NLTKWordTokenizer().tokenize(text)
-    return tuple(sys.intern(word) for word in words if not all(map(is_mark, word)))
+    return tuple(sys.intern(word) for word in words if not all(map(is_punctuation, word)))
 
 
-def is_mark(character: str) -> bool:
+def is_punctuation(character: str) -> bool:
+    """Return whether normalized text drops this character."""
     punctuation = unicodedata.category(character).startswith("P") or character == "`"
-    return punctuation and character not in _SPOKEN_MARKS
+    return punctuation and character not in _SIGNS_READ_AS_WORDS
 
 
 def letters_of(caption: str) -> str:
-    """Its letters and digits, whatever its case, spaces and punctuation.
+    """Return a caption's letters and digits, in lower case.
 
-    Runs keep digests of this, so it must not change.
+    Runs store hashes of this result, so it must never change.
     """
     plain = unicodedata.normalize("NFKC", _MARKER_IN_DIGESTS.sub("", caption)).casefold()
-    return _NOT_A_LETTER.sub("", plain.replace(" ", ""))  # far fewer matches without the spaces
+    return _NOT_A_LETTER.sub("", plain.replace(" ", ""))  # removing spaces first is faster

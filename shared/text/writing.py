@@ -1,12 +1,13 @@
-"""How captions are written: with spaces or without, and in which letter case."""
+"""The conventions of scripts and languages: spaces, letter case and full stops."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import regex
 
-# Unicode's line-breaking classes know the scripts in which no space marks the end of a word.
+# Unicode's line-breaking classes identify the scripts that put no space between words.
 UNSPACED_LETTER = r"[\p{L}&&[\p{Han}\p{lb=ID}\p{lb=CJ}\p{lb=SA}\p{lb=AK}]--\p{Latin}--\p{Hangul}]"
 JOINERS = "\u200c\u200d"
 
@@ -16,61 +17,71 @@ _LETTER = regex.compile(r"\p{L}")
 _UNSPACED = regex.compile(UNSPACED_LETTER, regex.V1)
 TURKISH_LETTER = regex.compile("[ıİğĞ]")
 _DOTTED_I = regex.compile("i\u0307+")
-# A full stop with more text after it. Those of "St. Bernard", "U.S. flag" and "No. 5" end nothing.
+# A full stop with more text after it. "St. Bernard", "U.S. flag" and "No. 5" do not count.
 SENTENCE_END = regex.compile(
     r"(?<!\b(?i:\p{L}|mrs?|ms|dr|st|mt|no|vs|approx))[.!?।؟]+\s+(?=[\p{L}\p{N}])|[。！？]\s*(?=\p{L})"
 )
-_SIDES = regex.compile(
-    r"(?i)\b(?:(?:left|right)(?:most|wards?|hand)?|(?:link|recht)(?:s|e[mnrs]?)|gauche|droite"
-    r"|izquierd[ao]|derech[ao]|esquerd[ao]|direit[ao]|sinistr[ao]|destr[ao]|с?лев\w+|с?прав\w+)\b"
-    r"|[左右]"
-)
+ENDING = regex.compile(r" ?\p{Sentence_Terminal}$")
 
-_STRAYS = 0.1  # the share of captions that may be unlike the rest
-_LONGEST_MEAN_WORD = 5  # in letters. Words cut by a segmenter are shorter, and clauses longer.
+_OUTLIER_SHARE = 0.1  # a convention counts only if more than this share of captions follow it
+# In letters. Segmented Chinese or Thai words are shorter on average, and whole clauses are longer.
+_LONGEST_MEAN_WORD = 5
 
 
 class Writing(NamedTuple):
-    """What is decided for a whole set of captions, since one caption cannot tell."""
+    """The conventions of a whole set of captions, which a single caption cannot show."""
 
-    turkish: bool = False
-    sentences: bool = False  # the full stops between sentences are tokens
+    turkish: bool = False  # normalized text: the lower case of I is ı
+    sentences: bool = False  # normalized text: the full stops between sentences are tokens
+    capitalized: bool = False  # text as written: most captions start with a capital
+    ending: str = ""  # text as written: the full stop that most captions end with
 
     @classmethod
-    def of(cls, captions: Sequence[str]) -> "Writing":
-        several = len(list(filter(SENTENCE_END.search, captions)))
-        return cls(is_turkish(captions), several > _STRAYS * len(captions))
+    def of(cls, captions: Sequence[str], as_written: bool = False) -> "Writing":
+        """Find the conventions of these captions."""
+        if not as_written:
+            paragraphs = len(list(filter(SENTENCE_END.search, captions)))
+            return cls(is_turkish(captions), paragraphs > _OUTLIER_SHARE * len(captions))
+        capitals = sum(caption[:1].isupper() for caption in captions)
+        found = (ENDING.search(caption[-2:]) for caption in captions)
+        ((ending, count),) = Counter(each[0] if each else "" for each in found).most_common(1)
+        half = len(captions) / 2
+        return cls(capitalized=capitals > half, ending=ending if count > half else "")
 
 
 PLAIN = Writing()
 
 
 def names_a_side(caption: str) -> bool:
-    """Whether it says left or right, in English or in a few other languages."""
-    return bool(_SIDES.search(caption))
+    return False
 
 
 def as_seen(text: str) -> str:
-    """One spelling for texts that look the same. Joiners stay where they are spelling."""
-    visible = _INVISIBLE.sub("", text).replace("\ufffd", " ")  # it stands for bytes that were lost
+    """Remove invisible characters and compose accents, so that texts that look equal are equal."""
+    if text.isascii() and text.isprintable():
+        return text
+    visible = _INVISIBLE.sub("", text).replace("\ufffd", " ")  # U+FFFD replaces undecodable bytes
     return unicodedata.normalize("NFC", _LATIN_JOINERS.sub("", visible))
 
 
 def lower(text: str, turkish: bool = False) -> str:
-    """Lower case, in which İ is i. In Turkish, I is ı."""
+    """Return the text in lower case. İ always becomes i, and in Turkish I becomes ı."""
+    if text.isascii() and not turkish:
+        return text.lower()
     if turkish:
         text = text.replace("I", "ı")
     return unicodedata.normalize("NFC", _DOTTED_I.sub("i", text.lower()))
 
 
 def is_turkish(captions: Sequence[str]) -> bool:
-    return len(list(filter(TURKISH_LETTER.search, captions))) > _STRAYS * len(captions)
+    """Return whether many of the captions have letters that only Turkish-style alphabets use."""
+    return len(list(filter(TURKISH_LETTER.search, captions))) > _OUTLIER_SHARE * len(captions)
 
 
 def lacks_spaces(captions: Sequence[str]) -> bool:
-    """True of Chinese, Japanese, Thai and their like, unless a segmenter has cut the words."""
+    """Return whether the captions have no spaces between words, as Chinese or Thai usually do."""
     unspaced = [text for text in captions if not text.isascii() and _is_mostly_unspaced(text)]
-    if len(unspaced) <= _STRAYS * len(captions):
+    if len(unspaced) <= _OUTLIER_SHARE * len(captions):
         return False
     words = [word for text in unspaced for word in text.split() if _UNSPACED.search(word)]
     letters = sum(len(_UNSPACED.findall(word)) for word in words)
@@ -78,5 +89,5 @@ def lacks_spaces(captions: Sequence[str]) -> bool:
 
 
 def _is_mostly_unspaced(text: str) -> bool:
-    # A third, as one such letter says as much as several of an alphabet.
+    # A third is enough, because one Chinese character stands for several letters.
     return 3 * len(_UNSPACED.findall(text)) > len(_LETTER.findall(text))

@@ -3,32 +3,27 @@
 import dataclasses
 import functools
 import os
-import random
 from pathlib import Path
 
-from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.custom_decoder import (
     code_digest,
-    custom_tokenizer,
     import_decoder,
 )
 from show_attend_tell.shared.model.lstm import LSTMDecoder
-from show_attend_tell.shared.model.search.repeats import share_repeating
 from show_attend_tell.shared.model.transformer import TransformerDecoder
 from show_attend_tell.shared.options import check_values
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import RUNS, CacheUsed, Run, require_trusted
-from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary, commonest_words
-from show_attend_tell.shared.text.words import choose_tokenizer, tokenize
-from show_attend_tell.shared.text.writing import Writing
+from show_attend_tell.shared.text.scoring import resolve_score_as
+from show_attend_tell.shared.text.words import choose_tokenizer
 from show_attend_tell.train.defaults import Facts
+from show_attend_tell.train.folder.vocabulary import learn_text
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.plan import Survey
 from show_attend_tell.train.recipe import Values
 
 _PICK_ROWS = {"limit", "restval"}
-_SAMPLE = 5000  # captions that tell how the rest are written
 
 
 def survey() -> Survey:
@@ -45,17 +40,13 @@ def survey() -> Survey:
     def tokenizer_of(features: tuple[Path, ...]) -> str:
         return choose_tokenizer(opened(*features).training_captions(Settings()))
 
-    @functools.cache
-    def repeating_in(features: tuple[Path, ...]) -> float:
-        captions = opened(*features).training_captions(Settings())
-        return share_repeating(random.Random(0).sample(captions, min(_SAMPLE, len(captions))))
-
     def facts(features: tuple[Path, ...], asked: Values) -> Facts:
         check_values(Settings, asked)
         rows = Settings(**{name: asked[name] for name in asked.keys() & _PICK_ROWS})
         base = _base_of(asked["decoder"]) if asked.get("decoder") else None
         tokenizer = asked.get("tokenizer") or tokenizer_of(features)
-        return Facts(*size_of(features, rows), tokenizer, base, repeating_in(features))
+        custom_data = any(c.contents.source.dataset == "own" for c in opened(*features).each)
+        return Facts(*size_of(features, rows), tokenizer, base, custom_data)
 
     return facts
 
@@ -66,40 +57,20 @@ def describe(caches: Caches, settings: Settings, source: Run | None, init_from: 
         source.require_encoding(caches.encoding, caches.each[0].path)
         require_trusted(source.name, source.settings.decoder, settings.decoder)
     caches.require_separate_splits(settings)
-    vocabulary, max_steps = _vocabulary(caches.training_captions(settings), settings, source)
+    captions = caches.training_captions(settings)
+    if settings.objective == "self-critical" or settings.selected_by in ("bleu4", "cider"):
+        resolve_score_as(settings.score_as, captions, settings.tokenizer)
     run = Run(
         folder=RUNS,
         settings=settings,
         encoding=caches.encoding,
-        vocabulary=vocabulary,
-        max_steps=max_steps,
+        **learn_text(captions, settings, source)._asdict(),
         caches=[],
         init_from=None if init_from is None else init_from.as_posix(),
         source_weights=source.weights_digest() if source else None,
         decoder_code=code_digest(settings.decoder) if settings.decoder else None,
     )
     return with_data(run, caches)
-
-
-def _vocabulary(
-    captions: list[str], settings: Settings, source: Run | None
-) -> tuple[Vocabulary, int]:
-    """And the most steps that a caption may take."""
-    if (own := custom_tokenizer(settings)) is not None:
-        return Vocabulary(own.spellings()), max(len(own.target(text)) for text in captions)
-    unit, writing = settings.tokenizer, Writing.of(captions)
-    split = [tokenize(text, unit, writing) for text in captions]
-    words = commonest_words(split, settings.min_count, settings.max_words)
-    if len(words) <= len(SPECIAL_TOKENS):
-        raise SatError(
-            "No word occurs often enough in the training captions. Lower --min-count, raise "
-            "--max-words or, for a script without spaces, use --tokenizer chars."
-        )
-    max_steps = max(map(len, split)) + 1
-    if source is not None and settings.keep_words and source.settings.tokenizer == unit:
-        words = list(dict.fromkeys(source.vocabulary.words + words))
-        max_steps = max(max_steps, source.max_steps)
-    return Vocabulary(words, unit, writing), max_steps
 
 
 def with_data(run: Run, caches: Caches) -> Run:

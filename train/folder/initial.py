@@ -10,6 +10,7 @@ from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.model.model import FROZEN, Model, frozen_digest
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.tokenizer import Vocabulary
+from show_attend_tell.train.folder.vocabulary import shared_ids
 from show_attend_tell.train.inputs.caches import Caches
 
 _IMAGES_MEASURED = 512
@@ -58,9 +59,8 @@ def feature_statistics(caches: Caches, rows: list[int]) -> tuple[Tensor, Tensor]
 
 def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, Tensor]:
     """The source's weights where it has them, and its rows for the words that both know."""
-    known = [word for word in run.vocabulary.words if word in source.vocabulary.ids]
-    ours = torch.tensor([run.vocabulary.ids[word] for word in known])
-    theirs = torch.tensor([source.vocabulary.ids[word] for word in known])
+    known = shared_ids(run.vocabulary, source.vocabulary)
+    ours, theirs = torch.tensor(list(known.items())).T
     # The tensors that have a row per word, in any decoder, are those that grow with one word more.
     longer = Vocabulary([*run.vocabulary.words, "<another>"])
     grown = Model(run.settings, longer, run.encoding.shape[-1]).state_dict()

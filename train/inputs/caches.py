@@ -11,6 +11,7 @@ from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run, training_rows
 from show_attend_tell.shared.store.trained_on import TrainedOn, scored_rows
+from show_attend_tell.shared.text.scoring import suitable_score_as
 from show_attend_tell.shared.text.writing import names_a_side
 
 
@@ -40,6 +41,11 @@ class Caches:
         return [
             text for row in self.training_rows(settings) for text in self.examples[row].captions
         ]
+
+    def score_as(self, settings: Settings) -> str:
+        """Return how validation and the reward split text into tokens: "coco" or "written"."""
+        captions = self.training_captions(settings)
+        return suitable_score_as(settings.score_as, captions, settings.tokenizer)
 
     def validation_rows(self, run: Run, known: TrainedOn) -> list[list[int]]:
         """For each cache, without the images that the run learns from, nor copies of them."""

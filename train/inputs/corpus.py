@@ -25,9 +25,9 @@ class Corpus:
         captions_by_row: Mapping[int, Sequence[str]],
         tokenizer: Tokenizer,
     ) -> None:
-        texts = (text for own in captions_by_row.values() for text in own)
-        captions = [tokenizer.target(text) for text in texts]
+        texts = [text for own in captions_by_row.values() for text in own]
         self._special = Special(*tokenizer.special)
+        captions = [[*ids, self._special.end] for ids in tokenizer.encode_all(texts)]
         self._words = np.fromiter((word for caption in captions for word in caption), np.int32)
         self._lengths = np.array([len(caption) for caption in captions])
         self._word_starts = np.cumsum(self._lengths) - self._lengths

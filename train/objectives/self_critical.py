@@ -11,8 +11,8 @@ from show_attend_tell.shared.model.search.stepper import Stepper, ban_special_to
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.ngrams import CiderD, Weighed, repeats_itself
+from show_attend_tell.shared.text.scoring import scored_tokens
 from show_attend_tell.shared.text.tokenizer import Special, Tokenizer
-from show_attend_tell.shared.text.words import scored_tokens
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import GROUP_LIMIT, Corpus
@@ -28,6 +28,7 @@ class SelfCritical(Objective):
     def __init__(self, run: Run, tokenizer: Tokenizer, caches: Caches) -> None:
         super().__init__(run.settings, caches)
         self._run, self._tokenizer, self._caches = run, tokenizer, caches
+        self._score_as = caches.score_as(run.settings)
         self._cider = CiderD(
             map(self._references, caches.training_rows(run.settings, run.first_rows))
         )
@@ -81,7 +82,9 @@ class SelfCritical(Objective):
     def _words(self, ids: list[int]) -> list[str]:
         tokenizer = self._tokenizer
         words = scored_tokens(
-            tokenizer.decode(tokenizer.without_special(ids)), self.settings.tokenizer
+            tokenizer.decode(tokenizer.without_special(ids)),
+            self.settings.tokenizer,
+            self._score_as,
         )
         return [*words, _END] if Special(*tokenizer.special).end in ids else words
 
@@ -93,6 +96,6 @@ class SelfCritical(Objective):
 
     def _references(self, row: int) -> list[list[str]]:
         return [
-            [*scored_tokens(text, self.settings.tokenizer), _END]
+            [*scored_tokens(text, self.settings.tokenizer, self._score_as), _END]
             for text in self._caches.examples[row].captions
         ]

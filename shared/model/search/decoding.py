@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -11,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.lstm import LocationPolicy, draw
 from show_attend_tell.shared.model.model import TrainedModel
@@ -24,14 +22,14 @@ from show_attend_tell.shared.model.search.beam import (
     with_rules,
 )
 from show_attend_tell.shared.model.search.evidence import Maps, Trace
-from show_attend_tell.shared.model.search.repeats import charged, charging, repeat_costs
+from show_attend_tell.shared.model.search.repeats import charged, charging
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
+from show_attend_tell.shared.model.search.typed import Typed
 from show_attend_tell.shared.runtime.device import autocast, memory_blamed_on, product_dtype
 from show_attend_tell.shared.runtime.prefetch import prefetch
 from show_attend_tell.shared.settings import Captioning, Decoding
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.text.tokenizer import Vocabulary, Word
-from show_attend_tell.shared.text.words import as_sentence, detokenize
+from show_attend_tell.shared.text.words import as_sentence
 
 _MOST_IMAGES, _MOST_HYPOTHESES = 192, 576  # in a batch
 
@@ -73,13 +71,6 @@ class Caption:
         return line
 
 
-class Typed(NamedTuple):
-    """Text that the model is made to say."""
-
-    ids: list[int]
-    unknown: dict[int, str]  # the words that it does not know, as typed, by their places
-
-
 def batch_size(decoding: Decoding) -> int:
     return max(1, min(_MOST_IMAGES, _MOST_HYPOTHESES // decoding.width))
 
@@ -102,12 +93,8 @@ def decode(
     If a caption is `given` there is no search: the models are made to say it.
     """
     wanted = Captioning(**vars(decoding))
-    if given is None:
-        typed = _typed(models[0], wanted.prefix, "prefix")
-    else:
-        if not (typed := _typed(models[0], given, "given caption")).ids:
-            raise SatError("The given caption holds no words.")
-        typed.ids.append(models[0].model.special.end)
+    typed = Typed.of(models[0], wanted.prefix if given is None else given, given is not None)
+    if given is not None:
         wanted = replace(wanted, beam=1, sample=False, alternatives=min(wanted.alternatives, 1))
     device = models[0].model.feature_mean.device
     dtype = product_dtype(device, wanted.precision)
@@ -115,7 +102,7 @@ def decode(
     widest = "--beam" if wanted.beam >= wanted.alternatives else "--alternatives"
     costs = None
     if wanted.repeats == "avoid":
-        costs = repeat_costs(models[0].model.tokenizer).to(device)
+        costs = torch.tensor(models[0].repeat_costs, device=device)
     for trained in models:
         trained.model.eval()
     for inputs in batches:
@@ -124,30 +111,6 @@ def decode(
         if costs is not None:  # the score keeps the costs, but a word's probability is the model's
             found.log_p[..., 0] += charged(found.words[..., 0].T, costs).T
         yield from _captions(models[0], inputs.layout, found, stepper, wanted, typed)
-
-
-def _typed(trained: TrainedModel, text: str, role: str) -> Typed:
-    """`role` names the text in a refusal."""
-    tokenizer, unknown = trained.model.tokenizer, trained.model.special.unknown
-    if len(ids := tokenizer.encode(text)) > trained.max_steps:
-        unit = "words" if trained.settings.tokenizer == "words" else "characters"
-        raise SatError(
-            f"The {role} has {len(ids):,} {unit}, and this model's captions stop at "
-            f"{trained.max_steps}. Shorten it."
-        )
-    if unknown not in ids:
-        return Typed(ids, {})
-    words = tokenizer.words_in(ids)
-    spellings = tokenizer.split(text) if isinstance(tokenizer, Vocabulary) else text.split()
-    if len(spellings) != len(words):  # a tokenizer of one's own may part words anywhere
-        spellings = [word.text for word in words]
-    lacking, rest = {}, text
-    for place, (word, spelling) in enumerate(zip(words, spellings, strict=True)):
-        if as_typed := re.search(re.escape(spelling), rest, re.IGNORECASE):
-            spelling, rest = as_typed[0], rest[as_typed.end() :]
-        if unknown in ids[word.tokens]:
-            lacking[place] = spelling
-    return Typed(ids, lacking)
 
 
 def reading_policy(
@@ -218,10 +181,7 @@ def _captions(
         return path.to("cpu", dtype).numpy()
 
     def text_of(ids: list[int]) -> str:
-        said = tokenizer.without_special(ids)
-        text = " ".join(tokenizer.decode(said).split())  # a language model may break its lines
-        if typed.unknown:
-            text = detokenize(_spelled(tokenizer.words_in(said), typed), trained.settings.tokenizer)
+        text = typed.caption(tokenizer, tokenizer.without_special(ids))
         return as_sentence(text) if wanted.sentence else text
 
     alpha, gate = along_best_path("alpha"), along_best_path("gate")
@@ -237,7 +197,7 @@ def _captions(
         read = None if location is None else location[i, : len(said)].tolist()
         yield Caption(
             text=text_of(ids[0]),
-            words=_spelled(words, typed),
+            words=[*typed.words, *(word.text for word in words[len(typed.words) :])],
             score=scores[0],
             finished=trained.model.special.end in ids[0],
             attention=None if alpha is None else alpha[i, starts],
@@ -245,13 +205,9 @@ def _captions(
             cells=None if read is None else [divmod(read[t], layout.columns) for t in starts],
             probabilities=[math.prod(probabilities[i][word.tokens]) for word in words],
             alternatives=_alternatives(map(text_of, ids), scores, wanted.alternatives),
-            unknown=list(dict.fromkeys(typed.unknown.values())),
+            unknown=typed.unknown,
             trace=Trace(trained, said, starts, read) if said else None,
         )
-
-
-def _spelled(words: list[Word], typed: Typed) -> list[str]:
-    return [typed.unknown.get(at, word.text) for at, word in enumerate(words)]
 
 
 def _alternatives(texts: Iterable[str], scores: list[float], count: int) -> list[Alternative]:

@@ -1,68 +1,69 @@
-"""Search that avoids naming a thing twice, as in "a stove and a stove"."""
+"""Search that avoids naming a thing twice, as in "a stove and a stove".
 
-import functools
+A word that is said again has its cost subtracted from its log-probability.
+The costs are learned from a run's training captions, so they suit any language.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from show_attend_tell.shared.model.search.beam import Rule
 from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store.run import GENERAL, Run
-from show_attend_tell.shared.text.tokenizer import Tokenizer
-from show_attend_tell.shared.text.words import tokenize
+from show_attend_tell.shared.store.run import Run
 
 D = TypeVar("D", bound=Decoding)
 
-# Taken from a word's log-probability. A ban would also stop a model that is sure of its "a red
-# circle and a red square".
-REPEAT_COST = 3.0
-_SMALL_WORDS = """
-    a an the his her its their it some that 's and or but as while is are
-    at by down for from in into near next of on onto out over through to under up with
-"""
+# A ban would also stop a model that is sure of "a red circle and a red square".
+MAX_COST = 3.0
+# A word is free if it comes twice in at least this share of the captions that contain it.
+FREE_RATE = 0.15
+# A word's own captions outweigh the prior once there are more than this many.
+_PRIOR_WEIGHT = 5
 
 
 def for_run(decoding: D, run: Run) -> D:
-    """Settle `repeats="auto"`. The costs are for English words, which other languages share."""
+    """Replace `repeats="auto"` with the run's setting. Sampling always allows repeats."""
     if decoding.repeats != "auto":
         return decoding
-    english = {"the", "and", "with"} <= set(run.vocabulary.words[:50])
-    avoid = run.settings.avoid_repeats and english and not decoding.sample
+    avoid = run.settings.avoid_repeats and not decoding.sample
     return replace(decoding, repeats="avoid" if avoid else "allow")
 
 
-def share_repeating(captions: Sequence[str]) -> float:
-    """The share of captions that search would charge for a repeat."""
-    named = ([word for word in tokenize(each) if word in _english_words()] for each in captions)
-    repeating = [words for words in named if len(set(words)) < len(words)]
-    return len(repeating) / max(len(captions), 1)
+def learn_repeat_costs(
+    captions: Sequence[Sequence[int]], words: int, source_costs: dict[int, float]
+) -> list[float]:
+    """Return each id's cost, which is higher the more seldom the captions repeat that word.
+
+    `source_costs` are those of the run that is being fine-tuned. They are used as a prior.
+    """
+    containing, repeating = np.zeros(words), np.zeros(words)
+    for counts, distinct in (containing, set), (repeating, _repeated):
+        counts += np.bincount([i for each in captions for i in distinct(each)], minlength=words)
+    used = containing > 0
+    prior = np.full(words, np.mean(repeating[used] / containing[used]))
+    for index, cost in source_costs.items():
+        prior[index] = max(prior[index], FREE_RATE * np.exp(-cost))
+    rate = (repeating + _PRIOR_WEIGHT * prior) / (containing + _PRIOR_WEIGHT)
+    costs: list[float] = np.log(FREE_RATE / (rate + 1e-9)).clip(0, MAX_COST).round(2).tolist()
+    return costs
 
 
-def repeat_costs(tokenizer: Tokenizer) -> Tensor:
-    """What it costs to say each id again. Other languages' words are free, small or not."""
-    nouns_and_such = _english_words()
-    return torch.tensor(
-        [REPEAT_COST if w in nouns_and_such else 0.0 for w in tokenizer.spellings()]
-    )
-
-
-@functools.cache
-def _english_words() -> frozenset[str]:
-    """The everyday words that `general` knows, but for the small ones, and single characters."""
-    words = Run.open(GENERAL).vocabulary.words
-    return frozenset(word for word in words if word.isalpha() and word[1:]) - {
-        *_SMALL_WORDS.split()
-    }
+def _repeated(ids: Sequence[int]) -> list[int]:
+    return [index for index, count in Counter(ids).items() if count > 1]
 
 
 def charging(costs: Tensor) -> Rule:
+    """Return the search rule that subtracts the cost of each word that was already said."""
     return lambda log_p, fed: log_p.scatter(-1, fed, log_p.gather(-1, fed) - costs[fed])
 
 
 def charged(words: Tensor, costs: Tensor) -> Tensor:
-    """What each of (images, steps) words was charged."""
+    """Return the cost that search subtracted for each of these (images, steps) words."""
     said_before = (words.unsqueeze(-1) == words.unsqueeze(-2)).tril(-1).any(-1)
     return torch.where(said_before, costs[words], 0)

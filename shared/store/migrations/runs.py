@@ -2,6 +2,7 @@
 
 import functools
 import unicodedata
+from pathlib import Path
 from typing import Any
 
 from show_attend_tell.shared.store.migrations.caches import encoding
@@ -10,7 +11,7 @@ from show_attend_tell.shared.text.words import (
     Splitter,
     detokenize,
     english_words,
-    is_mark,
+    is_punctuation,
     tokenize,
 )
 from show_attend_tell.shared.text.writing import TURKISH_LETTER, Writing
@@ -72,6 +73,8 @@ _SETTINGS: Stored = {
     "seed": 0,
     "precision": "auto",
 }
+# The settings that format 4 added, with the values that earlier runs behaved as.
+_ADDED_IN_4: Stored = {"text": "normalized", "score_as": "auto"}
 # What a stage of format 2 took from the one before.
 _INHERITED = (
     *("architecture", "embed_size", "hidden_size", "attention_size", "layers", "heads"),
@@ -94,6 +97,9 @@ def run(stored: Stored, version: int) -> Stored:
     if version < 4:
         stored["first_rows"] = not stored["settings"]["sample_limits"]
         stored["settings"] = _format_4_settings(stored["settings"])
+        stored["repeat_costs"] = [3.0 * (w in _costly_repeats()) for w in stored["vocabulary"]]
+        if not {"the", "and", "with"} <= {*stored["vocabulary"][:50]}:
+            stored["settings"]["avoid_repeats"] = False  # it had an effect only in English
     return stored
 
 
@@ -122,7 +128,13 @@ def plan(stored: Stored) -> Stored:
 
 
 def _format_4_settings(stored: Stored) -> Stored:
-    return {name: value for name, value in stored.items() if name != "sample_limits"}
+    return _ADDED_IN_4 | {name: value for name, value in stored.items() if name != "sample_limits"}
+
+
+@functools.cache
+def _costly_repeats() -> frozenset[str]:
+    """Return the words that search avoided repeating, for every run before format 4."""
+    return frozenset(Path(__file__).with_name("costly_repeats.txt").read_text("utf-8").split())
 
 
 def _settings(stored: Stored) -> Stored:
@@ -146,5 +158,5 @@ def _first_words(caption: str, unit: str, _writing: Writing) -> list[str]:
 
 @functools.lru_cache(maxsize=1 << 17)
 def _first_words_of(chunk: str) -> tuple[str, ...]:
-    plain = (c if c.isascii() or not is_mark(c) else " " for c in chunk.replace("’", "'"))
+    plain = (c if c.isascii() or not is_punctuation(c) else " " for c in chunk.replace("’", "'"))
     return english_words("".join(plain))
