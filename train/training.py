@@ -16,6 +16,7 @@ from show_attend_tell.shared.runtime.device import choose_device, memory_blamed_
 from show_attend_tell.shared.runtime.ranks import join_ranks, rank_count
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.folder.description import survey
+from show_attend_tell.train.folder.new_words import note_unused_words
 from show_attend_tell.train.folder.run_folder import open_stage, open_sweep
 from show_attend_tell.train.folder.stored_plan import Training
 from show_attend_tell.train.inputs.caches import Caches
@@ -115,6 +116,8 @@ def train_stages(training: Training, machine: Machine) -> Path:
             with ExitStack() as locks:
                 run = ranks.on_first(functools.partial(open_stage, training, stage, caches, locks))
                 fit(run, caches, device, ranks, machine)
+        if training.init_from is not None:
+            ranks.on_first(lambda: note_unused_words(run, caches, device))
     return run.folder
 
 

@@ -78,7 +78,9 @@ def write_onnx(
 def _description(trained: TrainedModel, encoder: Encoder, usual: Decoding) -> dict[str, Any]:
     encoding, tokenizer = encoder.encoding, trained.model.tokenizer
     costs = (
-        torch.tensor(trained.repeat_costs) if usual.repeats == "avoid" else torch.zeros(len(tokenizer))
+        torch.tensor(trained.repeat_costs)
+        if usual.repeats == "avoid"
+        else torch.zeros(len(tokenizer))
     )
     return {
         "format_version": FORMAT_VERSION,

@@ -1,8 +1,7 @@
-"""The weights that a run starts from: seeded ones, or another run's."""
+"""The weights that a run starts from: random ones, or those of the run that it fine-tunes."""
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,85 +9,96 @@ from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.model.model import FROZEN, Model, frozen_digest
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.tokenizer import Vocabulary
+from show_attend_tell.train.folder.new_words import teach_new_words
 from show_attend_tell.train.folder.vocabulary import shared_ids
 from show_attend_tell.train.inputs.caches import Caches
 
-_IMAGES_MEASURED = 512
+_EXAMPLES_MEASURED = 512
 
 
 def initial_weights(run: Run, caches: Caches, source: Run | None) -> dict[str, Tensor]:
+    """Return the weights to store as a new run's first checkpoint."""
     torch.manual_seed(run.settings.seed)
-    model = Model(run.settings, run.vocabulary, run.encoding.shape[-1])
-    if source is None and hasattr(type(model.decoder), "initialize"):
-        with torch.no_grad():
-            model.decoder.initialize()
-    weights = model.state_dict()
-    if source is None:
-        mean, deviation = feature_statistics(caches, caches.training_rows(run.settings))
-        weights |= {"feature_mean": mean, "feature_deviation": deviation}
+    model = _new_model(run, run.vocabulary)
+    if source is not None:
+        _start_from(source, model, run, caches)
     else:
-        weights = _transferred(weights, run, source)
-    return _without_frozen(weights, model, run)
-
-
-def _without_frozen(weights: dict[str, Tensor], model: Model, run: Run) -> dict[str, Tensor]:
-    """Less the frozen weights that building the decoder brings anyway, such as a language model."""
-    named = model.named_parameters(remove_duplicate=False)
-    if not (frozen := [name for name, parameter in named if not parameter.requires_grad]):
-        return weights
-    again = Model(run.settings, run.vocabulary, run.encoding.shape[-1]).state_dict()
-    if not (brought := {name: again[name] for name in frozen if again[name].equal(weights[name])}):
-        return weights
-    kept = {name: tensor for name, tensor in weights.items() if name not in brought}
-    return kept | {FROZEN: frozen_digest(brought)}
+        if hasattr(type(model.decoder), "initialize"):
+            with torch.no_grad():
+                model.decoder.initialize()
+        rows = caches.training_rows(run.settings)
+        model.feature_mean, model.feature_deviation = feature_statistics(caches, rows)
+    return _without_frozen(model, run)
 
 
 def feature_statistics(caches: Caches, rows: list[int]) -> tuple[Tensor, Tensor]:
-    """Each channel's mean and deviation, from evenly spaced images."""
-    rows = rows[:: math.ceil(len(rows) / _IMAGES_MEASURED)]
-    moments = np.zeros((2, caches.encoding.shape[-1]))
+    """Return each channel's mean and standard deviation, measured on evenly spaced examples."""
+    rows = rows[:: math.ceil(len(rows) / _EXAMPLES_MEASURED)]
+    moments = torch.zeros(2, caches.encoding.shape[-1], dtype=torch.float64)
     for row in rows:
-        grid = caches.read([row]).features[0].double()
-        moments += torch.stack([grid.mean(0), grid.square().mean(0)]).numpy()
-    mean, square = torch.from_numpy(moments / len(rows))
+        inputs = caches.read([row])
+        vectors = (
+            inputs.features[0] if inputs.mask is None else inputs.features[inputs.mask]
+        ).double()
+        moments += torch.stack([vectors.mean(0), vectors.square().mean(0)])
+    mean, square = moments / len(rows)
     deviation = (square - mean.square()).clamp_min(0).sqrt()
-    # After a ReLU some channels hardly ever fire. Their rare values must not be blown up.
+    # After a ReLU some channels are almost always zero. A floor keeps their rare values small.
     floor = float(deviation.mean()) / 10 or 1.0
     return mean.float(), deviation.clamp_min(floor).float()
 
 
-def _transferred(fresh: dict[str, Tensor], run: Run, source: Run) -> dict[str, Tensor]:
-    """The source's weights where it has them, and its rows for the words that both know."""
+def _new_model(run: Run, vocabulary: Vocabulary) -> Model:
+    return Model(run.settings, vocabulary, run.encoding.shape[-1])
+
+
+def _without_frozen(model: Model, run: Run) -> dict[str, Tensor]:
+    """Return the weights, omitting frozen ones that the decoder's constructor reloads."""
+    weights, named = model.state_dict(), model.named_parameters(remove_duplicate=False)
+    if not (frozen := [name for name, parameter in named if not parameter.requires_grad]):
+        return weights
+    rebuilt = _new_model(run, run.vocabulary).state_dict()
+    if not (reloaded := {n: rebuilt[n] for n in frozen if rebuilt[n].equal(weights[n])}):
+        return weights
+    stored = {name: tensor for name, tensor in weights.items() if name not in reloaded}
+    return stored | {FROZEN: frozen_digest(reloaded)}
+
+
+def _start_from(source: Run, model: Model, run: Run, caches: Caches) -> None:
+    """Copy the source's weights into the model, and teach it the words that the source lacks."""
+    weights, learned = model.state_dict(), source.best_weights()
     known = shared_ids(run.vocabulary, source.vocabulary)
-    ours, theirs = torch.tensor(list(known.items())).T
-    # The tensors that have a row per word, in any decoder, are those that grow with one word more.
-    longer = Vocabulary([*run.vocabulary.words, "<another>"])
-    grown = Model(run.settings, longer, run.encoding.shape[-1]).state_dict()
-    learned = source.best_weights()
-    own = [name for name in fresh if name.startswith("decoder.")]
-    if FROZEN in learned:  # the source left those out that its decoder brings
-        own = [name for name in own if name in learned or not grown[name].equal(fresh[name])]
-    if (left := [name for name in own if name not in learned]) == own:
+    new_ids, source_ids = torch.tensor(list(known.items())).T
+    # In any decoder, the tensors with a row for each word are those that grow with the vocabulary.
+    larger = _new_model(run, Vocabulary([*run.vocabulary.words, "<another>"])).state_dict()
+    per_word = {name for name in weights if larger[name].shape != weights[name].shape}
+
+    names = [name for name in weights if name.startswith("decoder.")]
+    if FROZEN in learned:  # the source did not store the weights that its constructor reloads
+        names = [name for name in names if name in learned or not larger[name].equal(weights[name])]
+    if (missing := [name for name in names if name not in learned]) == names:
         raise SatError(
             f"{source.folder} has another decoder, and shares no weight with this one. "
             "Leave out --init-from."
         )
-    for name in (name for name in fresh if name in learned):
-        per_word = grown[name].shape != fresh[name].shape
-        fixed_axes = slice(1, None) if per_word else slice(None)
-        if learned[name].shape[fixed_axes] != fresh[name].shape[fixed_axes]:
+    for name in (name for name in weights if name in learned):
+        fixed_axes = slice(1 if name in per_word else 0, None)
+        if learned[name].shape[fixed_axes] != weights[name].shape[fixed_axes]:
             raise SatError(
                 f"{source.folder} has other sizes: {name} is {tuple(learned[name].shape)}, not "
-                f"{tuple(fresh[name].shape)}. Leave the sizes out, and they are taken from it."
+                f"{tuple(weights[name].shape)}. Leave out the size flags to use the source's sizes."
             )
-        if per_word:
-            fresh[name][ours] = learned[name][theirs].to(fresh[name].dtype)
+        if name in per_word:
+            weights[name][new_ids] = learned[name][source_ids].to(weights[name].dtype)
         else:
-            fresh[name] = learned[name].to(fresh[name].dtype)
-    new = first_few(name.removeprefix("decoder.") for name in left)
-    anew = f" These start anew: {new}." if left else ""
+            weights[name].copy_(learned[name])
+    untrained = first_few(name.removeprefix("decoder.") for name in missing)
     note(
-        f"Starting from {run.init_from}, which knows {len(known):,} of {len(run.vocabulary):,} "
-        f"words and has {len(own) - len(left)} of {len(own)} weights.{anew}"
+        f"Starting from {run.init_from}, which knows {len(known):,} of the "
+        f"{len(run.vocabulary):,} words."
+        + (f" It lacks these weights, which start at random: {untrained}." if missing else "")
     )
-    return fresh
+    trainable = {name: x for name, x in model.named_parameters() if x.requires_grad}
+    word_weights = [x for name, x in trainable.items() if name in per_word and name in learned]
+    if word_weights and len(known) < len(run.vocabulary):
+        teach_new_words(model, run, caches, known, word_weights)

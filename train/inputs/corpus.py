@@ -11,21 +11,21 @@ from show_attend_tell.shared.text.tokenizer import Special, Tokenizer
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.consensus import consensus
 
-# An image with more captions than this is visited several times, so that batches stay compact.
+# An image with more captions than this is split into several groups, to limit padding.
 GROUP_LIMIT = 8
-# A caption is drawn in proportion to (consensus + floor) to this power.
+# A caption's chance to be drawn is proportional to (its consensus score + floor) ** sharpness.
 _FLOOR, _SHARPNESS = 0.02, 2
 
 
 class Corpus:
-    """Captions as ids, in groups that share an image. Flat arrays keep a large set small."""
+    """Captions as ids, in groups that share an image. They are stored flat to save memory."""
 
     def __init__(
         self,
         captions_by_row: Mapping[int, Sequence[str]],
         tokenizer: Tokenizer,
     ) -> None:
-        texts = [text for own in captions_by_row.values() for text in own]
+        texts = [text for each in captions_by_row.values() for text in each]
         self._special = Special(*tokenizer.special)
         captions = [[*ids, self._special.end] for ids in tokenizer.encode_all(texts)]
         self._words = np.fromiter((word for caption in captions for word in caption), np.int32)
@@ -34,52 +34,53 @@ class Corpus:
 
         groups = [
             (row, min(GROUP_LIMIT, left))
-            for row, own in captions_by_row.items()
-            for left in range(len(own), 0, -GROUP_LIMIT)
+            for row, each in captions_by_row.items()
+            for left in range(len(each), 0, -GROUP_LIMIT)
         ]
-        self.rows, sizes = np.array(groups).T  # for each group: its cache row
+        self.rows, sizes = np.array(groups).T  # each group's cache row and size
         columns = np.arange(sizes.max())
         members = (np.cumsum(sizes) - sizes)[:, None] + columns
         self._all = np.where(columns < sizes[:, None], members, -1)
         self._log_chances: NDArray[np.float64] | None = None
-        self._hold(self._all)
+        self._set_members(self._all)
 
-    def _hold(self, members: NDArray[np.int64]) -> None:
-        """`members` are each group's captions, and then -1."""
+    def _set_members(self, members: NDArray[np.int64]) -> None:
+        """Set which captions each group trains on. A row of `members` is padded with -1."""
         self._members, lengths = members, np.where(members >= 0, self._lengths[members], 0)
         self.sizes = np.count_nonzero(lengths, 1)
-        self.learned = int(self.sizes.sum())  # the captions that an epoch learns from
+        self.learned = int(self.sizes.sum())  # the number of captions in an epoch
         self.longest, self.word_counts = lengths.max(1), lengths.sum(1)
 
     @classmethod
     def of(
         cls, tokenizer: Tokenizer, caches: Caches, rows: Sequence[int], most: int | None = None
     ) -> "Corpus":
-        """These rows' captions, at most so many for each."""
+        """Return the corpus of these cache rows, with at most `most` captions for each."""
         captions = {row: caches.examples[row].captions[:most] for row in rows}
         return cls(captions, tokenizer)
 
     def draw_by_consensus(self, count: int) -> None:
-        """From now on an epoch takes `count` of a group's captions, mostly those that agree."""
+        """Make each epoch draw `count` captions from a group, favouring the typical ones."""
         captions = np.repeat(np.arange(len(self._lengths)), self._lengths)
-        said, groups = self._words != self._special.end, np.nonzero(self._all >= 0)[0]
-        scores = consensus(self._words[said].astype(np.int64), captions[said], groups)
+        real, groups = self._words != self._special.end, np.nonzero(self._all >= 0)[0]
+        scores = consensus(self._words[real].astype(np.int64), captions[real], groups)
         chances = _SHARPNESS * np.log(scores + _FLOOR)
         self._log_chances = np.where(self._all >= 0, chances[self._all], -np.inf)
-        self._hold(self._all[:, :count])
+        self._set_members(self._all[:, :count])
 
     def for_epoch(self, seed: int) -> "Corpus":
+        """Return the corpus with the captions that this epoch draws."""
         if self._log_chances is None:
             return self
-        # The largest after Gumbel noise are a draw without replacement.
+        # Adding Gumbel noise and taking the largest values samples without replacement.
         noise = np.random.default_rng([seed, 1]).gumbel(size=self._all.shape)
         drawn = (-self._log_chances - noise).argsort(1)[:, : self._members.shape[1]]
         corpus = copy.copy(self)
-        corpus._hold(np.take_along_axis(self._all, drawn, 1))
+        corpus._set_members(np.take_along_axis(self._all, drawn, 1))
         return corpus
 
     def targets(self, groups: NDArray[np.int64], multiple: int = 1) -> NDArray[np.int64]:
-        """What the decoder should say: (steps, images, captions), padded to a multiple of steps."""
+        """Return the target ids as (steps, images, captions), with steps padded to a multiple."""
         steps = math.ceil(self.longest[groups].max(initial=1) / multiple) * multiple
         targets = np.full(
             (steps, len(groups), self.sizes[groups].max(initial=1)), self._special.pad, np.int64

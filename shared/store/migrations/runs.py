@@ -18,7 +18,7 @@ from show_attend_tell.shared.text.writing import TURKISH_LETTER, Writing
 
 Stored = dict[str, Any]
 
-# What a setting meant where formats 1 and 2 left it out.
+# The value of each setting that a run of format 1 or 2 did not store.
 _SETTINGS: Stored = {
     "sample_limits": False,
     "architecture": "lstm",
@@ -75,7 +75,7 @@ _SETTINGS: Stored = {
 }
 # The settings that format 4 added, with the values that earlier runs behaved as.
 _ADDED_IN_4: Stored = {"text": "normalized", "score_as": "auto"}
-# What a stage of format 2 took from the one before.
+# In format 2, a training stage inherited these settings from the stage before it.
 _INHERITED = (
     *("architecture", "embed_size", "hidden_size", "attention_size", "layers", "heads"),
     *("attention", "gate", "location_gate", "deep_output"),
@@ -84,7 +84,7 @@ _INHERITED = (
 
 
 def run(stored: Stored, version: int) -> Stored:
-    """A run's description, from `run.json`."""
+    """Upgrade the contents of `run.json`."""
     if version < 2:
         stored = {"tokenizer_version": 1, "more_caches": [], "decoder_code": None, **stored}
         stored["encoding"] = encoding(stored["encoding"], version)
@@ -104,20 +104,20 @@ def run(stored: Stored, version: int) -> Stored:
 
 
 def stages(stored: Any, first_stage: Stored | None) -> Stored:
-    """A training in stages, from `stages.json` and the settings that its first stage ran with."""
+    """Upgrade format 2's `stages.json`, given the settings that its first stage ran with."""
     if not isinstance(stored, list):
         return dict(stored)
     if first_stage is None:
-        raise ValueError("format 2 kept its cache and its start only in the first stage")
-    whole = [first_stage]  # format 2 listed only what the recipe and the flags had set
+        raise ValueError("format 2 needs the first stage's folder, which is missing")
+    whole = [first_stage]  # format 2 stored only the settings that the user gave
     for stage in stored[1:]:
         whole.append(_settings({name: whole[-1][name] for name in _INHERITED} | stage))
     return {"format_version": 2, "stages": whole, "features": [], "init_from": None}
 
 
 def word_splitter(tokenizer_version: int) -> Splitter:
-    """How a run's captions were split, since its vocabulary fits no other way."""
-    return {1: _first_words, 2: _second_words}.get(tokenizer_version, tokenize)
+    """Return the function that split a run's captions. Its vocabulary fits no other."""
+    return {1: _split_version_1, 2: _split_version_2}.get(tokenizer_version, tokenize)
 
 
 def plan(stored: Stored) -> Stored:
@@ -138,25 +138,25 @@ def _costly_repeats() -> frozenset[str]:
 
 
 def _settings(stored: Stored) -> Stored:
-    # A run that had the greedy caption as its critic goes on with the other samples.
+    # The `critic` setting is gone. Such a run resumes with the other samples as its baseline.
     settings = {name: value for name, value in (_SETTINGS | stored).items() if name != "critic"}
     if (settings["select"], settings["objective"]) == ("auto", "likelihood"):
         settings["select"] = "bleu4"
     return settings
 
 
-def _second_words(caption: str, unit: str, _writing: Writing) -> list[str]:
-    """Each caption was Turkish or not by its own letters."""
+def _split_version_2(caption: str, unit: str, _writing: Writing) -> list[str]:
+    """Split as version 2 did, which decided for each caption whether it was Turkish."""
     return tokenize(caption, unit, Writing(turkish=bool(TURKISH_LETTER.search(caption))))
 
 
-def _first_words(caption: str, unit: str, _writing: Writing) -> list[str]:
+def _split_version_1(caption: str, unit: str, _writing: Writing) -> list[str]:
     chunks = unicodedata.normalize("NFC", MARKER.sub(" ", caption)).lower().split()
-    words = [word for chunk in chunks for word in _first_words_of(chunk)]
+    words = [word for chunk in chunks for word in _split_chunk_version_1(chunk)]
     return words if unit == "words" else list(detokenize(words))
 
 
 @functools.lru_cache(maxsize=1 << 17)
-def _first_words_of(chunk: str) -> tuple[str, ...]:
+def _split_chunk_version_1(chunk: str) -> tuple[str, ...]:
     plain = (c if c.isascii() or not is_punctuation(c) else " " for c in chunk.replace("’", "'"))
     return english_words("".join(plain))
