@@ -1,8 +1,10 @@
-"""What the commands have in common. Nothing here imports torch, so `--help` is quick."""
+"""The command-line parts that all commands share. It imports no torch, so `--help` is quick."""
 
 import dataclasses
 import errno
+import glob
 import io
+import os
 import sys
 import tomllib
 from collections.abc import Callable
@@ -14,21 +16,51 @@ import cloup
 
 from show_attend_tell import __version__
 from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.options import check_device_name
 from show_attend_tell.shared.runtime.memory import keep_freed_memory
 from show_attend_tell.shared.runtime.threads import yield_idle_threads
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-PATH = click.Path(path_type=Path)
+
+class _UserPath(click.Path):
+    """A path in which ~ means the home folder, even in shells that do not expand it."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)  # noqa: PTH111
+
+
+PATH = _UserPath(path_type=Path)
 
 device_option = cloup.option(
     "--device", metavar="NAME", help="cpu, cuda, cuda:N or mps.  [default: a GPU if present]"
 )
 
 
+def expand_wildcards(
+    _context: object, _argument: object, paths: tuple[Path, ...]
+) -> tuple[Path, ...]:
+    """Expand *, ? and [] in a command's path arguments, because Windows shells do not.
+
+    This is a click callback. A path that exists, or that matches nothing, is left as typed.
+    """
+    expanded: list[Path] = []
+    for path in map(Path, paths):
+        matches = [] if os.path.lexists(path) else glob.glob(str(path), recursive=True)  # noqa: PTH207
+        expanded += sorted(map(Path, matches)) or [path]
+    return tuple(expanded)
+
+
 class _Command(cloup.Command):
     usual: list[str]  # the flags that --help shows
-    resumes: bool  # whether it continues when it is run again
+    resumes: bool  # whether running it again continues interrupted work
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # Windows redirects in a legacy code page
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
+        # On Windows, click would otherwise turn the star of `--allow-origin *` into file names.
+        return super().main(*arguments, **options | {"windows_expand_args": False})
 
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for flag in self.params:
@@ -41,24 +73,21 @@ class _Command(cloup.Command):
     def invoke(self, ctx: click.Context) -> Any:
         yield_idle_threads()
         keep_freed_memory()
-        if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write files in its code page
-            sys.stdout.reconfigure(encoding="utf-8")
         try:
+            check_device_name(ctx.params.get("device"))
             return super().invoke(ctx)
         except SatError as error:
             raise click.ClickException(str(error)) from None
         except KeyboardInterrupt:
-            advice = (
-                " The work so far is kept: the same command continues it." if self.resumes else ""
-            )
-            note(f"\nStopped.{advice}")
+            advice = " The work so far is saved. Run the same command again to continue."
+            note(f"\nStopped.{advice if self.resumes else ''}")
             ctx.exit(1)
         except BrokenPipeError:
             raise
         except OSError as error:
             message = str(error)
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                message = "The disk is full. Free some space; the same command then continues."
+                message = "The disk is full. Free some space, and run the same command again."
             elif error.filename:
                 message = f"Cannot use {error.filename}: {error.strerror}."
             raise click.ClickException(message) from None
@@ -67,21 +96,24 @@ class _Command(cloup.Command):
 def command(
     example: str, usual: str, resumes: bool = False
 ) -> Callable[[Callable[..., None]], click.Command]:
-    """A command where a user's mistake is one message. `--help` shows only the `usual` flags."""
+    """Make a function into a command that reports a user's mistake without a traceback.
+
+    `--help` shows the flags that `usual` names, and `--help-all` shows every flag.
+    """
 
     def decorate(function: Callable[..., None]) -> click.Command:
         function = click.version_option(__version__)(function)
         function = click.help_option("--help-all", callback=_help_all, help="Show every flag.")(
             function
         )
-        made = cloup.command(
+        main = cloup.command(
             cls=_Command,
             epilog=f"\b\nExample:\n  {example}",
             context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
         )(function)
-        made.usual = [f"--{name}" for name in (*usual.split(), "help-all", "help")]
-        made.resumes = resumes
-        return made
+        main.usual = [f"--{name}" for name in (*usual.split(), "help-all", "help")]
+        main.resumes = resumes
+        return main
 
     return decorate
 
@@ -94,9 +126,9 @@ def _help_all(ctx: click.Context, _flag: object, wanted: bool) -> None:
 
 
 def flags_of(options: Any) -> Decorator:
-    """One flag for each field of a dataclass of `option`s. A flag that is not given is None.
+    """Add a flag for each field of a dataclass of `option`s. A flag that is not given is None.
 
-    `options.GROUPS` gives each heading of `--help` under the name of its first field.
+    `options.GROUPS` maps the first field of each section of `--help` to the section's heading.
     """
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
@@ -125,6 +157,8 @@ def _flag(field: "dataclasses.Field[Any]") -> Decorator:
         )
     choices = field.metadata["choices"]
     shown = ("on" if field.default else "off") if kind is bool else field.default
+    if depends_on := field.metadata["depends_on"]:
+        shown = f"depends on {depends_on}"
     return cloup.option(
         f"--{name}/--no-{name}" if kind is bool else f"--{name}",
         type=click.Choice(choices) if choices else kind,
@@ -135,7 +169,7 @@ def _flag(field: "dataclasses.Field[Any]") -> Decorator:
 
 
 def _as_table(_context: object, _flag: object, pairs: tuple[str, ...]) -> dict[str, Any] | None:
-    """A value is read as in a recipe, or else is text."""
+    """Parse KEY=VALUE flags into a dict. A value that is not valid TOML is taken as a string."""
     table = {}
     for key, equals, value in (pair.partition("=") for pair in pairs):
         if not (key and equals):
@@ -148,5 +182,5 @@ def _as_table(_context: object, _flag: object, pairs: tuple[str, ...]) -> dict[s
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags that the user typed."""
+    """Return only the flags that the user typed."""
     return {name: value for name, value in flags.items() if value is not None}

@@ -1,9 +1,10 @@
-"""Writing files so that a kill, a full disk or a second writer damages nothing."""
+"""Reading text files, and writing files so that a kill or a full disk damages nothing."""
 
 import json
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -12,30 +13,72 @@ from show_attend_tell.shared.messages import SatError
 
 StrPath = str | os.PathLike[str]
 
+MAX_TEXT_BYTES = 500_000_000
+_RETRY_SECONDS = (0.02, 0.1, 0.3, 0.6)
+
+
+class BusyError(SatError):
+    """Another command is writing the same output."""
+
+
+class FileInUseError(SatError):
+    """A file cannot be replaced. On Windows this happens while any program has it open."""
+
 
 def optional_path(path: StrPath | None) -> Path | None:
     return None if path is None else Path(path)
 
 
+def require_file(path: Path, kind: str = "file", advice: str = "") -> None:
+    """Raise a SatError if there is no file at `path`. `kind` names it in the message."""
+    if path.is_file():
+        return
+    if (
+        not path.as_posix().isprintable()
+    ):  # as when TOML reads \f in "caches\feats.h5" as a form feed
+        raise SatError(
+            f"There is no {kind} at {path.as_posix()!r}. A backslash in that path was read as an "
+            "escape character. Write the path with forward slashes."
+        )
+    raise SatError(f"There is no {kind} at {path}. {advice}".rstrip())
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` only if the block finishes."""
+    """Yield a temporary path, which replaces `path` only if the block finishes without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        yield scratch
-        with scratch.open("r+b") as file:
+        yield temporary
+        with temporary.open("r+b") as file:
             os.fsync(file.fileno())
-        scratch.replace(path)
+        replace_file(temporary, path)
+    except OSError as error:
+        if error.filename == str(temporary):  # messages should name the file that the user knows
+            error.filename = str(path)
+        raise
     finally:
-        scratch.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
+
+
+def replace_file(source: Path, target: Path) -> None:
+    """Rename `source` to `target`, waiting up to a second if another program has `target` open."""
+    for seconds in (0, *_RETRY_SECONDS):
+        time.sleep(seconds)
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+    raise FileInUseError(
+        f"Cannot replace {target}: it is open in another program, or is write-protected. "
+        "Close it there, and run the command again."
+    )
 
 
 def remove_scratch(path: Path) -> None:
-    """Delete what killed writers of `path` left behind. Hold the lock that guards `path`."""
-    for scratch in path.parent.glob(".*.tmp"):
-        if scratch.name.rsplit(".", 2)[0] == f".{path.name}":
-            scratch.unlink()
+    """Delete the temporary files of killed writers of `path`. The caller must hold its lock."""
+    for temporary in path.parent.glob(".*.tmp"):
+        if temporary.name.rsplit(".", 2)[0] == f".{path.name}":
+            temporary.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -49,7 +92,7 @@ def write_json(path: Path, value: object) -> None:
 
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """Refuse a second writer of `path`. The system frees the lock when its holder dies."""
+    """Lock `path`, or raise BusyError. The operating system frees the lock of a dead process."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -62,14 +105,13 @@ def sole_writer(path: Path) -> Iterator[None]:
         yield
 
 
-MAX_TEXT_BYTES = 500_000_000
-
-
 def read_text(path: Path) -> str:
-    if not path.is_file():
-        raise SatError(f"There is no file at {path}.")
+    """Return the text of a UTF-8 file, with or without a byte order mark."""
+    require_file(path)
     if path.stat().st_size > MAX_TEXT_BYTES:
-        raise SatError(f"{path} is over the limit of {MAX_TEXT_BYTES // 10**6} MB for a text file.")
+        raise SatError(
+            f"{path} is over the limit of {MAX_TEXT_BYTES // 10**6} MB for a text file. Split it, or check the path."
+        )
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

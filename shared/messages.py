@@ -1,47 +1,51 @@
-"""What the product says: errors, notes, progress and results."""
+"""Everything that the commands print: errors, notes, progress bars and results."""
 
 import os
+import re
+import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import PurePath
 from typing import NoReturn
 
 from tqdm import tqdm
 
 
 class SatError(Exception):
-    """A problem that the user can mend. The message names the cause and the remedy."""
+    """A problem that the user can fix. The message says what happened and what to do."""
 
 
-_said: ContextVar[set[str]] = ContextVar("said")
+_printed_notes: ContextVar[set[str]] = ContextVar("printed_notes")
 
 
 def note(text: str) -> None:
-    """Tell the user something that is not a result."""
-    said = _said.get(set())
-    if _speaks() and text not in said:
+    """Print a message that is not a result on standard error."""
+    printed = _printed_notes.get(set())
+    if _is_first_rank() and text not in printed:
         tqdm.write(text, file=sys.stderr)
-    said.add(text)
+    printed.add(text)
 
 
 @contextmanager
 def without_repeated_notes() -> Iterator[None]:
-    token = _said.set(set())
+    """Print each distinct note only once within the block."""
+    token = _printed_notes.set(set())
     try:
         yield
     finally:
-        _said.reset(token)
+        _printed_notes.reset(token)
 
 
 def result(text: object) -> None:
-    """Print a result on standard output, once for all ranks."""
-    if _speaks():
+    """Print a result on standard output, once however many processes torchrun started."""
+    if _is_first_rank():
         print(text)
 
 
 def progress(label: str, total: int, unit: str) -> "tqdm[NoReturn]":
-    """A progress bar, which stays hidden for quick work and is rarely redrawn in a log file."""
+    """Return a progress bar that appears after a second, and is seldom redrawn in a log file."""
     return tqdm(
         desc=label,
         total=total,
@@ -49,17 +53,36 @@ def progress(label: str, total: int, unit: str) -> "tqdm[NoReturn]":
         leave=False,
         delay=1,
         mininterval=0.2 if sys.stderr.isatty() else 10,
-        disable=not _speaks() or bool(os.environ.get("TQDM_DISABLE")),
+        disable=not _is_first_rank() or bool(os.environ.get("TQDM_DISABLE")),
     )
 
 
 def first_few(names: Iterable[object], most: int = 3) -> str:
-    """The first few names, and how many are left out."""
+    """Join the first few names for a message, and say how many more there are."""
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
 
 
-def _speaks() -> bool:
-    # Under torchrun every rank would say the same.
+def shell_command(*arguments: object) -> str:
+    """Return a command line that can be pasted into sh, cmd.exe or PowerShell.
+
+    Pass paths as `Path` objects. They are written with forward slashes, which Windows accepts.
+    """
+    texts = (each.as_posix() if isinstance(each, PurePath) else str(each) for each in arguments)
+    return " ".join(map(_quoted, texts))
+
+
+def _quoted(text: str) -> str:
+    if re.fullmatch(r"[\w./:=+-]+", text):
+        return text
+    if sys.platform == "win32":
+        # A backtick stops PowerShell from expanding $ or ending the string at a curly quote.
+        # cmd.exe keeps the backtick, so there such a rare name is not found, but nothing is run.
+        return '"' + re.sub("([$`“”„])", r"`\1", text).replace('"', '""') + '"'
+    return shlex.quote(text) if re.search(r'["$`!\\]', text) else f'"{text}"'
+
+
+def _is_first_rank() -> bool:
+    # Under torchrun only the first process prints, or every line would be repeated.
     return os.environ.get("RANK", "0") == "0"

@@ -3,6 +3,8 @@
 import dataclasses
 import difflib
 import functools
+import numbers
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -22,9 +24,14 @@ def option(
     choices: tuple[str, ...] = (),
     least: float = 0,
     most: float | None = None,
+    depends_on: str = "",
 ) -> T:
-    """A dataclass field that carries its help and its valid values."""
+    """Return a dataclass field that carries its help text and its valid values.
+
+    If a run's default is computed, `depends_on` says from what, and `--help` shows that instead.
+    """
     metadata = {"help": help, "choices": choices, "least": least, "most": most}
+    metadata["depends_on"] = depends_on
     if isinstance(default, dict):
         fresh: Any = default.copy  # each instance gets its own dict
         return dataclasses.field(default_factory=fresh, hash=False, metadata=metadata)
@@ -32,10 +39,32 @@ def option(
 
 
 def precision_option() -> str:
-    return option("auto", "auto: 16 bits where the device has them.", choices=PRECISIONS)
+    return option(
+        "auto",
+        "Number format; auto uses 16 bits where the hardware supports them.",
+        choices=PRECISIONS,
+    )
+
+
+def check_device_name(name: str | None) -> None:
+    """Refuse a misspelled device name, without importing torch."""
+    if name and not re.fullmatch(r"(cpu|cuda|mps)(:(0|[1-9][0-9]?))?", str(name)):
+        raise SatError(f"There is no device {name!r}. Use cpu, cuda, cuda:N or mps.")
+
+
+def check_count(name: str, value: Any, most: int) -> int:
+    """Return an argument as an int, refusing anything but a whole number from 1 to `most`."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Integral)
+        or not 1 <= int(value) <= most
+    ):
+        raise SatError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+    return int(value)
 
 
 def require_known(options: Any, names: Iterable[str]) -> None:
+    """Refuse a name that is not a field of the dataclass, and suggest the closest one."""
     known = [field.name for field in dataclasses.fields(options)]
     for name in names:
         if name not in known:
@@ -56,14 +85,14 @@ def check_options(options: Any) -> None:
 
 
 def check_values(options: Any, values: dict[str, Any]) -> dict[str, Any]:
-    """Each value checked by itself, and a whole number made a float where one is wanted."""
+    """Check each value's type and range, and return the values with ints made floats as needed."""
     require_known(options, values)
     fields = {field.name: field for field in dataclasses.fields(options)}
     return {name: _checked(fields[name], value) for name, value in values.items()}
 
 
 def _checked(field: "dataclasses.Field[Any]", value: Any) -> Any:
-    plain = value.item() if getattr(value, "ndim", None) == 0 else value  # numpy's numbers
+    plain = value.item() if getattr(value, "ndim", None) == 0 else value  # unwrap a NumPy scalar
     try:
         return _validator(field).validate_python(plain, strict=True)
     except ValidationError as error:

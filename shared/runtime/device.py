@@ -1,5 +1,6 @@
-"""Where a network runs, and in what precision."""
+"""Choosing the device that a network runs on, and its precision."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -7,54 +8,99 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.options import PRECISIONS
+from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.options import PRECISIONS, check_device_name
+from show_attend_tell.shared.runtime.nvidia import install_advice
 from show_attend_tell.shared.runtime.ranks import rank_count
 
-# Only CUDA has an exception of its own for it. The last two are cuBLAS's and oneDNN's.
+# Running out of memory is often a plain RuntimeError, so it is recognised by its message.
+# The last two messages come from cuBLAS and oneDNN.
 _OUT_OF_MEMORY = re.compile(
     "out of memory|allocate memory|bad_alloc|STATUS_ALLOC_FAILED|could not create a primitive$"
 )
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device; by default a GPU if there is one (this rank's card), else the CPU."""
-    name = name or _fastest()
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        raise SatError(f"There is no device {name!r}. Use cpu, cuda, cuda:N or mps.") from None
-    if device.type == "cuda" and device.index is None:
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
-    present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
-    if (device.index or 0) >= present.get(device.type, 0):
+    """Return the named device, or by default a GPU if PyTorch can use one, and else the CPU.
+
+    Under torchrun, "cuda" means the GPU whose index is this process's local rank.
+    """
+    check_device_name(name)
+    device = torch.device(name or _default_device())
+    if device.type == "cuda":
+        device = _existing_gpu(device.index)
+    elif (device.index or 0) >= (torch.mps.device_count() if device.type == "mps" else 1):
         raise SatError(f"PyTorch finds no device {name!r} on this machine. Use --device cpu.")
     if device.type != "cpu":
-        _take_card(device)
+        _activate(device)
     return device
 
 
-def _fastest() -> str:
-    if torch.cuda.is_available():
+def announce_device(device: torch.device, dtype: torch.dtype | None = None) -> None:
+    """Tell the user which device does the work. A command calls this once."""
+    name = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
+    precision = f", {str(dtype).removeprefix('torch.')}" if dtype else ""
+    note(f"Using {device}{name}{precision}.")
+
+
+def gpu_count() -> int:
+    """Return the number of CUDA GPUs. torch's own count includes those that it cannot use."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _default_device() -> str:
+    if gpu_count():
         return "cuda"
-    # Ranks cannot exchange tensors that lie on Apple's GPU.
-    return "mps" if torch.backends.mps.is_available() and rank_count() == 1 else "cpu"
+    # Processes under torchrun cannot exchange tensors that are on Apple's GPU.
+    if torch.backends.mps.is_available() and rank_count() == 1:
+        return "mps"
+    _warn_of_unused_gpu()
+    return "cpu"
 
 
-def _take_card(device: torch.device) -> None:
-    """torch also lists cards that its build or the driver cannot run."""
+@functools.cache  # so that the warning is printed once
+def _warn_of_unused_gpu() -> None:
+    if advice := install_advice(torch.__version__):
+        note(f"Warning: running on the CPU. {advice}")
+
+
+def _existing_gpu(index: int | None) -> torch.device:
+    device = torch.device(
+        "cuda", int(os.environ.get("LOCAL_RANK", "0")) if index is None else index
+    )
+    if not (count := gpu_count()):
+        raise SatError(
+            install_advice(torch.__version__)
+            or "PyTorch finds no NVIDIA GPU on this machine. Use --device cpu."
+        )
+    if device.index >= count:
+        advice = (
+            f"Start torchrun with --nproc-per-node {count}"
+            if index is None
+            else "Use --device cuda"
+        )
+        raise SatError(
+            f"There is no {device}: PyTorch finds {count} GPU{'s' * (count > 1)} here. {advice}."
+        )
+    return device
+
+
+def _activate(device: torch.device) -> None:
+    """Make a GPU current and test it, since torch also lists GPUs that its build cannot run."""
     try:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         (torch.ones(1, device=device) + 1).item()
     except RuntimeError as error:
+        advice = None if is_out_of_memory(error) else install_advice(torch.__version__)
         raise SatError(
             f"PyTorch lists {device} but cannot compute on it ({str(error).splitlines()[0]}). "
-            "Install a PyTorch built for this card and driver, or use --device cpu."
+            + (advice or "Choose another device, such as --device cpu.")
         ) from None
 
 
 def cpu_has(instructions: str) -> bool:
+    """Return whether the CPU supports an instruction set, such as "avx512_bf16"."""
     return bool(torch.cpu.get_capabilities().get(instructions))
 
 
@@ -64,7 +110,7 @@ def is_out_of_memory(error: MemoryError | RuntimeError) -> bool:
 
 @contextmanager
 def memory_blamed_on(flags: str) -> Iterator[None]:
-    """Turn running out of memory, on any device, into a message that names what to lower."""
+    """Turn an out-of-memory error on any device into a message that names the flags to lower."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -74,7 +120,7 @@ def memory_blamed_on(flags: str) -> Iterator[None]:
 
 
 def product_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
-    """The type for matrix products: 16 bits where the hardware computes in them."""
+    """Return the dtype for matrix products. "auto" is 16 bits where the hardware supports it."""
     if precision not in PRECISIONS:
         raise SatError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
     if precision != "auto":
@@ -88,8 +134,9 @@ def product_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+    """Return a context in which matrix products run in `dtype`."""
     if not torch.amp.is_autocast_available(device.type):
         return nullcontext()
-    # Cast weights are kept only outside training, whose CUDA graphs forbid it.
-    keep = not torch.is_grad_enabled()
-    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=keep)
+    # CUDA graphs forbid autocast's cache of cast weights, so it is off during training.
+    cache = not torch.is_grad_enabled()
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=cache)

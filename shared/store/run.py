@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import safetensors.torch
 from safetensors import SafetensorError
-from torch import Tensor
 
-from show_attend_tell.shared.files import write_json
+from show_attend_tell.shared.files import StrPath, write_json
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store import hub, untrusted
@@ -24,6 +22,9 @@ from show_attend_tell.shared.text.as_written import make_vocabulary
 from show_attend_tell.shared.text.tokenizer import Vocabulary
 from show_attend_tell.shared.text.words import TOKENIZER_VERSION
 from show_attend_tell.shared.text.writing import Writing
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FORMAT_VERSION = 4
 GENERAL, PRETRAINED = SHIPPED_RUNS = [
@@ -75,7 +76,7 @@ class Run:
     @classmethod
     def open(cls, folder: Path) -> "Run":
         """The run in a folder, the package's of this name, or `hf:OWNER/NAME` on the hub."""
-        folder = _downloaded(Path(folder)) if hub.on_hub(folder) else _located(Path(folder))
+        folder = _downloaded(Path(folder)) if hub.on_hub(folder) else locate_run(folder)
         from_hub = hub.repository_of(folder) is not None
         if not (from_hub or folder in SHIPPED_RUNS):  # where caches and installers make links
             untrusted.require_inside(folder, [*SHARED_FILES, LAST, STAGES])
@@ -192,12 +193,19 @@ class Run:
         with (self.folder / BEST).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    def best_weights(self) -> dict[str, Tensor]:
+    def best_weights(self) -> dict[str, "Tensor"]:
         self.require_trained()
         return read_tensors(self.folder / BEST)
 
 
-def _located(folder: Path) -> Path:
+def locate_run(name: StrPath | None) -> Path:
+    """Return the folder of a named run, or of the newest run for None. Refuse any other folder.
+
+    The name may also be that of a shipped model. `hf:OWNER/NAME` is returned as it is.
+    """
+    folder = newest_run() if name is None else Path(name)
+    if hub.on_hub(folder):
+        return folder
     if not (holds_run(folder) or earlier_stages(folder)):
         folder = {Path(each.name): each for each in SHIPPED_RUNS}.get(folder, folder)
     if folder.is_file():
@@ -246,7 +254,9 @@ def training_rows(cache: Cache, settings: Settings, first_rows: bool = False) ->
     return rows[: settings.limit or None] if first_rows else cache.sample(rows, settings.limit)
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path) -> dict[str, "Tensor"]:
+    import safetensors.torch  # here, so that a run can be found and checked without torch
+
     try:
         return safetensors.torch.load(path.read_bytes())
     except SafetensorError as error:
