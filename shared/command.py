@@ -60,7 +60,8 @@ class _Command(cloup.Command):
             if isinstance(stream, io.TextIOWrapper):  # Windows redirects in a legacy code page
                 stream.reconfigure(encoding="utf-8", errors=stream.errors)
         # On Windows, click would otherwise turn the star of `--allow-origin *` into file names.
-        return super().main(*arguments, **options | {"windows_expand_args": False})
+        options["windows_expand_args"] = False
+        return super().main(*arguments, **options)
 
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for flag in self.params:
@@ -157,8 +158,7 @@ def _flag(field: "dataclasses.Field[Any]") -> Decorator:
         )
     choices = field.metadata["choices"]
     shown = ("on" if field.default else "off") if kind is bool else field.default
-    if depends_on := field.metadata["depends_on"]:
-        shown = f"depends on {depends_on}"
+    shown = field.metadata["default_help"] or shown
     return cloup.option(
         f"--{name}/--no-{name}" if kind is bool else f"--{name}",
         type=click.Choice(choices) if choices else kind,

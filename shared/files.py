@@ -33,9 +33,8 @@ def require_file(path: Path, kind: str = "file", advice: str = "") -> None:
     """Raise a SatError if there is no file at `path`. `kind` names it in the message."""
     if path.is_file():
         return
-    if (
-        not path.as_posix().isprintable()
-    ):  # as when TOML reads \f in "caches\feats.h5" as a form feed
+    # TOML and Python read the \f in "caches\feats.h5" as a control character.
+    if any(character < " " for character in str(path)):
         raise SatError(
             f"There is no {kind} at {path.as_posix()!r}. A backslash in that path was read as an "
             "escape character. Write the path with forward slashes."
@@ -110,7 +109,8 @@ def read_text(path: Path) -> str:
     require_file(path)
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise SatError(
-            f"{path} is over the limit of {MAX_TEXT_BYTES // 10**6} MB for a text file. Split it, or check the path."
+            f"{path} is over the limit of {MAX_TEXT_BYTES // 10**6} MB for a text file. "
+            "Split it, or check the path."
         )
     try:
         return path.read_text(encoding="utf-8-sig")

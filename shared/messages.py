@@ -20,10 +20,10 @@ class SatError(Exception):
 _printed_notes: ContextVar[set[str]] = ContextVar("printed_notes")
 
 
-def note(text: str) -> None:
-    """Print a message that is not a result on standard error."""
+def note(text: str, every_rank: bool = False) -> None:
+    """Print a message on standard error. Under torchrun, only rank 0 does, unless `every_rank`."""
     printed = _printed_notes.get(set())
-    if _is_first_rank() and text not in printed:
+    if (every_rank or _is_first_rank()) and text not in printed:
         tqdm.write(text, file=sys.stderr)
     printed.add(text)
 

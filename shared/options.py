@@ -24,14 +24,14 @@ def option(
     choices: tuple[str, ...] = (),
     least: float = 0,
     most: float | None = None,
-    depends_on: str = "",
+    default_help: str = "",
 ) -> T:
     """Return a dataclass field that carries its help text and its valid values.
 
-    If a run's default is computed, `depends_on` says from what, and `--help` shows that instead.
+    If a run's default is computed, `default_help` describes it, and `--help` shows that instead.
     """
     metadata = {"help": help, "choices": choices, "least": least, "most": most}
-    metadata["depends_on"] = depends_on
+    metadata["default_help"] = default_help
     if isinstance(default, dict):
         fresh: Any = default.copy  # each instance gets its own dict
         return dataclasses.field(default_factory=fresh, hash=False, metadata=metadata)

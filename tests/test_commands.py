@@ -95,7 +95,7 @@ def test_ctrl_c_says_how_to_go_on(toy, monkeypatch):
     monkeypatch.setattr(loop, "announce", mock.Mock(side_effect=KeyboardInterrupt))
     result = invoke(f"sat-train --features {toy} --hidden-size 8")
     assert result.exit_code == 1
-    assert result.stderr.endswith("The work so far is kept: the same command continues it.\n")
+    assert result.stderr.endswith("Run the same command again to continue.\n")
 
 
 def test_only_the_first_rank_prints_the_result(toy, monkeypatch):

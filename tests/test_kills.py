@@ -27,7 +27,7 @@ def processes():
             "pytest",
             "torch._dynamo",
             "numba",
-            "show_attend_tell.train.training",
+            "show_attend_tell.train.runner",
             "show_attend_tell.extract.extraction",
         ]
     )

@@ -1,7 +1,6 @@
 """`sat-train`."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import click
 import cloup
 
 from show_attend_tell.shared.command import PATH, command, device_option, flags_of, given
-from show_attend_tell.shared.messages import note, result
+from show_attend_tell.shared.messages import note, result, shell_command
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.recipe import SHIPPED
 
@@ -71,8 +70,9 @@ def _what_next(folders: list[Path]) -> str:
     from show_attend_tell.shared.store.run import Run
 
     decoders = dict.fromkeys(Run.open(folder).settings.decoder for folder in folders)
-    trust = "".join(f" --decoder {name}" for name in decoders if name)
-    top = shlex.quote(Path(os.path.commonpath(folders)).as_posix())
+    trust = [word for name in decoders if name for word in ("--decoder", name)]
+    top = Path(os.path.commonpath(folders))
     if len(folders) > 1:
-        return f"The {len(folders)} runs are in {top}. Next: sat-compare {top}{trust}"
-    return f"The run is in {top}. Next: sat-evaluate --run {top}{trust}"
+        compare = shell_command("sat-compare", top, *trust)
+        return f"The {len(folders)} runs are in {top}. Next: {compare}"
+    return f"The run is in {top}. Next: {shell_command('sat-evaluate', '--run', top, *trust)}"

@@ -1,82 +1,120 @@
-"""`--jobs`: trainings side by side, each in a process with its share of the machine."""
+"""`--jobs`: training runs in parallel, in worker processes that share the cores or the GPUs."""
 
 import json
 import math
 import os
-import queue
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import torch
 
 from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.runtime.device import gpu_count
 from show_attend_tell.train.folder.stored_plan import Training
 from show_attend_tell.train.loop import Machine
 
-FAILED = "Error: "
+# A worker prints DONE after each run. If a run fails, it prints FAILED and the cause, and exits.
+DONE, FAILED = "<sat-train worker: done>", "Error: "
 
 
-def side_by_side(trainings: list[Training], machine: Machine, jobs: int) -> list[str | None]:
-    """For each training: its error, or None."""
+def train_in_parallel(
+    trainings: list[Training], machine: Machine, device: torch.device, jobs: int
+) -> list[str | None]:
+    """Train the runs, `jobs` at a time. Return each one's error, or None where it succeeded."""
     jobs = min(jobs, len(trainings))
-    free: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for slot in range(jobs):
-        free.put(slot)
-    processes: list[subprocess.Popen[str]] = []
-    starting, stopped = threading.Lock(), threading.Event()
+    errors: list[str | None] = [None] * len(trainings)
+    waiting = list(enumerate(trainings))
+    workers: list[_Worker] = []
+    lock = threading.Lock()  # guards both lists
 
-    def train(training: Training) -> str | None:
-        slot = free.get()
-        try:
-            with starting:
-                if stopped.is_set():
-                    return "not started"
-                processes.append(process := _start(training, machine, slot, jobs))
-            return _follow(process, training.folder.name if training.folder else "")
-        finally:
-            free.put(slot)
+    def fill_slot(slot: int) -> None:
+        worker = None
+        while True:
+            with lock:
+                if not waiting:
+                    break
+                index, training = waiting.pop(0)
+                if worker is None or worker.has_exited():
+                    workers.append(worker := _Worker(_share(machine, device, slot, jobs), jobs))
+            errors[index] = worker.train(training)
+        if worker:
+            worker.close()
 
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            return list(pool.map(train, trainings))
-        finally:  # as after Ctrl-C. A run survives a kill at any moment.
-            with starting:
-                stopped.set()
-            for process in processes:
-                process.terminate()
+            list(pool.map(fill_slot, range(jobs)))
+        finally:  # stop everything after Ctrl-C; a run folder survives being killed at any moment
+            with lock:
+                waiting.clear()
+            for worker in workers:
+                worker.kill()
+    return errors
 
 
-def _start(training: Training, machine: Machine, slot: int, jobs: int) -> "subprocess.Popen[str]":
-    cards = torch.cuda.device_count()
-    if cards and machine.device in (None, "cuda"):
-        machine = machine._replace(device=f"cuda:{slot % cards}", sharers=math.ceil(jobs / cards))
-    else:
-        machine = machine._replace(sharers=jobs)
-    job = [training.as_json(), str(training.folder), training.resume, machine]
-    threads = str(max(1, torch.get_num_threads() // jobs))
-    shared = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-    # -P keeps the current folder from shadowing a library; `sys.path` finds the user's decoder.
-    alike = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONIOENCODING": "utf-8"}
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", "show_attend_tell.train.job", json.dumps(job)],
-        env=os.environ | shared | alike | {"TQDM_DISABLE": "1"},
-        stdin=subprocess.PIPE,  # it closes when this process ends, however that happens
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-    )
+def _share(machine: Machine, device: torch.device, slot: int, jobs: int) -> Machine:
+    """Assign a device to a worker. Unless the user named one GPU, workers take the GPUs in turn."""
+    if device.type == "cuda" and machine.device in (None, "cuda"):
+        gpus = gpu_count()
+        return machine._replace(device=f"cuda:{slot % gpus}", sharers=math.ceil(jobs / gpus))
+    return machine._replace(device=str(device), sharers=jobs)
 
 
-def _follow(process: "subprocess.Popen[str]", name: str) -> str | None:
-    """Pass on what it says, under its run's name, until it ends."""
-    line = ""
-    with process:
-        for line in process.stdout or ():
-            note(f"[{name}] {line.rstrip()}")
-        process.wait()
-    if process.returncode < 0:
-        return f"It was killed by signal {-process.returncode}, perhaps for lack of memory."
-    return (line.strip().removeprefix(FAILED) or "It failed.") if process.returncode else None
+class _Worker:
+    """A process that runs `worker.py`. It trains several runs, so it loads the data only once."""
+
+    def __init__(self, machine: Machine, jobs: int) -> None:
+        threads = str(max(1, torch.get_num_threads() // jobs))
+        environment = os.environ | {
+            "OMP_NUM_THREADS": threads,
+            "MKL_NUM_THREADS": threads,
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),  # to find a custom decoder
+            "PYTHONIOENCODING": "utf-8",
+            "PYTHONUNBUFFERED": "1",
+            "TQDM_DISABLE": "1",
+        }
+        self._process = subprocess.Popen(
+            # -P stops a file in the current folder from shadowing a library.
+            [sys.executable, "-P", "-m", "show_attend_tell.train.worker", json.dumps(machine)],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+
+    def train(self, training: Training) -> str | None:
+        """Train a run, and print its messages under its name. Return its error, if it fails."""
+        assert training.folder is not None
+        self._send(json.dumps([training.as_json(), str(training.folder), training.resume]))
+        line = ""
+        for line in self._process.stdout or ():
+            if line.rstrip().endswith(DONE):
+                return None
+            note(f"[{training.folder.name}] {line.rstrip()}")
+        self.close()
+        if (status := self._process.returncode) < 0:
+            return f"It was killed by signal {-status}, perhaps for lack of memory. Lower --jobs."
+        return line.strip().removeprefix(FAILED) or f"It ended with exit status {status}."
+
+    def has_exited(self) -> bool:
+        return self._process.poll() is not None
+
+    def close(self) -> None:
+        """Ask the process to exit, wait for it, and close its pipes."""
+        with suppress(OSError), self._process:  # closing a dead process's pipe may fail
+            if not self.has_exited():
+                self._send("")
+                for line in self._process.stdout or ():
+                    note(line.rstrip())
+        self._process.wait()
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def _send(self, line: str) -> None:
+        with suppress(OSError):  # if the process has died, its output says why
+            print(line, file=self._process.stdin, flush=True)

@@ -35,12 +35,16 @@ Survey = Callable[[tuple[Path, ...], Values], Facts]  # from caches, and the set
 def make_plan(
     recipe: Recipe,
     flags: Values,
-    survey: Survey,
+    survey: Survey | None,
     out: Path | None,
     init_from: Path | None,
     resume: bool,
 ) -> Plan:
-    """Plan a command's runs. `flags` holds settings and `features`; a list means a sweep."""
+    """Plan a command's runs. `flags` holds settings and `features`; a list means a sweep.
+
+    Without a `survey` of the data, new runs lack the defaults that depend on it. Such a draft
+    needs no torch, and is enough to find a mistake in the flags or the recipe.
+    """
     requested = combinations(overridden(recipe.settings, flags))
     is_sweep = "" not in requested
     if recipe.path and (is_sweep or recipe.stages):
@@ -69,7 +73,7 @@ def _new_runs(
     flags: Values,
     requested: dict[str, Values],
     init_from: Path | None,
-    survey: Survey,
+    survey: Survey | None,
 ) -> dict[str, Training]:
     """Return the distinct runs among the requested combinations, by folder name."""
     if recipe.fine_tunes and init_from is None:
@@ -81,7 +85,7 @@ def _new_runs(
         forced = {key: values[key] for key in {*flags, *recipe.swept} - {"features"}}
         previous, stages = source, []
         for stage in recipe.stages or [{}]:
-            facts = survey(features, values | stage | forced)
+            facts = survey(features, values | stage | forced) if survey else None
             stages.append(previous := resolve(facts, previous, values | stage, forced))
         # Combinations that differ only in settings without effect are one experiment.
         if (run := Training(None, features, tuple(stages), init_from)) not in runs.values():
@@ -136,17 +140,22 @@ def _resumed(run: Training, given: Values, init_from: Path | None) -> Training:
     return Training(run.folder, features, tuple(stages), init_from, resume=True)
 
 
-def resolve(facts: Facts, source: Settings | None, recipe: Values, flags: Values) -> Settings:
+def resolve(
+    facts: Facts | None, source: Settings | None, recipe: Values, flags: Values
+) -> Settings:
     """One stage's settings. Later ones win: defaults, the source run, the recipe, the flags."""
     if source is not None:  # its weights decide the sizes
         recipe = _without_sizes(recipe)
-    asked = _with_its_architecture(recipe | flags, facts.decoder_base)
+    asked = recipe | flags
+    base = facts.decoder_base if facts else asked.get("architecture", "lstm")
+    asked = _with_its_architecture(asked, base)
     if source is not None:
         asked = _inherited(source, asked)
-    settings = Settings(**defaults(facts, asked, fine_tuning=source is not None) | asked)
+    from_data = defaults(facts, asked, fine_tuning=source is not None) if facts else {}
+    settings = Settings(**from_data | asked)
     if settings.objective == "self-critical" and source is None:
         raise SatError("Self-critical training improves a trained run. Name it with --init-from.")
-    if settings.decoder and facts.decoder_base != "lstm" and settings.attention != "soft":
+    if settings.decoder and base != "lstm" and settings.attention != "soft":
         raise SatError(
             f"attention does not apply to {settings.decoder}, which is no subclass of "
             "LSTMDecoder. Leave it out."

@@ -11,7 +11,7 @@ from typing import Any
 
 from show_attend_tell.shared.files import StrPath, read_text
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.options import check_values
+from show_attend_tell.shared.options import check_count, check_values
 from show_attend_tell.shared.settings import SIZES, Settings
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
@@ -43,10 +43,12 @@ def read_recipe(recipe: Path) -> Recipe:
             "suit any size of data, and need none with --attention hard or "
             "--objective self-critical."
         )
+    text = read_text(path)
     try:
-        written = tomllib.loads(read_text(path))
+        written = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SatError(f"{path} is not valid TOML: {error}.") from None
+        advice = " Write paths with forward slashes, also on Windows." if "\\" in text else ""
+        raise SatError(f"{path} is not valid TOML: {error}.{advice}") from None
     values = _named(written, path)
     if not isinstance(fine_tunes := values.pop("fine_tunes", False), bool):
         raise SatError(f"{path}: fine_tunes must be true or false.")
@@ -98,13 +100,18 @@ def overridden(settings: Values, given: Values) -> Values:
 
 
 def with_seeds(recipe: Recipe, flags: Values, seeds: int | None) -> Values:
-    """The flags, with a sweep over so many seeds from the given one upward."""
+    """Return the flags with `--seeds` applied: a sweep over that many seeds, from `seed` upward."""
     if seeds is None:
         return dict(flags)
-    if not 1 <= seeds <= MAX_RUNS:
-        raise SatError(f"seeds must be from 1 to {MAX_RUNS:,}, not {seeds!r}.")
-    first, *_ = _as_list(flags.get("seed", recipe.settings.get("seed", 0)))
-    return flags | {"seed": list(range(first, first + seeds))}
+    count = check_count("seeds", seeds, MAX_RUNS)
+    first = flags.get("seed", recipe.settings.get("seed", 0))
+    if isinstance(first, list):
+        raise SatError(
+            f"Both seed = {first} and --seeds {count} choose the seeds. Leave out --seeds to train "
+            "the listed ones, or add --seed N to count upward from N."
+        )
+    first = check_values(Settings, {"seed": first})["seed"]
+    return flags | {"seed": list(range(first, first + count))}
 
 
 def paths_of(features: Features) -> tuple[Path, ...]:

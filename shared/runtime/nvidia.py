@@ -27,8 +27,8 @@ def install_advice(torch_version: str) -> str | None:
         old_driver and build == "cu130"
     )
     return (
-        f"This machine has a GPU ({name}, driver {driver}) that PyTorch {torch_version} cannot use. "
-        f"To use it, {update}run:\n"
+        f"This machine has a GPU ({name}, driver {driver}) that PyTorch {torch_version} cannot "
+        f"use. To use it, {update}run:\n"
         "  pip uninstall -y torch torchvision\n"
         f"  pip install torch torchvision --index-url https://download.pytorch.org/whl/{build}"
     )

@@ -12,7 +12,7 @@ from support import QUICK, ROOT, TINY
 
 from show_attend_tell import SatError, train_decoder, train_recipe
 from show_attend_tell.shared.store.run import Run
-from show_attend_tell.train import loop, training
+from show_attend_tell.train import loop, runner
 from show_attend_tell.train.recipe import SHIPPED, read_recipe
 
 
@@ -156,11 +156,11 @@ def test_resuming_a_sweep_over_decoders_leaves_each_its_own(toy, monkeypatch, by
 
 
 def test_under_ranks_an_error_that_others_may_not_share_ends_the_sweep(toy, monkeypatch):
-    monkeypatch.setattr(training, "rank_count", lambda: 2)
-    monkeypatch.setattr(training, "fit", mock.Mock(side_effect=OSError("full")))
+    monkeypatch.setattr(runner, "rank_count", lambda: 2)
+    monkeypatch.setattr(runner, "fit", mock.Mock(side_effect=OSError("full")))
     with pytest.raises(OSError, match="full"):
         train_decoder(toy, seeds=2, **QUICK)
-    assert training.fit.call_count == 1
+    assert runner.fit.call_count == 1
 
 
 def test_a_recipe_as_windows_saves_it():

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from show_attend_tell.shared.model.custom_decoder import (
@@ -26,10 +27,8 @@ from show_attend_tell.train.recipe import Values
 _PICK_ROWS = {"limit", "restval"}
 
 
-def survey() -> Survey:
+def survey(opened: Callable[..., Caches]) -> Survey:
     """What a plan must know of the caches and the decoder. Each cache is read once."""
-
-    opened = functools.cache(Caches)
 
     @functools.cache
     def size_of(features: tuple[Path, ...], rows: Settings) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -37,6 +38,8 @@ from show_attend_tell.train.folder.initial import initial_weights
 from show_attend_tell.train.folder.stored_plan import Training, read_training
 from show_attend_tell.train.inputs.caches import Caches
 
+OpenCaches = Callable[..., Caches]  # takes the paths of a run's caches
+
 
 def open_stage(training: Training, stage: int, caches: Caches, locks: ExitStack) -> Run:
     """Return a stage's run, new or existing. Its folder stays locked until `locks` is closed."""
@@ -62,11 +65,11 @@ def open_stage(training: Training, stage: int, caches: Caches, locks: ExitStack)
     return run if settings.epochs == run.settings.epochs else _with_new_epochs(run, settings)
 
 
-def open_sweep(trainings: list[Training], top: Path) -> list[Training]:
+def open_sweep(trainings: list[Training], top: Path, open_caches: OpenCaches) -> list[Training]:
     """Store a sweep's plan, and return its runs, with the folders of those that exist already."""
     planned = {training.folder for training in trainings}
     others = [folder for folder in (top, *sorted(top.glob("*"))) if folder not in planned]
-    trainings = [_in_existing_folder(training, others) for training in trainings]
+    trainings = [_in_existing_folder(training, others, open_caches) for training in trainings]
     for training in trainings:
         for run, wanted in zip(training.started_stages(), training.stages, strict=False):
             if problem := other_setting(run.settings, replace(wanted, epochs=run.settings.epochs)):
@@ -76,13 +79,15 @@ def open_sweep(trainings: list[Training], top: Path) -> list[Training]:
     return trainings
 
 
-def _in_existing_folder(training: Training, folders: list[Path]) -> Training:
+def _in_existing_folder(
+    training: Training, folders: list[Path], open_caches: OpenCaches
+) -> Training:
     """Find a run under its earlier name. Adding a list to a sweep changes the folders' names."""
     for folder in folders if training.folder and not training.folder.exists() else []:
         with suppress(SatError):  # skip damaged runs
             found = read_training(folder)
             started = found.started_stages() if found and found.stages == training.stages else []
-            if started and not _mismatch(started[0], training, 0, Caches(*training.features)):
+            if started and not _mismatch(started[0], training, 0, open_caches(*training.features)):
                 return replace(training, folder=folder)
     return training
 
