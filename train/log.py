@@ -1,4 +1,4 @@
-"""What training tells of each epoch: a line, and with `--tensorboard` its curves."""
+"""Reporting each epoch's results: as a line of text and, with `--tensorboard`, as curves."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ _SCORES = "loss {val_loss:.3f}, BLEU-4 {val_bleu4:.1f}, CIDEr {val_cider:.1f}"
 
 
 def announce(record: Metrics, epochs: int, caches: Caches) -> None:
+    """Print an epoch's training loss, validation scores and speed."""
     mark = " (best)" if record["best"] else ""
     headline = "reward" if "reward" in record else "loss"
     terms = {headline: record[headline]} | record.get("losses", {})
@@ -24,6 +25,14 @@ def announce(record: Metrics, epochs: int, caches: Caches) -> None:
 
 
 def to_tensorboard(folder: Path, record: Metrics, samples: dict[str, str]) -> None:
+    """Log an epoch's numbers and sample captions. A failure to write does not stop training."""
+    try:
+        _write_events(folder, record, samples)
+    except OSError as error:
+        note(f"The TensorBoard log in {folder} was not updated ({error}). Training goes on.")
+
+
+def _write_events(folder: Path, record: Metrics, samples: dict[str, str]) -> None:
     from torch.utils.tensorboard import SummaryWriter
 
     epoch = record["epoch"]
@@ -36,6 +45,6 @@ def to_tensorboard(folder: Path, record: Metrics, samples: dict[str, str]) -> No
         for number, scores in enumerate(record.get("val_by_cache", []), 1):
             for name, value in scores.items():
                 writer.add_scalar(f"{name}/cache {number}", value, epoch)
-        # Indented, so that Markdown shows it as it is.
+        # TensorBoard renders Markdown. Indenting makes it show the captions as plain text.
         lines = ("    " + " ".join(f"{name}: {text}".split()) for name, text in samples.items())
         writer.add_text("captions", "\n".join(lines), epoch)

@@ -8,7 +8,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from show_attend_tell.shared.files import write_bytes
+from show_attend_tell.shared.files import FileInUseError, write_bytes
+from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.store.run import BEST, LAST, METRICS, Metrics, read_tensors
 
 _RESUME = "resume/"
@@ -16,8 +17,10 @@ _HISTORY = _RESUME + "history"
 
 
 class Checkpoint(NamedTuple):
+    """Everything that training needs to continue: the contents of `last.safetensors`."""
+
     weights: dict[str, Tensor]
-    state: dict[str, Tensor]  # the optimiser's and the objective's; empty between schedules
+    state: dict[str, Tensor]  # of the optimiser and the objective; empty unless mid-training
     history: list[Metrics]
 
     @classmethod
@@ -28,13 +31,18 @@ class Checkpoint(NamedTuple):
         return cls({k: v for k, v in tensors.items() if not k.startswith(_RESUME)}, state, history)
 
     def with_weights_of(self, model: nn.Module) -> "Checkpoint":
-        """Under the names that it has: frozen weights stay out, and their hash stays in."""
-        own = model.state_dict()
-        return self._replace(weights={name: own.get(name, x) for name, x in self.weights.items()})
+        """Return a copy with the model's current weights. Omitted frozen weights stay omitted."""
+        current = model.state_dict()
+        return self._replace(
+            weights={name: current.get(name, x) for name, x in self.weights.items()}
+        )
 
     def write(self, folder: Path) -> None:
-        """An epoch counts once the last weights are in place. The other two files follow from them:
-        a repeated epoch writes the same best weights again, and resuming restores the metrics."""
+        """Write the best weights, the last weights and the metrics, in that order.
+
+        An epoch counts as finished once the last weights are written. If the process dies before
+        that, the epoch is repeated. If it dies after, resuming writes the metrics again.
+        """
         if self.history and self.history[-1]["best"]:
             _write_tensors(folder / BEST, self.weights)
         history = torch.frombuffer(bytearray(json.dumps(self.history).encode()), dtype=torch.uint8)
@@ -44,13 +52,24 @@ class Checkpoint(NamedTuple):
             self.write_metrics(folder)
 
     def write_metrics(self, folder: Path) -> None:
+        """Bring `metrics.jsonl` up to date. If it is open elsewhere, warn and go on."""
         lines = "".join(json.dumps(record) + "\n" for record in self.history).encode()
         path = folder / METRICS
-        if not path.exists() or path.read_bytes() != lines:
-            write_bytes(path, lines)
+        try:
+            if not path.exists() or path.read_bytes() != lines:
+                write_bytes(path, lines)
+        except (FileInUseError, PermissionError):
+            note(
+                f"{path} was not updated, because another program has it open. Close it there: "
+                "the next epoch, or the same command run again, writes the missing lines."
+            )
 
 
 def _write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    # Copies, as safetensors refuses tensors that share memory, such as tied embeddings.
-    copies = {name: x.detach().to("cpu", copy=True).contiguous() for name, x in tensors.items()}
-    write_bytes(path, safetensors.torch.save(copies))
+    # safetensors refuses tensors that share memory, such as tied embeddings, so those are copied.
+    separate, storages = {}, set()
+    for name, tensor in tensors.items():
+        storage = tensor.untyped_storage().data_ptr()
+        separate[name] = tensor.detach().to("cpu", copy=storage in storages).contiguous()
+        storages.add(storage)
+    write_bytes(path, safetensors.torch.save(separate))
