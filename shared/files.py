@@ -17,10 +17,6 @@ MAX_TEXT_BYTES = 500_000_000
 _RETRY_SECONDS = (0.02, 0.1, 0.3, 0.6)
 
 
-class BusyError(SatError):
-    """Another command is writing the same output."""
-
-
 class FileInUseError(SatError):
     """A file cannot be replaced. On Windows this happens while any program has it open."""
 
@@ -91,7 +87,7 @@ def write_json(path: Path, value: object) -> None:
 
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """Lock `path`, or raise BusyError. The operating system frees the lock of a dead process."""
+    """Lock `path`, or refuse if another command has. The lock is freed if its holder dies."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

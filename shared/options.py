@@ -1,5 +1,6 @@
-"""Options declared once: the flag, the recipe key and the stored setting come from one field."""
+"""Declaring and validating options. One dataclass field gives both a flag and a recipe key."""
 
+import copy
 import dataclasses
 import difflib
 import functools
@@ -33,7 +34,7 @@ def option(
     metadata = {"help": help, "choices": choices, "least": least, "most": most}
     metadata["default_help"] = default_help
     if isinstance(default, dict):
-        fresh: Any = default.copy  # each instance gets its own dict
+        fresh = functools.partial(copy.copy, default)
         return dataclasses.field(default_factory=fresh, hash=False, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -74,6 +75,7 @@ def require_known(options: Any, names: Iterable[str]) -> None:
 
 
 def from_keywords(options: type[T], values: dict[str, Any]) -> T:
+    """Build a dataclass of options, with a clear error for an unknown name."""
     require_known(options, values)
     return options(**values)
 

@@ -133,3 +133,31 @@ def test_a_mistake_gets_one_message(line, message):
     assert (result.exit_code, result.stdout) == (1, "")
     assert result.stderr.count("Error:") == 1
     assert message in result.stderr
+
+
+def test_sat_train_reports_mistakes_before_it_imports_torch(toy):
+    mistakes = {
+        "--features absent.h5": "no cache at absent.h5",
+        "--epochs 0": "epochs should be greater",
+        "--reinforce 0.5": "reinforce does not apply",
+        "--objective self-critical": "--init-from",
+        "--init-from absent": "absent is not a run",
+        "--config absent": "no recipe absent",
+        "--resume --out absent": "no run to resume",
+        "--device tpu": "no device 'tpu'",
+    }
+    script = """
+import sys
+from click.testing import CliRunner
+from show_attend_tell.train.command import main
+
+for line in sys.argv[2:]:
+    print(CliRunner().invoke(main, ["--features", sys.argv[1], *line.split()]).output.strip())
+print("torch" in sys.modules)
+"""
+    *errors, has_torch = run_command(
+        "python", "-P", "-c", script, toy, *mistakes
+    ).stdout.splitlines()
+    for message, error in zip(mistakes.values(), errors, strict=True):
+        assert message in error
+    assert has_torch == "False"

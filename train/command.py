@@ -1,4 +1,4 @@
-"""`sat-train`."""
+"""The `sat-train` command: its flags, and what it prints at the end."""
 
 import os
 from pathlib import Path
@@ -26,37 +26,52 @@ from show_attend_tell.train.recipe import SHIPPED
         "--features",
         type=PATH,
         multiple=True,
-        help="The cache from sat-extract; repeat it to train on several.  [default: feats.h5]",
+        help="The feature cache from sat-extract. Repeat the flag to train on several.  "
+        "[default: feats.h5]",
     ),
     cloup.option("--out", type=PATH, help="The run folder.  [default: a new one under runs/]"),
     cloup.option(
-        "--config", type=PATH, help=f"A TOML recipe, which flags override; or {', '.join(SHIPPED)}."
+        "--config",
+        type=PATH,
+        help=f"A TOML file of settings, or a shipped recipe: {', '.join(SHIPPED)}. "
+        "Flags override it.",
     ),
     cloup.option(
-        "--resume", is_flag=True, help="Continue --out, or the newest run, as it was set."
+        "--resume",
+        is_flag=True,
+        help="Continue the run in --out, or else the newest run, with its stored settings.",
     ),
-    cloup.option("--init-from", type=PATH, help="Start from a run folder, general or pretrained."),
+    cloup.option(
+        "--init-from",
+        type=PATH,
+        help="Fine-tune a trained model: a run folder, general, pretrained or hf:OWNER/NAME.",
+    ),
     cloup.option(
         "--seeds",
         type=click.IntRange(min=1),
         metavar="N",
-        help="Train N runs, from --seed upward, so that sat-compare can test them.",
+        help="Train N runs, with seeds from --seed upward. sat-compare uses them to test "
+        "whether a difference is real.",
     ),
     cloup.option(
         "--jobs",
         type=click.IntRange(min=1),
         metavar="N",
-        help="Runs of a sweep, or seeds, to train at once.",
+        help="How many runs of a sweep or of --seeds to train in parallel.  [default: 1]",
     ),
     cloup.option("--tensorboard", is_flag=True, help="Also log to the run's tensorboard/ folder."),
     device_option,
-    cloup.option("--no-graphs", is_flag=True, help="On a GPU, use no CUDA graphs."),
+    cloup.option(
+        "--no-graphs",
+        is_flag=True,
+        help="Do not use CUDA graphs. This is slower, but easier to debug.",
+    ),
 )
 @flags_of(Settings)
 def main(config: Path | None, no_graphs: bool, **flags: Any) -> None:
     """Train a decoder from a feature cache, and print the run's folder.
 
-    Interrupted and run again, it continues after its last finished epoch.
+    If training is interrupted, the same command continues it after its last finished epoch.
     """
     from show_attend_tell.train.training import train_recipe
 
@@ -67,6 +82,7 @@ def main(config: Path | None, no_graphs: bool, **flags: Any) -> None:
 
 
 def _what_next(folders: list[Path]) -> str:
+    """Say where the runs are, and suggest the command that scores them."""
     from show_attend_tell.shared.store.run import Run
 
     decoders = dict.fromkeys(Run.open(folder).settings.decoder for folder in folders)

@@ -23,13 +23,13 @@ from show_attend_tell.train.defaults import Facts, defaults
 from show_attend_tell.train.folder.stored_plan import Plan, Training, read_plan
 from show_attend_tell.train.recipe import Recipe, Values, combinations, overridden, paths_of
 
-# What a run takes from the one that it starts from, unless told otherwise.
+# Settings that a fine-tuned run inherits from its source run, unless a flag or recipe sets them.
 _SHAPE = ("architecture", "attention", "gate", "location_gate", "deep_output", *SIZES)
 _TEXT = ("min_count", "max_words", "restval", "score_as")
 _MODEL_KIND = {"architecture", "attention", "objective", "decoder"}
 _DEFAULT_CACHE = Path("feats.h5")
 
-Survey = Callable[[tuple[Path, ...], Values], Facts]  # from caches, and the settings asked for
+Survey = Callable[[tuple[Path, ...], Values], Facts]  # measures the caches, given the settings
 
 
 def make_plan(
@@ -62,8 +62,8 @@ def make_plan(
         plan = Plan(trainings, out if is_sweep else None)
 
     # A flag or a source run that changes the model may leave recipe settings without effect.
-    as_written = not (resume or init_from or flags.keys() & _MODEL_KIND)
-    for values in [flags, recipe.settings, *recipe.stages] if as_written else [flags]:
+    check_recipe = not (resume or init_from or flags.keys() & _MODEL_KIND)
+    for values in [flags, recipe.settings, *recipe.stages] if check_recipe else [flags]:
         _require_effect(values, [stage for run in plan.trainings for stage in run.stages])
     return plan
 
@@ -94,7 +94,7 @@ def _new_runs(
 
 
 def _newest_folder(is_sweep: bool) -> Path:
-    """Return the folder of the run that was trained last, with all its stages, or of its sweep."""
+    """Return the folder of the most recently trained run or, if `is_sweep`, of its sweep."""
     if not (folders := runs_by_age()):
         return RUNS
     folder = folders[0]
@@ -107,11 +107,12 @@ def _newest_folder(is_sweep: bool) -> Path:
 
 
 def _stored_plan(out: Path, requested: dict[str, Values]) -> Plan:
+    """Read the plan in a folder, and check that it has the requested runs and is safe to load."""
     plan = read_plan(out)
     if not plan.trainings:
         raise SatError(
-            f"There is no run to resume in {out}. Check --out, or leave out --resume: "
-            "the same command starts a run, and continues it."
+            f"There is no run to resume in {out}. Check --out, or leave out --resume to start a "
+            "new run."
         )
     if len(requested) > len(plan.trainings):
         raise SatError(
@@ -126,13 +127,10 @@ def _stored_plan(out: Path, requested: dict[str, Values]) -> Plan:
 
 
 def _resumed(run: Training, given: Values, init_from: Path | None) -> Training:
-    """Apply the flags to a stored run's unfinished stages. Here `--decoder` only grants trust."""
+    """Apply the flags to a stored run's unfinished stages. `--decoder` only permits an import."""
     given = {k: v for k, v in given.items() if k != "decoder" and not isinstance(v, list)}
-    features, started, stages = (
-        paths_of(given.pop("features", None)),
-        run.started_stages(),
-        [*run.stages],
-    )
+    features = paths_of(given.pop("features", None))
+    started, stages = run.started_stages(), list(run.stages)
     for n in range(max(0, len(started) - 1), len(stages)):
         stages[n] = replace(stages[n], **{k: v for k, v in given.items() if stages[n].applies(k)})
     features = features or (tuple(started[-1].features_paths()) if started else run.features)
@@ -143,8 +141,8 @@ def _resumed(run: Training, given: Values, init_from: Path | None) -> Training:
 def resolve(
     facts: Facts | None, source: Settings | None, recipe: Values, flags: Values
 ) -> Settings:
-    """One stage's settings. Later ones win: defaults, the source run, the recipe, the flags."""
-    if source is not None:  # its weights decide the sizes
+    """Return a stage's settings: defaults, then the source run, the recipe and the flags on top."""
+    if source is not None:  # the source's weights fix the layer sizes
         recipe = _without_sizes(recipe)
     asked = recipe | flags
     base = facts.decoder_base if facts else asked.get("architecture", "lstm")
@@ -157,12 +155,12 @@ def resolve(
         raise SatError("Self-critical training improves a trained run. Name it with --init-from.")
     if settings.decoder and base != "lstm" and settings.attention != "soft":
         raise SatError(
-            f"attention does not apply to {settings.decoder}, which is no subclass of "
+            f"attention does not apply to {settings.decoder}, because it is not a subclass of "
             "LSTMDecoder. Leave it out."
         )
-    # A sweep or a stage may have been given what only the others can use.
-    idle = {name: getattr(Settings(), name) for name in asked if not settings.applies(name)}
-    return replace(settings, **idle)
+    # Reset the settings that have no effect here, and are meant for other runs or stages.
+    unused = {name: getattr(Settings(), name) for name in asked if not settings.applies(name)}
+    return replace(settings, **unused)
 
 
 def _without_sizes(values: Values) -> Values:
@@ -170,18 +168,19 @@ def _without_sizes(values: Values) -> Values:
 
 
 def _with_its_architecture(asked: Values, decoder_base: str | None) -> Values:
-    """A subclass of the Transformer trains as that does."""
+    """Set `architecture` for a custom decoder, according to the class that it inherits from."""
     if decoder_base == "transformer":
         return asked | {"architecture": "transformer"}
     if asked.get("decoder") and asked.get("architecture") == "transformer":
         raise SatError(
-            f"architecture does not apply to {asked['decoder']}, which is no subclass of "
+            f"architecture does not apply to {asked['decoder']}, because it is not a subclass of "
             "TransformerDecoder. Leave it out."
         )
     return {"architecture": "lstm"} | asked if asked.get("decoder") else asked
 
 
 def _inherited(source: Settings, asked: Values) -> Values:
+    """Return the requested settings, plus those that are inherited from the source run."""
     names = [*_TEXT]
     if source.tokenizer == "chars":
         names.append("tokenizer")
@@ -198,7 +197,7 @@ def _inherited(source: Settings, asked: Values) -> Values:
 
 
 def _require_effect(asked: Values, stages: list[Settings]) -> None:
-    """A setting that has no effect on any stage is a slip, unless it only turns something off."""
+    """Refuse a setting that has no effect on any stage, unless it is zero or the default."""
     for name, value in asked.items():
         if name == "features" or any(stage.applies(name) for stage in stages):
             continue
@@ -210,7 +209,7 @@ def _require_effect(asked: Values, stages: list[Settings]) -> None:
 
 
 def _sweep_name(training: Training) -> str:
-    """The same for the same command, so that it finds its unfinished runs."""
+    """Name a sweep's folder after its settings, so that the same command finds it again."""
     settings = replace(training.stages[-1], seed=0)
     digest = hashlib.sha256(repr((settings, training.features, training.init_from)).encode())
     return f"{settings.model_name.rpartition(':')[2]}-{digest.hexdigest()[:6]}"

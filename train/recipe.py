@@ -18,30 +18,32 @@ SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes"
 MAX_RUNS = 1000
 _OPTIONS = "decoder_options"
 
-Values = dict[str, Any]  # of settings, by name
+Values = dict[str, Any]  # settings by name
 Features = StrPath | Sequence[StrPath] | None
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The contents of a recipe file. Without `--config`, a command uses an empty one."""
+
     path: Path | None = None
     settings: Values = field(default_factory=dict)
-    stages: list[Values] = field(default_factory=list)  # each one's own; none for a single run
-    fine_tunes: bool = False  # it makes sense only with --init-from
+    stages: list[Values] = field(default_factory=list)  # each stage's settings; empty if no stages
+    fine_tunes: bool = False  # whether the recipe requires --init-from
 
     @property
     def swept(self) -> list[str]:
+        """The names of the settings that list several values."""
         return [name for name, value in self.settings.items() if isinstance(value, list)]
 
 
 def read_recipe(recipe: Path) -> Recipe:
-    """The recipe in a file, or the shipped one of that name."""
+    """Read and check a TOML recipe, or the shipped recipe of that name."""
     path = recipe if recipe.is_file() else SHIPPED.get(str(recipe).removesuffix(".toml"))
     if path is None:
         raise SatError(
-            f"There is no recipe {recipe}. Give a TOML file or: {', '.join(SHIPPED)}. The defaults "
-            "suit any size of data, and need none with --attention hard or "
-            "--objective self-critical."
+            f"There is no recipe {recipe}. Give the path of a TOML file, or the name of a shipped "
+            f"recipe: {', '.join(SHIPPED)}."
         )
     text = read_text(path)
     try:
@@ -49,27 +51,27 @@ def read_recipe(recipe: Path) -> Recipe:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         advice = " Write paths with forward slashes, also on Windows." if "\\" in text else ""
         raise SatError(f"{path} is not valid TOML: {error}.{advice}") from None
-    values = _named(written, path)
+    values = _with_setting_names(written, path)
     if not isinstance(fine_tunes := values.pop("fine_tunes", False), bool):
         raise SatError(f"{path}: fine_tunes must be true or false.")
     stages = values.pop("stages", [])
     if not isinstance(stages, list) or not all(isinstance(stage, dict) for stage in stages):
         raise SatError(f"{path}: write each stage as a table, under [[stages]].")
-    stages = [_named(stage, path) for stage in stages]
+    stages = [_with_setting_names(stage, path) for stage in stages]
     try:
         for stage in stages:
             _check_stage(stage, values)
         for combination in combinations(values).values():
             if not all(isinstance(each, str) for each in _as_list(combination.pop("features", ""))):
                 raise SatError("features must be a cache's path, or a list of paths.")
-            check_values(Settings, combination)  # whether they fit together, flags may yet decide
+            check_values(Settings, combination)  # singly, as flags may still override some
     except SatError as error:
         raise SatError(f"{path}: {error}") from None
     return Recipe(recipe, values, stages, fine_tunes)
 
 
-def _named(written: Values, path: Path) -> Values:
-    """Under the settings' own names."""
+def _with_setting_names(written: Values, path: Path) -> Values:
+    """Rewrite keys that are spelled like flags, such as hidden-size, as setting names."""
     values = {key.lower().replace("-", "_"): value for key, value in written.items()}
     if len(values) < len(written):
         raise SatError(f"{path} has one setting twice, in two spellings. Keep one.")
@@ -77,23 +79,24 @@ def _named(written: Values, path: Path) -> Values:
 
 
 def _check_stage(stage: Values, common: Values) -> None:
+    """Refuse settings that cannot differ between the stages of one run."""
     for name, value in stage.items():
         if name in ("features", "architecture", "decoder", _OPTIONS, *SIZES):
             raise SatError(f"Set {name} above the first [[stages]]: it is the same in all stages.")
         if isinstance(value, list):
             raise SatError(
-                f"A stage cannot sweep. Set {name} above the first [[stages]], for all of them, "
-                "or make this stage a recipe of its own and start it with --init-from."
+                f"A stage cannot list several values. Set {name} above the first [[stages]], for "
+                "all stages, or move this stage to a separate recipe and start it with --init-from."
             )
         if isinstance(common.get(name), list):
-            raise SatError(f"{name} is swept, so a stage cannot set it too.")
+            raise SatError(f"{name} is swept by a list, so a stage cannot set it. Remove one.")
     check_values(Settings, stage)
 
 
 def overridden(settings: Values, given: Values) -> Values:
-    """A recipe's settings under the flags. A decoder's options are overridden one by one."""
+    """Apply flags on top of a recipe's settings. A custom decoder's options merge key by key."""
     both = settings | given
-    if isinstance(given.get(_OPTIONS), dict):  # a list that a flag gives is a value, not a sweep
+    if isinstance(given.get(_OPTIONS), dict):  # a list in a flag is one value, not a sweep
         fixed = {k: tuple(v) if isinstance(v, list) else v for k, v in given[_OPTIONS].items()}
         both[_OPTIONS] = settings.get(_OPTIONS, {}) | fixed
     return both
@@ -115,15 +118,16 @@ def with_seeds(recipe: Recipe, flags: Values, seeds: int | None) -> Values:
 
 
 def paths_of(features: Features) -> tuple[Path, ...]:
+    """Turn the `features` argument, which is one path or several, into a tuple of paths."""
     several = [features] if isinstance(features, str | os.PathLike) else features or []
     return tuple(Path(each) for each in several if each)
 
 
 def combinations(values: Values) -> dict[str, Values]:
-    """Each run's settings, under a folder name that says what varies ("" if nothing does)."""
+    """Return each combination of the listed values, by folder name. With no list, that is ""."""
     options = values.get(_OPTIONS, {})
     if not isinstance(options, dict):
-        raise SatError(f"{_OPTIONS} must be a table. A list goes under one of its keys.")
+        raise SatError(f"{_OPTIONS} must be a table. To sweep, give one of its keys a list.")
     listed, listed_options = (
         {name: value for name, value in each.items() if isinstance(value, list)}
         for each in (values, options)
@@ -132,15 +136,13 @@ def combinations(values: Values) -> dict[str, Values]:
     if not 0 < math.prod(map(len, lists)) <= MAX_RUNS:
         raise SatError(f"The lists of {', '.join(names)} must make from 1 to {MAX_RUNS:,} runs.")
     runs: dict[str, Values] = {}
-    for chosen in itertools.product(*lists):
-        run = values | dict(zip(listed, chosen, strict=False))
+    for picked in itertools.product(*lists):
+        run = values | dict(zip(listed, picked, strict=False))
         if options:
-            run[_OPTIONS] = options | dict(zip(listed_options, chosen[len(listed) :], strict=True))
-        name = _folder_name(names, chosen)
+            run[_OPTIONS] = options | dict(zip(listed_options, picked[len(listed) :], strict=True))
+        name = _folder_name(names, picked)
         if runs.setdefault(name, run) != run:
-            raise SatError(
-                f"Two runs would share the folder {name}. Make their values differ more."
-            )
+            raise SatError(f"Two runs would share the folder {name}. Rename one of the two values.")
     return runs
 
 

@@ -1,1 +1,1 @@
-"""Where work runs: the device, its memory, and the other processes."""
+"""The machine that work runs on: devices, memory, threads and distributed processes."""

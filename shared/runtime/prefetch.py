@@ -1,4 +1,4 @@
-"""Reading ahead while a network runs."""
+"""Reading the next batches in background threads while a network runs."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +10,7 @@ U = TypeVar("U")
 
 
 def prefetch(read: Callable[[T], U], items: Iterable[T], threads: int = 1) -> Iterator[U]:
-    """`map(read, items)` in background threads, only a few items ahead so that memory is flat."""
+    """Yield `read(item)` in order. Only a few items are read ahead, to limit memory use."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[U]] = deque()
         for item in items:

@@ -1,4 +1,4 @@
-"""The processes that torchrun started together. Without torchrun there is one."""
+"""Working with the processes (ranks) that torchrun starts. Without torchrun there is one."""
 
 import atexit
 import os
@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's rank and the number of ranks, with ways to share work between them."""
+
     rank: int = 0
     count: int = 1
 
@@ -24,12 +26,12 @@ class Ranks:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # After a failure the others may be inside a collective, and NCCL would wait for them.
+        # After a failure, skip NCCL's shutdown: it would wait forever for the other ranks.
         if kind is not None and self.count > 1 and dist.get_backend() == "nccl":
             atexit.unregister(dist.destroy_process_group)
 
     def on_each(self, work: Callable[[], T]) -> list[T]:
-        """Every rank's result. One rank's SatError is raised on all, so that none waits forever."""
+        """Run `work` on every rank, and return all results. A SatError on one is raised on all."""
         if self.count == 1:
             return [work()]
         outcome: T | SatError
@@ -45,12 +47,12 @@ class Ranks:
         return outcomes
 
     def on_first(self, work: Callable[[], T]) -> T:
-        """Work that only the first rank does, and whose result all receive."""
+        """Run `work` on rank 0 only, and return its result on every rank."""
         first, *_ = self.on_each(work if self.rank == 0 else lambda: None)
         return cast(T, first)
 
     def add_up(self, tensor: torch.Tensor) -> None:
-        """Replace it by its sum over the ranks."""
+        """Replace a tensor's values by their sum over all ranks."""
         if self.count > 1:
             dist.all_reduce(tensor)
 
@@ -60,11 +62,11 @@ def rank_count() -> int:
 
 
 def join_ranks(device: torch.device) -> Ranks:
-    """Join the other ranks, if there are any. The group lasts for the process."""
+    """Connect to the other ranks, if there are any. The connection lasts until exit."""
     if rank_count() == 1:
         return Ranks()
     if not dist.is_initialized():
-        # One rank may hash or copy a whole data set while the others wait.
+        # The timeout is long, as one rank may hash or copy a whole data set while the others wait.
         backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
         dist.init_process_group(backend, timeout=timedelta(hours=6))
         atexit.register(dist.destroy_process_group)

@@ -1,14 +1,14 @@
-"""How torch's threads wait for each other. Nothing here imports torch."""
+"""Setting how torch's CPU threads wait for each other. This module does not import torch."""
 
 import os
 
 
 def yield_idle_threads() -> None:
-    """Have a waiting thread sleep soon. OpenMP reads this once, as torch is imported.
+    """Make waiting OpenMP threads sleep instead of spin. Call this before importing torch.
 
-    Left alone, it spins for milliseconds. Beside another busy process, it then holds the very core
-    that the thread it waits for needs, at each of a step's thousand small operations.
+    By default a waiting thread spins for milliseconds. On a busy machine, it then occupies the core
+    that a working thread needs, and that happens at each of a training step's many operations.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # GNU's, on Linux: tens of microseconds
-        os.environ.setdefault("KMP_BLOCKTIME", "0")  # LLVM's and Intel's, in milliseconds
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # GNU OpenMP: tens of microseconds
+        os.environ.setdefault("KMP_BLOCKTIME", "0")  # LLVM and Intel OpenMP, in milliseconds

@@ -1,4 +1,4 @@
-"""The run folder: its format, and reading it. `docs/architecture.md` describes the files."""
+"""Finding, reading and writing run folders. `docs/reference/training.md` lists their files."""
 
 import hashlib
 import itertools
@@ -32,7 +32,7 @@ GENERAL, PRETRAINED = SHIPPED_RUNS = [
 ]
 DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
 METRICS, CARD, TRAINED_ON = "metrics.jsonl", "README.md", "trained_on.safetensors"
-# What is read of a shared run, and how large each file may be.
+# The files that are read from an exported or downloaded run, and the size limit of each in bytes.
 SHARED_FILES = {
     DESCRIPTION: 20 * 10**6,
     BEST: 2000 * 10**6,
@@ -40,45 +40,49 @@ SHARED_FILES = {
     METRICS: 20 * 10**6,
     CARD: 10**6,
 }
-STAGES = "stages.json"  # only in the last folder of a training in stages
-SWEEP = "plan.json"  # in the folder that holds a sweep's runs, by their folders' names
+STAGES = "stages.json"  # the plan of a run in stages, stored in the last stage's folder
+SWEEP = "plan.json"  # the plan of a sweep, stored in the folder that holds its runs
 
 RUNS = Path("runs")
 
 Metrics = dict[str, Any]
-Trusted = str | Sequence[str] | None  # decoders, as module:Class, that the user allows
+Trusted = str | Sequence[str] | None  # custom decoders (module:Class) that may be imported
 
 
 @dataclass(frozen=True)
 class CacheUsed:
-    features: list[str]  # where it was: from the run folder, and from the root
-    training_data: str  # the fingerprint of the rows trained and validated on
-    views: list[str] = field(default_factory=list)  # its further views of the training images
+    """What a run records about one of the feature caches that it was trained on."""
+
+    features: list[str]  # the cache's path, relative to the run folder and absolute
+    training_data: str  # a hash of its training and validation examples
+    views: list[str] = field(default_factory=list)  # its augmented views of the training images
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run folder, and the contents of its `run.json`."""
+
     folder: Path
     settings: Settings
     encoding: Encoding
     vocabulary: Vocabulary
-    max_steps: int  # of decoding, the end token included
+    max_steps: int  # the most tokens in a caption, including the end token
     caches: list[CacheUsed]
     init_from: str | None = None
-    source_weights: str | None = None  # the `weights_digest` of that run, if it was recorded
-    schedule_start: int = 0  # epochs finished before the current schedule began
+    source_weights: str | None = None  # a hash of the weights that fine-tuning started from
+    schedule_start: int = 0  # epochs finished before the current learning-rate schedule began
     tokenizer_version: int = TOKENIZER_VERSION
     decoder_code: str | None = None  # a hash of the source of the user's own decoder
     repeat_costs: list[float] = field(default_factory=list)  # for each word; see repeats.py
     first_rows: bool = False  # an old run's limits took a split's first rows, not a sample
-    exported: bool = False  # made for sharing: it names no path, and its training cannot go on
+    exported: bool = False  # written by sat-export, so it holds no paths and cannot be resumed
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
-        """The run in a folder, the package's of this name, or `hf:OWNER/NAME` on the hub."""
+        """Open a run folder, a shipped model by its name, or `hf:OWNER/NAME` on the hub."""
         folder = _downloaded(Path(folder)) if hub.on_hub(folder) else locate_run(folder)
         from_hub = hub.repository_of(folder) is not None
-        if not (from_hub or folder in SHIPPED_RUNS):  # where caches and installers make links
+        if not (from_hub or folder in SHIPPED_RUNS):  # these two may rightly hold symlinks
             untrusted.require_inside(folder, [*SHARED_FILES, LAST, STAGES])
         for name in (DESCRIPTION, METRICS):
             untrusted.require_small(folder / name, SHARED_FILES[name])
@@ -116,12 +120,12 @@ class Run:
 
     @property
     def name(self) -> str:
-        """As a user would type it."""
+        """The run's name, as a user would type it after --run."""
         return _name(self.folder)
 
     @property
     def read_only(self) -> bool:
-        """A shared folder keeps no evaluations, whose images' names would travel with it."""
+        """Whether evaluations stay out of this folder, where they would be shared along with it."""
         return self.exported or self.folder in SHIPPED_RUNS
 
     def save(self) -> None:
@@ -133,7 +137,7 @@ class Run:
         write_json(self.folder / DESCRIPTION, {**stored, "vocabulary": self.vocabulary.words})
 
     def history(self) -> list[Metrics]:
-        """One record for each finished epoch."""
+        """Return the metrics of each finished epoch."""
         path = self.folder / METRICS
         try:
             lines = path.read_bytes().splitlines() if path.exists() else []
@@ -141,17 +145,17 @@ class Run:
             return [each | {"epoch": int(each["epoch"]), "best": each["best"]} for each in records]
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise SatError(
-                f"{path} is damaged ({error}). sat-train --resume restores it."
+                f"{path} is damaged ({error}). Run sat-train --resume on its folder to restore it."
             ) from None
 
     def is_finished(self, history: list[Metrics]) -> bool:
-        """Whether training ran out of epochs, or of patience."""
+        """Return whether training has done all its epochs, or has stopped early."""
         best = max((record["epoch"] for record in history if record["best"]), default=0)
         stale = len(history) - max(best, self.schedule_start)
         return len(history) >= self.settings.epochs or stale >= self.settings.patience
 
     def features_path(self) -> Path:
-        """The run's first cache, whether or not it was moved along with the run."""
+        """Return the path of the run's first cache, which may have been moved with the run."""
         return self._find(self.caches[0].features)
 
     def features_paths(self) -> list[Path]:
@@ -162,11 +166,11 @@ class Run:
         return [each.training_data for each in self.caches]
 
     def training_rows(self, cache: Cache) -> list[int]:
-        """The rows that it would train on in this cache."""
+        """Return the rows of a cache that this run would train on."""
         return training_rows(cache, self.settings, self.first_rows)
 
     def training_data(self, cache: Cache) -> str:
-        """Their fingerprint, with the validation rows'."""
+        """Return a hash of the examples in a cache that this run would train and validate on."""
         return cache.fingerprint(self.training_rows(cache) + cache.rows("val"))
 
     def _find(self, places: list[str]) -> Path:
@@ -212,7 +216,7 @@ def locate_run(name: StrPath | None) -> Path:
         raise SatError(f"{folder} is a file, and a run is a folder. Name it: {folder.parent}")
     if earlier_stages(folder) and not holds_run(folder):
         raise SatError(
-            f"{folder} has not reached its last stage. Go on with sat-train --resume --out "
+            f"{folder} has not reached its last stage. Continue it with sat-train --resume --out "
             f"{folder}, or name {earlier_stages(folder)[-1]}."
         )
     if not holds_run(folder) and (inside := sorted(folder.glob(f"*/{DESCRIPTION}"))):
@@ -221,12 +225,15 @@ def locate_run(name: StrPath | None) -> Path:
             f"score them all with sat-compare {folder}"
         )
     if not (folder / DESCRIPTION).is_file():
-        raise SatError(f"{folder} is not a run: it has no {DESCRIPTION}. sat-train makes one.")
+        raise SatError(
+            f"{folder} is not a run: it has no {DESCRIPTION}. Check the path, or train one with "
+            "sat-train."
+        )
     return folder
 
 
 def _downloaded(name: Path) -> Path:
-    """The folder, in the hub's cache, with the repository's newest files; offline, its last."""
+    """Download a run from the hub, and return its folder. Offline, use the last download."""
     repository = name.as_posix().removeprefix("hf:")
     if not hub.is_repository(repository):
         raise SatError(f"A run on the hub is written hf:OWNER/NAME, not {name.as_posix()}.")
@@ -272,13 +279,13 @@ def stage_folder(last: Path, number: int) -> Path:
 
 
 def earlier_stages(last: Path) -> list[Path]:
-    """The runs, so far, that lead up to this folder's in a training in stages."""
+    """Return the folders of a run's earlier stages, as far as they have started."""
     folders = (stage_folder(last, number) for number in itertools.count(1))
     return list(itertools.takewhile(holds_run, folders)) if (last / STAGES).exists() else []
 
 
 def in_planned_order(folder: Path) -> list[Path]:
-    """What is in a folder: a sweep's runs as its recipe lists them, and then the rest by name."""
+    """List a folder: first a sweep's runs in its recipe's order, and then the rest by name."""
     planned: list[Path] = []
     with suppress(OSError, ValueError, TypeError):  # the runs can be read without their plan
         planned = [folder / name for name in json.loads((folder / SWEEP).read_bytes())]
@@ -287,7 +294,7 @@ def in_planned_order(folder: Path) -> list[Path]:
 
 
 def runs_by_age() -> list[Path]:
-    """The run folders under runs/, the most recently trained first."""
+    """Return the run folders under runs/, the most recently trained first."""
 
     def trained(folder: Path) -> int:
         files = (folder / DESCRIPTION, folder / METRICS)
@@ -309,9 +316,9 @@ def is_trusted(decoder: str, allowed: Trusted) -> bool:
 
 
 def require_trusted(owner: object, decoder: str, allowed: Trusted) -> None:
-    """A run folder may come from anyone, so the code that it names is imported only if asked."""
+    """Refuse a run's custom decoder unless the user named it, since importing it runs code."""
     if not is_trusted(decoder, allowed):
         raise SatError(
-            f"{owner} was trained with a decoder of its own. "
+            f"{owner} was trained with a custom decoder. "
             f"If you trust that code, add --decoder {decoder}"
         )

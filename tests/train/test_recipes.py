@@ -112,6 +112,36 @@ def test_jobs_end_when_their_parent_is_killed(toy):
         FileLock(lock).acquire(timeout=30)  # which a job holds for as long as it lives
 
 
+@pytest.mark.parametrize("name", ["seeds", "jobs"])
+@pytest.mark.parametrize("value", [1.5, "2", True, 0])
+def test_a_count_that_is_no_positive_whole_number_is_refused(toy, name, value):
+    with pytest.raises(SatError, match=f"{name} must be a whole number from 1"):
+        train_decoder(toy, **{name: value})
+
+
+def test_a_list_of_seeds_beside_the_seeds_flag_is_refused(toy):
+    with pytest.raises(SatError, match=r"Both seed = \[7, 42, 99\] and --seeds 2"):
+        train_recipe(written("seed = [7, 42, 99]"), toy, seeds=2)
+
+
+def test_all_seeds_and_stages_share_one_opened_cache(toy, monkeypatch):
+    monkeypatch.setattr(runner, "Caches", opening := mock.Mock(wraps=runner.Caches))
+    folders = train_recipe(written("[[stages]]\n[[stages]]"), toy, seeds=2, epochs=1, **QUICK)
+    assert (len(folders), opening.call_count) == (2, 1)
+
+
+def test_two_workers_train_four_runs_as_one_process_does(toy, monkeypatch):
+    monkeypatch.setattr(subprocess, "Popen", starting := mock.Mock(wraps=subprocess.Popen))
+    flags = {"seeds": 4, "epochs": 1, **QUICK}
+    parallel = train_recipe(None, toy, out="parallel", jobs=2, **flags)
+    assert starting.call_count == 2
+    losses = [
+        [Run.open(folder).history()[0]["loss"] for folder in folders]
+        for folders in (parallel, train_recipe(None, toy, out="serial", **flags))
+    ]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
 def test_a_sweep_that_gains_a_list_keeps_its_runs(toy):
     first = train_recipe(written("epochs = 1\ngate = [true, false]"), toy, **QUICK)
     every = train_recipe(written("epochs = 1\ngate = [true, false]"), toy, seeds=2, **QUICK)

@@ -98,7 +98,7 @@ def test_a_finished_run_has_nothing_to_do_unless_given_more_epochs(toy, capsys):
     assert outcome_of(run) == before
 
     train_decoder(resume=True, epochs=4)
-    assert "a new schedule starts from its last weights" in capsys.readouterr().err
+    assert "a new learning-rate schedule starts from its last weights" in capsys.readouterr().err
     history = outcome_of(run)["history"]
     assert (len(history), history[:2]) == (4, before["history"])
     assert history[3][1] < history[1][1]
@@ -119,23 +119,30 @@ def test_a_source_is_known_by_its_weights(toy, toy_run):
         train_decoder(toy, init_from=toy_run, out=tuned, epochs=1)
 
 
-def test_another_run_is_never_overwritten(toy, toy_run):
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({}, "holds another run .its embed_size is 16, not 256"),
+        ({"resume": True, "seed": 4}, "its seed is 0, not 4"),
+        ({"resume": True, "init_from": "pretrained"}, "its init_from is None, not pretrained"),
+        ({"resume": True, "epochs": 99, "features": "other.h5"}, "captions or splits differ"),
+    ],
+)
+def test_a_run_is_never_continued_as_another(toy, toy_run, flags, message):
+    toy_cache(Path("other.h5"), seed=1)
     before = outcome_of(toy_run)
-    with pytest.raises(SatError, match="holds another run .its embed_size is 16, not 256"):
-        train_decoder(toy, out=toy_run)
-    with pytest.raises(SatError, match="its seed is 0, not 4"):
-        train_decoder(out=toy_run, resume=True, seed=4)
-    with pytest.raises(SatError, match="captions or splits differ"):
-        train_decoder(toy_cache(Path("other.h5"), seed=1), out=toy_run, resume=True, epochs=99)
-    with sole_writer(toy_run / "run.json"), pytest.raises(SatError, match="Another command"):
-        train_decoder(out=toy_run, resume=True, epochs=99)
+    with pytest.raises(SatError, match=message):
+        train_decoder(out=toy_run, **{"features": toy} | flags)
     assert outcome_of(toy_run) == before
 
 
-def test_resuming_neither_cuts_a_run_short_nor_ignores_a_flag(toy, toy_run, interrupted):
+def test_a_run_that_another_command_is_writing_is_refused(toy_run):
+    with sole_writer(toy_run / "run.json"), pytest.raises(SatError, match="Another command"):
+        train_decoder(out=toy_run, resume=True, epochs=99)
+
+
+def test_resuming_does_not_cut_a_run_short(toy, interrupted):
     interrupted(7, KeyboardInterrupt(), toy, epochs=9, out="run", **QUICK)
     with pytest.raises(SatError, match="has done 2 epochs already"):
         train_decoder(resume=True, out="run", epochs=2)
-    with pytest.raises(SatError, match="its init_from is None, not .*toy"):
-        train_decoder(resume=True, out="run", init_from=toy_run)
     assert Run.open(Path("run")).settings.epochs == 9

@@ -58,8 +58,12 @@ def open_stage(training: Training, stage: int, caches: Caches, locks: ExitStack)
         _lock(folder, locks)
     run = Run.open(folder)
     if problem := _mismatch(run, training, stage, caches):
-        advice = f"start a new run with --init-from {folder}" if training.resume else "use --resume"
-        raise SatError(f"{folder} holds another run ({problem}). Choose another --out, or {advice}")
+        advice = "Choose another --out, or use --resume to continue that run."
+        if training.resume:
+            advice = (
+                "--resume can change only --epochs. To change more, fine-tune with --init-from."
+            )
+        raise SatError(f"{folder} holds another run ({problem}). {advice}")
     if run.decoder_code and run.decoder_code != code_digest(settings.decoder):
         note(f"The code of {settings.decoder} has changed since {folder} was started.")
     return run if settings.epochs == run.settings.epochs else _with_new_epochs(run, settings)
@@ -74,7 +78,7 @@ def open_sweep(trainings: list[Training], top: Path, open_caches: OpenCaches) ->
         for run, wanted in zip(training.started_stages(), training.stages, strict=False):
             if problem := other_setting(run.settings, replace(wanted, epochs=run.settings.epochs)):
                 raise SatError(f"{run.folder} holds another run ({problem}). Choose another --out.")
-    runs = {str(t.folder.relative_to(top)): t.as_json() for t in trainings if t.folder}
+    runs = {str(run.folder.relative_to(top)): run.as_json() for run in trainings if run.folder}
     write_json(top / SWEEP, runs)
     return trainings
 
@@ -97,7 +101,8 @@ def _mismatch(run: Run, training: Training, stage: int, caches: Caches) -> str |
     if run.exported:
         return "it is an exported model"
     settings, init_from = training.stages[stage], [training.init_from, *training.folders][stage]
-    if training.resume:  # which allows other epochs and edited decoder code, and needs no source
+    # --resume may change the epochs and a custom decoder's code, and need not name the source run.
+    if training.resume:
         settings = replace(settings, epochs=run.settings.epochs)
     if problem := other_setting(run.settings, settings):
         return problem
@@ -112,6 +117,7 @@ def _mismatch(run: Run, training: Training, stage: int, caches: Caches) -> str |
 
 
 def _create(training: Training, stage: int, caches: Caches, locks: ExitStack) -> Run:
+    """Write a new stage's folder, with its initial weights. A refused run leaves no files."""
     top, staged = training.folder, len(training.stages) > 1
     if top and (holds_run(top) or (not staged and (top / STAGES).exists())):
         raise SatError(f"{top} holds another run. Choose another --out, or use --resume.")
@@ -141,7 +147,10 @@ def _with_new_epochs(run: Run, settings: Settings) -> Run:
     if run.is_finished(history):
         if settings.epochs <= len(history):
             return run
-        note(f"{run.folder} had finished: a new schedule starts from its last weights.")
+        note(
+            f"{run.folder} had finished, so a new learning-rate schedule starts from its last "
+            "weights."
+        )
         run = replace(run, schedule_start=len(history))
     elif settings.epochs <= len(history):
         raise SatError(
@@ -156,12 +165,14 @@ def _with_new_epochs(run: Run, settings: Settings) -> Run:
 
 
 def _lock(folder: Path, locks: ExitStack) -> None:
+    """Lock a run folder, and delete the temporary files that a killed training left in it."""
     locks.enter_context(sole_writer(folder / DESCRIPTION))
     for name in (DESCRIPTION, BEST, LAST, METRICS):
         remove_scratch(folder / name)
 
 
 def _new_folder(settings: Settings) -> Path:
+    """Create a folder under runs/, named after the current time and the kind of model."""
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{settings.model_name.rpartition(':')[2]}"
     for attempt in itertools.count(1):
         folder = RUNS / (name if attempt == 1 else f"{name}-{attempt}")

@@ -1,4 +1,4 @@
-"""A plan's records, and the files in which a sweep or a run in stages stores them."""
+"""The planned runs of a command, and reading them back from a folder for `--resume`."""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -20,7 +20,7 @@ from show_attend_tell.shared.store.run import (
 
 @dataclass(frozen=True)
 class Training:
-    """One run. Each stage starts from the one before, and the last one's folder holds them all."""
+    """One planned run. Each stage fine-tunes the one before; most runs have a single stage."""
 
     folder: Path | None  # None means a new folder under runs/
     features: tuple[Path, ...]
@@ -30,7 +30,7 @@ class Training:
 
     @property
     def folders(self) -> list[Path | None]:
-        """The folder of each stage."""
+        """The folder of each stage. The last stage has the run's folder, with the others inside."""
         if self.folder is None:
             return [None]
         return [*(stage_folder(self.folder, n) for n in range(1, len(self.stages))), self.folder]
@@ -49,7 +49,9 @@ class Training:
     @classmethod
     def from_json(cls, stored: dict[str, Any], folder: Path) -> "Training":
         if stored["format_version"] > FORMAT_VERSION:
-            raise SatError(f"A newer show-attend-tell wrote {folder}. Upgrade to read it.")
+            raise SatError(
+                f"A newer show-attend-tell wrote {folder}. Upgrade the package to read it."
+            )
         stages = tuple(Settings(**stage) for stage in migrations.plan(stored)["stages"])
         source = stored["init_from"] and Path(stored["init_from"])
         return cls(folder, tuple(map(Path, stored["features"])), stages, source)
@@ -57,6 +59,8 @@ class Training:
 
 @dataclass(frozen=True)
 class Plan:
+    """All the runs that one command trains."""
+
     trainings: list[Training]
     sweep: Path | None = None  # the folder that holds the runs, if they are a sweep
 
@@ -67,7 +71,9 @@ def read_plan(top: Path) -> Plan:
         listed = json.loads((top / SWEEP).read_bytes()) if (top / SWEEP).exists() else {}
         planned = {top / name: Training.from_json(run, top / name) for name, run in listed.items()}
     except (ValueError, TypeError, KeyError, AttributeError):
-        raise SatError(f"{top / SWEEP} cannot be read. Repeat the first command.") from None
+        raise SatError(
+            f"{top / SWEEP} cannot be read. Repeat the command that started it."
+        ) from None
     if not planned and (single := read_training(top)):
         return Plan([single])
     inside = [folder for folder in planned if folder.parent == top and folder.name != ".."]
@@ -79,7 +85,10 @@ def read_plan(top: Path) -> Plan:
 def read_training(folder: Path) -> Training | None:
     """Return the run that was started in a folder, with each stage's current settings."""
     if holds_run(folder) and Run.open(folder).exported:
-        raise SatError(f"{folder} was exported, so it cannot be resumed. Use --init-from {folder}")
+        raise SatError(
+            f"{folder} is an exported model, which cannot be resumed. "
+            "To fine-tune it, name it with --init-from."
+        )
     if not (folder / STAGES).exists():
         return Training(folder, (), (Run.open(folder).settings,)) if holds_run(folder) else None
     try:
@@ -88,6 +97,8 @@ def read_training(folder: Path) -> Training | None:
         stored = migrations.stages(json.loads((folder / STAGES).read_bytes()), first_stage)
         training = Training.from_json(stored, folder)
     except (ValueError, TypeError, KeyError, AttributeError):
-        raise SatError(f"{folder / STAGES} cannot be read. Repeat the first command.") from None
+        raise SatError(
+            f"{folder / STAGES} cannot be read. Repeat the command that started it."
+        ) from None
     started = [run.settings for run in training.started_stages()]
     return replace(training, stages=(*started, *training.stages[len(started) :]))
