@@ -1,26 +1,28 @@
-"""The one way in which an image is read: as a viewer shows it."""
+"""Reads image files as a viewer shows them: upright, in 8-bit RGB, and over white."""
 
 import hashlib
 import io
+import math
 import posixpath
+import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
-from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
+from show_attend_tell.data.deep_images import SCALING, Bands, Converted, is_transparency, to_8_bits
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.store.copies import THUMBNAIL, perceptual_hash
+from show_attend_tell.shared.store.copies import GREY_SIDE, THUMBNAIL_SIDE, perceptual_hash
 
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 500_000_000
-# Leaves out the formats for which Pillow would start another program.
+_MAX_DECODED_BYTES = 1_000_000_000
+# Formats for which Pillow would start another program, such as EPS, are left out.
 _SUFFIXES = {
     "JPEG": ".jpg .jpeg .jpe .jfif .jif .pjpeg .pjp .mpo",
     "PNG": ".png .apng",
@@ -33,8 +35,9 @@ _SUFFIXES = {
     "HEIF": ".heic .heif .hif",
 }
 IMAGE_SUFFIXES = {suffix for suffixes in _SUFFIXES.values() for suffix in suffixes.split()}
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"ftyphe", b"ftypmif1", b"ftypmsf1")
-_TURNS: dict[object, Image.Transpose] = {  # by EXIF orientation
+_TRANSPOSES: dict[object, Image.Transpose] = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -43,12 +46,16 @@ _TURNS: dict[object, Image.Transpose] = {  # by EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_DECODER_ERRORS = (
+    *(OSError, EOFError, SyntaxError, RuntimeError, struct.error),
+    *(ValueError, TypeError, LookupError, ArithmeticError),
+)
 
 ImageSource = Path | bytes | IO[bytes]
 
 
 class BadImageError(SatError):
-    """An image that cannot be read."""
+    """Raised for an image that cannot be read."""
 
 
 class ImageFacts(NamedTuple):
@@ -58,133 +65,190 @@ class ImageFacts(NamedTuple):
     height: int
 
 
+class Scan(NamedTuple):
+    """What decoding an image tells about it. `Converted` explains the last two fields."""
+
+    perceptual_hash: str
+    adjustment: str
+    scaling: str | None
+
+
+class _OpenImage(NamedTuple):
+    file: io.BufferedReader | io.BytesIO
+    size: tuple[int, int]  # upright width and height
+    decode: Callable[[], Converted]
+
+
 def is_image_name(name: str) -> bool:
     return posixpath.splitext(name)[1].lower() in IMAGE_SUFFIXES
 
 
-def load_image(photo: ImageSource, name: str | None = None, side: int | None = None) -> Image.Image:
-    """`name` is what an error calls an image that has no path.
+def load_image(
+    source: ImageSource,
+    name: str | None = None,
+    side: int | None = None,
+    scaling: str | None = None,
+) -> Image.Image:
+    """Decode an image into upright 8-bit RGB, over white where it is transparent.
 
-    A JPEG is decoded at a half to an eighth of its size, if that leaves `side` pixels each way.
+    `name` is what errors call an image that has no path. With `side`, a large JPEG is decoded at
+    a reduced size that still has that many pixels each way. `scaling` is a run's
+    `Encoding.scaling`: an image is refused if that run would have read it differently.
     """
-    with _opened(photo, name) as (image, file):
-        if side:
-            image.draft(None, (side, side))
-        return as_viewed(_with_low_bytes(image, file))
+    with _open(source, name, side) as opened:
+        return _as_rgb(opened.decode(), scaling)
 
 
-def hash_image(photo: ImageSource, name: str | None = None) -> str:
-    """Its perceptual hash. Decoding it also finds a file that is cut short."""
-    size, smooth = (THUMBNAIL, THUMBNAIL), Image.Resampling.BICUBIC
-    with _opened(photo, name) as (image, file):
-        if isinstance(image, JpegImageFile) and (draft := image.draft(None, size)):
-            image = image.resize(size, smooth, box=draft[1])
-        thumbnail = as_viewed(_with_low_bytes(image, file)).resize(size, smooth)
-    return perceptual_hash(np.asarray(thumbnail))
+def as_viewed(image: Image.Image, scaling: str | None = None) -> Image.Image:
+    """Do what `load_image` does, for an image that Pillow has already opened."""
+    with _reporting_errors("The image"):
+        return _as_rgb(_from_pillow(image), scaling)
 
 
-def as_viewed(image: Image.Image) -> Image.Image:
-    """Upright, 8-bit RGB, and over white where it is transparent."""
-    bits = image.tag_v2.get(ExifTags.Base.BitsPerSample) if isinstance(image, TiffImageFile) else 0
-    image = _upright(image)
-    if image.mode == "F":
-        image = _from_fractions(image)
-    elif image.mode.startswith("I"):  # deep grey, which convert() would clip to white
-        image = _from_deep(np.asarray(image), 12 if bits == (12,) else None)
+def scan_image(source: ImageSource, name: str | None = None) -> Scan:
+    """Decode an image to compute its perceptual hash. This also detects a truncated file."""
+    with _open(source, name) as opened:
+        converted = opened.decode()
+        image = _as_rgb(converted, None)
+    small = image.reduce(max(1, min(image.size) // (4 * GREY_SIDE)))  # for speed
+    thumbnail = small.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BICUBIC)
+    grey = small.convert("L").resize((GREY_SIDE, GREY_SIDE), Image.Resampling.BOX)
+    image_hash = perceptual_hash(np.asarray(image), np.asarray(thumbnail), np.asarray(grey))
+    return Scan(image_hash, converted.adjustment, converted.scaling)
+
+
+def hash_image(source: ImageSource, name: str | None = None) -> str:
+    return scan_image(source, name).perceptual_hash
+
+
+def inspect_image(source: ImageSource, name: str | None = None) -> ImageFacts:
+    """Return an image file's SHA-256, length and upright size, without decoding it."""
+    with _open(source, name) as (file, size, _):
+        file.seek(0)
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return ImageFacts(digest, file.seek(0, io.SEEK_END), *size)
+
+
+def _as_rgb(converted: Converted, scaling: str | None) -> Image.Image:
+    if converted.scaling and scaling not in (None, SCALING):
+        raise ValueError(
+            "it has more than 8 bits or extra bands, and this model was trained when such images "
+            "were scaled by another rule. Save it with 8 bits, or extract and train again"
+        )
+    image = converted.image
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert("RGB")
 
 
-def inspect_image(photo: ImageSource, name: str | None = None) -> ImageFacts:
-    """An image's hash and upright size, from its header alone."""
-    with _opened(photo, name) as (image, file):
-        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        # Pillow has already turned a TIFF's size.
-        width, height = image.size[::-1] if turned and image.format != "TIFF" else image.size
+@contextmanager
+def _open(source: ImageSource, name: str | None, side: int | None = None) -> Iterator[_OpenImage]:
+    """Read an image's header, and refuse an image that is too large to decode."""
+    name = name or (str(source) if isinstance(source, Path) else "The image")
+    # Given a path instead of a file, Pillow would map a rotated TIFF with the wrong width.
+    with _reporting_errors(name), _as_file(source) as file:
+        if file.seek(0, io.SEEK_END) > MAX_IMAGE_BYTES:
+            raise BadImageError(f"{name} is over {MAX_IMAGE_BYTES // 10**6} MB. Scale it down.")
         file.seek(0)
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return ImageFacts(digest, file.seek(0, io.SEEK_END), width, height)
+        header = file.read(26)
+        opened = _open_deep_tiff(file) if header.startswith(_TIFF_STARTS) else None
+        opened = opened or _open_with_pillow(file, header, name, side)
+        if math.prod(opened.size) > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield opened
 
 
-def _upright(image: Image.Image) -> Image.Image:
-    """`ImageOps.exif_transpose` also writes the tags again, which fails if any is mistyped."""
-    image.load()  # which turns a TIFF
-    if (turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))) is None:
-        return image
-    turned = image.transpose(turn)
-    # Without its orientation, so that it is never turned twice.
-    turned.info = {key: value for key, value in image.info.items() if key == "transparency"}
-    return turned
+def _open_deep_tiff(file: io.BufferedReader | io.BytesIO) -> _OpenImage | None:
+    from show_attend_tell.data.tiff import deep_page, read_bands
+
+    if (page := deep_page(file)) is None:
+        return None
+    if page.nbytes > _MAX_DECODED_BYTES:
+        raise ValueError(f"its bands take over {_MAX_DECODED_BYTES // 10**6:,} MB. Scale it down")
+    orientation = page.tags.valueof(ExifTags.Base.Orientation)
+    size = _upright_size((page.imagewidth, page.imagelength), orientation)
+    return _OpenImage(file, size, lambda: _upright(to_8_bits(read_bands(page)), orientation))
 
 
-def _from_deep(levels: NDArray[Any], bits: int | None = None) -> Image.Image:
-    """Sensors give 10, 12 or 14 bits in files of 16, and the brightest pixel tells how many."""
-    if bits is None:
-        low = levels & 255
-        widened = (low == levels >> 8).all() or not low.any()  # from 8 bits to all 16
-        bits = 16 if widened else next((n for n in (8, 10, 12, 14) if levels.max() < 2**n), 16)
-    return Image.fromarray((levels >> bits - 8).clip(0, 255).astype(np.uint8))
+def _open_with_pillow(
+    file: io.BufferedReader | io.BytesIO, header: bytes, name: str, side: int | None
+) -> _OpenImage:
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        image = Image.open(file, formats=_allowed_formats(header, name))
+    if math.prod(image.size) > MAX_PIXELS:  # before the EXIF is read, which decodes a PNG
+        raise Image.DecompressionBombError
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    # Pillow has already rotated a TIFF's size.
+    size = image.size if image.format == "TIFF" else _upright_size(image.size, orientation)
+
+    def decode() -> Converted:
+        # These header bytes are a PNG's bit depth and colour type. Pillow would drop 8 of 16 bits.
+        if image.format == "PNG" and header[24] == 16 and header[25] != 0:
+            return _upright(to_8_bits(_png_bands(file)), orientation)
+        if side:
+            image.draft(None, (side, side))
+        return _from_pillow(image)
+
+    return _OpenImage(file, size, decode)
 
 
-def _with_low_bytes(image: Image.Image, file: IO[bytes]) -> Image.Image:
-    """Of 16-bit colour Pillow keeps only the high bytes, which 12 bits leave nearly black."""
-    tiles = getattr(image, "tile", None)
-    if not (image.mode == "RGB" and tiles and "RGB;16" in str(tiles[0].args)):
-        return image
-    # Told that the bytes are in the other order, it keeps the low ones.
-    other = "RGB;16L" if "RGB;16B" in str(tiles[0].args) else "RGB;16B"
-    with Image.open(file, formats=[str(image.format)]) as low:
-        low.tile = [
-            tile._replace(args=other if isinstance(tile.args, str) else (other, *tile.args[1:]))
-            for tile in tiles
-        ]
-        low_bytes, high_bytes = (np.asarray(_upright(x)) for x in (low, image))
-    return _from_deep(high_bytes.astype(np.uint16) << 8 | low_bytes)
+def _png_bands(file: IO[bytes]) -> Bands:
+    from imagecodecs import png_decode
+
+    file.seek(0)
+    values = png_decode(file.read())
+    return Bands(values, alpha={2: 1, 4: 3}.get(values.shape[2]))
 
 
-def _from_fractions(image: Image.Image) -> Image.Image:
-    """Viewers show floating-point pixels from 0, black, to 1, white."""
-    levels = np.rint(np.asarray(image) * 255)
-    if not ((levels >= 0) & (levels <= 255)).all():
-        raise ValueError("its floating-point pixels are not all from 0 to 1. Save it with 8 bits")
-    return Image.fromarray(levels.astype(np.uint8))
+def _from_pillow(image: Image.Image) -> Converted:
+    tags = dict(image.tag_v2) if isinstance(image, TiffImageFile) else {}
+    image.load()  # which rotates a TIFF, and removes its orientation
+    converted = Converted(image)
+    if image.mode == "F" or image.mode.startswith("I"):  # convert() would clip these at 255
+        values = np.asarray(image)[..., None]
+        if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+            values = values.astype(np.uint16)  # from either byte order, or from 32 bits
+        bits = 12 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else None
+        white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+        converted = to_8_bits(Bands(values, bits, white_is_zero))
+    elif tags and image.mode == "RGBA" and not is_transparency(np.asarray(image)[..., 3], None):
+        converted = to_8_bits(Bands(np.asarray(image)))
+    return _upright(converted, image.getexif().get(ExifTags.Base.Orientation))
+
+
+def _upright(converted: Converted, orientation: object) -> Converted:
+    """Apply an EXIF orientation. `ImageOps.exif_transpose` would fail on a mistyped tag."""
+    if orientation not in _TRANSPOSES:
+        return converted
+    image = converted.image.transpose(_TRANSPOSES[orientation])
+    # Drop the EXIF data, so that the image is never rotated twice.
+    image.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    return converted._replace(image=image)
+
+
+def _upright_size(size: tuple[int, int], orientation: object) -> tuple[int, int]:
+    return size[::-1] if orientation in (5, 6, 7, 8) else size
 
 
 @contextmanager
-def _opened(
-    photo: ImageSource, name: str | None
-) -> Iterator[tuple[Image.Image, io.BufferedReader | io.BytesIO]]:
-    name = name or (str(photo) if isinstance(photo, Path) else "The image")
+def _reporting_errors(name: str) -> Iterator[None]:
+    """Turn the errors that decoders raise for bad files into a `BadImageError`."""
     try:
-        # Given a path instead, Pillow would map a rotated TIFF's pixels with the wrong width.
-        with _as_file(photo) as file:
-            if file.seek(0, io.SEEK_END) > MAX_IMAGE_BYTES:
-                raise BadImageError(f"{name} is over {MAX_IMAGE_BYTES // 10**6} MB. Scale it down.")
-            formats = _formats(file, name)
-            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-                image = Image.open(file, formats=formats)
-            with image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                if image.format == "TIFF" and image.mode == "I":
-                    raise ValueError("its pixels are signed or of 32 bits. Save it with 8 bits")
-                yield image, file
+        yield
     except Image.DecompressionBombError:
         raise BadImageError(f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down.") from None
     except UnidentifiedImageError:
         raise BadImageError(f"{name} is not an image in a known format, such as JPEG.") from None
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # damaged files
+    except _DECODER_ERRORS as error:
         reason = str(getattr(error, "strerror", None) or error).strip()
         raise BadImageError(f"{name} cannot be read: {reason}.") from None
 
 
-def _formats(file: IO[bytes], name: str) -> list[str]:
-    """Those that Pillow may try. The HEIF plugin is loaded only for a file that needs it."""
+def _allowed_formats(header: bytes, name: str) -> list[str]:
+    """Return the formats that Pillow may try. The HEIF plugin is loaded only when it is needed."""
     Image.init()
-    file.seek(4)
-    if "HEIF" not in Image.OPEN and file.read(8).startswith(_HEIF_BRANDS):
+    if "HEIF" not in Image.OPEN and header[4:].startswith(_HEIF_BRANDS):
         try:
             import pillow_heif
         except ImportError:
@@ -193,7 +257,7 @@ def _formats(file: IO[bytes], name: str) -> list[str]:
     return [kind for kind in _SUFFIXES if kind in Image.OPEN]
 
 
-def _as_file(photo: ImageSource) -> io.BufferedReader | io.BytesIO:
-    if isinstance(photo, Path):
-        return photo.open("rb")
-    return io.BytesIO(photo if isinstance(photo, bytes) else photo.read(MAX_IMAGE_BYTES + 1))
+def _as_file(source: ImageSource) -> io.BufferedReader | io.BytesIO:
+    if isinstance(source, Path):
+        return source.open("rb")
+    return io.BytesIO(source if isinstance(source, bytes) else source.read(MAX_IMAGE_BYTES + 1))

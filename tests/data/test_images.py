@@ -1,7 +1,6 @@
 import io
 import struct
 import sys
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from torchvision import transforms
 
 from show_attend_tell.data import images
 from show_attend_tell.data.images import BadImageError, inspect_image, load_image
-from show_attend_tell.extract.encoder import square
+from show_attend_tell.extract.resizing import resize_image
 
 
 def half_dark():
@@ -35,9 +34,9 @@ def half_dark():
 def test_each_kind_is_read_as_a_viewer_shows_it(mode, kind, name):
     deep = Image.fromarray(np.asarray(half_dark()).astype(np.uint16) * 257)
     (deep if mode == "I;16" else half_dark().convert(mode)).save(name, kind)
-    photo = load_image(Path(name))
-    assert photo.getpixel((5, 5)) == pytest.approx((60,) * 3, abs=4)
-    assert photo.getpixel((35, 5)) == pytest.approx((200,) * 3, abs=4)
+    image = load_image(Path(name))
+    assert image.getpixel((5, 5)) == pytest.approx((60,) * 3, abs=4)
+    assert image.getpixel((35, 5)) == pytest.approx((200,) * 3, abs=4)
 
 
 def test_transparency_lies_over_white():
@@ -52,9 +51,9 @@ def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     half_dark().save("turned.jpg", exif=exif)
-    photo = load_image(Path("turned.jpg"))
-    assert photo.size == inspect_image(Path("turned.jpg"))[2:] == (20, 40)
-    assert photo.getpixel((15, 5))[0] < 100 < photo.getpixel((15, 35))[0]
+    image = load_image(Path("turned.jpg"))
+    assert image.size == inspect_image(Path("turned.jpg"))[2:] == (20, 40)
+    assert image.getpixel((15, 5))[0] < 100 < image.getpixel((15, 35))[0]
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -70,21 +69,11 @@ def test_a_tiff_is_turned_as_other_images_are(orientation, mode):
     assert inspect_image(Path("a.tif"))[2:] == wanted.size
 
 
-def test_a_tiff_of_fractions_is_read_and_one_of_unknown_scale_is_refused():
-    levels = np.asarray(half_dark())
-    Image.fromarray(np.float32(levels / 255)).save("a.tif")
-    assert np.array_equal(load_image(Path("a.tif")), half_dark().convert("RGB"))
-    for pixels in np.float32(levels), np.float32(levels * np.nan), np.int32(levels):
-        Image.fromarray(pixels).save("a.tif")
-        with pytest.raises(BadImageError, match=r"a\.tif cannot be read: .*Save it with 8 bits"):
-            load_image(Path("a.tif"))
-
-
 def test_heic_is_read_upright():
     path = ROOT / "tests/fixtures/turned.heic"
-    photo = load_image(path)
-    assert photo.size == inspect_image(path)[2:] == (64, 128)
-    assert photo.getpixel((50, 5))[0] < 100 < photo.getpixel((50, 120))[0]
+    image = load_image(path)
+    assert image.size == inspect_image(path)[2:] == (64, 128)
+    assert image.getpixel((50, 5))[0] < 100 < image.getpixel((50, 120))[0]
     with pytest.raises(BadImageError, match=r"cut\.heic"):
         load_image(path.read_bytes()[:-60], "cut.heic")
 
@@ -114,13 +103,14 @@ def test_too_many_bytes_are_refused():
         load_image(Path("huge.jpg"))
 
 
-def check_against_torchvision(photo):
+def check_against_torchvision(image):
     for resize, steps in {
         "crop": [transforms.Resize(256), transforms.CenterCrop(224)],
         "whole": [transforms.Resize((224, 224))],
     }.items():
         gaps = np.abs(
-            square(photo, resize, 224).numpy() - np.int16(transforms.Compose(steps)(photo))
+            resize_image(image, resize, (224, 224), "bilinear")
+            - np.int16(transforms.Compose(steps)(image))
         )
         assert gaps.max() <= 1
 
@@ -137,30 +127,9 @@ def test_preprocessing_equals_torchvisions_on_real_images(real_data):
 
 
 def test_a_sliver_is_not_scaled_up_whole():
-    assert square(Image.new("RGB", (1, 60_000), "red"), "crop", 224)[0, 0].tolist() == [255, 0, 0]
-
-
-def deep_png(levels):
-    """Pillow cannot write 16-bit colour."""
-
-    def chunk(kind, body):
-        return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
-
-    head = struct.pack(">IIBBBBB", *levels.shape[1::-1], 16, 2 if levels.ndim == 3 else 0, 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels))
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", head) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
-
-
-@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
-@pytest.mark.parametrize("shape", [(9, 12), (9, 12, 3)])
-def test_a_file_of_16_bits_may_use_fewer(bits, shape):
-    levels = np.random.default_rng(0).integers(2**bits, size=shape)
-    wanted = Image.fromarray(np.uint8(levels >> bits - 8)).convert("RGB")
-    assert np.array_equal(load_image(deep_png(levels)), wanted)
-
-
-def test_a_dark_image_that_was_widened_to_16_bits_stays_dark():
-    assert load_image(deep_png(np.full((4, 4), 12 * 257))).getpixel((0, 0)) == (12, 12, 12)
+    assert resize_image(Image.new("RGB", (1, 60_000), "red"), "crop", (224, 224), "bilinear")[
+        0, 0
+    ].tolist() == [255, 0, 0]
 
 
 def test_only_heic_needs_its_plugin(monkeypatch):
