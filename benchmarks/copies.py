@@ -1,7 +1,11 @@
-"""Finding copies: `copies.py missed`, `copies.py mistaken` or `copies.py scale`.
+"""Measures the search for copies: `copies.py missed`, `mistaken`, `templates` or `scale`.
 
-Images come from the folder that SAT_TEST_DATA names. Flat ones, like a satellite's of water, are
-generated: a faint texture, with noise, in one of a few tones.
+- missed: the share of real copies that is found.
+- mistaken: pairs that are taken for copies among all the photographs.
+- templates [N]: the same among generated shirts, invoices and frames, and how the time grows.
+- scale: the time for a data set of COCO's size.
+
+Photographs come from the folder that SAT_TEST_DATA names. Times are processor seconds.
 """
 
 import io
@@ -13,85 +17,108 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
-from scale import memory
 
-from show_attend_tell.data.images import hash_image, load_image
-from show_attend_tell.data.sets.shapes import SPLIT_SIZES, paint, scene
+from show_attend_tell.data.images import load_image, scan_image
+from show_attend_tell.data.sets.shapes import paint, scene
 from show_attend_tell.shared.store.copies import as_array, copy_pairs, have_copies
 
-SHAPES = [f"{split}-{n:04}.png" for split, size in SPLIT_SIZES.items() for n in range(size)]
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from templates import TEMPLATES
 
 
-def real_images():
+def photographs():
     root = Path(os.environ["SAT_TEST_DATA"])
     return sorted(
         path for name in ("flickr8k", "everyday") for path in (root / name).rglob("*.jpg")
     )
 
 
-def flat(seed):
-    """Its texture deviates by 1 to 8 levels of 255."""
-    draw = np.random.default_rng(seed)
-    texture = Image.fromarray(draw.normal(0, draw.uniform(1, 8), (24, 24)).astype(np.float32))
-    levels = np.asarray(texture.resize((256, 256))) + draw.normal(0, 2, (256, 256))
-    tone = np.array([40, 70, 90]) + 10 * draw.integers(3)
-    return Image.fromarray(np.rint(levels[..., None] + tone).clip(0, 255).astype(np.uint8))
+def faint_texture(seed):
+    """Return an image like water seen from above. It varies by 1 to 8 levels out of 255."""
+    rng = np.random.default_rng(seed)
+    texture = Image.fromarray(rng.normal(0, rng.uniform(1, 8), (24, 24)).astype(np.float32))
+    levels = np.asarray(texture.resize((256, 256))) + rng.normal(0, 2, (256, 256))
+    colour = np.array([40, 70, 90]) + 10 * rng.integers(3)
+    return Image.fromarray(np.rint(levels[..., None] + colour).clip(0, 255).astype(np.uint8))
 
 
-def saved(photo, kind="BMP", **options):
-    photo.save(file := io.BytesIO(), kind, **options)
+def encoded(image, kind="BMP", **options):
+    image.save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
 
 
+def hashes_of(files):
+    return as_array([scan_image(file).perceptual_hash for file in files])
+
+
 COPIES = {
-    "converted": lambda photo: saved(photo, "PNG", compress_level=0),
-    "quality 60": lambda photo: saved(photo, "JPEG", quality=60),
-    "half size": lambda photo: saved(photo.resize([side // 2 for side in photo.size]), "JPEG"),
-    "mirrored": lambda photo: saved(ImageOps.mirror(photo), "JPEG"),
+    "converted": lambda image: encoded(image, "PNG", compress_level=0),
+    "grey": lambda image: encoded(image.convert("L"), "JPEG"),
+    "quality 60": lambda image: encoded(image, "JPEG", quality=60),
+    "half size": lambda image: encoded(image.resize([side // 2 for side in image.size]), "JPEG"),
+    "mirrored": lambda image: encoded(ImageOps.mirror(image), "JPEG"),
 }
 
 
-def missed():
+def missed(count=500):
     sets = {
-        "photos": [path.read_bytes() for path in random.Random(0).sample(real_images(), 500)],
-        "shapes": [saved(paint(scene(name))) for name in SHAPES[:500]],
-        "flat": [saved(flat(seed)) for seed in range(500)],
+        "photographs": map(load_image, random.Random(0).sample(photographs(), count)),
+        "shapes": (paint(scene(f"train-{number:04}.png")) for number in range(count)),
+        "textures": map(faint_texture, range(count)),
     }
-    for name, files in sets.items():
-        originals = as_array([hash_image(file) for file in files])
+    for name, generated in sets.items():
+        images = list(generated)
+        originals = hashes_of(map(encoded, images))
         for kind, copy in COPIES.items():
-            copies = as_array([hash_image(copy(load_image(file))) for file in files])
-            print(f"{name:<8}{kind:<12}{have_copies(copies, originals).mean():.1%} found")
+            found = have_copies(hashes_of(map(copy, images)), originals).mean()
+            print(f"{name:<13}{kind:<12}{found:.1%} found")
 
 
 def mistaken():
-    """Prints each pair that is taken for copies, with the mean gap between its pixels."""
-    files = {path.name: path.read_bytes for path in real_images()}
-    files |= {name: lambda name=name: saved(paint(scene(name))) for name in SHAPES}
-    files |= {f"flat {seed}": lambda seed=seed: saved(flat(seed)) for seed in range(1000)}
-    names = list(files)
-    pairs = list(copy_pairs(as_array([hash_image(read()) for read in files.values()])))
-    print(f"{len(pairs)} pairs among {len(names):,} pictures")
+    paths = photographs()
+    pairs = list(copy_pairs(hashes_of(paths)))
+    print(f"{len(pairs)} pairs among {len(paths):,} photographs")
     for pair in pairs:
-        one, other = (np.int16(load_image(files[names[n]]()).resize((224, 224))) for n in pair)
+        one, other = (np.int16(load_image(paths[index]).resize((224, 224))) for index in pair)
         gap = min(np.abs(one - other).mean(), np.abs(one[:, ::-1] - other).mean())
-        print(f"{names[pair[0]]} and {names[pair[1]]} differ by {gap:.2f} levels")
+        print(f"{paths[pair[0]].name} and {paths[pair[1]].name} differ by {gap:.2f} levels")
+
+
+def timed_search(hashes):
+    """Return the number of pairs found, and the shortest time of five searches."""
+    seconds = []
+    for _ in range(5):
+        start = time.process_time()
+        pairs = list(copy_pairs(hashes))
+        seconds.append(time.process_time() - start)
+    return len(pairs), min(seconds)
+
+
+def templates(count=5000):
+    for name, draw in TEMPLATES.items():
+        hashes = hashes_of(encoded(draw(number)) for number in range(count))
+        sizes = (2, 5, 20, 100, count // 10, count)
+        pairs, seconds = zip(*(timed_search(hashes[:size]) for size in sizes), strict=True)
+        print(
+            f"{name}: {pairs} pairs among {sizes} images. The last two searches took "
+            f"{seconds[-2]:.4f} and {seconds[-1]:.4f} s, {seconds[-1] / seconds[-2]:.1f} times."
+        )
 
 
 def scale():
-    """On real hashes with their waves shuffled, so that their tones are spread as images' are."""
-    draw = np.random.default_rng(0)
-    real = as_array([hash_image(path) for path in random.Random(0).sample(real_images(), 1000)])
-    hashes = real[draw.integers(len(real), size=123_000)]
-    hashes[:, 4:] = draw.permuted(hashes[:, 4:], axis=1)
-    for name, work in {
+    """Time the search on real hashes, whose coefficients are shuffled to make more of them."""
+    rng = np.random.default_rng(0)
+    real = hashes_of(random.Random(0).sample(photographs(), 1000))
+    hashes = real[rng.integers(len(real), size=123_000)]
+    hashes[:, 4:103] = rng.permuted(hashes[:, 4:103], axis=1)
+    for name, search in {
         "10,000 against 113,000": lambda: have_copies(hashes[:10_000], hashes[10_000:]).sum(),
         "all 123,000 against each other": lambda: len(list(copy_pairs(hashes))),
     }.items():
         start = time.process_time()
-        found, seconds = work(), time.process_time() - start
-        print(f"{name}: {found} found, {seconds:.1f} processor seconds, peak {memory():,.0f} MB")
+        print(f"{name}: {search()} found in {time.process_time() - start:.1f} s")
 
 
 if __name__ == "__main__":
-    {"missed": missed, "mistaken": mistaken, "scale": scale}[sys.argv[1]]()
+    benchmark = {each.__name__: each for each in (missed, mistaken, templates, scale)}[sys.argv[1]]
+    benchmark(*map(int, sys.argv[2:]))

@@ -1,4 +1,4 @@
-"""A run as a folder to share, which holds no path, image name or caption of its owner's."""
+"""Writes a run as a folder to share, without its owner's paths, file names or captions."""
 
 import importlib.util
 import os
@@ -29,10 +29,10 @@ from show_attend_tell.shared.store.run import (
     holds_run,
     newest_run,
 )
-from show_attend_tell.shared.store.trained_on import record_trained_on
+from show_attend_tell.shared.store.trained_on import shareable_record
 from show_attend_tell.shared.store.untrusted import public_source, replace_paths
 
-ONNX = "onnx"  # the folder's name
+ONNX = "onnx"  # the name of the subfolder
 
 
 def export_run(
@@ -48,15 +48,17 @@ def export_run(
 ) -> Path:
     """Write a folder that gives the run's captions and scores anywhere, and return it.
 
-    The arguments are `sat-export`'s flags. With `onnx`, `encoder` is the module, if the cache was
-    made with your own.
+    The arguments are `sat-export`'s flags. If the cache was made with a custom encoder, `onnx`
+    needs that module as `encoder`.
     """
     folder, onnx = Path(out), onnx or int8
     [source] = open_members([newest_run() if run is None else Path(run)])
     source.require_trained()
     _require_free(folder, overwrite)
     if onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise SatError('--onnx needs an extra. In the project\'s folder: pip install ".[onnx]"')
+        raise SatError(
+            '--onnx needs more packages. In the project\'s folder, run: pip install ".[onnx]"'
+        )
 
     beside = folder.resolve().parent
     beside.mkdir(parents=True, exist_ok=True)
@@ -64,7 +66,7 @@ def export_run(
         shared = _write_run(source, Path(scratch))
         (shared.folder / CARD).write_bytes(model_card(source, shared, onnx).encode())
         if onnx:
-            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # turn off usage reports
             from show_attend_tell.evaluate.export.onnx_files import write_onnx
 
             cpu = choose_device("cpu")
@@ -74,15 +76,22 @@ def export_run(
         _publish(shared.folder, folder)
 
     if source.encoding.weights_file:
-        note("The encoder's weights were your own file. Send it too: --weights names it.")
+        note(
+            "The encoder's weights came from your own file, which is not in the export. "
+            "Send that file too. Its recipient passes it with --weights."
+        )
     note(
-        f"The model is in {folder}. Read its card, {CARD}, and add its terms of use. To upload it:"
+        f"The model is in {folder}. Add your terms of use to its {CARD}. To upload it, run:"
         f"\n  hf upload OWNER/NAME {shlex.quote(folder.as_posix())} ."
     )
     return folder
 
 
 def _require_free(folder: Path, overwrite: bool) -> None:
+    """Refuse to write over anything but an earlier export, and over that without `overwrite`."""
+    for path in folder, *folder.parents:
+        if path.exists() and not path.is_dir():
+            raise SatError(f"{path} is a file, but an export is a folder. Choose another --out.")
     if not folder.exists() or not any(folder.iterdir()):
         return
     if repository_of(folder) or not (holds_run(folder) and Run.open(folder).exported):
@@ -95,38 +104,47 @@ def _require_free(folder: Path, overwrite: bool) -> None:
 
 
 def _write_run(source: Run, folder: Path) -> Run:
+    """Write the run's files without what is private, and return the new run."""
+    # A cache's fingerprint hashes its captions. The weights' hash also tells different runs apart.
+    fingerprint = source.weights_digest()
     options = replace_paths(source.settings.decoder_options, _file_name)
     replace(
         source,
         folder=folder,
         settings=replace(source.settings, decoder_options=options),
         encoding=replace(source.encoding, weights_file=None),
-        caches=[replace(cache, features=[]) for cache in source.caches],
+        caches=[replace(cache, features=[], training_data=fingerprint) for cache in source.caches],
         init_from=public_source(source.init_from),
         exported=True,
     ).save()
-    # As they are: rounded weights would not give the scores that the card states.
+    # The weights are not rounded, so that they give the scores on the model card.
     shutil.copyfile(source.folder / BEST, folder / BEST)
     if (source.folder / METRICS).exists():
         shutil.copyfile(source.folder / METRICS, folder / METRICS)
-    record_trained_on(folder, [], source)
+    record = shareable_record(source)
+    record.save(folder)
+    if not record.complete:
+        note(
+            "The export cannot recognise all of its training images, because a cache that it was "
+            "trained on is missing or has changed. Its scores will say so."
+        )
     try:
-        return Run.open(folder)  # as whoever gets it will
+        return Run.open(folder)  # this applies the limits for shared runs
     except SatError as error:
         raise SatError(str(error).replace(str(folder), source.name)) from None
 
 
 def _file_name(path: str) -> str:
-    name = PureWindowsPath(path).name  # which parts at either kind of slash
-    note(f"The decoder's option {path} is shared as {name}. Whoever runs it needs that file.")
+    name = PureWindowsPath(path).name  # it splits at both kinds of slash
+    note(f"The decoder option {path} is exported as {name}. Send that file with the model.")
     return name
 
 
 def _publish(scratch: Path, folder: Path) -> None:
-    """The description goes last, so that a folder which was left half written is no run."""
+    """Move the files into place. `run.json` goes last, so a half-written folder is not a run."""
     folder.mkdir(exist_ok=True)
     (folder / DESCRIPTION).unlink(missing_ok=True)
-    if (folder / ONNX).exists():  # of the earlier weights
+    if (folder / ONNX).exists():  # it holds the earlier export's weights
         shutil.move(folder / ONNX, scratch / ".replaced")
     for path in sorted(scratch.glob("[!.]*"), key=lambda path: path.name == DESCRIPTION):
         path.replace(folder / path.name)

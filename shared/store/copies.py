@@ -1,128 +1,219 @@
-"""Telling a copy of a picture, which may be converted, compressed again, scaled or mirrored.
+"""Finds copies among images: the same picture converted, recompressed, scaled or mirrored.
 
-The perceptual hash is an image's coarsest cosine waves, a byte each: 10×10 of its brightness and
-3×3 of each of its two colour differences. The usual hash keeps only their signs, which flip in flat
-images and agree among similar drawings. `benchmarks/copies.py` measures both kinds of error.
+Images with identical pixels are always copies. Other images are compared by a perceptual hash,
+which holds an image's lowest DCT coefficients: 10×10 of its brightness and 3×3 of each of its two
+colour channels. The hash cannot tell apart images made from one template, so it is not used for
+documents, or for an image that resembles many others. `benchmarks/copies.py` measures the errors.
 """
 
+import hashlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-Hashes = NDArray[np.int8]  # (images, HASH_BYTES); all zero where an image has none
-Indices = NDArray[np.intp]
+Hashes = NDArray[np.int8]  # (images, HASH_BYTES); a row is all zero if the image has no hash
+Floats = NDArray[np.float32]
+Flags = NDArray[np.bool_]
 
-THUMBNAIL = 64  # the side of the square that is hashed
-# A copy lies within this share of the image's own waves. Measured copies come to 0.03, and two
-# drawings that differ by one pixel's shift to 0.07.
-_NEAR = 0.05
-# JPEG adds waves of about this strength, so a faint image's copy may lie further, up to a limit.
-_NOISE, _FAR = 4, 0.3
-_SAME_TONE = 8  # levels of 255, in the mean of each channel
-_BLANK = 0.1  # levels; weaker waves are only rounding
-_AT_ONCE = 256
+THUMBNAIL_SIDE = 64
+GREY_SIDE = 128  # of the grey thumbnail, in which lines of text are still visible
 
+_CHANNEL, _DOWN, _ACROSS = np.array(
+    [
+        (channel, down, across)
+        for channel, side in enumerate((10, 3, 3))
+        for down in range(side)
+        for across in range(side)
+        if down or across
+    ]
+).T
+_IS_BRIGHTNESS = _CHANNEL == 0
+# High frequencies are weak but informative. Colour has few coefficients, so they count double.
+_WEIGHTS = np.hypot(_DOWN, _ACROSS) * np.where(_IS_BRIGHTNESS, 1, 2)
+_MIRROR_SIGNS = np.where(_ACROSS % 2, -1, 1).astype(np.float32)
 _TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
-_COSINES = np.cos(np.pi * np.outer(range(10), np.arange(THUMBNAIL) + 0.5) / THUMBNAIL)
-_WAVES = [
-    (channel, down, across)
-    for channel, most in enumerate((10, 3, 3))
-    for down in range(most)
-    for across in range(most)
-    if down or across
-]
-_CHANNEL, _DOWN, _ACROSS = np.array(_WAVES).T
-_BRIGHTNESS = _CHANNEL == 0
-# Fine waves are weaker in any image, but tell more. There are few of colour, so they count double.
-_WEIGHTS = np.hypot(_DOWN, _ACROSS) * np.where(_BRIGHTNESS, 1, 2) * (2 / THUMBNAIL) ** 2
-_MIRRORED = np.where(_ACROSS % 2, -1, 1).astype(np.float32)
-_STEPS_AN_OCTAVE = 10  # of the byte that holds the strongest wave's height
-_CONTRAST_STEP = np.log(2) / _STEPS_AN_OCTAVE
 
-HASH_BYTES = 4 + len(_WAVES)  # three means, that height, and the waves as shares of it
+# The bytes of a hash. In hashes written before the last two fields existed, those are zero.
+_MEANS = slice(0, 3)
+_SCALE = 3  # the logarithm of the largest coefficient
+_COEFFICIENTS = slice(4, 4 + len(_CHANNEL))  # relative to the largest one
+_KIND = _COEFFICIENTS.stop
+_PIXEL_DIGEST = slice(_KIND + 1, _KIND + 9)
+HASH_BYTES = _PIXEL_DIGEST.stop
+
+_PHOTOGRAPH, _DRAWING, _DOCUMENT = 1, 2, 3
+_SCALE_STEPS_PER_OCTAVE = 10
+_BLANK_SCALE = 0.1  # smaller coefficients are only rounding errors
+
+# Distances between hashes are relative to the image's contrast. Measured copies reach 0.03.
+_COPY_DISTANCE = 0.05
+_LOOKALIKE_DISTANCE = 0.5
+# JPEG adds coefficients of about this size, so the copy of a faint image may be further away.
+_JPEG_NOISE, _MAX_FAINT_DISTANCE = 4, 0.3
+_MAX_LEVEL_GAP = 6  # levels out of 255, anywhere in the blurred images
+_BRIGHTNESS_WINDOW = 8  # only images whose mean brightness is this close are compared
+# An image belongs to a template if it has this many lookalikes, or this many that are not copies.
+_MANY_LOOKALIKES, _MANY_DISTINCT_LOOKALIKES = 32, 5
+_BATCH_SIZE = 256
 
 
-def perceptual_hash(thumbnail: NDArray[np.uint8]) -> str:
-    """Of (THUMBNAIL, THUMBNAIL, 3) bytes, in hexadecimal."""
-    channels = np.moveaxis(thumbnail @ _TO_YCBCR.T, -1, 0)
-    waves = (_COSINES @ channels @ _COSINES.T)[_CHANNEL, _DOWN, _ACROSS] * _WEIGHTS
-    means, height = channels.mean((1, 2)) - (128, 0, 0), np.abs(waves).max()
-    if height < _BLANK:
-        height, waves = _BLANK, np.zeros_like(waves)
-    values = np.concatenate([means, [_STEPS_AN_OCTAVE * np.log2(height)], 127 * waves / height])
-    return bytes(np.rint(values).clip(-128, 127).astype(np.int8)).hex()
+def _cosines(points: int) -> NDArray[np.float64]:
+    return np.cos(np.pi * np.outer(range(10), np.arange(points) + 0.5) / points)
+
+
+def perceptual_hash(
+    pixels: NDArray[np.uint8], thumbnail: NDArray[np.uint8], grey: NDArray[np.uint8]
+) -> str:
+    """Return an image's hash in hexadecimal, from its RGB pixels and its two square thumbnails."""
+    channels, cosines = np.moveaxis(thumbnail @ _TO_YCBCR.T, -1, 0), _cosines(THUMBNAIL_SIDE)
+    spectrum = cosines @ channels @ cosines.T * (2 / THUMBNAIL_SIDE) ** 2
+    coefficients = spectrum[_CHANNEL, _DOWN, _ACROSS] * _WEIGHTS
+    scale = np.abs(coefficients).max()
+    if scale < _BLANK_SCALE:
+        scale, coefficients = _BLANK_SCALE, np.zeros_like(coefficients)
+    means, log_scale = channels.mean((1, 2)) - (128, 0, 0), _SCALE_STEPS_PER_OCTAVE * np.log2(scale)
+    values = np.concatenate([means, [log_scale], 127 * coefficients / scale, [_kind(grey)]])
+    digest = hashlib.sha256(str(pixels.shape).encode())
+    digest.update(pixels.data)
+    return (bytes(np.rint(values).clip(-128, 127).astype(np.int8)) + digest.digest()[:8]).hex()
+
+
+def _kind(grey: NDArray[np.uint8]) -> int:
+    """Classify an image. A document is thin marks on a background; a drawing is flat areas."""
+    background = np.convolve(np.bincount(grey.ravel(), minlength=256), np.ones(5), "same").argmax()
+    levels = grey.astype(np.int16)
+    blank, marked = np.abs(levels - background) <= 3, np.abs(levels - background) > 12
+    thin_rows = marked[3:-3] & blank[:-6] & blank[6:]
+    thin_columns = marked[:, 3:-3] & blank[:, :-6] & blank[:, 6:]
+    thin = thin_rows.mean() + thin_columns.mean()
+    # Sparse marks count only on a light page, because photographs taken at night have them too.
+    if thin > 0.035 or (thin > 0.002 and blank.mean() > 0.6 and background > 128):
+        return _DOCUMENT
+    steps = np.maximum(np.abs(np.diff(levels, axis=0))[:, 1:], np.abs(np.diff(levels))[1:])
+    return _DRAWING if (steps <= 2).mean() > 0.8 else _PHOTOGRAPH
+
+
+def is_current(image_hash: str) -> bool:
+    """Return whether a stored hash has every field that `perceptual_hash` writes now."""
+    return any(bytes.fromhex(image_hash)[_KIND:])
 
 
 def as_array(hashes: Sequence[str]) -> Hashes:
-    joined = b"".join(bytes.fromhex(each) or bytes(HASH_BYTES) for each in hashes)
+    """Stack hexadecimal hashes into an array, and pad the missing or shorter ones with zeros."""
+    joined = b"".join(bytes.fromhex(each).ljust(HASH_BYTES, b"\0") for each in hashes)
     return np.frombuffer(joined, np.int8).reshape(-1, HASH_BYTES)
 
 
-def have_copies(ours: Hashes, theirs: Hashes) -> NDArray[np.bool_]:
-    """For each of ours, whether one of theirs is the same picture."""
-    found = np.zeros(len(ours), bool)
-    for own, _ in _pairs(ours, np.unique(theirs[theirs.any(1)], axis=0)):
-        found[own] = True
-    return found
+def have_copies(queries: Hashes, known: Hashes) -> Flags:
+    """Return, for each query, whether `known` holds a copy of it."""
+    distinct, inverse = distinct_hashes(np.concatenate([queries, known]))
+    query_rows, known_rows = np.split(inverse, [len(queries)])
+    is_known = np.isin(np.arange(len(distinct)), known_rows)
+    found = is_known & _is_informative(distinct)
+    for query, other in _pairs(distinct, np.unique(query_rows)):
+        found[query] |= is_known[other]
+    return found[query_rows]
 
 
 def copy_pairs(hashes: Hashes) -> Iterator[tuple[int, int]]:
-    """Pairs of images that are the same picture: enough of them to link all of its copies."""
-    distinct, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True, axis=0)
-    for photo, first in enumerate(firsts[kinds.ravel()].tolist()):
-        if photo != first and hashes[photo, 4:].any():
-            yield first, photo
-    for one, other in _pairs(distinct, distinct):
-        once = one < other
-        yield from zip(firsts[one[once]].tolist(), firsts[other[once]].tolist(), strict=True)
+    """Yield the indices of pairs of copies: enough pairs to link all copies of each image."""
+    distinct, inverse = distinct_hashes(hashes)
+    firsts = np.unique(inverse, return_index=True)[1]
+    for image in np.flatnonzero(_is_informative(hashes) & (firsts[inverse] != range(len(hashes)))):
+        yield int(firsts[inverse[image]]), int(image)
+    for one, other in {(min(pair), max(pair)) for pair in _pairs(distinct, range(len(distinct)))}:
+        yield int(firsts[one]), int(firsts[other])
 
 
-def _pairs(ours: Hashes, theirs: Hashes) -> Iterator[tuple[Indices, Indices]]:
-    """The indices of copies, in batches. `theirs` is sorted by its first byte, the brightness."""
-    candidates = _unit(theirs[:, 4:][:, _BRIGHTNESS])
-    tones, order = theirs[:, 0].astype(int), np.argsort(ours[:, 0])
-    for start in range(0, len(ours), _AT_ONCE):
-        own = order[start : start + _AT_ONCE]
-        darkest, lightest = ours[own[[0, -1]], 0].tolist()
-        low, high = np.searchsorted(tones, [darkest - _SAME_TONE, lightest + _SAME_TONE + 1])
-        near = _tolerance(ours[own])
-        for signs in np.ones_like(_MIRRORED), _MIRRORED:
-            waves = ours[own, 4:] * signs
-            likeness = _unit(waves[:, _BRIGHTNESS]) @ candidates[low:high].T
-            one, other = np.nonzero(likeness > 1 - near[:, None] ** 2 / 2)
-            same = _agree(ours[own[one]], theirs[low + other], signs)
-            yield own[one[same]], low + other[same]
+def distinct_hashes(hashes: Hashes) -> tuple[Hashes, NDArray[np.intp]]:
+    """Return the distinct hashes from the darkest to the lightest, and the row of each input."""
+    keys = np.ascontiguousarray(hashes).view(np.uint8) ^ np.uint8(128)  # sorts as the signed bytes
+    _, firsts, inverse = np.unique(keys.view(f"V{HASH_BYTES}").ravel(), True, True)
+    return hashes[firsts], inverse
 
 
-def _agree(ours: Hashes, theirs: Hashes, signs: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """Whether pairs with one pattern of brightness also have one tone, contrast and colour."""
-    tone_gaps = np.abs(ours[:, :3].astype(int) - theirs[:, :3])
-    contrast_gap = np.abs(np.log(_contrast(ours) / _contrast(theirs)))
-    gap = np.linalg.norm(_unit(ours[:, 4:] * signs) - _unit(theirs[:, 4:]), axis=1)
-    near = _tolerance(ours)
-    same_colour = (gap < near) & (tone_gaps.max(1) <= _SAME_TONE)
-    agree = (tone_gaps[:, 0] <= _SAME_TONE) & (contrast_gap < near + _CONTRAST_STEP)
-    return np.asarray(agree & (same_colour | _is_grey(ours) | _is_grey(theirs)))
+def _is_informative(hashes: Hashes) -> Flags:
+    """Return False for missing hashes, and for those of blank images without a pixel digest."""
+    return np.asarray(hashes[:, _COEFFICIENTS.start :].any(1))
 
 
-def _tolerance(hashes: Hashes) -> NDArray[np.float32]:
-    return np.maximum(
-        _NEAR, _NOISE / np.maximum(_contrast(hashes), _NOISE / _FAR), dtype=np.float32
-    )
+def _pairs(hashes: Hashes, queries: Sequence[int] | NDArray[np.intp]) -> list[tuple[int, int]]:
+    """Return (query, copy) pairs of rows. `hashes` is as `distinct_hashes` returns it."""
+    # A hash without a pixel digest sorts next to the same image's hash with one.
+    same = (hashes[1:, :_KIND] == hashes[:-1, :_KIND]).all(1) & hashes[1:, _COEFFICIENTS].any(1)
+    rows = np.flatnonzero(same & ((hashes[1:, _KIND] == 0) | (hashes[:-1, _KIND] == 0))).tolist()
+    equal = [pair for row in rows for pair in ((row, row + 1), (row + 1, row))]
+    return equal + _similar_pairs(hashes, np.asarray(queries, np.intp))
 
 
-def _contrast(hashes: Hashes) -> NDArray[np.float64]:
-    shares = np.linalg.norm(hashes[:, 4:][:, _BRIGHTNESS], axis=1) / 127
-    return np.asarray(shares * 2 ** (hashes[:, 3] / _STEPS_AN_OCTAVE))
+def _similar_pairs(hashes: Hashes, queries: NDArray[np.intp]) -> list[tuple[int, int]]:
+    """Return the (query, copy) pairs that the perceptual hash finds, apart from templates."""
+    patterns = _unit(hashes[:, _COEFFICIENTS][:, _IS_BRIGHTNESS])
+    brightness = hashes[:, 0].astype(int)
+    in_template = hashes[:, _KIND] == _DOCUMENT
+    least_cosine = 1 - _LOOKALIKE_DISTANCE**2 / 2
+    pairs: list[tuple[int, int]] = []
+    # A template's images are all marked at once and never searched for, so the time stays linear.
+    while len(queries := queries[~in_template[queries]]):
+        batch, queries = np.split(queries, [_BATCH_SIZE])
+        start = np.searchsorted(brightness, brightness[batch[0]] - _BRIGHTNESS_WINDOW)
+        stop = np.searchsorted(brightness, brightness[batch[-1]] + _BRIGHTNESS_WINDOW, "right")
+        window = patterns[start:stop].T
+        alike = patterns[batch] @ window > least_cosine
+        alike |= (patterns[batch] * _MIRROR_SIGNS[_IS_BRIGHTNESS]) @ window > least_cosine
+        alike[range(len(batch)), batch - start] = False
+
+        crowded = np.count_nonzero(alike, axis=1) >= _MANY_LOOKALIKES
+        places, columns = np.nonzero(alike & ~crowded[:, None])
+        one, other = hashes[batch[places]], hashes[start + columns]
+        is_copy = _are_copies(one, other, mirrored=False) | _are_copies(one, other, mirrored=True)
+        crowded |= np.bincount(places[~is_copy], minlength=len(batch)) >= _MANY_DISTINCT_LOOKALIKES
+        in_template[batch[crowded]] = True
+        in_template[start:stop] |= alike[crowded].any(0)
+        pairs += zip(batch[places[is_copy]], start + columns[is_copy], strict=True)
+    return [(one, other) for one, other in pairs if not (in_template[one] or in_template[other])]
 
 
-def _is_grey(hashes: Hashes) -> NDArray[np.bool_]:
-    return np.asarray(~hashes[:, 1:3].any(1) & ~hashes[:, 4:][:, ~_BRIGHTNESS].any(1))
+def _are_copies(one: Hashes, other: Hashes, mirrored: bool) -> Flags:
+    """Compare the hashes of two arrays row by row."""
+    first, second = _coefficients(one) * (_MIRROR_SIGNS if mirrored else 1), _coefficients(other)
+    mean_gaps = one[:, _MEANS].astype(np.float32) - other[:, _MEANS]
+    # A grey copy of a photograph is compared by brightness alone. A grey drawing is another one.
+    ignore_colour = (_is_grey(one) | _is_grey(other)) & (one[:, _KIND] != _DRAWING)
+    ignore_colour &= other[:, _KIND] != _DRAWING
+    for coefficients in first, second:
+        coefficients[np.ix_(ignore_colour, ~_IS_BRIGHTNESS)] = 0
+    mean_gaps[ignore_colour, 1:] = 0
+
+    contrast, other_contrast = (np.linalg.norm(each, axis=1) for each in (first, second))
+    tolerance = np.clip(_JPEG_NOISE / contrast, _COPY_DISTANCE, _MAX_FAINT_DISTANCE)
+    # The stored scale is rounded, so the contrasts may differ by one step, which is then removed.
+    contrast_gap = np.abs(np.log(contrast / other_contrast)) - np.log(2) / _SCALE_STEPS_PER_OCTAVE
+    gaps = first - second * (contrast / other_contrast)[:, None]
+    close = (contrast_gap < tolerance) & (np.linalg.norm(gaps, axis=1) < tolerance * contrast)
+    return np.asarray(close & (_largest_level_gap(gaps, mean_gaps) <= _MAX_LEVEL_GAP))
 
 
-def _unit(waves: NDArray[np.int8] | NDArray[np.float32]) -> NDArray[np.float32]:
-    """A blank image's stay zero, and so are like no other's."""
-    floats = waves.astype(np.float32)
-    floats /= np.maximum(np.linalg.norm(floats, axis=1, keepdims=True), 1)
-    return floats
+def _largest_level_gap(gaps: Floats, mean_gaps: Floats) -> Floats:
+    """Turn differences of coefficients back into blurred images, and return their peaks."""
+    spectrum = np.zeros((len(gaps), 3, 10, 10), np.float32)
+    spectrum[:, _CHANNEL, _DOWN, _ACROSS] = gaps / _WEIGHTS / np.where(_DOWN * _ACROSS, 1, 2)
+    spectrum[:, :, 0, 0] = mean_gaps
+    return np.asarray(np.abs(_cosines(10).T @ spectrum @ _cosines(10)).max((1, 2, 3)))
+
+
+def _coefficients(hashes: Hashes) -> Floats:
+    scale = 2 ** (hashes[:, _SCALE, None] / np.float32(_SCALE_STEPS_PER_OCTAVE))
+    return np.asarray(hashes[:, _COEFFICIENTS] * scale / 127)
+
+
+def _is_grey(hashes: Hashes) -> Flags:
+    has_colour = hashes[:, 1:3].any(1) | hashes[:, _COEFFICIENTS][:, ~_IS_BRIGHTNESS].any(1)
+    return np.asarray(~has_colour)
+
+
+def _unit(vectors: Hashes) -> Floats:
+    """Scale rows to length 1. A blank image's row stays zero, so it resembles no other."""
+    floats = vectors.astype(np.float32)
+    return np.asarray(floats / np.maximum(np.linalg.norm(floats, axis=1, keepdims=True), 1))

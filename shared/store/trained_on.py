@@ -1,12 +1,12 @@
-"""What a run was trained on, as short digests of images and captions that it keeps in its folder.
+"""Records a run's training images and captions as hashes, in `trained_on.safetensors`.
 
-They keep the run's own training images, and copies of them, out of its scores on any cache.
+The record keeps the training images, and copies of them, out of the run's scores on any cache.
 """
 
 import hashlib
 import posixpath
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -15,160 +15,224 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.files import write_bytes
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.copies import HASH_BYTES, Hashes, as_array, have_copies
-from show_attend_tell.shared.store.migrations.trained_on import training_data
-from show_attend_tell.shared.store.run import TRAINED_ON, Run, read_tensors
+from show_attend_tell.shared.store.copies import (
+    HASH_BYTES,
+    Hashes,
+    as_array,
+    distinct_hashes,
+    have_copies,
+)
+from show_attend_tell.shared.store.migrations import trained_on as migrations
+from show_attend_tell.shared.store.run import TRAINED_ON, Run
 from show_attend_tell.shared.text.words import letters_of
+
+Digests = NDArray[np.int64]
+_DIGEST_FIELDS = ("public", "private", "unsorted")
+
+
+def _no_digests() -> Digests:
+    return np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
 class TrainedOn:
-    digests: NDArray[np.int64]
-    complete: bool = True  # False if the run learned from more than is known
+    """What a run was trained on. An export keeps only the hashes and the public digests."""
+
+    # Digests of each image file's content, and of its name if the data set is a published one.
+    public: Digests = field(default_factory=_no_digests)
+    # Digests of captions and private names, which anyone could confirm by hashing guesses.
+    private: Digests = field(default_factory=_no_digests)
+    unsorted: Digests = field(default_factory=_no_digests)  # each may be of either kind
     perceptual_hashes: Hashes = field(default_factory=lambda: as_array([]))
+    complete: bool = True  # every training image is recorded
+    has_captions: bool = True  # every training caption is recorded
 
     @classmethod
     def of_rows(cls, cache: Cache, rows: Sequence[int]) -> "TrainedOn":
-        photos = [digest for own in _image_digests(cache, rows) for digest in own]
+        """Return the record of a run that is trained on these rows."""
         captions = [_caption_digest(text) for row in rows for text in cache.examples[row].captions]
-        return cls(np.array(photos + captions, np.int64), True, _hashes(cache, rows))
+        described = _described_digests(cache, _rows_without_hashes(cache, rows))
+        private = np.array([*captions, *described.values()], np.int64)
+        return replace(cls.of_images(cache, rows), private=private, has_captions=True)
+
+    @classmethod
+    def of_images(cls, cache: Cache, rows: Sequence[int]) -> "TrainedOn":
+        """Return the record of these rows' images, without their captions."""
+        digests = [digest for row in rows for digest in _public_digests(cache, row)]
+        hashes = _hashes(cache, rows)[0]
+        return cls(np.array(digests, np.int64), perceptual_hashes=hashes, has_captions=False)
 
     @classmethod
     def union(cls, parts: Sequence["TrainedOn"]) -> "TrainedOn":
-        digests = np.unique(np.concatenate([part.digests for part in parts]))
-        hashes = np.unique(np.concatenate([part.perceptual_hashes for part in parts]), axis=0)
-        return cls(digests, all(part.complete for part in parts), hashes[hashes.any(1)])
+        """Merge records. The result is sorted, so it does not reveal the order of the rows."""
+        public, private, unsorted = (
+            np.unique(np.concatenate([getattr(part, name) for part in parts]))
+            for name in _DIGEST_FIELDS
+        )
+        hashes = distinct_hashes(np.concatenate([part.perceptual_hashes for part in parts]))[0]
+        complete = all(part.complete for part in parts)
+        has_captions = all(part.has_captions for part in parts)
+        return cls(public, private, unsorted, hashes[hashes.any(1)], complete, has_captions)
 
     def known_rows(self, cache: Cache, rows: Sequence[int]) -> list[int]:
-        """The rows whose images are known to be among them, or to be copies of one."""
-        copied = np.array(rows, int)[have_copies(_hashes(cache, rows), self.perceptual_hashes)]
+        """Return the rows that have a training image, or a copy of one."""
+        hashes, owners = _hashes(cache, rows)
+        copied = owners[have_copies(hashes, self.perceptual_hashes)]
         return sorted({*self.identical_rows(cache, rows), *copied.tolist()})
 
     def identical_rows(self, cache: Cache, rows: Sequence[int]) -> list[int]:
-        """Those that are known by their bytes or their name."""
-        each = zip(rows, _image_digests(cache, rows), strict=True)
-        pairs = [(row, digest) for row, own in each for digest in own]
+        """Return the rows that have a training image's file, found by its digests."""
+        pairs = [(row, digest) for row in rows for digest in _public_digests(cache, row)]
+        # A private name counts only where there are no perceptual hashes to compare.
+        unhashed = _rows_without_hashes(cache, rows) if len(self.perceptual_hashes) else rows
+        pairs += _described_digests(cache, unhashed).items()
         owners, digests = np.array(pairs, np.int64).reshape(-1, 2).T
-        return sorted(set(owners[np.isin(digests, self.digests)].tolist()))
+        return sorted(set(owners[self.contains(digests)].tolist()))
 
     def count_images(self, cache: Cache, rows: Sequence[int]) -> int | None:
-        """How many of these images are known to be among them. None rather than an unsure 0."""
+        """Count the `known_rows`. Return None instead of 0 if the record is incomplete."""
         count = len(self.known_rows(cache, rows))
         return count if count or self.complete else None
 
     def share_of_captions(self, captions: Sequence[str]) -> float | None:
-        """The share of these captions that are among them, if that can be known."""
-        known = np.isin([_caption_digest(caption) for caption in captions], self.digests)
-        return float(known.mean()) if self.complete else None
+        """Return the share of these captions that are training captions, or None if unknown."""
+        if not self.has_captions:
+            return None
+        return float(self.contains([_caption_digest(caption) for caption in captions]).mean())
+
+    def contains(self, digests: Sequence[int] | Digests) -> NDArray[np.bool_]:
+        return np.isin(digests, np.concatenate([self.public, self.private, self.unsorted]))
+
+    def save(self, folder: Path) -> None:
+        arrays = {name: np.atleast_1d(value) for name, value in vars(self).items()}
+        write_bytes(folder / TRAINED_ON, safetensors.numpy.save(arrays))
 
 
-_UNKNOWN = TrainedOn(np.empty(0, np.int64), complete=False)
-
-
-class Scored(NamedTuple):
+class ScoredRows(NamedTuple):
     rows: list[int]
     left_out: list[int]
-    trained_on: int | None  # how many of `rows` were; None if that cannot be known
+    trained_on: int | None  # how many of `rows` the model was trained on; None if unknown
 
 
-def scored_rows(known: TrainedOn, cache: Cache, split: str) -> Scored:
-    """The rows of a split that may be scored: those that are no training image, nor a copy of one.
+def scored_rows(known: TrainedOn, cache: Cache, split: str) -> ScoredRows:
+    """Return the rows of a split that have no training image, and no copy of one.
 
-    The training split is scored as asked. A published test split keeps the copies of its own set's
-    training images, as every published score has them.
+    The training split is returned whole. A published test split keeps any copies of its own
+    data set's training images, because published scores include them.
     """
     rows = cache.rows(split)
     if split == "train":
-        return Scored(rows, [], known.count_images(cache, rows))
-    # A run may have no hashes for images that have them by now.
-    own = known.identical_rows(cache, cache.contents.training_rows)
-    hashes = np.concatenate([known.perceptual_hashes, _hashes(cache, own)])
+        return ScoredRows(rows, [], known.count_images(cache, rows))
+    # The cache may have better hashes of the training images than the run recorded.
+    trained = TrainedOn.of_images(cache, known.identical_rows(cache, cache.contents.training_rows))
+    hashes = np.concatenate([known.perceptual_hashes, trained.perceptual_hashes])
     leaked = replace(known, perceptual_hashes=hashes).known_rows(cache, rows)
-    excused: set[int] = set()
+    allowed: set[int] = set()
     if leaked and split == "test" and cache.contents.source.splits == "published":
-        excused = _published_copies(known, cache, own, leaked)
-    left_out = set(leaked) - excused
+        copies = trained.known_rows(cache, leaked)
+        allowed = {row for row in copies if not known.contains(_name_digests(cache, row)).any()}
+    left_out = set(leaked) - allowed
     if len(left_out) == len(rows):
         raise SatError(
             f"The model was trained on all {len(rows):,} {split} images of {cache.path}, or on "
             "copies of them. Score it on other images."
         )
-    count = len(excused) if excused or known.complete else None
-    return Scored([row for row in rows if row not in left_out], sorted(left_out), count)
-
-
-def _published_copies(
-    known: TrainedOn, cache: Cache, trained: list[int], leaked: list[int]
-) -> set[int]:
-    """The leaked rows that copy `trained` ones, unless the run met them under their own name."""
-    dataset = cache.contents.source.dataset
-    copied = TrainedOn.of_rows(cache, trained).known_rows(cache, leaked)
-    names = {row: _digest("name", *_published_name(dataset, cache.examples[row])) for row in copied}
-    return {row for row, name in names.items() if name not in known.digests}
+    count = len(allowed) if allowed or known.complete else None
+    return ScoredRows([row for row in rows if row not in left_out], sorted(left_out), count)
 
 
 def record_trained_on(
     folder: Path, data: Sequence[tuple[Cache, Sequence[int]]], source: Run | None
 ) -> None:
-    """For a new run: its caches with their training rows, and the run that it starts from."""
+    """Write a new run's record, from its caches' training rows and the run that it starts from."""
     parts = [TrainedOn.of_rows(cache, rows) for cache, rows in data]
     if source is not None:
         parts.append(trained_on(source, [cache for cache, _ in data]))
-    whole = TrainedOn.union(parts)
-    arrays = {**vars(whole), "complete": np.array([whole.complete])}
-    write_bytes(folder / TRAINED_ON, safetensors.numpy.save(arrays))
+    TrainedOn.union(parts).save(folder)
 
 
 def trained_on(run: Run, open_caches: Sequence[Cache]) -> TrainedOn:
     """Return what a run was trained on. An old run's caches may be among `open_caches`."""
-    parts = [
-        _read(data) if isinstance(data, Path) else TrainedOn.of_rows(*data) if data else _UNKNOWN
-        for data in training_data(run, open_caches)
-    ]
+    parts = []
+    for data in migrations.training_data(run, open_caches):
+        if data is None:
+            parts.append(TrainedOn(complete=False, has_captions=False))
+        else:
+            parts.append(_read(data) if isinstance(data, Path) else TrainedOn.of_rows(*data))
     return TrainedOn.union(parts)
+
+
+def shareable_record(run: Run) -> TrainedOn:
+    """Return the part of a run's record from which no caption or private name can be confirmed."""
+    known = trained_on(run, [])
+    shareable = replace(known, private=_no_digests(), unsorted=_no_digests(), has_captions=False)
+    if not known.unsorted.size:
+        return shareable
+    # The public digests among the unsorted ones can be computed again from the run's caches.
+    found = [migrations.training_rows(run, each, []) for each in run.all_training_data]
+    images = [TrainedOn.of_images(*each) for each in found if each]
+    complete = bool(len(known.perceptual_hashes)) or (all(found) and run.init_from is None)
+    return TrainedOn.union([replace(shareable, complete=known.complete and complete), *images])
 
 
 def _read(path: Path) -> TrainedOn:
     try:
-        stored = {name: tensor.numpy() for name, tensor in read_tensors(path).items()}
-        digests = stored["digests"].astype(np.int64, casting="equiv").ravel()
-        hashes = stored.get("perceptual_hashes", as_array([])).astype(np.int8, casting="equiv")
-        return TrainedOn(digests, bool(stored["complete"]), hashes.reshape(len(hashes), HASH_BYTES))
-    except (KeyError, TypeError, ValueError):
+        stored = migrations.record(safetensors.numpy.load(path.read_bytes()))
+        public, private, unsorted = (
+            stored[name].astype(np.int64, casting="equiv").ravel() for name in _DIGEST_FIELDS
+        )
+        hashes = stored["perceptual_hashes"].astype(np.int8, casting="equiv")
+        hashes = hashes.reshape(len(hashes), HASH_BYTES)
+        complete, has_captions = bool(stored["complete"]), bool(stored["has_captions"])
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
         raise SatError(f"{path} is damaged. Get the run again, or delete that file.") from None
+    return TrainedOn(public, private, unsorted, hashes, complete, has_captions)
 
 
-def _image_digests(cache: Cache, rows: Sequence[int]) -> Iterator[list[int]]:
-    """For each image, all that it is known by: its content, and its name within its data set."""
-    source = cache.contents.source
-    times_said = Counter(example.captions for example in cache.examples)
-    for example in (cache.examples[row] for row in rows):
-        digests = [_digest("content", example.images[0].sha256)]
-        if source.dataset != "own":
-            digests.append(_digest("name", *_published_name(source.dataset, example)))
-        elif source.photo_root is not None and not source.photo_tables:
-            digests.append(_digest("name", source.photo_root, example.id))
-        # Anyone may have a 1.jpg, and many have "a cat". But a name with captions that no other
-        # image has is one image, wherever a copy of the data set is kept.
-        if times_said[example.captions] == 1:
+def _hashes(cache: Cache, rows: Sequence[int]) -> tuple[Hashes, NDArray[np.intp]]:
+    """Return the perceptual hash of every image of these rows, and the row that it belongs to."""
+    images = [(row, image) for row in rows for image in cache.examples[row].images]
+    owners = np.array([row for row, _ in images], np.intp)
+    return as_array([image.perceptual_hash for _, image in images]), owners
+
+
+def _rows_without_hashes(cache: Cache, rows: Sequence[int]) -> list[int]:
+    return [row for row in rows if not cache.examples[row].images[0].perceptual_hash]
+
+
+def _public_digests(cache: Cache, row: int) -> list[int]:
+    contents = [_digest("content", image.sha256) for image in cache.examples[row].images]
+    return contents + _name_digests(cache, row)
+
+
+def _name_digests(cache: Cache, row: int) -> list[int]:
+    """Return digests of the ids that a published data set gives to a row's images."""
+    dataset = cache.contents.source.dataset
+    if dataset == "own":
+        return []
+    stems = [PurePosixPath(image.name).stem for image in cache.examples[row].images]
+    if dataset in ("flickr8k", "flickr30k"):  # 123_abc.jpg in the first is 123.jpg in the second
+        return [_digest("name", "flickr", stem.split("_")[0]) for stem in stems]
+    # COCO_val2014_000123.jpg was renamed 000123.jpg in 2017.
+    return [_digest("name", dataset, stem.split("_")[-1]) for stem in stems]
+
+
+def _described_digests(cache: Cache, rows: Sequence[int]) -> dict[int, int]:
+    """Return, by row, a digest of the name and the captions, if no other row has those captions.
+
+    It recognises an example whose features were computed again, and so differ in their bytes.
+    """
+    counts = Counter(example.captions for example in cache.examples) if rows else Counter()
+    digests = {}
+    for row in rows:
+        example = cache.examples[row]
+        if counts[example.captions] == 1:
             name = posixpath.splitext(example.id)[0].casefold()
-            digests.append(_digest("described", name, *sorted(map(letters_of, example.captions))))
-        yield digests
-
-
-def _hashes(cache: Cache, rows: Sequence[int]) -> Hashes:
-    return as_array([cache.examples[row].images[0].perceptual_hash for row in rows])
-
-
-def _published_name(dataset: str, example: Example) -> tuple[str, str]:
-    stem = PurePosixPath(example.id).stem
-    if dataset in ("flickr8k", "flickr30k"):  # 123_abc.jpg in one is 123.jpg in the other
-        return "flickr", stem.split("_")[0]
-    return dataset, stem.split("_")[-1]  # COCO_val2014_000123.jpg became 000123.jpg in 2017
+            digests[row] = _digest("described", name, *sorted(map(letters_of, example.captions)))
+    return digests
 
 
 def _caption_digest(caption: str) -> int:

@@ -24,11 +24,11 @@ pytestmark = pytest.mark.usefixtures("without_java")
 MIXED = ["val"] * 5 + ["train"] * 37 + ["val"] * 9 + ["test"] * 9
 
 
-def listing(dataset, root, *photos):
+def listing(dataset, root, *images):
     """All of a cache that digests are made of. An image is (name, content, captions...)."""
     examples = [
-        Example(name, (ExampleImage(name, sha),), tuple(said), "train")
-        for name, sha, *said in photos
+        Example(name, (ExampleImage(name, sha),), tuple(captions), "train")
+        for name, sha, *captions in images
     ]
     contents = SimpleNamespace(source=Source(dataset, root, "given"))
     return SimpleNamespace(contents=contents, examples=examples), range(len(examples))
@@ -90,10 +90,7 @@ def test_a_run_without_a_record_gives_what_can_be_known(toy_run, capsys):
     ("trained", "scored", "same"),
     [
         (("own", "/a", "1.jpg", "x"), ("own", "/b", "2.jpg", "x"), True),
-        (("own", "/a", "1.jpg", "x"), ("own", "/a", "1.jpg", "y"), True),
-        (("own", "/a", "1.jpg", "x"), ("own", "/a", "1.png", "y"), False),
-        (("own", "/a", "1.jpg", "x"), ("own", "/b", "1.jpg", "y"), False),
-        (("own", None, "1.jpg", "x"), ("own", None, "1.jpg", "y"), False),
+        (("own", "/a", "1.jpg", "x"), ("own", "/a", "1.jpg", "y"), False),
         (("flickr8k", "/a", "12_ab.jpg", "x"), ("flickr8k", "/b", "in/12_ab.jpg", "y"), True),
         (("flickr8k", "/a", "12_ab.jpg", "x"), ("flickr30k", "/b", "12.jpg", "y"), True),
         (("flickr30k", "/a", "12.jpg", "x"), ("coco", "/a", "12.jpg", "y"), False),
@@ -101,12 +98,12 @@ def test_a_run_without_a_record_gives_what_can_be_known(toy_run, capsys):
         (("coco", "/a", "COCO_val2014_012.jpg", "x"), ("coco", "/a", "COCO_val2014_2", "y"), False),
     ],
 )
-def test_an_image_is_known_by_content_or_by_name_within_its_data_set(trained, scored, same):
+def test_an_image_is_known_by_content_or_by_its_name_in_a_published_data_set(trained, scored, same):
     known = TrainedOn.of_rows(*listing(*trained[:2], (*trained[2:], "one caption")))
     assert known.count_images(*listing(*scored[:2], (*scored[2:], "another"))) == same
 
 
-def test_a_copy_of_ones_own_data_is_known_by_names_with_their_captions():
+def test_recomputed_arrays_are_known_by_their_names_and_captions():
     cats = [("2.jpg", "b", "a cat"), ("3.jpg", "c", "a cat")]
     known = TrainedOn.of_rows(*listing("own", "/a", ("1.jpg", "a", "A dog .", "It's red"), *cats))
     copy = ("1.png", "d", "it 's red.", "a dog")
@@ -125,12 +122,12 @@ def test_a_record_holds_every_caches_training_rows_and_captions():
 
 
 def test_the_pretrained_decoder_knows_its_flickr8k_images_in_any_copy(real_data):
-    known, said = trained_on(Run.open(PRETRAINED), []), {}
+    known, captions = trained_on(Run.open(PRETRAINED), []), {}
     for line in next(real_data.glob("flickr8k/**/Flickr8k.token.txt")).read_text().splitlines():
         name, caption = line.split("\t")
-        said.setdefault(name.split("#")[0], []).append(caption)
+        captions.setdefault(name.split("#")[0], []).append(caption)
     for part, count in (("train", 300), ("dev", 0)):
         names = next(real_data.glob(f"flickr8k/**/Flickr_8k.{part}Images.txt")).read_text().split()
-        photos = [(name, "saved again", *said[name]) for name in names[:300]]
+        images = [(name, "saved again", *captions[name]) for name in names[:300]]
         for dataset in ("flickr8k", "own"):
-            assert known.count_images(*listing(dataset, "/elsewhere", *photos)) == count
+            assert known.count_images(*listing(dataset, "/elsewhere", *images)) == count

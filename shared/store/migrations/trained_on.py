@@ -1,12 +1,35 @@
-"""Finds the training data of runs that were made before `trained_on.safetensors` existed."""
+"""Reads old forms of `trained_on.safetensors`, and finds the data of runs that have none."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.copies import HASH_BYTES
 from show_attend_tell.shared.store.run import TRAINED_ON, Run
+
+_FORMAT_3_HASH_BYTES = 119
+
+
+def record(stored: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """Return a record's arrays in the current layout."""
+    if "digests" not in stored:
+        return stored
+    # Formats 2 and 3 had one array for all digests. Format 2 had no perceptual hashes.
+    hashes = stored.get("perceptual_hashes", np.empty((0, _FORMAT_3_HASH_BYTES), np.int8))
+    return {
+        "public": stored["digests"].ravel()[:0],
+        "private": stored["digests"].ravel()[:0],
+        "unsorted": stored["digests"],
+        "perceptual_hashes": np.pad(hashes, ((0, 0), (0, HASH_BYTES - _FORMAT_3_HASH_BYTES))),
+        "complete": stored["complete"],
+        "has_captions": stored["complete"],
+    }
 
 
 def training_data(
@@ -20,7 +43,7 @@ def training_data(
     while not (run.folder / TRAINED_ON).exists():
         visited.add(run.folder.resolve())
         for fingerprint in run.all_training_data:
-            yield _training_rows(run, fingerprint, open_caches)
+            yield training_rows(run, fingerprint, open_caches)
         if run.init_from is None:
             return
         source = _source_run(run.folder, run.init_from)
@@ -31,9 +54,10 @@ def training_data(
     yield run.folder / TRAINED_ON
 
 
-def _training_rows(
+def training_rows(
     run: Run, fingerprint: str, open_caches: Sequence[Cache]
 ) -> tuple[Cache, list[int]] | None:
+    """Return the cache with this fingerprint and its training rows, or None if it is gone."""
     caches = list(open_caches)
     with suppress(SatError):  # the run's caches may have been moved
         caches += map(Cache, run.features_paths())
