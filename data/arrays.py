@@ -7,8 +7,8 @@ from typing import Any
 from show_attend_tell.data.formats.columns import ColumnRequest
 from show_attend_tell.data.formats.other_columns import json_value
 from show_attend_tell.data.formats.rows import Row
+from show_attend_tell.data.merging import captioned, merge_rows
 from show_attend_tell.data.splits import draw_splits, splits_kind, splits_to_draw
-from show_attend_tell.data.table import captioned, merge_rows
 from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError
 

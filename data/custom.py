@@ -10,9 +10,9 @@ from show_attend_tell.data.formats.columns import ColumnRequest
 from show_attend_tell.data.formats.other_columns import finish_columns
 from show_attend_tell.data.formats.sidecars import Sidecars, find_sidecars, sidecar_rows
 from show_attend_tell.data.images import is_image_name
+from show_attend_tell.data.merging import ExampleTable, captioned, merge_rows
 from show_attend_tell.data.names import ImageIndex, distinct_names, files_under
 from show_attend_tell.data.split_names import apply_folder_splits, splits_from_file_names
-from show_attend_tell.data.table import ExampleTable, captioned, merge_rows
 from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, first_few, note

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from show_attend_tell.data.formats.rows import id_number, image_name
+from show_attend_tell.data.formats.rows import id_number, id_text, image_name
 from show_attend_tell.data.images import is_image_name
 from show_attend_tell.data.split_names import split_from_folders
-from show_attend_tell.shared.examples import Example
+from show_attend_tell.shared.examples import ID_SEPARATOR, Example
 from show_attend_tell.shared.messages import SatError, first_few, note
 
 KeyFunction = Callable[[str], Iterable[object]]  # returns the lookup keys of an image's path
@@ -124,11 +124,14 @@ class ExampleIndex:
         self._exact: dict[str, Example] = {}
         for example in examples:
             self._exact[example.id] = example
-            for key in {example.source_id, _id_number(example)} - {"", None}:
+            # A study of several images usually has a column `id`, which predictions may use.
+            study = id_text(example.columns.get("id")) if len(example.images) > 1 else ""
+            for key in {example.source_id, study, _id_number(example)} - {"", None}:
                 self._by_id.setdefault(key, []).append(example)
             for name in {image.name for image in example.images}:
                 self._by_image.setdefault(name, []).append(example)
         self.images = ImageIndex(self._by_image)
+        self._names_have_separator = any(ID_SEPARATOR in name for name in self._by_image)
 
     def matches(self, written: str) -> list[Example]:
         """Return the examples with this id or, if there are none, with an image of this name."""
@@ -136,6 +139,8 @@ class ExampleIndex:
             return found
         if example := self._exact.get(written):
             return [example]
+        if ID_SEPARATOR in written and not self._names_have_separator:
+            return self._with_image_list(written.split(ID_SEPARATOR))
         found = self.with_images(self.images.matches(written))
         if (number := id_number(written.removesuffix(".0"))) is not None:
             # The number 7 must not find 7.jpg if the caption file gave that image another id.
@@ -147,6 +152,16 @@ class ExampleIndex:
 
     def with_images(self, paths: Iterable[str]) -> list[Example]:
         return list({each.id: each for path in paths for each in self._by_image[path]}.values())
+
+    def _with_image_list(self, names: Sequence[str]) -> list[Example]:
+        """Return the examples that have exactly these images, in this order."""
+        choices = [self.images.matches(name) for name in names]
+        return [
+            example
+            for example in self.with_images(choices[0])
+            if len(example.images) == len(names)
+            and all(each.name in paths for each, paths in zip(example.images, choices, strict=True))
+        ]
 
 
 def _id_number(example: Example) -> int | None:

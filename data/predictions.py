@@ -24,6 +24,7 @@ from show_attend_tell.shared.messages import SatError, first_few, note
 
 Matches = list[list[Example]]  # for each prediction, the examples that it may be about
 
+_ROW_NUMBER = re.compile(r"0|[1-9]\d{0,5}")
 # Columns whose names show that they hold something other than a model's captions.
 _NOT_PREDICTIONS = re.compile(
     r"^(ref|gt|ground|true)|prompt|question|instruction|(^|_)(path|file|url|time|date|split|id)s?$"
@@ -129,6 +130,8 @@ def _match(
     imgids = {id_number(example.columns.get("imgid")): [example] for example in examples}
     imgids.pop(None, None)
     by_imgid = [imgids.get(number, []) for number in numbers]
+    if required is not None and not imgids:
+        _refuse_row_numbers(path, predictions, usual, examples, source, required)
     if not any(by_imgid) or by_imgid == usual:
         return usual
 
@@ -148,6 +151,34 @@ def _match(
             "in their file names. Name each image by its file name instead."
         )
     return usual
+
+
+def _refuse_row_numbers(
+    path: Path,
+    predictions: Sequence[Example],
+    matches: Matches,
+    examples: Sequence[Example],
+    source: Path,
+    required: Collection[str],
+) -> None:
+    """Refuse numbers that fit the file names only in part, since they may be row numbers.
+
+    A cache may not know the `imgid` of its images. If 1.tif has the imgid 0, then matching by file
+    name would score every caption against the wrong image.
+    """
+    ids = {example.id for found in matches for example in found}
+    by_file_name = any(
+        example.id != prediction.id and not example.source_id and example.coco_id is None
+        for prediction, found in zip(predictions, matches, strict=True)
+        for example in found
+    )
+    if not (by_file_name and all(_ROW_NUMBER.fullmatch(each.id) for each in predictions)):
+        return
+    if not (all(matches) and (ids == set(required) or covers_whole_splits(ids, examples))):
+        raise SatError(
+            f"The numbers in {path} fit the file names in {source} only in part, so they may be "
+            "row numbers, such as Karpathy's imgid. Name each image by its file name instead."
+        )
 
 
 def covers_whole_splits(ids: Collection[str], examples: Sequence[Example]) -> bool:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+ID_SEPARATOR = " + "
+
 
 class StoredImage(NamedTuple):
     """The position of an image inside a Parquet or tar file."""
@@ -52,4 +54,4 @@ class Example:
 
 def example_id(image_names: Iterable[str]) -> str:
     """Return an example's id: "a.png" for one image, and "a.png + b.png" for two."""
-    return " + ".join(image_names)
+    return ID_SEPARATOR.join(image_names)

@@ -5,18 +5,21 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from show_attend_tell.data.formats.columns import ColumnRequest
+from show_attend_tell.data.formats.excel import excel_rows
 from show_attend_tell.data.formats.json_rows import json_rows
 from show_attend_tell.data.formats.other_columns import finish_columns
 from show_attend_tell.data.formats.parquet import parquet_rows
 from show_attend_tell.data.formats.rows import Row, row_error
 from show_attend_tell.data.formats.shards import shard_rows
 from show_attend_tell.data.formats.tables import table_rows
-from show_attend_tell.data.table import captioned, merge_rows
+from show_attend_tell.data.merging import captioned, merge_rows
 from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, note
 
 _LARGE_FILE_BYTES = 10_000_000  # a larger file takes seconds to read, so it is announced
+_EXCEL = (".xlsx", ".xlsm")
+_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 _TOKEN_LINE = re.compile(r"([^\t]+?\.\w+)(?:#[a-z]+)?#\d+(?:\s(.*))?")
 
 
@@ -42,6 +45,12 @@ def read_rows(path: Path, request: ColumnRequest) -> Iterable[Row]:
         return parquet_rows(path, request)
     if is_shard(path.name):
         return shard_rows(path)
+    if path.suffix.lower() in _EXCEL:
+        return excel_rows(path, request)
+    if path.suffix.lower() in _OTHER_SPREADSHEETS:
+        raise SatError(
+            f'{path} is in a format that cannot be read. Save it as .xlsx or "CSV UTF-8".'
+        )
     if is_archive(path.name):
         raise SatError(f"{path} is a compressed archive. Unpack it, and give the file inside.")
     text, suffix = read_text(path), path.suffix.lower()
@@ -52,6 +61,11 @@ def read_rows(path: Path, request: ColumnRequest) -> Iterable[Row]:
     if _TOKEN_LINE.fullmatch(first_line):
         return _token_rows(path, text)
     return table_rows(path, text, request)
+
+
+def is_text_file(name: str) -> bool:
+    is_spreadsheet = name.lower().endswith(_EXCEL + _OTHER_SPREADSHEETS)
+    return not (is_spreadsheet or is_parquet(name) or is_shard(name) or is_archive(name))
 
 
 def is_parquet(name: str) -> bool:

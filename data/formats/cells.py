@@ -1,10 +1,12 @@
 """Converting the cells of one raw row to an `Example`."""
 
+import functools
 import math
 import re
 from typing import Any
 
 from show_attend_tell.data.formats.columns import (
+    CHECKED_FLAG,
     REJECTION_FLAGS,
     ColumnRequest,
     Columns,
@@ -23,24 +25,26 @@ _REJECTED = object()  # stands in for a caption that the file marks as unusable
 
 
 def to_example(row: Row, columns: Columns, request: ColumnRequest) -> tuple[Example, int]:
-    """Return a row's example, and how many of its captions are left out as rejected.
+    """Return a row's example, and how many of its captions are left out as unusable.
 
     Blank captions are kept. Raises ValueError for a cell that cannot be used.
     """
     cells = row.cells
     written_id = None if columns.source_id is None else cells[columns.source_id]
     names = _image_names(written_id if cells[columns.image] is None else cells[columns.image])
-    values = [cells[column] for column in columns.captions]
-    captions = _captions_in([value for value in values if isinstance(value, list)], request)
-    if len(values) > 1 or not captions:
+    captions: list[object] = []
+    for column in columns.captions:
+        captions += _captions_in(cells[column], request)
+    if len(columns.captions) > 1:
         # A row may give its own caption beside the list of all its image's captions.
-        values = [value for value in values if isinstance(value, list) or value not in captions]
-        captions = _captions_in(values, request)
-    if any(is_rejection(row.names[flag], cells[flag]) for flag in columns.flags):
+        values = [cells[column] for column in columns.captions]
+        listed = _captions_in([value for value in values if isinstance(value, list)], request)
+        captions = _captions_in([value for value in values if value not in listed], request)
+    if columns.flags and any(is_rejection(row.names[flag], cells[flag]) for flag in columns.flags):
         captions = [_REJECTED] * len(captions)
     example = Example(
         example_id(names),
-        tuple(ExampleImage(name, stored=row.stored) for name in names),
+        tuple([ExampleImage(name, stored=row.stored) for name in names]),
         tuple(_checked_text(caption) for caption in captions if caption is not _REJECTED),
         ""
         if columns.split is None
@@ -55,6 +59,8 @@ def to_example(row: Row, columns: Columns, request: ColumnRequest) -> tuple[Exam
 
 def is_rejection(name: str, value: object) -> bool:
     """Return whether this value of this column marks a caption as unusable."""
+    if column_name(name) == CHECKED_FLAG:
+        return str(value).strip().lower() in ("false", "0", "0.0", "no")
     return column_name(name) in REJECTION_FLAGS and is_true(value)
 
 
@@ -62,10 +68,15 @@ def _image_names(cell: object) -> list[str]:
     names = []
     for value in cell if isinstance(cell, list) and cell else [cell]:
         name = value.get("path") if isinstance(value, dict) else value  # Hugging Face's form
-        if not isinstance(name, str | int | float) or id_text(name) in ("", "nan"):
+        if not isinstance(name, str | int | float) or (text := id_text(name)) in ("", "nan"):
             raise ValueError("the image's file name is missing. Add it, or remove the row.")
-        names.append(image_name(_LABEL_STUDIO_PREFIX.sub("", _checked_text(id_text(name)))))
+        names.append(_normalized_name(text))
     return names
+
+
+@functools.lru_cache(maxsize=64)  # an image's rows usually follow one another
+def _normalized_name(written: str) -> str:
+    return image_name(_LABEL_STUDIO_PREFIX.sub("", _checked_text(written)))
 
 
 def _captions_in(value: object, request: ColumnRequest) -> list[object]:
@@ -91,10 +102,10 @@ def questions_in(row: Row, columns: Columns) -> set[str]:
     """Return the prompts that a row's captions answer, from a prompt column or a conversation."""
     if columns.prompt is not None:
         return {str(row.cells[columns.prompt])}
-    cells = (row.cells[column] for column in columns.captions)
-    turns = (_turns(cell, ("human", "user")) for cell in cells if _is_conversation(cell))
+    if not (columns.captions and _is_conversation(cell := row.cells[columns.captions[0]])):
+        return set()
     # LLaVA puts the word <image> before or after the question, at random.
-    return {str(question).replace("<image>", "").strip() for each in turns for question in each}
+    return {str(turn).replace("<image>", "").strip() for turn in _turns(cell, ("human", "user"))}
 
 
 def _is_conversation(value: object) -> bool:
@@ -112,7 +123,10 @@ def _speaker(turn: object) -> object:
 
 def _checked_text(value: object) -> str:
     if not isinstance(value, str):
-        raise ValueError(f"the caption {str(value)[:40]} is not text. Save it as a string.")
+        raise ValueError(
+            f"the caption {str(value)[:40]} is not text. "
+            "Save it as a string, or in Excel format its cell as Text."
+        )
     if len(value) > MAX_CAPTION_CHARACTERS:
         raise ValueError(
             f"{len(value):,} characters are over the limit of {MAX_CAPTION_CHARACTERS:,}. "

@@ -3,7 +3,7 @@
 import functools
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from show_attend_tell.shared.messages import first_few
@@ -24,6 +24,7 @@ _PREDICTION = ("(prediction|pred|hypothesis)s?|(predicted|generated)(_caption|_t
 SPLIT_SYNONYMS = r"(data_?)?(subset|set|partition|phase)|\w+_split|split_name"
 # VizWiz uses these to mark spam, and its stock sentence for an image too poor to describe.
 REJECTION_FLAGS = ("is_rejected", "is_precanned")
+CHECKED_FLAG = "checked"  # false in a file from sat-serve if no person has approved the caption
 
 
 class ColumnRequest(NamedTuple):
@@ -76,12 +77,19 @@ def find_columns(
     elif request.purpose == "predictions":
         splits = []
     ids = _matching(names, ["image_id"])
-    flags = _matching(names, ["|".join(REJECTION_FLAGS)])
+    flags = _matching(names, ["|".join([*REJECTION_FLAGS, CHECKED_FLAG])])
     used = {*images, *splits, *ids, *flags}
     # pandas saves its index as a column with no name, or with one that it makes up.
     used.update(_matching(names, ["|unnamed:.*|__index_level_.*"]))
     rest = [index for index in range(len(names)) if index not in used]
 
+    if (
+        request.purpose == "predictions"
+        and len(names) == 2
+        and caption_columns(names, ColumnRequest("predictions"))
+    ):
+        # sat-compare applies --prediction-column to every file, even one with no choice of column.
+        request = request._replace(captions=())
     captions = [1] if known_layout and not request.captions else caption_columns(names, request)
     prompts = _matching(names, _PROMPT)
     if not captions and request.purpose == "captions":
@@ -110,7 +118,7 @@ def find_columns(
         split=splits[0] if splits else None,
         source_id=ids[0] if ids else None,
         prompt=prompts[0] if answers_a_prompt else None,
-        flags=tuple(flags),
+        flags=tuple(flags) if request.purpose == "captions" else (),
         others=tuple(index for index in rest if index not in captions),
     )
 
@@ -135,7 +143,7 @@ def caption_columns(names: Sequence[str], request: ColumnRequest) -> list[int]:
     return _matching(names, _CAPTION)
 
 
-def has_column(names: Sequence[str], name: str) -> bool:
+def has_column(names: Iterable[str], name: str) -> bool:
     return column_name(name) in map(column_name, names)
 
 

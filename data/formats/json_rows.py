@@ -11,12 +11,13 @@ from typing import Any
 from show_attend_tell.data.formats.cells import is_rejection
 from show_attend_tell.data.formats.columns import (
     ColumnRequest,
+    caption_columns,
     column_name,
     has_column,
     is_image_column,
     is_usual_column,
 )
-from show_attend_tell.data.formats.rows import Row, id_text, row_error
+from show_attend_tell.data.formats.rows import JsonFloat, Row, id_text, row_error
 from show_attend_tell.data.images import is_image_name
 from show_attend_tell.data.split_names import SPLIT_NAMES
 from show_attend_tell.shared.messages import SatError, first_few
@@ -39,10 +40,22 @@ def json_rows(path: Path, text: str, request: ColumnRequest) -> Iterator[Row]:
     if not isinstance(whole, dict):
         return _object_rows(path, values)
     named = {column_name(key): value for key, value in whole.items()}
-    if "annotations" in named and "images" in named:
+    if "videos" in named and "sentences" in named:
+        raise _unsupported(path, "MSR-VTT", "sentence")
+    if "images" in named and named.get("annotations"):
         return _coco_rows(path, named, request)
-    if isinstance(images := named.get("images"), list) and images and isinstance(images[0], dict):
-        return _karpathy_rows(path, named)
+    images = named.get("images")
+    if isinstance(images, list) and images and isinstance(images[0], dict):
+        if any(has_column(each, "sentences") for each in images if isinstance(each, dict)):
+            return _karpathy_rows(path, named)
+        if request.purpose == "captions" and not (
+            request.captions or caption_columns(list(images[0]), request)
+        ):
+            raise SatError(
+                f"{path} lists images but no captions, like the file for COCO's test server. "
+                "To caption such images, run: sat-caption FOLDER --format coco. "
+                "If the entries do have captions, name their key with --caption-column."
+            )
     if any(is_image_column(key, request) and isinstance(v, str | int) for key, v in whole.items()):
         return _object_rows(path, values)  # JSON Lines with only one line
     if lists := {key: value for key, value in whole.items() if _holds_rows(key, value, request)}:
@@ -54,7 +67,7 @@ def json_rows(path: Path, text: str, request: ColumnRequest) -> Iterator[Row]:
 
 def _top_level_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     """Yield the one value of a JSON file, or each value of a JSON Lines file."""
-    decoder = json.JSONDecoder(object_pairs_hook=_make_object)
+    decoder = json.JSONDecoder(object_pairs_hook=_make_object, parse_float=JsonFloat)
     line, counted, start = 1, 0, 0
     while match := _NEXT_VALUE.search(text, start):
         line += text.count("\n", counted, match.start())
@@ -72,8 +85,17 @@ def _object_rows(path: Path, values: Located) -> Iterator[Row]:
     for where, row in _objects(path, values):
         if isinstance(row.get("annotations"), list) and isinstance(row.get("data"), dict):
             yield _label_studio_row(path, where, row)
+        elif row.keys() == {"id", "regions"}:
+            raise _unsupported(path, "Visual Genome", "region's phrase")
         else:
             yield Row.from_object(where, row)
+
+
+def _unsupported(path: Path, layout: str, caption: str) -> SatError:
+    return SatError(
+        f"{path} has {layout}'s nested layout, which is not supported. "
+        f"Convert it to a table with the columns image and caption, and one row for each {caption}."
+    )
 
 
 def _label_studio_row(path: Path, where: str, task: dict[str, Any]) -> Row:
@@ -171,9 +193,8 @@ def _coco_rows(path: Path, whole: dict[str, Any], request: ColumnRequest) -> Ite
 def _karpathy_rows(path: Path, whole: dict[str, Any]) -> Iterator[Row]:
     for where, image in _listed_objects(path, whole, "images"):
         if not isinstance(sentences := image.get("sentences"), list):
-            raise row_error(
-                path, where, 'it has no "sentences", and the file has no "annotations".'
-            )
+            problem = 'it has no list of "sentences". Add one, as the other images have.'
+            raise row_error(path, where, problem)
         name = image.get("filename")
         if isinstance(name, str) and image.get("filepath"):
             name = f"{image['filepath']}/{name}"

@@ -32,6 +32,14 @@ def parse_list(cell: object) -> object:
     return cell
 
 
+def looks_like_list(cell: object) -> bool:
+    """Return whether a cell's text stands for a list, even one that is cut short."""
+    try:
+        return isinstance(cell, str) and isinstance(parse_list(cell), list)
+    except ValueError:
+        return True
+
+
 def _parse_python(text: str) -> object:
     # Add the commas that numpy omits, or Python would join 'a' 'b' into one string.
     text = _ITEM.sub(lambda item: f"{item[1]}," if item[2] else item[1], text)

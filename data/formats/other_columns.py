@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any
 
 from show_attend_tell.data.formats.lists import parse_list
-from show_attend_tell.data.formats.rows import Cell
+from show_attend_tell.data.formats.rows import Cell, JsonFloat
 from show_attend_tell.shared.examples import Example
 
 MAX_VALUE_CHARACTERS = 2000
@@ -24,12 +24,12 @@ class Dropped(Enum):
 
     TOO_LONG = f"one of its values is longer than {MAX_VALUE_CHARACTERS:,} characters"
     VARIES = "it has different values in rows about the same image"
+    BINARY = "it holds bytes or an array of floating-point numbers"
 
 
 def add_value(columns: dict[str, Any], name: str, written: Any) -> None:
     """Record one row's value of a column. Only one of an example's rows needs to give it."""
-    value = written if isinstance(written, Dropped) else json_value(written)
-    if value == "":
+    if (value := json_value(written)) == "":
         value = None
     elif len(str(value)) > MAX_VALUE_CHARACTERS:
         value = Dropped.TOO_LONG
@@ -46,9 +46,15 @@ def finish_columns(examples: Sequence[Example]) -> dict[str, str]:
         cells = [example.columns.pop(name, None) for example in examples]
         if reason := next((cell for cell in cells if isinstance(cell, Dropped)), None):
             dropped[name] = reason.value
-        elif any(cell is not None for cell in cells):
-            for example, value in zip(examples, _typed(cells), strict=True):
-                example.columns[name] = value
+        elif all(cell is None for cell in cells):
+            dropped[name] = "it is empty"
+        else:
+            for example, cell, value in zip(examples, cells, _typed(cells), strict=True):
+                example.columns[name] = float(value) if isinstance(value, JsonFloat) else value
+                text = cell.text if isinstance(cell, JsonFloat) else cell
+                was_converted = isinstance(text, str) and not isinstance(value, str | list)
+                if was_converted and text != json.dumps(value):
+                    example.column_text[name] = str(text)
     return dropped
 
 
@@ -61,7 +67,7 @@ def json_value(value: Any) -> Any:
         return {str(key): json_value(item) for key, item in value.items()}
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, str | int) else str(value)
+    return value if value is None or isinstance(value, str | int | Dropped) else str(value)
 
 
 def _typed(cells: list[Any]) -> list[Any]:

@@ -11,7 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from show_attend_tell.data.formats.columns import ColumnRequest, has_column, is_file_name_column
+from show_attend_tell.data.formats.columns import (
+    ColumnRequest,
+    has_column,
+    is_file_name_column,
+    is_usual_column,
+)
+from show_attend_tell.data.formats.other_columns import Dropped
 from show_attend_tell.data.formats.rows import Row, id_text, image_name
 from show_attend_tell.data.names import distinct_names
 from show_attend_tell.shared.examples import StoredImage
@@ -35,6 +41,7 @@ class Table:
         # Masks and embeddings are slow to read, and too large to keep as columns.
         large = re.compile(r"binary|list<.*(float|double)")
         self.small_columns: list[str] = [c.name for c in schema if not large.search(str(c.type))]
+        self.large_columns: list[str] = [n for n in schema.names if n not in self.small_columns]
 
     def group_start(self, row: int) -> int:
         """Return the first row of the row group that holds `row`. Reading can only start there."""
@@ -119,9 +126,11 @@ def parquet_rows(path: Path, request: ColumnRequest) -> list[Row]:
             f"{path}: the columns {first_few(found)} could each be the image. "
             "Choose one with --image-column."
         )
+    large = (name for name in table.large_columns if name not in found)
+    unread = {name: Dropped.BINARY for name in large if not is_usual_column(name)}
     if not found:
         objects = enumerate(table.rows(table.small_columns), 1)
-        return [Row.from_object(f"row {number}", cells) for number, cells in objects]
+        return [Row.from_object(f"row {number}", cells | unread) for number, cells in objects]
 
     # The image's name is in a column of its own, or else replaces the bytes.
     column = found[0]
@@ -140,7 +149,7 @@ def parquet_rows(path: Path, request: ColumnRequest) -> list[Row]:
             # The stored name may be a path on the machine that made the file.
             name = name and posixpath.basename(image_name(str(name)))
             name = name or id_text(cells.get("image_id")) or sha256[:16]
-        cells = {name_column: name or f"{path.name} {where}", **cells}
+        cells = {name_column: name or f"{path.name} {where}", **cells, **unread}
         rows.append(Row.from_object(where, cells)._replace(stored=stored))
 
     # Rows are merged by name, so different images must not share one.

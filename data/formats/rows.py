@@ -15,6 +15,13 @@ class Cell(str):
     __slots__ = ()
 
 
+class JsonFloat(float):
+    """A number in a JSON file that remembers its text, so that 1.10 can be told from 1.1."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
 class Row(NamedTuple):
     """One row of a table or one JSON object, before any of it is checked."""
 

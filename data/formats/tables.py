@@ -16,10 +16,12 @@ from show_attend_tell.data.formats.columns import (
     find_columns,
     is_usual_column,
 )
-from show_attend_tell.data.formats.lists import parse_list
+from show_attend_tell.data.formats.lists import looks_like_list, parse_list
 from show_attend_tell.data.formats.rows import Cell, Row, row_error
 from show_attend_tell.data.images import IMAGE_SUFFIXES
 from show_attend_tell.shared.messages import SatError
+
+Lines = list[tuple[str, list[Any]]]  # the cells of each row, with the row's position in the file
 
 HEADER_WITHIN_LINES = 100
 _SEPARATORS = ",\t;|"
@@ -29,7 +31,7 @@ IMAGE_SUFFIX = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re
 
 class Header(NamedTuple):
     line: int
-    separator: str
+    separator: str  # empty for an Excel sheet
     names: tuple[str, ...]
 
 
@@ -75,22 +77,21 @@ def find_header(
     if not failures:
         raise SatError(
             f"{path} has no header. Add a first line that names the columns, such as "
-            "image,caption. Separate the columns with commas, tabs, semicolons or pipes."
+            "image,caption. In a text file, separate them with commas, tabs, semicolons or pipes."
         )
     # Report on the line that is most likely meant as the header.
     header, problem = max(failures, key=lambda each: any(map(is_usual_column, each[0].names)))
     raise row_error(path, f"line {header.line}", problem)
 
 
-def rows_below_header(
-    path: Path, lines: Iterable[tuple[str, list[Any]]], header: Header, columns: Columns
-) -> Iterator[Row]:
+def rows_below_header(path: Path, lines: Lines, header: Header, columns: Columns) -> Iterator[Row]:
     """Check that each line fits the header, and parse the lists of images and captions."""
     names = [column_name(name) for name in header.names]
     width = max(index for index, name in enumerate(names) if name) + 1
+    # The header is repeated where two files were joined.
+    lines = [(where, cells) for where, cells in lines if not _is_header(cells, names)]
+    with_lists = [c for c in columns.captions if _holds_lists(path, lines, c, header.names[c])]
     for where, cells in lines:
-        if all(column_name(str(cell)) == name for cell, name in zip(cells, names, strict=False)):
-            continue  # the header is repeated where two files were joined
         if names[1:] == ["comment_number", "comment"] and len(cells) == 2:
             cells[1:] = cells[1].split(maxsplit=1)  # one row of Kaggle's Flickr30k lacks a pipe
         try:
@@ -99,18 +100,42 @@ def rows_below_header(
             for column in (*columns.others, columns.source_id):
                 if column is not None and isinstance(cells[column], str):
                     cells[column] = Cell(cells[column].strip())
-            for column in (columns.image, *columns.captions):
+            for column in (columns.image, *with_lists):
                 cells[column] = parse_list(cells[column])
         except ValueError as error:
             raise row_error(path, where, error) from None
         yield Row(where, header.names, cells)
 
 
+def _is_header(cells: Sequence[Any], names: Sequence[str]) -> bool:
+    return all(column_name(str(cell)) == name for cell, name in zip(cells, names, strict=False))
+
+
+def _holds_lists(path: Path, lines: Lines, column: int, name: str) -> bool:
+    """Return whether a column's cells are lists of captions, and not captions that look like one.
+
+    They are lists if the column's name is plural, or if every cell is a list.
+    """
+    if column_name(name).endswith("s"):
+        return True
+    filled = [(where, cells[column]) for where, cells in lines if any(cells[column : column + 1])]
+    plain = [where for where, cell in filled if not looks_like_list(cell)]
+    if 0 < 2 * len(plain) < len(filled):
+        raise row_error(
+            path,
+            plain[0],
+            f"this is not a list, but most cells in the column {name!r} are. Make it a list too. "
+            "If the others are captions that only look like lists, save the file as JSON.",
+        )
+    return not plain
+
+
 def _check_width(cells: Sequence[Any], width: int, separator: str, columns: Columns) -> None:
     if any(str(cell).strip() for cell in cells[width:]):
+        quote = f", or put a caption that contains {separator!r} in double quotes"
         raise ValueError(
-            f"there are {len(cells)} cells, but the header has {width}. "
-            f"If a caption contains {separator!r}, put it in double quotes."
+            f"there are {len(cells)} cells, but the header names {width} columns. "
+            f"Name every column{quote if separator else ''}."
         )
     if len(cells) <= max(columns.image, min(columns.captions, default=0)):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""`sat-score`."""
+"""The `sat-score` command."""
 
 import json
 from typing import Any
@@ -14,26 +14,32 @@ from show_attend_tell.shared.settings import TOKENIZERS
 
 @command(
     example="sat-score predictions.json captions_val2014.json",
-    usual="tokenizer by metric images json",
+    usual="tokenizer by metric images partial json image-column caption-column prediction-column",
 )
 @click.argument("predictions", type=PATH)
 @click.argument("references", type=PATH)
 @click.option(
     "--tokenizer",
     type=click.Choice(TOKENIZERS),
-    help="What scores count.  [default: chars for text without spaces, else words]",
+    help="Compare words or characters.  [default: chars for text without spaces, else words]",
 )
 @by_option
 @metric_option
-@click.option("--images", type=PATH, help="The images' folder, for a metric that looks at them.")
+@click.option("--images", type=PATH, help="The folder of the images, if a metric needs them.")
+@click.option(
+    "--partial",
+    is_flag=True,
+    help="Allow predictions that cover neither all the references nor whole splits of them.",
+)
 @json_option
 @cloup.option_group("Columns", *column_options, prediction_column_option)
 def main(as_json: bool, **flags: Any) -> None:
     """Score any system's captions as the COCO toolkit does.
 
-    PREDICTIONS gives one caption for each image, by a reference's id or its image's path: a JSON
-    list of {image_id, caption}, an object from id to caption, or a CSV file. REFERENCES is any
-    caption file that sat-extract reads.
+    PREDICTIONS has one caption for each image, and names the image by its path or id. It may be a
+    JSON list of {image_id, caption}, a JSON object from id to caption, or a table. REFERENCES is
+    any caption file that sat-extract reads. Two text files of bare captions are paired line by
+    line.
     """
     from show_attend_tell.evaluate.scores.predictions import score_captions
     from show_attend_tell.evaluate.scores.scoring import score_table

@@ -1,9 +1,9 @@
-"""The images that are scored, for metrics that look at them and for scores by group."""
+"""The examples that are scored: their images for custom metrics, and their groups for --by."""
 
 import functools
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,77 +16,111 @@ from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError, first_few
 from show_attend_tell.shared.store.cache import Cache
 
-
-def _not_given(_place: int) -> Image.Image:
-    raise SatError("This metric looks at the images. Name their folder with --images.")
+_NO_FOLDER = "This metric needs the images. Name their folder with --images."
 
 
 @dataclass(frozen=True)
 class ScoredImages:
-    """In the order of their captions."""
+    """The scored examples, in the order of their captions."""
 
-    names: Sequence[str] = ()
-    columns: Sequence[dict[str, Any]] = ()  # the caption file's other columns
-    open: Callable[[int], Image.Image] = _not_given  # the image at a place in the lists
-    cache: Cache | None = None  # if they come from one, with their rows in it
-    rows: Sequence[int] = ()
+    examples: Sequence[Example] = ()
+    load: Callable[[Example, int], Image.Image] | None = None  # loads an example's n-th image
+    dropped_columns: Mapping[str, str] = field(default_factory=dict)  # the reason for each
+    cache: Cache | None = None  # the cache that the examples come from, if any
+    rows: Sequence[int] = ()  # their rows in that cache
 
     @classmethod
     def in_cache(cls, cache: Cache, rows: Sequence[int]) -> "ScoredImages":
-        examples = [cache.examples[row] for row in rows]
+        source = cache.contents.source
 
-        def open_image(place: int) -> Image.Image:
-            if (photo := load_cached_image(cache.contents.source, examples[place])) is None:
+        def load(example: Example, position: int) -> Image.Image:
+            if (image := load_cached_image(source, example, position)) is None:
                 raise SatError(
-                    f"This metric looks at the images, and {examples[place].id} is gone or "
-                    f"has changed since {cache.path} was made. Put it back, or give the captions "
-                    "to sat-score with --images."
+                    f"This metric needs the images, but {example.images[position].name} is "
+                    f"missing or has changed since {cache.path} was made. Restore it, or score "
+                    "the captions with sat-score --images FOLDER."
                 )
-            return photo
+            return image
 
-        names, columns = [each.id for each in examples], [each.columns for each in examples]
-        return cls(names, columns, open_image, cache, rows)
+        return cls([cache.examples[row] for row in rows], load, {}, cache, rows)
 
     @classmethod
-    def in_folder(cls, root: Path | None, examples: Sequence[Example]) -> "ScoredImages":
-        if root is not None and not root.is_dir():
-            raise SatError(f"There is no folder {root}. Check --images.")
+    def in_folder(
+        cls, root: Path | None, examples: Sequence[Example], dropped_columns: Mapping[str, str]
+    ) -> "ScoredImages":
         files = ImageFiles(root or Path())
 
         @functools.cache
         def index(root: Path) -> ImageIndex:
             return ImageIndex(files_under(root), root)
 
-        def open_image(place: int) -> Image.Image:
-            if (image := examples[place].images[0]).stored is not None:
+        def load(example: Example, position: int) -> Image.Image:
+            if (image := example.images[position]).stored is not None:
                 return load_image(*files.fetch(image))
             if root is None:
-                return _not_given(place)
-            return load_image(root / index(root).find(image.name, split=examples[place].split))
+                raise SatError(_NO_FOLDER)
+            return load_image(root / index(root).find(image.name, split=example.split))
 
-        return cls([each.id for each in examples], [each.columns for each in examples], open_image)
+        return cls(examples, load, dropped_columns)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [example.id for example in self.examples]
+
+    @functools.cached_property
+    def columns(self) -> list[dict[str, Any]]:
+        """The caption file's other columns, for each example."""
+        return [example.columns for example in self.examples]
+
+    def open(self, place: int) -> Image.Image:
+        """Load the image of the example at this index. Refuse an example with several images."""
+        if len(images := self.open_all(place)) > 1:
+            raise SatError(
+                f"This metric takes one image for each caption, but the example "
+                f"{self.names[place]} has several. Leave the metric out, or, if it is your own, "
+                "call `open_all` instead of `open`."
+            )
+        return images[0]
+
+    def open_all(self, place: int) -> list[Image.Image]:
+        """Load all the images of the example at this index, in order."""
+        if self.load is None:
+            raise SatError(_NO_FOLDER)
+        example = self.examples[place]
+        return [self.load(example, position) for position in range(len(example.images))]
 
     def groups(self, column: str) -> dict[str, list[int]]:
-        """The places of the images that have each value. A list, as of tags, is several values."""
-        known = list(self.columns[0])
-        alike = [name for name in known if name.strip().casefold() == column.strip().casefold()]
-        if not alike:
-            if known:
-                raise SatError(
-                    f"There is no column {column!r}. Choose from {first_few(known, 20)}."
-                )
-            remedy = "Add it there" if self.cache is None else "Run sat-extract on one that has it"
-            raise SatError(f"There is no column {column!r}: the caption file had none. {remedy}.")
+        """Return the indices of the examples with each value of a column, as it was written.
+
+        An example whose value is a list, such as a list of tags, is in the group of each item.
+        """
+        name = self._find_column(column)
         groups: dict[str, list[int]] = {}
-        for place, own in enumerate(self.columns):
-            cell = own[column if column in alike else alike[0]]
+        for place, example in enumerate(self.examples):
+            cell = example.column_text.get(name, example.columns.get(name, example.split))
             values = (cell or [None]) if isinstance(cell, list) else [cell]
-            for value in dict.fromkeys(map(_as_key, values)):
+            for value in dict.fromkeys(map(_as_text, values)):
                 groups.setdefault(value, []).append(place)
         return dict(sorted(groups.items()))
 
+    def _find_column(self, asked: str) -> str:
+        known = [*self.columns[0], *(["split"] if self.examples[0].split else [])]
+        names = [*known, *self.dropped_columns]
+        alike = [name for name in names if name.casefold() == asked.strip().casefold()]
+        name = asked if asked in alike or not alike else alike[0]
+        if name in known:
+            return name
+        again = " and run sat-extract again" if self.cache else ""
+        if reason := self.dropped_columns.get(name):
+            raise SatError(
+                f"The column {name!r} was dropped, because {reason}. "
+                f"Correct that in the caption file{again}."
+            )
+        choices = f"Choose from {first_few(known, 20)}, or add" if known else "Add"
+        raise SatError(f"There is no column {asked!r}. {choices} it to the caption file{again}.")
 
-def _as_key(value: object) -> str:
+
+def _as_text(value: object) -> str:
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

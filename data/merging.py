@@ -5,6 +5,7 @@ from pathlib import Path
 
 from show_attend_tell.data.formats.cells import questions_in, to_example
 from show_attend_tell.data.formats.columns import ColumnRequest, find_columns
+from show_attend_tell.data.formats.lists import looks_like_list
 from show_attend_tell.data.formats.other_columns import add_value
 from show_attend_tell.data.formats.rows import Row, row_error
 from show_attend_tell.data.split_names import apply_column_splits
@@ -68,10 +69,18 @@ def merge_rows(path: Path, rows: Iterable[Row], request: ColumnRequest) -> list[
     examples = list(table.examples.values())
     if request.purpose == "splits":
         return examples
-    if rejected:
-        note(f"Left out {rejected:,} captions that {path} marks as rejected or canned.")
+    marks = 'as "checked": false, is_rejected or is_precanned'
     if not (usable := captioned(examples)):
-        raise SatError(f"{path} has no usable captions. Check that it is the right file.")
+        if rejected:
+            raise SatError(f"{path} marks every caption {marks}. Check or correct some captions.")
+        raise SatError(f"{path} has no captions. Check that it is the right file.")
+    if rejected:
+        note(f"Left out {rejected:,} captions that {path} marks {marks}.")
+    if lists := [each.id for each in usable if any(map(looks_like_list, each.captions))]:
+        note(
+            f"In {path}, captions of {first_few(lists)} look like lists. Each is kept as one "
+            "caption, exactly as written. If it is several captions, give each its own row."
+        )
     if blank_rows:
         note(f"{path} has no caption at {first_few(blank_rows)}.")
     if len(usable) < len(examples):
