@@ -68,7 +68,7 @@ class ImageIndex:
             self._get(_path, path)
             or shortened + self._get(_tails, path)
             or self._get(_number, _number_in_coco_name(path) if number is None else number)
-            or (self._get(_before_upload, path))
+            or self._get(_stem if self.root is None else _before_upload, path)
         )
 
     def find(self, written: str, folder: str = "", split: str = "") -> str:
@@ -213,6 +213,10 @@ def _tails(path: str) -> list[str]:
 def _before_upload(path: str) -> list[str]:
     """Return a.jpg for 0a1b2c3d-a.jpg, which is how Label Studio renames an uploaded file."""
     return re.findall(r"(?:^|/)[0-9a-f]{8}-([^/]+)$", _fold(path))
+
+
+def _stem(path: str) -> list[str]:
+    return [PurePosixPath(_fold(path)).stem]
 
 
 def _number(path: str) -> list[int | None]:

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 from show_attend_tell.data.formats.captions import read_examples
 from show_attend_tell.data.formats.columns import ColumnRequest
 from show_attend_tell.data.formats.rows import Row
+from show_attend_tell.data.merging import merge_rows
 from show_attend_tell.data.names import ExampleIndex
 from show_attend_tell.data.split_names import SPLIT_NAMES, VAGUE_SPLITS
-from show_attend_tell.data.table import merge_rows
 from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, first_few, note
@@ -56,7 +56,10 @@ def apply_splits(examples: list[Example], listed: list[Example], source: Path) -
     for example in examples:
         example.split = ""
     for entry in listed:
-        matches = index.matches(entry.id) or index.with_id(entry.coco_id)
+        # In a list of names, 7 means 7.jpg, even if the caption file gives another image the id 7.
+        is_name = len(entry.images) == 1 and not entry.source_id
+        matches = index.with_images(index.images.matches(entry.id)) if is_name else []
+        matches = matches or index.matches(entry.id) or index.with_id(entry.coco_id)
         # Several matches are fine if they are the examples that share the listed image.
         if matches and not set.intersection(*({*example.images} for example in matches)):
             names = first_few(example.id for example in matches)

@@ -15,7 +15,7 @@ from show_attend_tell.shared import files
 
 CLEAN = {"a.jpg": ["A dog, running.", 'The "big" dog'], "sub/b.jpg": ["Café #1"]}
 CSV = 'image,caption\na.jpg,"A dog, running."\na.jpg,"The ""big"" dog"\nsub/b.jpg,Café #1\n'
-ROWS = [{"image": image, "caption": text} for image, own in CLEAN.items() for text in own]
+ROWS = [{"image": image, "caption": text} for image, texts in CLEAN.items() for text in texts]
 
 
 def read(content, name="captions.txt"):
@@ -125,7 +125,7 @@ def test_any_caption_comes_back_whole(seed):
         ]
         for n in range(5)
     }
-    rows = [("image", "caption"), *((k, c) for k, own in captions.items() for c in own)]
+    rows = [("image", "caption"), *((k, c) for k, texts in captions.items() for c in texts)]
     quoting = draw.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
     lines = (
         json.dumps(dict(zip(rows[0], row, strict=True)), ensure_ascii=False) for row in rows[1:]
@@ -153,27 +153,27 @@ def test_a_damaged_file_is_read_or_refused_without_a_traceback(seed):
     assert results
     # Damage in one place leaves the captions elsewhere as they were.
     whole = {row["caption"] for row in ROWS}
-    assert all(whole & {text for own in found.values() for text in own} for found in results)
+    assert all(whole & {text for texts in found.values() for text in texts} for found in results)
 
 
 @pytest.mark.parametrize("seed", range(15))
 def test_a_list_in_a_cell_comes_back_whole_whoever_wrote_it(seed):
     draw = random.Random(seed)
     pieces = [*",'\"\\[]{}\n ", "' '", "None", "nan", "...", "狗", "a dog runs along the beach"]
-    own = ["".join(["x", *draw.choices(pieces, k=6), "y"]) for _ in range(draw.randint(1, 6))]
-    objects = [{"caption": caption} for caption in own]
+    texts = ["".join(["x", *draw.choices(pieces, k=6), "y"]) for _ in range(draw.randint(1, 6))]
+    objects = [{"caption": caption} for caption in texts]
     for cell in (
-        own,
-        tuple(own),
-        json.dumps(own, indent=1),
-        np.array(own),
-        np.array([None, *own, np.nan], object),
-        repr(np.array(own, object)),
-        list(np.array(own)),
+        texts,
+        tuple(texts),
+        json.dumps(texts, indent=1),
+        np.array(texts),
+        np.array([None, *texts, np.nan], object),
+        repr(np.array(texts, object)),
+        list(np.array(texts)),
         objects,
         np.array(objects),
     ):
-        assert read(as_table([["image", "captions"], ["a.jpg", cell]])) == {"a.jpg": own}
+        assert read(as_table([["image", "captions"], ["a.jpg", cell]])) == {"a.jpg": texts}
 
 
 @pytest.mark.parametrize("caption", ['["Stop"] says the sign', '("Rex") and ("Bo")', "[blurred]"])
@@ -193,9 +193,9 @@ def test_flagged_captions_are_left_out_in_every_format(capsys):
         as_table([keys, *flags]),
     ):
         assert read(content) == {"a.jpg": ["A dog"]}
-        said = capsys.readouterr().err
-        assert "Left out 2 captions" in said
-        assert "Left out 1 images" in said
+        notes = capsys.readouterr().err
+        assert "Left out 2 captions" in notes
+        assert "Left out 1 images" in notes
 
 
 def test_a_json_file_with_a_comment_is_called_bad_json():
@@ -227,7 +227,7 @@ def test_blank_captions_are_named(capsys):
         (CSV.encode("utf-16"), "line 1: this is not UTF-8"),
         ("", "no header"),
         ("a.jpg,A dog\n", "no header"),
-        ("image,caption\n", "has no usable captions"),
+        ("image,caption\n", "has no captions"),
         ("image,caption\na.jpg,A dog, running\n", "line 2: there are 3 cells"),
         ("image,caption\na.jpg,A dog\nthat runs\n", "line 3: there are too few cells"),
         ('image,caption\na.jpg,"A dog\nb.jpg,A cat\n', "line 2: a cell is wrongly quoted"),

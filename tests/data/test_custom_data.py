@@ -13,7 +13,7 @@ from show_attend_tell.shared.examples import Example, ExampleImage
 FILES = ["a.jpg", "trips/B.JPG", "trips/cafe\u0301.jpg", "x/same.jpg", "y/same.jpg"]
 
 
-def own(*rows, header="image,caption", **arguments):
+def read(*rows, header="image,caption", **arguments):
     for name in FILES:
         Path("photos", name).parent.mkdir(parents=True, exist_ok=True)
         Path("photos", name).touch()
@@ -41,7 +41,7 @@ def drawn(count):
     ],
 )
 def test_an_image_is_found_however_its_path_is_written(written):
-    found = own("a.jpg,A", "café.jpg,C", "trips/B.JPG,one", f"{written},two")
+    found = read("a.jpg,A", "café.jpg,C", "trips/B.JPG,one", f"{written},two")
     assert {r.id: list(r.captions) for r in found.examples} == {
         FILES[0]: ["A"],
         FILES[1]: ["one", "two"],
@@ -62,7 +62,7 @@ def test_an_image_is_found_however_its_path_is_written(written):
 )
 def test_refusals(rows, message):
     with pytest.raises(SatError, match=message):
-        own(*rows, header="image,caption,split")
+        read(*rows, header="image,caption,split")
 
 
 def test_a_file_of_splits_overrides_and_limit_counts_each_split(capsys):
@@ -70,7 +70,7 @@ def test_a_file_of_splits_overrides_and_limit_counts_each_split(capsys):
         "Split\tImage\nTraining\ta.jpg\ndev\tB.JPG\ntest\tx/same.jpg\ntest\ty/same.jpg"
     )
     rows = [f"{name},A,train" for name in FILES]
-    found = own(*rows, header="image,caption,split", splits=Path("splits.tsv"), limit=1)
+    found = read(*rows, header="image,caption,split", splits=Path("splits.tsv"), limit=1)
     assert [(r.id[-8:], r.split) for r in found.examples] == [
         ("a.jpg", "train"),
         ("ps/B.JPG", "val"),
@@ -84,7 +84,7 @@ def test_an_image_in_two_lists_is_refused():
     for split in ("train", "val", "test"):
         Path("lists", f"{split}.txt").write_text("a.jpg")
     with pytest.raises(SatError, match=r"train\.txt line 1: a\.jpg is in two splits"):
-        own("a.jpg,A", splits=Path("lists"))
+        read("a.jpg,A", splits=Path("lists"))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_an_image_in_two_lists_is_refused():
 )
 def test_only_a_missing_validation_split_is_drawn(given, counts, capsys):
     rows = [f"{FILES[0]},A,{given}", *(f"{name},A,train" for name in FILES[1:])]
-    found = own(*rows, header="image,caption,split")
+    found = read(*rows, header="image,caption,split")
     assert (Counter(r.split for r in found.examples), found.source.splits) == (counts, "given")
     assert given == "train" or found.examples[0].split == given
     assert ("No validation split was given" in capsys.readouterr().err) == (given != "val")
@@ -116,7 +116,7 @@ def test_from_100_images_up_adding_more_moves_none():
 def test_a_listed_image_gives_no_split_to_its_namesake_in_another_folder():
     listed = "image,split\na.jpg,train\ntrips/B.JPG,val\ny/same.jpg,test\ntrips/café,test"
     Path("splits.csv").write_text(listed, "utf-8")
-    found = own(*(f"{name},A" for name in FILES[:4]), splits=Path("splits.csv"))
+    found = read(*(f"{name},A" for name in FILES[:4]), splits=Path("splits.csv"))
     assert [(r.id, r.split) for r in found.examples] == [
         *zip(FILES[:3], ["train", "val", "test"], strict=True)
     ]

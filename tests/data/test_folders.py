@@ -72,9 +72,9 @@ def test_each_line_is_a_caption_and_what_is_passed_over_is_counted(capsys):
         "0.parquet": "",
     }
     assert read(FOLDERS["text files"] | more) == CLEAN | {"train/a.jpg": (["One", "Two"], "train")}
-    said = capsys.readouterr().err
-    assert "1 images that have no caption: train/c.heic" in said
-    assert "1 text files that have no image: train/d.txt" in said
+    notes = capsys.readouterr().err
+    assert "1 images that have no caption: train/c.heic" in notes
+    assert "1 text files that have no image: train/d.txt" in notes
 
 
 @pytest.mark.parametrize(

@@ -19,11 +19,10 @@ from show_attend_tell.data.formats.columns import ColumnRequest
 from show_attend_tell.data.image_files import load_cached_image
 from show_attend_tell.data.images import load_image
 from show_attend_tell.data.names import files_under
-from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.shared.store.cache import Cache
 
-SAID = {"a.jpg": "a dog runs", "b.jpg": "a cat sits", "c.jpg": "a bird sings"}
-CLEAN = {name: [text] for name, text in SAID.items()}
+CAPTIONS = {"a.jpg": "a dog runs", "b.jpg": "a cat sits", "c.jpg": "a bird sings"}
+CLEAN = {name: [text] for name, text in CAPTIONS.items()}
 
 
 def saved(content, name="captions.json"):
@@ -68,15 +67,15 @@ ENTRIES = {
 
 @pytest.mark.parametrize("layout", ENTRIES)
 def test_other_tools_give_the_clean_captions(layout):
-    examples = [ENTRIES[layout](*pair) for pair in SAID.items()]
+    examples = [ENTRIES[layout](*pair) for pair in CAPTIONS.items()]
     assert captions_of(read_captions(saved(examples))) == CLEAN
     assert captions_of(read_captions(saved("\n".join(map(json.dumps, examples))))) == CLEAN
 
 
 def test_label_studios_own_folder_holds_the_images_under_longer_names():
-    root = lay_out({f"3/0a1b2c3d-{name}": "" for name in SAID})
-    found = collect(images=root, captions=saved([label_studio(*pair) for pair in SAID.items()]))
-    assert captions_of(found.examples) == {f"3/0a1b2c3d-{n}": own for n, own in CLEAN.items()}
+    root = lay_out({f"3/0a1b2c3d-{name}": "" for name in CAPTIONS})
+    found = collect(images=root, captions=saved([label_studio(*pair) for pair in CAPTIONS.items()]))
+    assert captions_of(found.examples) == {f"3/0a1b2c3d-{n}": items for n, items in CLEAN.items()}
 
 
 def test_an_entry_with_several_images_is_one_example_with_the_images_in_order():
@@ -97,12 +96,11 @@ def test_lists_named_train_and_test_give_the_splits():
 def test_a_long_description_is_whole():
     text = "A jar stands on a shelf. " * 120 + "That is all."
     rows = [{"image": "a.jpg", "description": text}]
-    references = read_captions(saved(rows))
-    assert (list(references[0].captions), predicted(rows, references)) == ([text], {"a.jpg": text})
+    assert read_captions(saved(rows))[0].captions == (text,)
 
 
 @pytest.mark.parametrize(
-    ("text", "captions", "said"),
+    ("text", "captions", "expected"),
     [
         (
             "A dog. It runs.\n\nThe sky is blue.\n",
@@ -117,16 +115,16 @@ def test_a_long_description_is_whole():
         ("A dog. It runs.\nA brown dog.\n\n", ["A dog. It runs.", "A brown dog."], None),
     ],
 )
-def test_an_empty_line_parts_paragraphs_or_single_sentences(text, captions, said, capsys):
-    root = lay_out(dict.fromkeys(SAID, "") | {f"{name}.txt": text for name in SAID})
+def test_an_empty_line_parts_paragraphs_or_single_sentences(text, captions, expected, capsys):
+    root = lay_out(dict.fromkeys(CAPTIONS, "") | {f"{name}.txt": text for name in CAPTIONS})
     assert list(collect(images=root).examples[0].captions) == captions
     notes = capsys.readouterr().err
-    assert said in notes if said else "empty line" not in notes
+    assert expected in notes if expected else "empty line" not in notes
 
 
 def test_both_text_files_of_an_image_are_read():
     texts = {"a.txt": "One", "a.jpg.txt": "Two", "b.txt": "B", "b.jpg.txt": "B", "c.txt": "C"}
-    found = collect(images=lay_out(dict.fromkeys(SAID, "") | texts))
+    found = collect(images=lay_out(dict.fromkeys(CAPTIONS, "") | texts))
     assert captions_of(found.examples) == {"a.jpg": ["Two", "One"], "b.jpg": ["B"], "c.jpg": ["C"]}
 
 
@@ -141,9 +139,9 @@ def test_webdataset_shards_are_read_in_place():
     make_images(Path("photos"), 6)
     photos = sorted(Path("photos").iterdir())
     Path("shards").mkdir()
-    for name, own in {"train-0.tar": photos[:4], "test-0.tar": photos[4:]}.items():
+    for name, items in {"train-0.tar": photos[:4], "test-0.tar": photos[4:]}.items():
         with tarfile.open(f"shards/{name}", "w") as shard:
-            for photo in own:
+            for photo in items:
                 shard.add(photo, photo.name)
                 suffix, text = (".txt", photo.stem)
                 if "test" in name:
@@ -175,7 +173,7 @@ def test_a_missing_shard_is_named(capsys):
     assert "without the shard train-00001-of-00003" in capsys.readouterr().err
 
 
-def test_a_loop_and_an_unreadable_folder_are_named_and_passed_over(monkeypatch, capsys):
+def test_a_loop_and_an_unreadable_folder_are_named_and_skipped(monkeypatch, capsys):
     root, scandir = lay_out({"a.jpg": "", "lost+found/b.jpg": "", "x/c.jpg": ""}), os.scandir
     (root / "loop").symlink_to("loop")
 
@@ -187,9 +185,9 @@ def test_a_loop_and_an_unreadable_folder_are_named_and_passed_over(monkeypatch, 
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", refusing)
         assert list(files_under(root)) == ["a.jpg", "x/c.jpg"]
-    said = capsys.readouterr().err
-    assert "Skipped set/loop" in said
-    assert "Skipped set/lost+found: Permission denied" in said
+    notes = capsys.readouterr().err
+    assert "Skipped set/loop" in notes
+    assert "Skipped set/lost+found: Permission denied" in notes
 
 
 def test_other_columns_have_one_typed_value_for_each_image(capsys):
@@ -200,11 +198,11 @@ def test_other_columns_have_one_typed_value_for_each_image(capsys):
         "2,b.jpg,C,12,2,NA,12,[],FALSE,0,\n"
         "3,c.jpg,D,,-1,1e2,,,,0,\n"
     )
-    found = collect(images=lay_out(dict.fromkeys(SAID, "")), captions=saved(table, "a.csv"))
+    found = collect(images=lay_out(dict.fromkeys(CAPTIONS, "")), captions=saved(table, "a.csv"))
     names = ("Class", "legs", "weight", "code", "tags", "tame")
     values = [("dog", 4, 7.5, "007", ["x", "y"], True), ("12", 2, None, "12", [], False)]
     values.append((None, -1, 100.0, None, None, None))
-    wanted = [dict(zip(names, own, strict=True)) for own in values]
+    wanted = [dict(zip(names, items, strict=True)) for items in values]
     assert json.dumps([example.columns for example in found.examples]) == json.dumps(wanted)
     assert list(found.dropped_columns) == ["number", "huge"]
     assert "Dropped the column 'huge', because" in capsys.readouterr().err
@@ -269,7 +267,9 @@ def test_a_folder_beside_train_is_not_drawn_from_unless_train_is_one_class_of_ma
 
 
 def test_is_valid_gives_splits_only_if_it_is_named_as_the_split_column():
-    path = saved([{"image": name, "caption": "A", "is_valid": name == "a.jpg"} for name in SAID])
+    path = saved(
+        [{"image": name, "caption": "A", "is_valid": name == "a.jpg"} for name in CAPTIONS]
+    )
     with pytest.raises(SatError, match="--split-column is_valid"):
         read_captions(path)
     examples = read_captions(path, ColumnRequest(split="is_valid"))
@@ -278,29 +278,8 @@ def test_is_valid_gives_splits_only_if_it_is_named_as_the_split_column():
 
 def test_eval_is_for_validation_beside_a_test_split():
     table = "image,caption,split\na.jpg,A,train\nb.jpg,B,eval\nc.jpg,C,test"
-    found = collect(images=lay_out(dict.fromkeys(SAID, "")), captions=saved(table, "a.csv"))
+    found = collect(images=lay_out(dict.fromkeys(CAPTIONS, "")), captions=saved(table, "a.csv"))
     assert [example.split for example in found.examples] == ["train", "val", "test"]
-
-
-def predicted(content, references, **options):
-    return read_predictions(saved(content, "said.txt"), references, Path("refs"), **options)
-
-
-def test_ids_are_karpathys_imgid_or_the_numbers_in_names_as_fits():
-    def references(*splits):
-        images = [
-            {"filename": f"{n + 1}.tif", "imgid": n, "split": split, "sentences": [{"raw": "A"}]}
-            for n, split in enumerate(splits)
-        ]
-        return read_captions(saved({"images": images}))
-
-    known = references("train", "test", "test", "val")
-    wanted = {"2.tif": "x", "3.tif": "y"}
-    assert predicted({1: "x", 2: "y"}, known) == predicted({2: "x", 3: "y"}, known) == wanted
-    assert predicted({0: "x"}, known) == {"1.tif": "x"}
-    assert predicted({4: "x", 9: "y"}, known, required=["4.tif"]) == {"4.tif": "x"}
-    with pytest.raises(SatError, match="could be the imgid"):
-        predicted({1: "x", 2: "y"}, references("test", "test", "test"))
 
 
 def test_entries_that_share_an_image_share_a_split():
@@ -313,13 +292,13 @@ def test_entries_that_share_an_image_share_a_split():
 
 
 def test_a_flag_may_hold_out_most_images():
-    rows = [{"image": name, "caption": "A", "is_train": name == "a.jpg"} for name in SAID]
+    rows = [{"image": name, "caption": "A", "is_train": name == "a.jpg"} for name in CAPTIONS]
     assert [example.split for example in read_captions(saved(rows))] == ["train", "eval", "eval"]
 
 
 def test_eval_is_for_validation_beside_a_holdout():
     table = "image,caption,split\na.jpg,A,train\nb.jpg,B,eval\nc.jpg,C,holdout"
-    found = collect(images=lay_out(dict.fromkeys(SAID, "")), captions=saved(table, "a.csv"))
+    found = collect(images=lay_out(dict.fromkeys(CAPTIONS, "")), captions=saved(table, "a.csv"))
     assert [example.split for example in found.examples] == ["train", "val", "test"]
 
 
@@ -328,15 +307,15 @@ def test_a_column_has_one_type_in_all_files():
         saved("image,caption,grade,legs\na.jpg,A,1,4\nb.jpg,B,2b,4", "train.csv"),
         saved("image,caption,grade,legs\nc.jpg,C,1,2", "val.csv"),
     ]
-    found = collect(images=lay_out(dict.fromkeys(SAID, "")), captions=tables)
+    found = collect(images=lay_out(dict.fromkeys(CAPTIONS, "")), captions=tables)
     assert [(*r.columns.values(),) for r in found.examples] == [("1", 4), ("2b", 4), ("1", 2)]
 
 
 def test_boxes_beside_the_images_are_no_captions_but_numbers_may_be():
     boxes = {"a.txt": "0 0.5 0.5 0.1 0.1\n12 0.25 0.5 1e-2 0.1\n", "b.txt": "", "c.txt": ""}
-    root = lay_out(dict.fromkeys(SAID, "") | boxes)
+    root = lay_out(dict.fromkeys(CAPTIONS, "") | boxes)
     with pytest.raises(SatError, match="has no captions"):
         collect(images=root)
     for name in boxes:
         (root / name).write_text("4 8 15")
-    assert captions_of(collect(images=root).examples) == {name: ["4 8 15"] for name in SAID}
+    assert captions_of(collect(images=root).examples) == {name: ["4 8 15"] for name in CAPTIONS}

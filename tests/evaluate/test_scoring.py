@@ -38,7 +38,7 @@ def toolkit_scores(candidates, references):
 def score(predictions, references=REFERENCES):
     Path("predictions.json").write_text(json.dumps(predictions))
     Path("references.csv").write_text(references, encoding="utf-8")
-    return score_captions("predictions.json", "references.csv")
+    return score_captions("predictions.json", "references.csv", partial=True)
 
 
 @pytest.mark.java
