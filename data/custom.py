@@ -7,7 +7,7 @@ from pathlib import Path
 
 from show_attend_tell.data.formats.captions import is_parquet, is_shard, read_examples
 from show_attend_tell.data.formats.columns import ColumnRequest
-from show_attend_tell.data.formats.other_columns import finish_columns
+from show_attend_tell.data.formats.other_columns import describe_columns, finish_columns
 from show_attend_tell.data.formats.sidecars import Sidecars, find_sidecars, sidecar_rows
 from show_attend_tell.data.images import is_image_name
 from show_attend_tell.data.merging import ExampleTable, captioned, merge_rows
@@ -43,7 +43,7 @@ def read_custom(
     dropped = finish_columns(examples)
     for name, reason in dropped.items():
         note(f"Dropped the column {name!r}, because {reason}.")
-    if columns := examples[0].columns:
+    if columns := describe_columns(examples):
         note(f"Keeping the columns {first_few(columns, 8)}.")
     return examples, dropped
 

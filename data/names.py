@@ -62,7 +62,7 @@ class ImageIndex:
         name = image_name(written)
         if exact := self._get(_exact, name):
             return exact
-        path, number = _fold(name).lstrip("/"), id_number(name.removesuffix(".0"))
+        path, number = _fold(name).lstrip("/"), id_number(name)
         shortened = [found for tail in self._below_root(path) for found in self._get(_path, tail)]
         return (
             self._get(_path, path)
@@ -142,7 +142,7 @@ class ExampleIndex:
         if ID_SEPARATOR in written and not self._names_have_separator:
             return self._with_image_list(written.split(ID_SEPARATOR))
         found = self.with_images(self.images.matches(written))
-        if (number := id_number(written.removesuffix(".0"))) is not None:
+        if (number := id_number(written)) is not None:
             # The number 7 must not find 7.jpg if the caption file gave that image another id.
             return self.with_id(number) + [each for each in found if _id_number(each) is None]
         return found or self.with_id(_number_in_coco_name(_fold(written)))

@@ -81,7 +81,7 @@ def _read(path: Path, request: ColumnRequest) -> list[tuple[str, Example]]:
             columns = find_columns(row.names, request, row.known_layout)
             prediction, _ = to_example(row, columns, request)
             if (count := len(prediction.captions)) != 1:
-                raise ValueError(f"there are {count} predictions. Give one for each example.")
+                raise ValueError(f"there are {count} predictions. Give exactly one, as text.")
         except (ValueError, RecursionError) as error:
             raise row_error(path, row.where, error) from None
         predictions.append((row.where, prediction))

@@ -58,6 +58,17 @@ def finish_columns(examples: Sequence[Example]) -> dict[str, str]:
     return dropped
 
 
+def describe_columns(examples: Sequence[Example]) -> list[str]:
+    """Return each column's name and type, such as "weight (numbers)"."""
+    kinds = {str: "text", list: "lists", dict: "objects", bool: "true or false"}
+    described = []
+    for name in examples[0].columns:
+        types = {type(example.columns[name]) for example in examples} - {type(None)}
+        words = sorted({kinds.get(each, "numbers") for each in types})
+        described.append(f"{name} ({' and '.join(words)})")
+    return described
+
+
 def json_value(value: Any) -> Any:
     """Convert a value for JSON: arrays become lists, NaN becomes None, and dates become text."""
     value = value.tolist() if hasattr(value, "tolist") else value
@@ -73,7 +84,7 @@ def json_value(value: Any) -> Any:
 def _typed(cells: list[Any]) -> list[Any]:
     """Convert a table's column to numbers, booleans or lists, unless any cell is ordinary text."""
     values = [_parse_cell(cell) if isinstance(cell, Cell) else cell for cell in cells]
-    if any(isinstance(value, Cell) for value in values) or all(value is None for value in values):
+    if any(isinstance(value, str) for value in values) or all(value is None for value in values):
         return [str(cell) if isinstance(cell, Cell) else cell for cell in cells]
     return values
 

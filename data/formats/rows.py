@@ -51,10 +51,9 @@ def image_name(written: str) -> str:
 
 
 def id_text(value: object) -> str:
-    """Return "42" for an id written as 42, 42.0 or "42", and "" for a missing id."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return "" if value is None else str(value).strip()
+    """Return "42" for an id written as 42, 42.0, "42" or "42.0", and "" for a missing id."""
+    text = "" if value is None else str(value).strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
 def id_number(value: object) -> int | None:

@@ -25,6 +25,8 @@ Lines = list[tuple[str, list[Any]]]  # the cells of each row, with the row's pos
 
 HEADER_WITHIN_LINES = 100
 _SEPARATORS = ",\t;|"
+# Spreadsheets that separate cells by semicolons may write a thousand as 1.000, so that stays text.
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _LINE = re.compile(r".*\n|.+")  # StringIO would copy the text, at four bytes a character
 IMAGE_SUFFIX = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 
@@ -99,7 +101,9 @@ def rows_below_header(path: Path, lines: Lines, header: Header, columns: Columns
             cells += [""] * (len(names) - len(cells))
             for column in (*columns.others, columns.source_id):
                 if column is not None and isinstance(cells[column], str):
-                    cells[column] = Cell(cells[column].strip())
+                    text = cells[column].strip()
+                    is_ambiguous = header.separator == ";" and _THOUSANDS.fullmatch(text)
+                    cells[column] = text if is_ambiguous else Cell(text)
             for column in (columns.image, *with_lists):
                 cells[column] = parse_list(cells[column])
         except ValueError as error:

@@ -221,3 +221,12 @@ def test_an_unreadable_workbook_is_refused(name, message):
 def test_a_known_layout_that_cannot_be_used_is_named(content, message):
     with pytest.raises(SatError, match=message):
         read(save_rows(content, "json"))
+
+
+@pytest.mark.parametrize("number", ["7,5", "1.200"])
+def test_a_number_that_depends_on_the_locale_stays_text_and_is_reported(number, capsys):
+    table = f"image;caption;weight;legs\na.jpg;A;{number};4\nb.jpg;B;2;2\nc.jpg;C;3;2"
+    root = lay_out({"c.csv": table, "a.jpg": "", "b.jpg": "", "c.jpg": ""})
+    examples = collect(images=root, captions=root / "c.csv").examples
+    assert [example.columns["weight"] for example in examples] == [number, "2", "3"]
+    assert "weight (text), legs (numbers)" in capsys.readouterr().err

@@ -230,3 +230,8 @@ def test_sat_score_reports_a_missing_file_without_importing_torch():
 )
 def test_cocos_image_id_is_read_from_a_file_name(name, number):
     assert coco_image_id(name) == number
+
+
+def test_an_id_that_a_spreadsheet_saved_with_a_decimal_point_is_still_that_id():
+    table = "image,image_id,caption\n1.jpg,2.0,A\n2.jpg,1.0,B"
+    assert match({1: "x"}, read_captions(saved(table, "a.csv"))) == {"2.jpg": "x"}
