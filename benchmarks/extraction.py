@@ -10,9 +10,9 @@ from torchvision.models import vgg
 from show_attend_tell import extract_features
 
 
-def contenders(folder, device, photos):
-    (folder / "photos").mkdir()
-    paths = [folder / f"photos/{number}.jpg" for number in range(photos)]
+def contenders(folder, device, images):
+    (folder / "images").mkdir()
+    paths = [folder / f"images/{number}.jpg" for number in range(images)]
     for number, path in enumerate(paths):
         coarse = np.random.default_rng(number).integers(256, size=(94, 125, 3), dtype=np.uint8)
         Image.fromarray(coarse).resize((500, 375)).save(path, quality=90)  # Flickr's usual size
@@ -35,24 +35,24 @@ def contenders(folder, device, photos):
             ]
         )
         with h5py.File(folder / "plain.h5", "w") as file:
-            features = file.create_dataset("features", (photos, 14, 14, 512), "f2")
-            for start in range(0, photos, 16):
+            features = file.create_dataset("features", (images, 14, 14, 512), "f2")
+            for start in range(0, images, 16):
                 batch = [
                     prepare(Image.open(path).convert("RGB")) for path in paths[start : start + 16]
                 ]
                 grids = network(torch.stack(batch).to(device)).permute(0, 2, 3, 1)
                 features[start : start + 16] = grids.half().cpu().numpy()
-        return photos
+        return images
 
     def ours():
         extract_features(
-            images=folder / "photos",
+            images=folder / "images",
             captions=folder / "captions.csv",
             encoder="vgg19",
             resize="crop",
             weights=folder / "vgg.pth",
             out=folder / "ours.h5",
         ).unlink()
-        return photos
+        return images
 
     return plain, ours

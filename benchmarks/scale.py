@@ -25,14 +25,14 @@ def memory(kind="VmHWM"):
     return next(int(line.split()[1]) for line in lines if line.startswith(kind)) / 1024
 
 
-def alone(work, *arguments):
+def in_new_process(work, *arguments):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(work, arguments)
 
 
-def write_captions(folder, photos):
-    texts = [text.capitalize() + "." for text in workload.captions(5 * photos, words=28_000)]
-    names = [f"COCO_train2014_{number:012}.jpg" for number in range(photos)]
+def write_captions(folder, images):
+    texts = [text.capitalize() + "." for text in workload.captions(5 * images, words=28_000)]
+    names = [f"COCO_train2014_{number:012}.jpg" for number in range(images)]
     coco = {
         "images": [
             {"id": n, "file_name": name, "width": 640, "height": 480}
@@ -64,66 +64,66 @@ def read_and_count(path):
 
 
 def captions():
-    for photos in (COCO_IMAGES // 10, COCO_IMAGES):
+    for images in (COCO_IMAGES // 10, COCO_IMAGES):
         with tempfile.TemporaryDirectory() as folder:
-            alone(write_captions, Path(folder), photos)
+            in_new_process(write_captions, Path(folder), images)
             for path in sorted(Path(folder).iterdir()):
-                seconds, peak = alone(read_and_count, path)
+                seconds, peak = in_new_process(read_and_count, path)
                 print(
-                    f"{photos:>8,} images, {path.name:<14}{seconds:6.1f} s {peak:6,.0f} MB",
+                    f"{images:>8,} images, {path.name:<14}{seconds:6.1f} s {peak:6,.0f} MB",
                     flush=True,
                 )
 
 
-def write_parquet(path, photos, image_bytes=10_000):
-    """All in one group of rows, which is pyarrow's default and the hardest to read in parts."""
+def write_parquet(path, images, image_bytes=10_000):
+    """Write one row group, which is pyarrow's default and the hardest to read in parts."""
     import pyarrow as pa
     import pyarrow.parquet as pq
     from PIL import Image
 
     Image.new("RGB", (8, 8)).save(jpeg := io.BytesIO(), "JPEG")
     # Noise after a JPEG's end makes each image different and incompressible.
-    images = [
+    files = [
         {"bytes": jpeg.getvalue() + os.urandom(image_bytes - jpeg.tell()), "path": f"{number}.jpg"}
-        for number in range(photos)
+        for number in range(images)
     ]
     texts = [
         [f"A dog runs by house {number} on day {day}." for day in range(5)]
-        for number in range(photos)
+        for number in range(images)
     ]
-    pq.write_table(pa.table({"image": images, "text": texts}), path)
+    pq.write_table(pa.table({"image": files, "text": texts}), path)
 
 
 def read_parquet(path):
-    """What `sat-extract` does, but for the encoder: captions, checks, and decoding each image."""
+    """Time `sat-extract` without its encoder: read captions, and check and decode each image."""
     from show_attend_tell.data.collect import collect
     from show_attend_tell.data.image_files import ImageFiles
     from show_attend_tell.data.images import load_image
-    from show_attend_tell.extract.image_scan import take_inventory
+    from show_attend_tell.extract.image_scan import scan_examples
 
     start = time.process_time()
-    photos = collect(captions=path)
-    take_inventory(photos, old=None, skip_bad=False)
-    files = ImageFiles(photos.image_root)
-    for example in photos.examples:
+    collection = collect(captions=path)
+    scan_examples(collection, old=None, skip_bad=False)
+    files = ImageFiles(collection.image_root)
+    for example in collection.examples:
         load_image(*files.fetch(example.images[0]))
     return time.process_time() - start, memory()
 
 
 def parquet():
-    for photos in (FLICKR8K_IMAGES, 10 * FLICKR8K_IMAGES):
+    for images in (FLICKR8K_IMAGES, 10 * FLICKR8K_IMAGES):
         with tempfile.TemporaryDirectory() as folder:
-            alone(write_parquet, path := Path(folder, "train.parquet"), photos)
-            seconds, peak = alone(read_parquet, path)
+            in_new_process(write_parquet, path := Path(folder, "train.parquet"), images)
+            seconds, peak = in_new_process(read_parquet, path)
             print(
-                f"{photos:>7,} images, {path.stat().st_size / 1e6:4,.0f} MB on disk:"
+                f"{images:>7,} images, {path.stat().st_size / 1e6:4,.0f} MB on disk:"
                 f"{seconds:6.1f} processor seconds {peak:6,.0f} MB",
                 flush=True,
             )
 
 
 def first_steps(features, cold, steps=60):
-    """`train_decoder` with default settings, stopped early in its first epoch."""
+    """Time the first steps of `train_decoder` with default settings."""
     from show_attend_tell import train_decoder
     from show_attend_tell.train.inputs.batches import Batches
 
@@ -154,7 +154,7 @@ def cache(folder):
         if not path.exists():
             workload.make_cache(path, times * FLICKR8K_IMAGES - 2000, 1000, channels=384)
     for cold, (times, path) in itertools.product((False, True), paths.items()):
-        milliseconds, peak = alone(first_steps, path, cold)
+        milliseconds, peak = in_new_process(first_steps, path, cold)
         source = "cold disk" if cold else "page cache"
         print(
             f"{times:>2}× Flickr8k, {source:<11}{milliseconds:6.2f} ms a caption {peak:6,.0f} MB",

@@ -68,13 +68,13 @@ _CURSOR = ImageCursor()
 def load_cached_image(source: Source, example: Example, position: int = 0) -> Image.Image | None:
     """Load one image of a cache's example. Return None if its file is missing or has changed."""
     image = example.images[position]
-    if source.photo_root is not None:
-        path = Path(source.photo_root, image.name)
+    if source.image_root is not None:
+        path = Path(source.image_root, image.name)
         with suppress(SatError):
             if inspect_image(path).sha256 == image.sha256:
                 return load_image(path)
     # Search files named for the example's split first, to avoid hashing the others.
-    for file in sorted(map(Path, source.photo_tables), key=lambda f: example.split not in f.name):
+    for file in sorted(map(Path, source.image_tables), key=lambda f: example.split not in f.name):
         with suppress(SatError, OSError):
             if stored := _images_by_hash(file_version(file)).get(image.sha256):
                 return load_image(_read_stored(stored, _CURSOR))

@@ -1,1 +1,1 @@
-"""Images into a feature cache."""
+"""Encoding images into a feature cache."""

@@ -1,6 +1,5 @@
-"""`sat-extract`."""
+"""The `sat-extract` command."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +11,16 @@ from show_attend_tell.data.sets.layouts import DATASETS
 from show_attend_tell.extract.catalog import ENCODER_NAMES, RESIZES
 from show_attend_tell.extract.views import AUGMENTATIONS
 from show_attend_tell.shared.command import PATH, command, device_option
-from show_attend_tell.shared.messages import note, result
+from show_attend_tell.shared.messages import note, result, shell_command
 from show_attend_tell.shared.options import PRECISIONS
 
 _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
+_FEW_IMAGES = 2000  # with fewer training images, suggest fine-tuning the shipped model
 
 
 @command(
     example="sat-extract --dataset flickr8k --download",
-    usual="dataset root download images captions splits limit skip-bad encoder resize augment "
+    usual="dataset root download images captions splits limit skip-bad encoder size resize "
     "device out overwrite",
     resumes=True,
 )
@@ -29,59 +29,92 @@ _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
     cloup.option("--dataset", type=click.Choice(DATASETS), help="A known data set."),
     cloup.option("--root", type=PATH, help="The data set's folder.  [default: data/DATASET]"),
     cloup.option(
-        "--download", is_flag=True, help="Fetch what is missing of the set and its splits."
+        "--download", is_flag=True, help="Download the data set and its splits, if missing."
     ),
     cloup.option(
-        "--images", type=PATH, help="Your own images. Alone: a folder that holds its captions too."
+        "--images",
+        type=PATH,
+        help="A folder of your own images. Without --captions, it must hold the captions too.",
     ),
     cloup.option(
         "--captions",
         type=PATH,
         multiple=True,
-        help="Their captions: a file or a folder of .txt. Repeat it for train.csv, test.csv.",
+        help="A caption file, or a folder of .txt files. Repeat the flag for several files, "
+        "such as train.csv and test.csv.",
     ),
     cloup.option(
-        "--splits", type=PATH, help="A file that gives splits, or a folder of split lists."
+        "--splits",
+        type=PATH,
+        help="A file with each image's split, or a folder with train.txt, val.txt and test.txt.",
     ),
     *column_options,
-    cloup.option("--limit", **_COUNT, help="A fixed sample of N images from each split."),
-    cloup.option("--skip-bad", is_flag=True, help="List unreadable images and go on without them."),
+    cloup.option("--limit", **_COUNT, help="Use a fixed sample of N images from each split."),
+    cloup.option(
+        "--skip-bad", is_flag=True, help="List unreadable images and continue without them."
+    ),
 )
 @cloup.option_group(
     "The encoder",
     cloup.option(
         "--encoder", metavar="NAME", help=f"{ENCODER_NAMES}.  [default: the cache's, or vgg16]"
     ),
-    cloup.option("--weights", type=PATH, help="A local copy of its weights."),
+    cloup.option("--weights", type=PATH, help="A local copy of the encoder's weights."),
+    cloup.option(
+        "--size",
+        metavar="N|HxW",
+        help="The encoder's input in pixels: a square's side, or height x width, such as 64x320.  "
+        "[default: the cache's, or the encoder's own]",
+    ),
     cloup.option(
         "--resize",
         type=click.Choice(RESIZES),
-        help="The paper's central crop, or the whole image.  [default: the cache's, or whole]",
+        help="How an image is fitted to that size. crop keeps its centre, as in the paper. whole "
+        "stretches it. pad keeps its aspect ratio and adds padding, which attention ignores.  "
+        "[default: the cache's, or whole]",
     ),
-    cloup.option("--grid", **_COUNT, help="Pool the grid to N×N, for a smaller cache."),
+    cloup.option(
+        "--layer",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Store the output of this stage or block. In a convolutional encoder, an earlier one "
+        "gives a finer grid.  [default: the cache's, or the encoder's own]",
+    ),
+    cloup.option(
+        "--grid",
+        **_COUNT,
+        help="Average the grid down to N cells on its longer side, for a smaller cache.",
+    ),
     cloup.option(
         "--augment",
         type=click.Choice(list(AUGMENTATIONS)),
         multiple=True,
-        help="Also store training images in two crops, or in three turns. Repeatable.",
+        help="Also store two random crops of each training image. It helps small data sets.",
     ),
     cloup.option(
         "--precision",
         type=click.Choice(PRECISIONS),
         default="auto",
-        help="auto: 16 bits where the device has them.",
+        help="The type that the encoder computes in.  [default: the cache's, or 16 bits if the "
+        "device supports them]",
     ),
     device_option,
 )
 @cloup.option_group(
     "The cache",
-    cloup.option("--out", type=PATH, default="feats.h5", show_default=True, help="The cache."),
-    cloup.option("--overwrite", is_flag=True, help="Encode anew; only the encoder is kept."),
+    cloup.option(
+        "--out", type=PATH, default="feats.h5", show_default=True, help="The file to write."
+    ),
+    cloup.option(
+        "--overwrite",
+        is_flag=True,
+        help="Replace the cache instead of updating it. Its encoder options remain the defaults.",
+    ),
 )
 def main(**flags: Any) -> None:
     """Encode images once, into the cache that sat-train reads.
 
-    Run again, it continues where it stopped and encodes only new and changed images.
+    If you run it again, it continues where it stopped, and encodes only new and changed images.
     """
     from show_attend_tell.extract.extraction import extract_features
 
@@ -92,7 +125,16 @@ def main(**flags: Any) -> None:
 
 def _next_command(out: Path) -> str:
     from show_attend_tell.shared.store.cache import Cache
+    from show_attend_tell.shared.store.run import GENERAL, Run
 
-    if Cache(out).contents.training_rows:
-        return f"sat-train --features {shlex.quote(str(out))}"
-    return f"sat-evaluate --features {shlex.quote(str(out))} --split {Cache(out).examples[0].split}"
+    cache = Cache(out)
+    if not (rows := cache.contents.training_rows):
+        return shell_command("sat-evaluate", "--features", out, "--split", cache.examples[0].split)
+    is_small = cache.contents.source.dataset == "own" and len(rows) < _FEW_IMAGES
+    if (
+        is_small
+        and cache.max_parts == 1
+        and not Run.open(GENERAL).encoding.difference(cache.encoding)
+    ):
+        return shell_command("sat-train", "--features", out, "--init-from", "general")
+    return shell_command("sat-train", "--features", out)

@@ -1,4 +1,4 @@
-"""A frozen network with its preprocessing: images in, grids out."""
+"""A frozen network with its preprocessing, which turns images into grids of features."""
 
 import copy
 import math
@@ -12,56 +12,69 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from show_attend_tell.extract.catalog import RESIZES, Preprocessing
+from show_attend_tell.extract.catalog import ENCODERS, Preprocessing
 from show_attend_tell.extract.networks.named import named_network
-from show_attend_tell.extract.networks.weights import Network, Origin, hash_weights
+from show_attend_tell.extract.networks.network import Network, patch_grid
+from show_attend_tell.extract.networks.weights import Origin, hash_weights
 from show_attend_tell.extract.networks.winograd import use_winograd
 from show_attend_tell.extract.resizing import resize_image
 from show_attend_tell.shared.files import optional_path
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.runtime.device import autocast, product_dtype
+from show_attend_tell.shared.runtime.device import autocast, is_out_of_memory, product_dtype
 from show_attend_tell.shared.store.cache import Encoding
 from show_attend_tell.shared.store.run import Run
 
 
 class Grids(nn.Module):
-    """From (images, pixels, pixels, 3) bytes to (images, rows, columns, channels) in float32."""
+    """Maps (images, height, width, 3) bytes to (images, rows, columns, channels) in float32."""
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, network: Network, grid: int | None) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network, self._name, self._grid = network.module, network.name, grid
+        self.network = network.module
+        self.pooled_to: tuple[int, ...] | None = None  # rows and columns
         self.register_buffer("mean", torch.tensor(network.preprocessing.mean))
         self.register_buffer("deviation", torch.tensor(network.preprocessing.deviation))
 
-    def forward(self, squares: Tensor) -> Tensor:
-        scaled = (squares / 255 - self.mean) / self.deviation
-        # Channels stay last in memory, which convolutions prefer.
+    def forward(self, pixels: Tensor) -> Tensor:
+        scaled = (pixels / 255 - self.mean) / self.deviation
+        # The channels stay last in memory, which is faster for convolutions.
         maps = self.network(scaled.permute(0, 3, 1, 2))
         if not isinstance(maps, Tensor) or maps.ndim not in (3, 4):
             raise SatError(
                 "An encoder must return one tensor: (images, channels, rows, columns) or "
-                "(images, locations, channels)."
+                "(images, patches, channels)."
             )
         if maps.ndim == 3:
-            side = math.isqrt(maps.shape[1])
-            maps = torch.unflatten(maps.mT, 2, (side if side**2 == maps.shape[1] else 1, -1))
-        return self._pooled(maps.float()).permute(0, 2, 3, 1)
+            maps = torch.unflatten(maps.mT, 2, self._token_grid(maps.shape[1], pixels.shape[1:3]))
+        maps = maps.float()
+        rows, columns = map(min, maps.shape[2:], self.pooled_to or maps.shape[2:])
+        if (rows, columns) != maps.shape[2:]:
+            maps = maps.cpu() if maps.is_mps else maps  # MPS pools only by whole factors
+            maps = F.adaptive_avg_pool2d(maps, (rows, columns))
+        return maps.permute(0, 2, 3, 1)
 
-    def _pooled(self, maps: Tensor) -> Tensor:
-        grid, sides = self._grid, maps.shape[2:]
-        if grid is None or sides == (grid, grid):
-            return maps
-        if not 1 <= grid <= max(sides):
-            raise SatError(f"--grid must be from 1 to {max(sides)} for {self._name}, not {grid}.")
-        maps = maps.cpu() if maps.is_mps else maps  # MPS pools only by whole factors
-        return F.adaptive_avg_pool2d(maps, (grid, grid))
+    def _token_grid(self, tokens: int, size: torch.Size) -> tuple[int, int]:
+        rows, columns = patch_grid(tokens, size)
+        if rows * columns == tokens:
+            return rows, columns
+        if tokens == 1 or self.pooled_to == (1, tokens):
+            return 1, tokens
+        raise SatError(
+            f"The encoder returns {tokens} tokens, which do not form a grid over the image. "
+            "Remove any class token and registers, as in tokens[:, 1:], or return "
+            "(images, channels, rows, columns)."
+        )
 
 
 class Encoder:
-    """An encoder by name, or any module from (B, 3, pixels, pixels) to a grid."""
+    """An encoder given by name, or any module that maps (images, 3, height, width) to a grid.
+
+    Options that are None come from `recorded`, the encoding of an existing cache or run, and
+    otherwise from the network. `untrusted` means that a shared run named the network.
+    """
 
     def __init__(
         self,
@@ -70,64 +83,77 @@ class Encoder:
         *,
         weights: Path | None = None,
         resize: str | None = None,
+        size: tuple[int, int] | None = None,
+        layer: int | None = None,
         grid: int | None = None,
-        pixels: int | None = None,
         precision: str = "auto",
-        recorded: Encoding | None = None,  # supplies the options that are None
-        untrusted: bool = False,  # a shared run names it, and the user did not
+        recorded: Encoding | None = None,
+        untrusted: bool = False,
     ) -> None:
+        self._device, self.dtype = device, product_dtype(device, precision)
+        self.precision = str(self.dtype).removeprefix("torch.")  # as a cache records it
+        origin, is_named = Origin(weights, None, untrusted), isinstance(network, str)
         if recorded:
+            resize, size = resize or recorded.resize, size or recorded.size
+            layer = recorded.layer if layer is None else layer
             stored_file = optional_path(recorded.weights_file)
-            if isinstance(network, str) and stored_file and stored_file.exists():
+            if is_named and stored_file and stored_file.exists():
                 weights = weights or stored_file
-            rows, columns, _ = recorded.shape
-            grid = rows if grid is None and rows == columns else grid
-            resize, pixels = resize or recorded.resize, recorded.pixels
-        if (resize := resize or "whole") not in RESIZES:
-            raise SatError(f"resize must be one of {', '.join(RESIZES)}, not {resize!r}.")
-        self._device, self._dtype = device, product_dtype(device, precision)
+            origin = Origin(weights, recorded.revision, untrusted)
         if isinstance(network, str):
-            revision = recorded.revision if recorded else None
-            found = named_network(network, Origin(weights, revision, untrusted))
+            if network in ENCODERS and layer == ENCODERS[network].default_layer:
+                layer = None
+            found = named_network(network, origin, layer)
         else:
-            found = _own_network(network, weights)
+            found = _custom_network(network, weights, layer)
         digest, preprocessing = hash_weights(found.module), found.preprocessing
-        self.module = Grids(found, grid).eval().requires_grad_(False).to(device)
-        if isinstance(network, str):
-            _speed_up(self.module, device, self._dtype)
+        size = size or preprocessing.size
+        self.module = Grids(found).eval().requires_grad_(False).to(device)
+        if is_named:
+            _speed_up(self.module, device, self.dtype)
 
-        pixels = pixels or preprocessing.pixels
-        as_before = recorded and (recorded.weights, recorded.pixels, *recorded.shape[:2])
-        if recorded and isinstance(network, str) and as_before == (digest, pixels, grid, grid):
-            shape = recorded.shape  # `encode` confirms it, so the first image is the only pass
+        same_options = (
+            recorded and grid is None and (size, layer) == (recorded.size, recorded.layer)
+        )
+        if recorded and same_options and (is_named or digest == recorded.weights):
+            found.set_size(size)
+            self.module.pooled_to = recorded.shape[:2]
+            # Skip the trial image where the shape is known. `encode` checks it on real images.
+            is_known = is_named and digest == recorded.weights
+            shape = recorded.shape if is_known else self._trial(size)
         else:
-            shape = tuple(self._grids(torch.zeros(1, pixels, pixels, 3)).shape[1:])
-        if shape[0] == 1 < shape[1] and not recorded:
-            raise SatError(f"The {shape[1]} tokens are not a grid. Return only the patches.")
+            shape = self._trial_at_size(found, size) if is_named else self._trial(size)
+            shape = shape if grid is None else _pooled_shape(shape, grid, found.name)
+            self.module.pooled_to = shape[:2]
         self.encoding = Encoding(
             encoder=found.name,
             weights=digest,
-            resize=resize,
-            pixels=pixels,
+            resize=resize or "whole",
+            size=size,
             mean=preprocessing.mean,
             deviation=preprocessing.deviation,
             shape=shape,
             weights_file=str(found.local.absolute()) if found.local else None,
             interpolation=preprocessing.interpolation,
             revision=found.revision,
+            layer=layer,
         )
 
-    def prepare(self, photo: Image.Image) -> Tensor:
+    def prepare(self, image: Image.Image) -> Tensor:
+        """Resize an image for `encode`, to (height, width, 3) bytes."""
         how = self.encoding
-        return torch.from_numpy(resize_image(photo, how.resize, how.size, how.interpolation))
+        return torch.from_numpy(resize_image(image, how.resize, how.size, how.interpolation))
 
-    def encode(self, squares: Tensor) -> Tensor:
-        """Prepared images into float16 grids on the CPU: (images, rows, columns, channels)."""
-        name, wanted = self.encoding.encoder, self.encoding.shape
-        grids = self._grids(squares).half().contiguous()
-        if grids.shape[1:] != wanted:
-            raise SatError(f"{name} gave a grid of {tuple(grids.shape[1:])}, not {wanted}.")
-        if not grids.isfinite().all():  # on the card, which would idle while the CPU looked
+    def encode(self, pixels: Tensor) -> Tensor:
+        """Encode prepared images as float16 (images, rows, columns, channels), on the CPU."""
+        name, expected = self.encoding.encoder, self.encoding.shape
+        grids = self._grids(pixels).half().contiguous()
+        if grids.shape[1:] != expected:
+            raise SatError(
+                f"{name} gave a grid of {tuple(grids.shape[1:])}, not {expected} as before. "
+                "Check that the encoder's code and weights have not changed."
+            )
+        if not grids.isfinite().all():  # checked before the copy, because a GPU does it faster
             raise SatError(
                 f"{name} gave values that are NaN or too large for float16. "
                 "Check its weights, or try --precision float32."
@@ -135,45 +161,88 @@ class Encoder:
         return grids.cpu()
 
     @torch.no_grad()
-    def _grids(self, squares: Tensor) -> Tensor:
-        with autocast(self._device, self._dtype), _whole_float32():
-            grids: Tensor = self.module(squares.to(self._device))
+    def _grids(self, pixels: Tensor) -> Tensor:
+        with autocast(self._device, self.dtype), _whole_float32():
+            grids: Tensor = self.module(pixels.to(self._device))
         return grids
+
+    def _trial(self, size: tuple[int, int]) -> tuple[int, ...]:
+        """Encode a black image of this size, and return the shape of its grid."""
+        return tuple(self._grids(torch.zeros(1, *size, 3)).shape[1:])
+
+    def _trial_at_size(self, network: Network, size: tuple[int, int]) -> tuple[int, ...]:
+        """Return the grid's shape, after checking that its cells tile an image of this size."""
+        native = network.preprocessing.size
+        shape = self._trial(native)
+        if size == native:
+            return shape
+        ratio = native[0] / shape[0]
+        # The ratio is fractional in a network that rounds as it halves the image.
+        stride = int(ratio) if ratio.is_integer() else 2 ** round(math.log2(ratio))
+        if any(side % stride for side in size):
+            height, width = (stride * max(1, round(side / stride)) for side in size)
+            raise SatError(
+                f"Each grid cell of {network.name} covers {stride}×{stride} pixels, so both sides "
+                f"of --size must be multiples of {stride}. Try --size {height}x{width}."
+            )
+        try:
+            network.set_size(size)
+            return self._trial(size)
+        except Exception as error:  # libraries refuse a size with many types of exception
+            if isinstance(error, MemoryError | RuntimeError) and is_out_of_memory(error):
+                raise SatError("There is not enough memory for one image. Lower --size.") from None
+            raise SatError(
+                f"{network.name} cannot encode images of {size[0]}x{size[1]} pixels. Use its "
+                f"own size, --size {native[0]}x{native[1]}, or choose another --encoder."
+            ) from error
 
 
 def encoder_of(
     run: Run, module: nn.Module | None, weights: Path | None, device: torch.device, precision: str
 ) -> Encoder:
-    """The encoder that made a run's features."""
-    wanted = run.encoding
-    if wanted.from_arrays:
-        raise SatError(f"{run.name} learned from arrays made elsewhere: it cannot encode images.")
-    if module is None and wanted.encoder.startswith("custom:"):
+    """Rebuild the encoder that made a run's features."""
+    recorded = run.encoding
+    if recorded.from_arrays:
         raise SatError(
-            f"{run.name} was trained on {wanted.encoder}, which is not built in. "
+            f"{run.name} was trained on features from write_cache, so it cannot encode images. "
+            "In Python, pass it features: Captioner(run).caption(features=array)."
+        )
+    if module is None and recorded.encoder.startswith("custom:"):
+        raise SatError(
+            f"{run.name} was trained on {recorded.encoder}, which is not built in. "
             "In Python, pass that module: Captioner(run, encoder=module)."
         )
-    network = wanted.encoder if module is None else module
     encoder = Encoder(
-        network,
+        recorded.encoder if module is None else module,
         device,
         weights=weights,
         precision=precision,
-        recorded=wanted,
+        recorded=recorded,
         untrusted=run.exported,
     )
-    if encoder.encoding != wanted:
+    if difference := recorded.difference(encoder.encoding):
         raise SatError(
-            f"{run.name} was trained on other features than this encoder gives: "
-            f"{wanted.difference(encoder.encoding)}. Name the run's encoder weights with --weights."
+            f"{run.name} was trained on other features than this encoder gives: {difference}. "
+            "Name the run's encoder weights with --weights."
         )
     return encoder
 
 
-def _own_network(module: nn.Module, weights: Path | None) -> Network:
+def _custom_network(module: nn.Module, weights: Path | None, layer: int | None) -> Network:
     if weights is not None:
         raise SatError("weights= is for an encoder given by name. Load them into your module.")
+    if layer is not None:
+        raise SatError("layer= is for an encoder given by name. Make your module return the layer.")
     return Network(f"custom:{type(module).__name__}", copy.deepcopy(module), Preprocessing())
+
+
+def _pooled_shape(shape: tuple[int, ...], grid: int, name: str) -> tuple[int, ...]:
+    """Return the shape with `grid` cells on its longer side, and the other side in proportion."""
+    rows, columns, channels = shape
+    longer = max(rows, columns)
+    if not 1 <= grid <= longer:
+        raise SatError(f"--grid must be from 1 to {longer} for {name}, not {grid}.")
+    return max(1, round(rows * grid / longer)), max(1, round(columns * grid / longer)), channels
 
 
 def _speed_up(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
@@ -186,7 +255,7 @@ def _speed_up(network: nn.Module, device: torch.device, dtype: torch.dtype) -> N
 
 @contextmanager
 def _whole_float32() -> Iterator[None]:
-    """By default a card rounds float32 convolutions to the 10 bits of TF32."""
+    """Stop an NVIDIA GPU from rounding float32 convolutions to TF32, as it does by default."""
     convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:

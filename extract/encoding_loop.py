@@ -1,4 +1,4 @@
-"""Encoding a planned cache's grids. Other threads decode and write, so the encoder never waits."""
+"""The loop that encodes images. Other threads decode and write, so the encoder never waits."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from show_attend_tell.data.images import BadImageError, ImageSource, load_image
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.image_scan import SKIP_HINT, decoding_threads
 from show_attend_tell.extract.views import view_of
-from show_attend_tell.extract.writer import Grid, GridWriter
+from show_attend_tell.extract.writer import SlotWriter
 from show_attend_tell.shared.examples import ExampleImage
 from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.runtime.device import is_out_of_memory
@@ -24,17 +24,18 @@ from show_attend_tell.shared.runtime.ranks import Ranks
 
 
 class Task(NamedTuple):
-    """One grid to encode."""
+    """One view of one image to encode."""
 
-    grid: Grid
-    record: ExampleImage
-    view: str | None  # None for the plain one
-
-
-Fetched = list[tuple[tuple[ImageSource, str], list[Task]]]  # images, each with its tasks
+    image: ExampleImage
+    view: str | None  # None for the plain image
+    slots: list[int]  # several, if the image is in several examples
 
 
-def fill(
+# A batch's image files, each with its name for error messages and with its tasks.
+_Files = list[tuple[tuple[ImageSource, str], list[Task]]]
+
+
+def encode_images(
     path: Path,
     root: Path,
     tasks: Sequence[Task],
@@ -42,64 +43,64 @@ def fill(
     device: torch.device,
     ranks: Ranks,
 ) -> None:
-    """Encode this rank's share of `tasks`, which are in the order of their rows."""
-    # One thread decodes faster than a CPU encodes; a GPU needs several.
+    """Encode this rank's share of `tasks`, and write the features to the cache at `path`."""
+    # One thread decodes images faster than a CPU encodes them. A GPU needs several.
     size, threads = (16, 1) if device.type == "cpu" else (64, decoding_threads())
     batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     batches = batches[ranks.rank :: ranks.count]
-    squares = prefetch(lambda photos: _squares(photos, encoder), _fetched(root, batches), threads)
+    decoded = prefetch(lambda files: _decode(files, encoder), _fetch(root, batches), threads)
     with (
-        closing(GridWriter(path)) as grids_out,
+        closing(SlotWriter(path)) as writer,
         ThreadPoolExecutor(1) as writing,
-        progress("Encoding", sum(map(len, batches)), "photos") as bar,
+        progress("Encoding", sum(map(len, batches)), "images") as bar,
     ):
         written: Future[None] = writing.submit(lambda: None)
-        for batch, prepared in zip(batches, squares, strict=True):
-            grids, size = _encode(encoder, prepared, size)
+        for batch, pixels in zip(batches, decoded, strict=True):
+            grids, size = _encode(encoder, pixels, size)
+            pairs = zip(batch, grids.numpy(), strict=True)
+            by_slot = {slot: grid for task, grid in pairs for slot in task.slots}
             written.result()
-            written = writing.submit(grids_out.write, [task.grid for task in batch], grids.numpy())
+            written = writing.submit(writer.write, list(by_slot), by_slot.values())
             bar.update(len(batch))
         written.result()
 
 
-def _fetched(root: Path, batches: Sequence[Sequence[Task]]) -> Iterator[Fetched]:
-    """In one thread and so in order, which Parquet needs."""
-    files, fetched = ImageFiles(root), None
+def _fetch(root: Path, batches: Sequence[Sequence[Task]]) -> Iterator[_Files]:
+    """Yield each batch's files. One thread does this, because Parquet must be read in order."""
+    files, last_fetched = ImageFiles(root), None
     for batch in batches:
-        photos = []
-        for record, own in itertools.groupby(batch, lambda task: task.record):
-            if record is not fetched:  # its views may span two batches
-                fetched, file = record, files.fetch(record)
-            photos.append((file, list(own)))
-        yield photos
+        fetched = []
+        for image, tasks in itertools.groupby(batch, lambda task: task.image):
+            if image != last_fetched:  # the views of one image may span two batches
+                last_fetched, file = image, files.fetch(image)
+            fetched.append((file, list(tasks)))
+        yield fetched
 
 
-def _squares(photos: Fetched, encoder: Encoder) -> Tensor:
-    squares = []
-    for file, tasks in photos:
+def _decode(files: _Files, encoder: Encoder) -> Tensor:
+    pixels = []
+    for file, tasks in files:
         try:
-            photo = load_image(*file)
+            image = load_image(*file)
         except BadImageError as error:
-            raise SatError(f"{error} {SKIP_HINT} The work so far is kept.") from None
-        for task in tasks:
-            seen = photo if task.view is None else view_of(photo, task.view, task.record.sha256)
-            squares.append(encoder.prepare(seen))
-    return torch.stack(squares)
+            raise SatError(f"{error} {SKIP_HINT} The work so far is saved.") from None
+        pixels += [encoder.prepare(view_of(image, t.view, t.image.sha256)) for t in tasks]
+    return torch.stack(pixels)
 
 
-def _encode(encoder: Encoder, squares: Tensor, size: int) -> tuple[Tensor, int]:
-    """The grids, in passes of `size` images or of as many as fit in memory; and that number."""
+def _encode(encoder: Encoder, pixels: Tensor, size: int) -> tuple[Tensor, int]:
+    """Encode `size` images at a time, or fewer if memory runs out. Also return the size used."""
     while True:
         try:
-            return torch.cat([encoder.encode(part) for part in squares.split(size)]), size
+            return torch.cat([encoder.encode(part) for part in pixels.split(size)]), size
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
         if size == 1:
             raise SatError(
                 f"There is not enough memory for {encoder.encoding.encoder} to encode one image. "
-                "Close other programs, or choose another --device or a smaller --encoder. "
-                "The work so far is kept."
+                "Close other programs, or choose another --device, or a smaller --encoder or "
+                "--size. The work so far is saved."
             )
-        size = max(1, min(size, len(squares)) // 2)
-        note(f"Memory ran out, so images are encoded {size} at a time.")
+        size = max(1, min(size, len(pixels)) // 2)
+        note(f"Memory ran out, so images are now encoded {size} at a time.")

@@ -1,26 +1,26 @@
-"""Stage one: encode every image once."""
+"""`extract_features`: encode every image once, into a cache."""
 
+import functools
 import os
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
-from torch import nn
-
-from show_attend_tell.data.collect import collect
-from show_attend_tell.extract import update_plan, writer
-from show_attend_tell.extract.encoder import Encoder
-from show_attend_tell.extract.encoding_loop import Task, fill
-from show_attend_tell.extract.views import AUGMENTATIONS, keeps_sides
+from show_attend_tell.data.collect import Collection, collect
+from show_attend_tell.extract import writer
+from show_attend_tell.extract.catalog import RESIZES, require_encoder_name
+from show_attend_tell.extract.views import AUGMENTATIONS
 from show_attend_tell.shared.files import StrPath, optional_path, sole_writer
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.runtime.device import choose_device, product_dtype
-from show_attend_tell.shared.runtime.ranks import join_ranks
 from show_attend_tell.shared.store.cache import Contents, View, partial_path
 
+if TYPE_CHECKING:
+    import torch
+
 DEFAULT_ENCODER = "vgg16"
+_LARGEST_SIDE = 4096  # pixels
 
 
 def extract_features(
@@ -34,11 +34,12 @@ def extract_features(
     image_column: str | None = None,
     caption_column: str | Sequence[str] | None = None,
     split_column: str | None = None,
-    encoder: str | nn.Module | None = None,
+    encoder: "str | torch.nn.Module | None" = None,
     weights: StrPath | None = None,
     resize: str | None = None,
+    size: int | str | tuple[int, int] | None = None,
+    layer: int | None = None,
     grid: int | None = None,
-    pixels: int | None = None,
     augment: str | Sequence[str] = (),
     out: StrPath = "feats.h5",
     limit: int | None = None,
@@ -49,64 +50,75 @@ def extract_features(
 ) -> Path:
     """Write the feature cache, encoding only the images that it lacks, and return its path.
 
-    The arguments are `sat-extract`'s flags, and `captions` may be a list of files. `encoder` may
-    also be any module that takes (B, 3, pixels, pixels) images, normalised as for ImageNet, and
-    returns (B, channels, rows, columns) or (B, locations, channels). What is not said of the
-    encoder is as the cache at `out` has it or, for a new one, VGG-16 on the whole image.
+    The arguments are the flags of `sat-extract`. `captions` may be a list of files, and `size`
+    may be (height, width). `encoder` may also be a module that takes (B, 3, height, width) images,
+    normalised as for ImageNet, and returns (B, channels, rows, columns) or (B, patches, channels).
+
+    Encoder options that are left out are taken from the existing cache at `out`. A new cache uses
+    VGG-16 on the whole image.
     """
-    target, where, views = Path(out).resolve(), choose_device(device), _views(augment)
-    ranks = join_ranks(where)
-    with ranks, ExitStack() as held:
-        ranks.on_first(lambda: held.enter_context(sole_writer(target)))
-        stored = ranks.on_first(lambda: writer.stored_contents(target))
-        old = None if overwrite else stored
-        paths = optional_path(root), optional_path(images), _paths(captions), optional_path(splits)
-        known = old.examples if old else []
-        photos = ranks.on_first(
-            lambda: collect(
+    target, views, input_size = Path(out).resolve(), _views(augment), _parse_size(size)
+    _check_encoder_options(encoder, weights, resize, layer, grid)
+    with ExitStack() as stack:
+
+        @functools.cache
+        def read_inputs() -> tuple[Contents | None, Collection]:
+            stack.enter_context(sole_writer(target))
+            stored = writer.stored_contents(target)
+            return stored, collect(
                 dataset,
-                *paths,
+                optional_path(root),
+                optional_path(images),
+                _paths(captions),
+                optional_path(splits),
                 download=download,
                 limit=limit,
-                known=known,
+                known=stored.examples if stored and not overwrite else [],
                 image_column=image_column,
                 caption_column=caption_column,
                 split_column=split_column,
             )
-        )
-        precision = _precision(precision, where, old)
-        dtype = product_dtype(where, precision)
-        chosen = encoder if encoder is not None else _stored_encoder(target, stored, overwrite)
-        name = chosen if isinstance(chosen, str) else f"custom:{type(chosen).__name__}"
-        like = stored.encoding if stored and stored.encoding.encoder == name else None
+
+        # A single process reports mistakes in its input now, before the slow import of torch.
+        if os.environ.get("WORLD_SIZE", "1") == "1":
+            read_inputs()
+        from show_attend_tell.extract.encoder import Encoder
+        from show_attend_tell.extract.encoding_loop import encode_images
+        from show_attend_tell.extract.update_plan import plan_update
+        from show_attend_tell.shared.runtime.device import announce_device, choose_device
+        from show_attend_tell.shared.runtime.ranks import join_ranks
+
+        chosen_device = choose_device(device)
+        ranks = stack.enter_context(join_ranks(chosen_device))
+        stored, collection = ranks.on_first(read_inputs)
+        old = None if overwrite else stored
+        network = _stored_encoder(target, stored, overwrite) if encoder is None else encoder
+        name = network if isinstance(network, str) else f"custom:{type(network).__name__}"
         note(f"Loading {name}.")
-        network = Encoder(
-            chosen,
-            where,
+        loaded = Encoder(
+            network,
+            chosen_device,
             weights=optional_path(weights),
             resize=resize,
+            size=input_size,
+            layer=layer,
             grid=grid,
-            pixels=pixels,
-            precision=precision,
-            recorded=like if like and pixels in (None, like.pixels) else None,
+            precision=_precision(precision, chosen_device, old),
+            recorded=stored.encoding if stored and stored.encoding.encoder == name else None,
         )
-
-        def plan() -> list[Task] | None:
-            caches = writer.reusable_caches(target, network.encoding, overwrite)
-            stored_views = [] if overwrite else [v for each in caches for v in each.contents.views]
-            contents = update_plan.wanted_contents(
-                photos, network.encoding, old, views, stored_views, skip_bad
-            )
-            contents = replace(contents, precision=str(dtype).removeprefix("torch."))
-            return update_plan.lay_out(target, contents, caches, photos, network, overwrite)
-
-        if (tasks := ranks.on_first(plan)) is None:
+        announce_device(chosen_device, loaded.dtype)
+        tasks = ranks.on_first(
+            lambda: plan_update(target, collection, loaded, old, views, skip_bad, overwrite)
+        )
+        if tasks is None:
             note(f"{out} is up to date.")
         else:
-            partial = partial_path(target)
-            ranks.on_each(lambda: fill(partial, photos.image_root, tasks, network, where, ranks))
+            partial, folder = partial_path(target), collection.image_root
+            ranks.on_each(
+                lambda: encode_images(partial, folder, tasks, loaded, chosen_device, ranks)
+            )
             ranks.on_first(lambda: writer.publish(target))
-            note(f"Wrote {out}, {update_plan.size_text(target.stat().st_size)}.")
+            note(f"Wrote {out}, {writer.size_text(target.stat().st_size)}.")
     return Path(out)
 
 
@@ -115,15 +127,47 @@ def _paths(given: StrPath | Sequence[StrPath] | None) -> list[Path]:
 
 
 def _views(augment: str | Sequence[str]) -> list[View]:
-    asked = {augment} if isinstance(augment, str) else set(augment)
-    if unknown := asked - AUGMENTATIONS.keys():
-        raise SatError(f"augment must be {', '.join(AUGMENTATIONS)}, not {unknown.pop()!r}.")
-    names = (name for kind, own in AUGMENTATIONS.items() if kind in asked for name in own)
-    return [View(name, keeps_sides(name)) for name in names]
+    kinds = [augment] if isinstance(augment, str) else augment
+    if unknown := [kind for kind in kinds if kind not in AUGMENTATIONS]:
+        raise SatError(f"augment must be {', '.join(AUGMENTATIONS)}, not {unknown[0]!r}.")
+    return [View(name, keeps_sides=True) for kind in kinds for name in AUGMENTATIONS[kind]]
 
 
-def _precision(asked: str, device: torch.device, old: Contents | None) -> str:
-    """A cache goes on in bfloat16, or out of it. Its grids are float16, so that is as float32."""
+def _parse_size(size: int | str | tuple[int, int] | None) -> tuple[int, int] | None:
+    """Return (height, width) for a size such as 224, "64x320" or (64, 320)."""
+    if size is None:
+        return None
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    if match := re.fullmatch(r"(\d+)(?:[xX×](\d+))?", text):
+        height, width = int(match[1]), int(match[2] or match[1])
+        if 0 < height <= _LARGEST_SIDE and 0 < width <= _LARGEST_SIDE:
+            return height, width
+    raise SatError(
+        f"--size must be one number or HEIGHTxWIDTH, such as 224 or 64x320, with sides of 1 to "
+        f"{_LARGEST_SIDE} pixels, not {size!r}."
+    )
+
+
+def _check_encoder_options(
+    encoder: object, weights: StrPath | None, resize: str | None, layer: object, grid: object
+) -> None:
+    if isinstance(encoder, str):
+        require_encoder_name(encoder)
+    if weights is not None and not Path(weights).exists():
+        raise SatError(f"There is no weights file at {weights}. Check --weights.")
+    if resize not in (None, *RESIZES):
+        raise SatError(f"resize must be one of {', '.join(RESIZES)}, not {resize!r}.")
+    for name, value in ("layer", layer), ("grid", grid):
+        if not isinstance(value, int | None):
+            raise SatError(f"{name} must be a whole number, not {value!r}.")
+
+
+def _precision(asked: str, device: "torch.device", old: Contents | None) -> str:
+    """Keep an existing cache's precision. Features are stored in float16, so it equals float32."""
+    import torch
+
+    from show_attend_tell.shared.runtime.device import product_dtype
+
     if asked != "auto" or old is None or old.precision is None:
         return asked
     if old.precision == "bfloat16":
@@ -132,6 +176,7 @@ def _precision(asked: str, device: torch.device, old: Contents | None) -> str:
 
 
 def _stored_encoder(out: Path, stored: Contents | None, overwrite: bool) -> str:
+    """Return the name of the encoder to use when none is given."""
     name = stored.encoding.encoder if stored else DEFAULT_ENCODER
     if not name.startswith(("custom:", "arrays:")):
         return name

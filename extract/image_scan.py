@@ -1,7 +1,10 @@
-"""Looking at every image before any is encoded, and settling its split by what it shows."""
+"""Checking every image before any is encoded, and assigning splits by the images' content."""
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from show_attend_tell.data.collect import Collection, assign_splits
 from show_attend_tell.data.image_files import ImageFiles
@@ -9,96 +12,136 @@ from show_attend_tell.data.images import (
     BadImageError,
     ImageFacts,
     ImageSource,
-    hash_image,
+    Scan,
     inspect_image,
+    scan_image,
 )
 from show_attend_tell.data.splits import HELD_OUT
 from show_attend_tell.shared.examples import Example, ExampleImage
 from show_attend_tell.shared.messages import SatError, first_few, note, progress
 from show_attend_tell.shared.runtime.prefetch import prefetch
+from show_attend_tell.shared.store import copies
 from show_attend_tell.shared.store.cache import TRAINING, Contents
-from show_attend_tell.shared.store.copies import as_array, copy_pairs
 
-SKIP_HINT = "Mend or remove it, or add --skip-bad to leave such images out."
+SKIP_HINT = "Repair or remove it, or add --skip-bad to leave out such images."
+_SLOW_FROM = 20_000  # among this many images, finding copies takes several seconds
 
-Seen = dict[str, tuple[ImageFacts, str]]  # by name: each readable image's facts and perceptual hash
+
+class Scanned(NamedTuple):
+    examples: list[Example]  # those whose images can be read, with their hashes and splits
+    rescaled: set[str]  # the SHA-256 of each scanned image that the scaling rule affects
 
 
 def decoding_threads() -> int:
-    """Pillow decodes without Python's lock, so threads share the work."""
+    """Return how many threads this process should decode with. Pillow releases the GIL."""
     ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     return min(16, max(1, (os.cpu_count() or 1) // ranks_here))
 
 
-def take_inventory(photos: Collection, old: Contents | None, skip_bad: bool) -> list[Example]:
-    """The cache's examples. `old` is what the cache holds so far."""
-    stored = [example.images[0] for example in old.examples] if old else []
-    hashes = {image.sha256: image.perceptual_hash for image in stored}
-    seen = _look(photos, hashes, skip_bad)
-    examples = [each for each in photos.examples if each.id in seen]
-    for each in examples:
-        (facts, hashed), first = seen[each.id], each.images[0]
-        each.images = (ExampleImage(first.name, *facts, hashed, first.stored),)
-    if skipped := len(photos.examples) - len(examples):
-        note(f"Skipped {skipped:,} of {len(photos.examples):,} images.")
-    before = _splits_before(photos, seen, old) if old else {}
-    examples = assign_splits(
-        photos, examples, before, lambda pool: _copies([seen[e.id] for e in pool])
-    )
+def scan_examples(collection: Collection, old: Contents | None, skip_bad: bool) -> Scanned:
+    """Check the collection's images and assign its splits. `old` is the cache being updated."""
+    stored = [image for example in old.examples for image in example.images] if old else []
+    hashes = {i.sha256: i.perceptual_hash for i in stored if copies.is_current(i.perceptual_hash)}
+    scans = _scan_images(collection, hashes, skip_bad)
+    _note_adjustments(scans)
+
+    def with_hashes(image: ExampleImage) -> ExampleImage:
+        facts, scan = scans[image.name]
+        return replace(image, **facts._asdict(), perceptual_hash=scan.perceptual_hash)
+
+    examples = [
+        replace(example, images=tuple(map(with_hashes, example.images)))
+        for example in collection.examples
+        if all(image.name in scans for image in example.images)
+    ]
+    if skipped := len(collection.examples) - len(examples):
+        note(f"Skipped {skipped:,} of {len(collection.examples):,} images.")
+    before = _stored_splits(collection, examples, old) if old else {}
+    examples = assign_splits(collection, examples, before, _find_copies)
     if moved := [e.id for e in examples if e.split in TRAINING and before.get(e.id) in HELD_OUT]:
-        note(f"{len(moved):,} held-out images are now given for training: {first_few(moved)}.")
-    return examples
+        note(
+            f"{len(moved):,} validation or test images are now in the training split: "
+            f"{first_few(moved)}."
+        )
+    return Scanned(examples, {facts.sha256 for facts, scan in scans.values() if scan.scaling})
 
 
-def _look(photos: Collection, hashes: Mapping[str, str], skip_bad: bool) -> Seen:
-    """An image is decoded unless `hashes` has its perceptual hash, under its content's."""
-    root, records, files = photos.image_root, photos.examples, ImageFiles(photos.image_root)
-    missing = [record.id for record in records if not files.has(record.images[0])]
-    if len(missing) == len(records) or (missing and not skip_bad):
+def _scan_images(
+    collection: Collection, hashes: Mapping[str, str], skip_bad: bool
+) -> dict[str, tuple[ImageFacts, Scan]]:
+    """Scan each image once, and return the results of the readable ones by name.
+
+    `hashes` maps a SHA-256 to a known perceptual hash. Those images are not decoded again.
+    """
+    root, files = collection.image_root, ImageFiles(collection.image_root)
+    images = {image.name: image for example in collection.examples for image in example.images}
+    missing = [name for name, image in images.items() if not files.has(image)]
+    if len(missing) == len(images) or (missing and not skip_bad):
         raise SatError(
-            f"{len(missing):,} of {len(records):,} images are not in {root}: {first_few(missing)}. "
-            "Check the folder, or add --skip-bad to go on without them."
+            f"{len(missing):,} of {len(images):,} images are not in {root}: {first_few(missing)}. "
+            "Check the folder, or add --skip-bad to continue without them."
         )
 
-    def look(file: tuple[ImageSource, str]) -> tuple[ImageFacts, str] | BadImageError:
+    def scan(file: tuple[ImageSource, str]) -> tuple[ImageFacts, Scan] | BadImageError:
         try:
             facts = inspect_image(*file)
-            return facts, hashes.get(facts.sha256) or hash_image(*file)
+            known = hashes.get(facts.sha256)
+            return facts, Scan(known, "", None) if known else scan_image(*file)
         except BadImageError as error:
             return error
 
-    seen = {}
-    outcomes = prefetch(look, (files.fetch(r.images[0]) for r in records), decoding_threads())
-    with progress("Checking images", len(records), "photos") as bar:
-        for record, outcome in zip(records, outcomes, strict=True):
+    scans = {}
+    outcomes = prefetch(scan, map(files.fetch, images.values()), decoding_threads())
+    with progress("Checking images", len(images), "images") as bar:
+        for name, outcome in zip(images, outcomes, strict=True):
             if not isinstance(outcome, BadImageError):
-                seen[record.id] = outcome
+                scans[name] = outcome
             elif skip_bad:
                 note(f"Skipped: {outcome}")
             else:
                 raise SatError(f"{outcome} {SKIP_HINT}")
             bar.update()
-    return seen
+    return scans
 
 
-def _splits_before(photos: Collection, seen: Seen, old: Contents) -> dict[str, str]:
-    """The splits that the cache has for these images, though they were moved or edited."""
-    by_content = {example.images[0].sha256: example for example in old.examples}
-    by_name = {example.id: example for example in old.examples}
-    same_place = old.source.photo_root == photos.source.photo_root
+def _note_adjustments(scans: Mapping[str, tuple[ImageFacts, Scan]]) -> None:
+    """Say once how each kind of unusual image, such as a 16-bit one, is converted."""
+    names = defaultdict(list)
+    for name, (_, scan) in scans.items():
+        if scan.adjustment:
+            names[scan.adjustment].append(name)
+    for adjustment, adjusted in names.items():
+        note(f"{len(adjusted):,} images {adjustment}: {first_few(adjusted)}.")
+
+
+def _stored_splits(
+    collection: Collection, examples: list[Example], old: Contents
+) -> dict[str, str]:
+    """Return the split that the cache has for each example, even if it was renamed or edited."""
+
+    def content(example: Example) -> tuple[str, ...]:
+        return tuple(image.sha256 for image in example.images)
+
+    by_content = {content(example): example for example in old.examples}
+    by_id = {example.id: example for example in old.examples}
+    same_folder = old.source.image_root == collection.source.image_root
     splits = {}
-    for name, (facts, _) in seen.items():
-        example, namesake = by_content.get(facts.sha256), by_name.get(name)
-        if namesake and (
-            namesake.images[0].sha256 == facts.sha256 or (same_place and example is None)
-        ):
-            example = namesake
-        if example:
-            splits[name] = example.split
+    for example in examples:
+        stored, same_id = by_content.get(content(example)), by_id.get(example.id)
+        if same_id and (content(same_id) == content(example) or (same_folder and not stored)):
+            stored = same_id
+        if stored:
+            splits[example.id] = stored.split
     return splits
 
 
-def _copies(photos: Sequence[tuple[ImageFacts, str]]) -> list[tuple[int, int]]:
+def _find_copies(examples: Sequence[Example]) -> list[tuple[int, int]]:
+    """Return pairs of indices of examples that have the same image, or copies of one."""
+    owners = [index for index, example in enumerate(examples) for _ in example.images]
+    images = [image for example in examples for image in example.images]
+    if len(images) > _SLOW_FROM:
+        note(f"Looking for copies among {len(images):,} images.")
     first: dict[str, int] = {}
-    identical = [(first.setdefault(facts.sha256, n), n) for n, (facts, _) in enumerate(photos)]
-    return [*identical, *copy_pairs(as_array([each for _, each in photos]))]
+    pairs = [(first.setdefault(image.sha256, n), n) for n, image in enumerate(images)]
+    pairs += copies.copy_pairs(copies.as_array([image.perceptual_hash for image in images]))
+    return [(owners[one], owners[other]) for one, other in pairs]

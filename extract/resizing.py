@@ -1,4 +1,9 @@
-"""How an image is fitted to the encoder's input, and which pixels the grid then covers."""
+"""How an image is fitted to the encoder's input, and which of its pixels the grid then covers.
+
+An `image_size` is (width, height), as in Pillow. An encoder's `size` is (height, width).
+"""
+
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,28 +14,70 @@ from show_attend_tell.shared.store.cache import Encoding
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 
-def seen_box(image_size: tuple[int, int], encoding: Encoding) -> Box:
-    """Return the area that the grid covers, in the pixels of a (width, height) image."""
-    return _box(image_size, encoding.resize, encoding.size)
-
-
 def resize_image(
     image: Image.Image, resize: str, size: tuple[int, int], interpolation: str = "bilinear"
 ) -> NDArray[np.uint8]:
     """Return the (height, width, 3) pixels that an encoder with this input size is given."""
     method = Image.Resampling[interpolation.upper()]
-    return np.array(image.resize(size[::-1], method, _box(image.size, resize, size)))
+    if resize != "pad":
+        box = _central_crop(image.size, size) if resize == "crop" else None
+        return np.array(image.resize(size[::-1], method, box))
+    # White, like the background of transparent images, adds no edge to a page or a formula.
+    padded = Image.new("RGB", size[::-1], "white")
+    padded.paste(image.resize(_fitted_size(image.size, size), method))
+    return np.array(padded)
 
 
-def _box(image_size: tuple[int, int], resize: str, size: tuple[int, int]) -> Box:
-    if resize == "whole":
+def seen_box(image_size: tuple[int, int], encoding: Encoding) -> Box:
+    """Return the area that the grid covers, in the image's pixels.
+
+    With padding, the area reaches beyond the image's right or bottom edge.
+    """
+    if encoding.resize == "crop":
+        return _central_crop(image_size, encoding.size)
+    if encoding.resize == "whole":
         return (0, 0, *image_size)
-    pixels = size[0]
+    (width, height), (input_height, input_width) = image_size, encoding.size
+    fitted_width, fitted_height = _fitted_size(image_size, encoding.size)
+    return 0, 0, width * input_width / fitted_width, height * input_height / fitted_height
 
-    def span(side: int) -> tuple[float, float]:
-        scaled = int(round(pixels * 256 / 224) * side / min(image_size))
+
+def image_extent(image_size: tuple[int, int], encoding: Encoding) -> list[int]:
+    """Return how many [rows, columns] of the grid show some of an image that is padded."""
+    fitted = _fitted_size(image_size, encoding.size)[::-1]
+    sides = zip(fitted, encoding.shape[:2], encoding.size, strict=True)
+    return [math.ceil(pixels * cells / total) for pixels, cells, total in sides]
+
+
+def image_mask(image_size: tuple[int, int], encoding: Encoding) -> NDArray[np.bool_] | None:
+    """Return an image's (locations,) mask, False at padding, or None if images are not padded."""
+    if encoding.resize != "pad":
+        return None
+    rows, columns = image_extent(image_size, encoding)
+    mask = np.zeros(encoding.shape[:2], bool)
+    mask[:rows, :columns] = True
+    return mask.ravel()
+
+
+def _fitted_size(image_size: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:
+    """Return the largest (width, height) of the image's aspect ratio that fits in `size`."""
+    width, height = image_size
+    scale = min(size[1] / width, size[0] / height)
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def _central_crop(image_size: tuple[int, int], size: tuple[int, int]) -> Box:
+    """Return the paper's crop: scale the short side to 256, and keep the central 224 pixels.
+
+    Other sizes are in proportion. The rounding is that of torchvision's Resize and CenterCrop.
+    """
+    axes = list(zip(image_size, size[::-1], strict=True))
+    tight_side, tight_pixels = max(axes, key=lambda axis: axis[1] / axis[0])
+
+    def span(side: int, pixels: int) -> tuple[float, float]:
+        scaled = int(round(tight_pixels * 256 / 224) * side / tight_side)
         start = round((scaled - pixels) / 2)
         return start * side / scaled, (start + pixels) * side / scaled
 
-    (left, right), (top, bottom) = map(span, image_size)
+    (left, right), (top, bottom) = (span(*axis) for axis in axes)
     return left, top, right, bottom

@@ -1,4 +1,4 @@
-"""What a cache is to hold, which of its grids can be kept, and the work that remains."""
+"""Deciding what a cache will hold, which stored features can be reused, and what to encode."""
 
 from collections import Counter
 from dataclasses import replace
@@ -7,117 +7,158 @@ from pathlib import Path
 import torch
 
 from show_attend_tell.data.collect import Collection
+from show_attend_tell.data.deep_images import SCALING
 from show_attend_tell.data.image_files import ImageFiles
 from show_attend_tell.data.images import load_image
 from show_attend_tell.data.splits import HELD_OUT
 from show_attend_tell.extract import writer
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.encoding_loop import Task
-from show_attend_tell.extract.image_scan import take_inventory
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.extract.image_scan import scan_examples
+from show_attend_tell.extract.resizing import image_extent
+from show_attend_tell.extract.update_checks import require_safe_update
+from show_attend_tell.extract.views import view_size
+from show_attend_tell.shared.examples import Example
+from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.settings import SPLITS
-from show_attend_tell.shared.store.cache import Cache, Contents, Encoding, View
+from show_attend_tell.shared.store.cache import Cache, Contents, Encoding, Slot, View
 
-# How far an image's grid may lie from the stored one, as a share of its length. Devices round
-# differently, and bfloat16 keeps only 8 bits.
-_ROUNDING, _BFLOAT16_ROUNDING = 0.01, 0.1
+# The relative error allowed between an image's stored features and the same image encoded again.
+# Devices round differently, and bfloat16 has only 8 bits of precision.
+_TOLERANCE, _BFLOAT16_TOLERANCE = 0.01, 0.1
 
 
-def wanted_contents(
-    photos: Collection,
-    encoding: Encoding,
+def plan_update(
+    out: Path,
+    collection: Collection,
+    encoder: Encoder,
     old: Contents | None,
     views: list[View],
-    stored_views: list[View],
     skip_bad: bool,
-) -> Contents:
-    examples, source = take_inventory(photos, old, skip_bad), photos.source
-    counts = Counter(example.split for example in examples)
-    note(", ".join(f"{counts[s]:,} {s}" for s in (*SPLITS, "restval") if counts[s]) + " images.")
-    found, listed = (
-        len([e for e in each if e.split in HELD_OUT]) for each in (examples, photos.examples)
-    )
-    if source.splits == "published" and found < listed:
-        source = replace(source, splits="given")
-    contents = Contents(encoding, source, examples)
-    if not contents.training_rows:
-        if views:
-            raise SatError("--augment adds views of training images, and there are none.")
-        return contents
-    return replace(contents, views=tuple(dict.fromkeys([*stored_views, *views])))
-
-
-def lay_out(
-    out: Path,
-    contents: Contents,
-    caches: list[Cache],
-    photos: Collection,
-    encoder: Encoder,
     overwrite: bool,
 ) -> list[Task] | None:
-    """Lay the cache out with the grids that can be kept, and return the work that remains."""
+    """Prepare the cache file, and return the images to encode, or None if it is up to date."""
+    caches = writer.reusable_caches(out, encoder.encoding, overwrite)
+    examples, rescaled = scan_examples(collection, old, skip_bad)
+    # Images that the cache already has are not scanned again, so its record counts too.
+    is_rescaled = bool(rescaled) or (old is not None and old.encoding.scaling == SCALING)
+    encoding = replace(encoder.encoding, scaling=SCALING if is_rescaled else None)
+    stored_views = [] if overwrite else [view for cache in caches for view in cache.contents.views]
+    contents = _new_contents(collection, examples, encoding, views, stored_views)
+    contents = replace(contents, precision=encoder.precision)
+
     for cache in [] if overwrite else caches:
-        writer.require_an_update(cache, contents)
-    adding = bool(writer.new_grids(contents, caches))
+        require_safe_update(cache, contents)
     for cache in list(caches):
-        if difference := _difference(cache, contents, photos, encoder, adding):
+        problem = _scaling_problem(cache, rescaled)
+        if problem := problem or _encoder_problem(cache, contents, collection, encoder):
             if not overwrite:
-                raise SatError(f"{cache.path} {difference}. {writer.OVERWRITE_HINT}")
+                raise SatError(f"{cache.path} {problem}. {writer.OVERWRITE_HINT}")
             caches.remove(cache)
             cache.close()
-    if with_grids := [cache for cache in caches if cache.filled.any()]:
-        contents = replace(contents, precision=with_grids[0].contents.precision)
-    if new := writer.new_grids(contents, caches):
-        _announce(contents, new)
-    if (missing := writer.plan(out, contents, caches)) is None:
+    if reused := [cache for cache in caches if cache.filled.any()]:
+        contents = replace(contents, precision=reused[0].contents.precision)
+
+    if (empty := writer.prepare_file(out, contents, caches)) is None:
         return None
-    if not missing:
-        note("Every image is encoded already, so only what the cache says of them changes.")
-    names = [None, *(view.name for view in contents.views)]
-    return [
-        Task((row, view), contents.examples[row].images[0], names[view])
-        for row, view in sorted(missing)
-    ]
+    tasks = _tasks(contents, empty)
+    _announce(contents, tasks)
+    return tasks
 
 
-def _difference(
-    cache: Cache, contents: Contents, photos: Collection, encoder: Encoder, adding: bool
-) -> str | None:
-    """Why the cache's grids are not this encoder's, though its name and weights are the same."""
-    images = {example.images[0].sha256: example.images[0] for example in contents.examples}
-    hashes = [example.images[0].sha256 for example in cache.examples]
-    row = next((r for r, sha in enumerate(hashes) if cache.filled[r] and sha in images), None)
-    if row is None:
+def _new_contents(
+    collection: Collection,
+    examples: list[Example],
+    encoding: Encoding,
+    views: list[View],
+    stored_views: list[View],
+) -> Contents:
+    counts = Counter(example.split for example in examples)
+    unit = "images" if all(len(example.images) == 1 for example in examples) else "examples"
+    note(", ".join(f"{counts[s]:,} {s}" for s in (*SPLITS, "restval") if counts[s]) + f" {unit}.")
+    source = replace(collection.source, dropped_columns=dict(collection.dropped_columns))
+    listed = sum(example.split in HELD_OUT for example in collection.examples)
+    if source.splits == "published" and sum(counts[split] for split in HELD_OUT) < listed:
+        source = replace(source, splits="given")  # scores will not be on the published images
+
+    contents = Contents(encoding, source, examples)
+    if contents.training_rows:
+        contents = replace(contents, views=tuple(dict.fromkeys([*stored_views, *views])))
+    elif views:
+        raise SatError("--augment adds views of training images, and there are none. Leave it out.")
+    if encoding.resize == "pad":
+        contents = replace(contents, extents=[_extent(contents, slot) for slot in contents.slots])
+    return contents
+
+
+def _extent(contents: Contents, slot: Slot) -> list[int]:
+    image = contents.image_in(slot)
+    size = view_size((image.width, image.height), contents.view_in(slot), image.sha256)
+    return image_extent(size, contents.encoding)
+
+
+def _scaling_problem(cache: Cache, rescaled: set[str]) -> str | None:
+    """Describe the cache's images that an earlier scaling rule read differently, if it has any."""
+    names = [i.name for example in cache.examples for i in example.images if i.sha256 in rescaled]
+    if not names or cache.encoding.scaling == SCALING:
         return None
-    then, now = cache.contents.precision, contents.precision
-    if then and (then == "bfloat16") != (now == "bfloat16"):
-        return f"was encoded in {then}, not {now}: leave out --precision to go on so"
-    record = images[hashes[row]]
-    photo = load_image(*ImageFiles(photos.image_root).fetch(record))
-    again = encoder.encode(encoder.prepare(photo)[None]).flatten().float()
-    grid = torch.from_numpy(cache.read([row])).flatten().float()
-    # A cache that does not know its precision may be in bfloat16, which matters only if it grows.
-    coarse = now == "bfloat16" or (then is None and not adding)
-    if (again - grid).norm() <= grid.norm() * (_BFLOAT16_ROUNDING if coarse else _ROUNDING):
-        return None
-    return f"holds another grid for {record.name}: the encoder's code or --precision differs"
-
-
-def _announce(contents: Contents, new: list[writer.Grid]) -> None:
-    encoding, photos = contents.encoding, len(contents.examples)
-    plain = [view for _, view in new].count(0)
-    work = f"{plain:,} of {photos:,} images"
-    disk = size_text(len(contents.grids) * contents.row_bytes)
-    if contents.views:
-        work += f" and {len(new) - plain:,} further views"
-        disk += (
-            f", {size_text((len(contents.grids) - photos) * contents.row_bytes)} of it for views"
-        )
-    shape = "×".join(map(str, encoding.shape))
-    note(
-        f"Encoding {work}: {encoding.encoder}, {encoding.resize}, {shape}. The cache takes {disk}."
+    return (
+        f"holds {len(names):,} images that an earlier version converted to 8-bit colour by "
+        f"another rule ({first_few(names)}), so they must be encoded again"
     )
 
 
-def size_text(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 0.1):,.1f} MB"
+def _encoder_problem(
+    cache: Cache, contents: Contents, collection: Collection, encoder: Encoder
+) -> str | None:
+    """Encode one stored image again, and describe the difference if the result is not the same."""
+    images = {image.sha256: image for example in contents.examples for image in example.images}
+    stored = writer.filled_slots([cache])
+    if not (key := next((key for key in stored if key[0] in images and not key[1]), None)):
+        return None
+    before, now = cache.contents.precision, contents.precision
+    if before and (before == "bfloat16") != (now == "bfloat16"):
+        return f"was encoded in {before}, not {now}. To add to it, leave out --precision"
+    image = images[key[0]]
+    pixels = encoder.prepare(load_image(*ImageFiles(collection.image_root).fetch(image)))
+    found = encoder.encode(pixels[None]).float()
+    expected = torch.from_numpy(cache.read_slot(stored[key][1])).float()
+    # A cache that did not record its precision may be in bfloat16. That matters only if it grows.
+    grows = not stored.keys() >= set(writer.slot_keys(contents))
+    coarse = now == "bfloat16" or (before is None and not grows)
+    if (found - expected).norm() <= expected.norm() * (
+        _BFLOAT16_TOLERANCE if coarse else _TOLERANCE
+    ):
+        return None
+    return (
+        f"holds other features for {image.name} than the encoder gives now, so the encoder's "
+        "code or --precision has changed"
+    )
+
+
+def _tasks(contents: Contents, empty_slots: list[int]) -> list[Task]:
+    """Return one task for each distinct image and view. An image's views are adjacent."""
+    tasks: dict[writer.SlotKey, Task] = {}
+    for number in sorted(empty_slots, key=contents.slots.__getitem__):
+        slot = contents.slots[number]
+        image, view = contents.image_in(slot), contents.view_in(slot)
+        tasks.setdefault((image.sha256, view), Task(image, view, [])).slots.append(number)
+    return list(tasks.values())
+
+
+def _announce(contents: Contents, tasks: list[Task]) -> None:
+    if not tasks:
+        note("Every image is already encoded, so only captions and other details are updated.")
+        return
+    encoding, images = contents.encoding, sum(len(example.images) for example in contents.examples)
+    plain = sum(task.view is None for task in tasks)
+    work, disk = f"{plain:,} of {images:,} images", writer.size_text(contents.feature_bytes)
+    if contents.views:
+        work += f" and {len(tasks) - plain:,} augmented views"
+        view_bytes = contents.feature_bytes - images * contents.part_bytes
+        disk += f", {writer.size_text(view_bytes)} of it for views"
+    size, shape = ("×".join(map(str, numbers)) for numbers in (encoding.size, encoding.shape))
+    note(
+        f"Encoding {work} with {encoding.encoder}, from {size} pixels ({encoding.resize}) "
+        f"to {shape} features. The cache takes {disk}."
+    )

@@ -1,31 +1,40 @@
-"""The further views of a training image that `--augment` stores."""
+"""The augmented views of a training image that `--augment` stores."""
 
 import random
 
 from PIL import Image
 
-AUGMENTATIONS = {
-    "crop": ("crop-1", "crop-2"),
-    "turn": ("turn-90", "turn-180", "turn-270"),
-}
+AUGMENTATIONS = {"crop": ("crop-1", "crop-2")}
+# No flag adds these views, because they can make a caption false. A cache that already has them
+# still gets them for new images, so that it stays complete.
 _TRANSPOSED = {
     "mirror": Image.Transpose.FLIP_LEFT_RIGHT,
     "turn-90": Image.Transpose.ROTATE_90,
     "turn-180": Image.Transpose.ROTATE_180,
     "turn-270": Image.Transpose.ROTATE_270,
 }
-_CROPPED_SIDE = (0.75, 0.95)  # as a share of the image's. Less would cut off what captions name.
+# The share of each side that a crop keeps. A smaller crop would cut off what captions mention.
+_CROPPED_SIDE = (0.75, 0.95)
 
 
-def keeps_sides(view: str) -> bool:
-    return view not in _TRANSPOSED
-
-
-def view_of(photo: Image.Image, view: str, sha256: str) -> Image.Image:
-    """A crop is drawn from the image's hash, so that it is the same whenever it is encoded."""
+def view_of(image: Image.Image, view: str | None, sha256: str) -> Image.Image:
+    """Return a view of the image, or the image itself if `view` is None."""
+    if view is None:
+        return image
     if view in _TRANSPOSED:
-        return photo.transpose(_TRANSPOSED[view])
+        return image.transpose(_TRANSPOSED[view])
+    return image.crop(_crop_box(image.size, view, sha256))
+
+
+def view_size(image_size: tuple[int, int], view: str | None, sha256: str) -> tuple[int, int]:
+    """Return the (width, height) of a plain or cropped view, without decoding the image."""
+    left, top, right, bottom = _crop_box(image_size, view, sha256) if view else (0, 0, *image_size)
+    return right - left, bottom - top
+
+
+def _crop_box(image_size: tuple[int, int], view: str, sha256: str) -> tuple[int, int, int, int]:
+    """Draw a crop, seeded by the image's hash so that it is the same in every extraction."""
     draw = random.Random(view + sha256)
-    width, height = (round(side * draw.uniform(*_CROPPED_SIDE)) for side in photo.size)
-    left, top = draw.randint(0, photo.width - width), draw.randint(0, photo.height - height)
-    return photo.crop((left, top, left + width, top + height))
+    width, height = (round(side * draw.uniform(*_CROPPED_SIDE)) for side in image_size)
+    left, top = draw.randint(0, image_size[0] - width), draw.randint(0, image_size[1] - height)
+    return left, top, left + width, top + height

@@ -1,39 +1,37 @@
-"""A cache under construction: plan the missing rows, fill them, publish.
+"""Writing a cache in three steps: prepare the file, fill its empty slots, and publish it.
 
-Resuming, updating and sharing the work between ranks are all this one mechanism. The planned file
-lies beside the published one, which stays whole until a rename replaces it.
+The same steps resume an interrupted extraction, update a cache, and share the work between
+processes. The new file is written beside the old one, and replaces it only when it is complete.
 """
 
-import itertools
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from show_attend_tell.shared.files import remove_scratch, replacing
-from show_attend_tell.shared.messages import SatError, first_few, note, progress
+from show_attend_tell.shared.files import remove_scratch, replace_file, replacing
+from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.store.cache import (
     Cache,
     Contents,
     Encoding,
-    Source,
     create_cache,
     partial_path,
 )
 
-Grid = tuple[int, int]  # a row and a view
-Content = tuple[str, str | None]  # an image's hash and a view's name, which outlast the numbers
+# An image's hash and a view's name. It identifies a slot's features across versions of a cache.
+SlotKey = tuple[str, str | None]
 
 _COPIED_AT_ONCE = 256
-OVERWRITE_HINT = "Choose another --out, or add --overwrite to replace it."
+OVERWRITE_HINT = "Choose another --out, or add --overwrite to replace the cache."
 
 
 def stored_contents(out: Path) -> Contents | None:
-    """What the cache at `out` holds or, failing that, its unfinished one."""
+    """Return the contents of the cache at `out` or, failing that, of its unfinished version."""
     for path in (out, partial_path(out)):
         with suppress(SatError), closing(Cache(path, unfinished=True)) as cache:
             if cache.filled.any():
@@ -42,9 +40,9 @@ def stored_contents(out: Path) -> Contents | None:
 
 
 def reusable_caches(out: Path, encoding: Encoding, overwrite: bool) -> list[Cache]:
-    """The finished and unfinished caches for `out` whose rows can be kept.
+    """Open the finished and the unfinished cache for `out`, if they have this encoding.
 
-    `overwrite` disregards the finished one. It still continues its own unfinished work.
+    With `overwrite`, the finished cache is ignored, but unfinished work is still continued.
     """
     caches = []
     if out.is_dir():
@@ -66,28 +64,28 @@ def reusable_caches(out: Path, encoding: Encoding, overwrite: bool) -> list[Cach
             holds_work = bool(cache.filled.any())
         if holds_work and not overwrite:
             raise SatError(f"{path} {problem}. {OVERWRITE_HINT}")
-        note(f"{path} {problem}, and will be replaced.")
+        note(f"{path} {problem}. It will be replaced.")
     return caches
 
 
-def filled_grids(caches: list[Cache]) -> dict[Content, tuple[Cache, int, int]]:
-    """The cache, row and view of each grid that is already encoded."""
+def slot_keys(contents: Contents) -> list[SlotKey]:
+    return [(contents.image_in(slot).sha256, contents.view_in(slot)) for slot in contents.slots]
+
+
+def filled_slots(caches: list[Cache]) -> dict[SlotKey, tuple[Cache, int]]:
+    """Return the cache and the slot number of all the features that are already encoded."""
     return {
-        _content(cache.contents, *grid): (cache, *grid)
+        key: (cache, number)
         for cache in caches
-        for grid in itertools.compress(cache.contents.grids, cache.filled)
+        for number, key in enumerate(slot_keys(cache.contents))
+        if cache.filled[number]
     }
 
 
-def new_grids(contents: Contents, caches: list[Cache]) -> list[Grid]:
-    known = filled_grids(caches)
-    return [grid for grid in contents.grids if _content(contents, *grid) not in known]
+def prepare_file(out: Path, contents: Contents, caches: list[Cache]) -> list[int] | None:
+    """Create the unfinished cache, copy into it what `caches` already have, and close them.
 
-
-def plan(out: Path, contents: Contents, caches: list[Cache]) -> list[Grid] | None:
-    """Lay out the new cache, with the grids that `caches` have, and close them.
-
-    Returns the grids still to be filled, or None if `out` is already what was asked for.
+    Returns the numbers of the slots that are still empty, or None if `out` is up to date.
     """
     path = partial_path(out)
     remove_scratch(path)
@@ -98,49 +96,44 @@ def plan(out: Path, contents: Contents, caches: list[Cache]) -> list[Grid] | Non
         return None
     if path in same:
         _close(caches)
-        return list(itertools.compress(contents.grids, ~same[path].filled))
+        return [int(number) for number in np.flatnonzero(~same[path].filled)]
 
-    _check_space(out, len(contents.grids) * contents.row_bytes)
-    known = filled_grids(caches)
-    sources = {grid: known.get(_content(contents, *grid)) for grid in contents.grids}
-    kept = [(grid, source) for grid, source in sources.items() if source]
+    _require_space(out, contents.feature_bytes)
+    filled, keys = filled_slots(caches), slot_keys(contents)
+    copied = [number for number, key in enumerate(keys) if key in filled]
     with replacing(path) as scratch:
         create_cache(scratch, contents)
         with (
-            closing(GridWriter(scratch)) as writer,
-            progress("Copying what is encoded", len(kept), "grids") as bar,
+            closing(SlotWriter(scratch)) as writer,
+            progress("Copying stored features", len(copied), "images") as bar,
         ):
-            for start in range(0, len(kept), _COPIED_AT_ONCE):
-                grids, places = zip(*kept[start : start + _COPIED_AT_ONCE], strict=True)
-                values = [cache.read([row], [view]) for cache, row, view in places]
-                writer.write(grids, np.concatenate(values))
-                bar.update(len(grids))
-        _close(caches)  # Windows cannot replace an open file
-    return [grid for grid, source in sources.items() if source is None]
+            for start in range(0, len(copied), _COPIED_AT_ONCE):
+                numbers = copied[start : start + _COPIED_AT_ONCE]
+                sources = (filled[keys[number]] for number in numbers)
+                writer.write(numbers, (cache.read_slot(slot) for cache, slot in sources))
+                bar.update(len(numbers))
+        _close(caches)  # Windows cannot replace a file that is open
+    return [number for number, key in enumerate(keys) if key not in filled]
 
 
-def _content(contents: Contents, row: int, view: int) -> Content:
-    return contents.examples[row].images[0].sha256, contents.views[view - 1].name if view else None
-
-
-class GridWriter:
-    """Fills grids of a planned cache. Several processes may each fill their own."""
+class SlotWriter:
+    """Fills the slots of a prepared file. Several processes may write different slots at once."""
 
     def __init__(self, path: Path) -> None:
         with closing(Cache(path, unfinished=True)) as cache:
             self._offsets = cache.offsets
         self._file = path.open("r+b")
 
-    def write(self, grids: Sequence[Grid], values: NDArray[np.float16]) -> None:
-        offsets = [self._offsets(*grid) for grid in grids]
-        for (place, _), own in zip(offsets, values, strict=True):
-            self._file.seek(place)
-            self._file.write(own.tobytes())
-        # A grid is marked only once its values are on the disk.
+    def write(self, slots: Sequence[int], features: Iterable[NDArray[np.float16]]) -> None:
+        offsets = self._offsets[list(slots)].tolist()
+        for (start, _), values in zip(offsets, features, strict=True):
+            self._file.seek(start)
+            self._file.write(values.tobytes())
+        # A slot is flagged as filled only after its values have reached the disk.
         self._file.flush()
         os.fsync(self._file.fileno())
-        for _, mark in offsets:
-            self._file.seek(mark)
+        for _, flag in offsets:
+            self._file.seek(flag)
             self._file.write(b"\x01")
         self._file.flush()
 
@@ -150,8 +143,14 @@ class GridWriter:
 
 
 def publish(out: Path) -> None:
-    Cache(partial_path(out)).close()  # raises unless every row is filled
-    partial_path(out).replace(out)
+    """Rename the unfinished cache to `out`."""
+    Cache(partial_path(out)).close()  # raises unless every slot is filled
+    replace_file(partial_path(out), out)
+
+
+def size_text(count: int) -> str:
+    """Format a number of bytes in MB or GB."""
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 0.1):,.1f} MB"
 
 
 def _close(caches: list[Cache]) -> None:
@@ -159,52 +158,10 @@ def _close(caches: list[Cache]) -> None:
         cache.close()
 
 
-def require_an_update(cache: Cache, contents: Contents) -> None:
-    """Images that were removed may go. Images that a slip of the flags leaves out may not."""
-    old, new = cache.contents.source, contents.source
-    encoded = list(itertools.compress(cache.examples, cache.filled))
-    hashes, named = (
-        {e.images[0].sha256 for e in contents.examples},
-        {e.id: e for e in contents.examples},
-    )
-    # Any set may have a 0.jpg. It is the old one, edited, only where it lies in the same place,
-    # and where not every image and every caption has changed.
-    same_names = old.photo_root == new.photo_root and any(
-        e.images[0].sha256 in hashes or (e.id in named and named[e.id].captions == e.captions)
-        for e in encoded
-    )
-    edited = named if same_names else {}
-    lost = [e.id for e in encoded if e.images[0].sha256 not in hashes and e.id not in edited]
-    if not lost:
-        return
-    if (
-        len(lost) == len(encoded)
-        or 2 * len(_not_seen_removed(lost, old, new)) > len(encoded)
-        or (old.dataset, old.limit) != (new.dataset, new.limit)
-    ):
-        raise SatError(
-            f"{cache.path} was made from another data set, or with other splits or --limit, and "
-            f"would lose {len(lost):,} of its {len(encoded):,} images. {OVERWRITE_HINT}"
-        )
-    note(
-        f"Dropping {len(lost):,} of the {len(encoded):,} images in {cache.path}: {first_few(lost)}."
-    )
-
-
-def _not_seen_removed(lost: list[str], old: Source, new: Source) -> list[str]:
-    """Only a folder that stayed in its place shows that an image was taken from it."""
-    left_out_tables = {*old.photo_tables} - {*new.photo_tables}
-    if old.photo_root is None or old.photo_root != new.photo_root:
-        return lost
-    if any(Path(table).exists() for table in left_out_tables):
-        return lost
-    return [name for name in lost if Path(old.photo_root, name).exists()]
-
-
-def _check_space(out: Path, features: int) -> None:
-    needed, free = features * 1.01 + 1e5, shutil.disk_usage(out.parent).free
+def _require_space(out: Path, feature_bytes: int) -> None:
+    needed, free = int(feature_bytes * 1.01 + 1e5), shutil.disk_usage(out.parent).free
     if needed > free:
         raise SatError(
-            f"{out} needs {needed / 1e6:,.0f} MB, and its disk has {free / 1e6:,.0f} MB free. "
-            "Free some space, choose another --out, or store a smaller --grid or fewer views."
+            f"{out} needs {size_text(needed)}, and its disk has {size_text(free)} free. "
+            "Free some space, choose another --out, or store a smaller --grid."
         )

@@ -1,10 +1,12 @@
-"""The cache as a torch `Dataset`, for people who write their own loop."""
+"""The cache as a torch `Dataset`, for people who write their own training loop."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from show_attend_tell.shared.files import StrPath
@@ -12,13 +14,27 @@ from show_attend_tell.shared.store.cache import Cache
 
 
 class Item(NamedTuple):
+    """An example that is one grid without padding."""
+
     grid: Tensor  # (rows, columns, channels), float16
     captions: list[str]  # as written
     image_id: str
 
 
-class FeatureDataset(Dataset[Item]):
-    """The images of one or more splits. It works in worker processes, forked or spawned."""
+class MaskedItem(NamedTuple):
+    """An example of a cache with padded images, several images or arrays of different lengths."""
+
+    grid: Tensor  # (images or vectors, rows, columns, channels), float16
+    captions: list[str]
+    image_id: str
+    mask: Tensor  # (images or vectors, rows, columns), False at padding
+
+
+class FeatureDataset(Dataset[Item | MaskedItem]):
+    """The examples of one or more splits. It works in worker processes, forked or spawned.
+
+    Every item of a cache is of the same type, `Item` or `MaskedItem`.
+    """
 
     def __init__(self, features: StrPath, split: str = "train", *more_splits: str) -> None:
         self._cache = Cache(Path(features))
@@ -27,14 +43,25 @@ class FeatureDataset(Dataset[Item]):
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __getitem__(self, index: int) -> Item:
-        row = self._rows[index]
-        grid = torch.from_numpy(self._cache.read([row])).view(self._cache.encoding.shape)
-        example = self._cache.examples[row]
-        return Item(grid, list(example.captions), example.id)
+    def __getitem__(self, index: int) -> Item | MaskedItem:
+        cache, row = self._cache, self._rows[index]
+        grids = torch.from_numpy(cache.read([row])).view(-1, *cache.encoding.shape)
+        captions, image_id = list(cache.examples[row].captions), cache.examples[row].id
+        if cache.max_parts == 1 and not cache.needs_mask:
+            return Item(grids[0], captions, image_id)
+        mask = torch.ones(grids.shape[:-1], dtype=torch.bool)
+        if (stored := cache.mask([row])) is not None:
+            mask = torch.from_numpy(stored).view_as(mask)
+        return MaskedItem(grids, captions, image_id, mask)
 
     @staticmethod
-    def collate(items: list[Item]) -> tuple[Tensor, list[list[str]], list[str]]:
-        """A `collate_fn` that allows images to have different numbers of captions."""
-        grids, captions, image_ids = zip(*items, strict=True)
-        return torch.stack(grids), list(captions), list(image_ids)
+    def collate(items: Sequence[Item | MaskedItem]) -> tuple[Any, ...]:
+        """Batch each field of the items, padding grids and masks to the longest example.
+
+        Captions and ids stay lists, so examples may have different numbers of captions.
+        """
+        columns: list[list[Any]] = [list(column) for column in zip(*items, strict=True)]
+        return tuple(
+            pad_sequence(column, batch_first=True) if isinstance(column[0], Tensor) else column
+            for column in columns
+        )

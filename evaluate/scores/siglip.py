@@ -62,10 +62,8 @@ class SigLIP(Metric):
             return self._model.vision_model.head(torch.from_numpy(grids).to(self._device).float())
 
         def of_files(places: Sequence[int]) -> Any:
-            pixels, method, mean, deviation = _PUBLISHED.preprocessing
-            resized = [
-                resize_image(photos.open(p), "whole", (pixels, pixels), method) for p in places
-            ]
+            size, method, mean, deviation = _PUBLISHED.preprocessing
+            resized = [resize_image(photos.open(p), "whole", size, method) for p in places]
             squares = torch.from_numpy(np.stack(resized))
             scaled = (squares / 255 - torch.tensor(mean)) / torch.tensor(deviation)
             seen = self._model.vision_model(scaled.permute(0, 3, 1, 2).to(self._device))
@@ -133,4 +131,5 @@ def _has_grids(photos: ScoredImages) -> bool:
         return False
     encoding = photos.cache.encoding
     published = encoding.encoder == "siglip" and encoding.weights_file is None
+    published = published and encoding.layer is None and encoding.resize != "pad"
     return published and encoding.shape[:2] == (14, 14) and encoding.size == (224, 224)

@@ -1,1 +1,1 @@
-"""From an encoder's name to its network. Each library is imported only when it is used."""
+"""Building a network from an encoder's name. Each library is imported only when it is used."""

@@ -1,15 +1,16 @@
-"""`timm:NAME`: any of timm's models, up to its last feature map or its patch tokens."""
+"""`timm:NAME`: any of timm's models, up to a feature map or its patch tokens."""
 
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
 from show_attend_tell.extract.catalog import Preprocessing
-from show_attend_tell.extract.networks.weights import Network, Origin, read_weights
+from show_attend_tell.extract.networks.network import Network, patch_grid, require_layer
+from show_attend_tell.extract.networks.weights import Origin, read_weights
 from show_attend_tell.shared.messages import SatError
 
 
-class Stage(nn.Module):
+class ResNetStage(nn.Module):
     """A ResNet up to one of its stages. The fourth is dilated, to keep the third's grid."""
 
     def __init__(self, name: str, stage: int) -> None:
@@ -17,48 +18,52 @@ class Stage(nn.Module):
 
         super().__init__()
         self.model: Any = timm.create_model(name, output_stride=16)
-        self._taken = self.model.prune_intermediate_layers([stage])
+        self._indices = self.model.prune_intermediate_layers([stage])
 
-    def forward(self, photos: Tensor) -> Any:
-        return self.model.forward_intermediates(photos, self._taken, intermediates_only=True)[0]
+    def forward(self, images: Tensor) -> Any:
+        return self.model.forward_intermediates(images, self._indices, intermediates_only=True)[0]
 
 
 class _Features(nn.Module):
-    """Not the last intermediate, which in many models comes before their last convolution."""
+    """A model's output before pooling or, with `layer`, one of its intermediate feature maps."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, layer: int | None = None) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._layer = model, layer
 
-    def forward(self, photos: Tensor) -> Tensor:
-        features: Tensor = self.model.forward_features(photos)
+    def forward(self, images: Tensor) -> Tensor:
+        if self._layer is not None:
+            layers: list[Tensor] = self.model.forward_intermediates(
+                images, indices=[self._layer], stop_early=True, intermediates_only=True
+            )
+            return layers[0]
+        # Not the last intermediate map, which in many models precedes the last convolution.
+        features: Tensor = self.model.forward_features(images)
         if not isinstance(features, Tensor) or (features.ndim == 3 and features.shape[1] < 4):
-            raise SatError("This timm model ends in no single grid. Choose another --encoder.")
+            raise SatError("This timm model does not output one grid. Choose another --encoder.")
         if features.ndim == 3:  # class and register tokens come first
-            side = int(features.shape[1] ** 0.5)
-            return features[:, getattr(self.model, "num_prefix_tokens", 0) :][:, -(side**2) :]
+            patches = features[:, getattr(self.model, "num_prefix_tokens", 0) :]
+            rows, columns = patch_grid(patches.shape[1], images.shape[2:])
+            return patches[:, -rows * columns :]
         channels_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
         return features.permute(0, 3, 1, 2) if channels_last else features
 
 
-def timm_network(name: str, origin: Origin) -> Network:
+def timm_network(name: str, origin: Origin, layer: int | None) -> Network:
     import timm
 
     local, revision, _ = origin
     try:
-        card = timm.get_pretrained_cfg(name)
-    except RuntimeError:  # an architecture that it knows, with a tag that it does not
-        card = None
-    if card is None or not (local or card.hf_hub_id):
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:  # timm knows the architecture, but not the tag after the dot
+        config = None
+    if config is None or not (local or config.hf_hub_id):
         raise SatError(f"timm has no weights called {name!r}. timm.list_pretrained() names them.")
-    # With its tag, as timm may come to prefer other weights for the architecture.
-    name = ".".join(filter(None, [card.architecture, card.tag]))
-    _, height, width = card.input_size
-    if height != width:
-        raise SatError(f"timm:{name} takes images of {width}×{height}, and only squares are made.")
+    # Record the full name, because timm may change an architecture's default weights.
+    name = ".".join(filter(None, [config.architecture, config.tag]))
     file = local
     if file is None:
-        file, revision = origin.download(card.hf_hub_id, "model.safetensors")
+        file, revision = origin.download(config.hf_hub_id, "model.safetensors")
     overlay = {"state_dict": read_weights(file), "custom_load": False}
     try:
         model = timm.create_model(name, True, pretrained_cfg_overlay=overlay, num_classes=0)
@@ -66,5 +71,16 @@ def timm_network(name: str, origin: Origin) -> Network:
         raise SatError(
             f"{file} does not hold timm:{name} weights. Check --encoder and --weights."
         ) from None
-    preprocessing = Preprocessing(height, card.interpolation, tuple(card.mean), tuple(card.std))
-    return Network(f"timm:{name}", _Features(model), preprocessing, revision, local)
+    name, native_size = f"timm:{name}", tuple(config.input_size[1:])
+    if layer is not None:
+        if not hasattr(model, "forward_intermediates"):
+            raise SatError(f"{name} does not expose its earlier layers. Leave out --layer.")
+        require_layer(name, layer, 0, len(cast(Any, model).feature_info) - 1)
+
+    def set_size(size: tuple[int, int]) -> None:
+        if size != native_size and hasattr(model, "set_input_size"):
+            cast(Any, model).set_input_size(img_size=size)  # resizes the position embeddings
+
+    mean, deviation = tuple(config.mean), tuple(config.std)
+    preprocessing = Preprocessing(native_size, config.interpolation, mean, deviation)
+    return Network(name, _Features(model, layer), preprocessing, revision, local, set_size)

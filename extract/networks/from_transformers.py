@@ -1,47 +1,66 @@
 """`hf:OWNER/NAME` and `hf:FOLDER`: a vision model of transformers, or a model's vision tower."""
 
+import inspect
 import json
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
 from show_attend_tell.extract.catalog import Preprocessing
-from show_attend_tell.extract.networks.weights import Network, Origin, read_weights
+from show_attend_tell.extract.networks.network import Network, patch_grid, require_layer
+from show_attend_tell.extract.networks.weights import Origin, read_weights
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.hub import NoSuchFileError, is_repository
 
-_MOST_EXTRA_TOKENS = 16  # a class token and registers; more would be a detector's queries
+_MOST_EXTRA_TOKENS = 16  # allows a class token and registers, but not a detector's queries
 # Vision towers that transformers' automatic classes leave out.
 _TOWERS = {"blip_vision_model": "BlipVisionModel", "blip_2_vision_model": "Blip2VisionModel"}
 _IN_A_TOWER = re.compile(r"^(blip\.)?vision_model\.")
-# Keys that can name code from elsewhere, or that only a classifier needs.
+# Config keys that are ignored: they can load outside code, or only a classifier needs them.
 _DROPPED = re.compile("_implementation|^quantization_config$|^num_labels$")
-# The most that a file may ask for, by its key.
+# The largest value that a config may have under these keys, so that it cannot exhaust memory.
 _LIMITS = {"layers$|^depths$": 1024, "^(image|crop|pad)_size$|^size$": 4096}
 
 
 class _Grid(nn.Module):
-    """The last layer's feature map, or its patch tokens."""
+    """The feature map or the patch tokens of a model's last layer, or of `layer`."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, name: str, model: Any, layer: int | None, size: tuple[int, int]) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._name, self._layer, self._native_size = model, name, layer, size
+        self._interpolates = (
+            "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        )
 
-    def forward(self, photos: Tensor) -> Tensor:
-        features: Tensor = self.model(pixel_values=photos).last_hidden_state
+    def forward(self, images: Tensor) -> Tensor:
+        size, options = images.shape[2:], {}
+        if self._interpolates and size != self._native_size:
+            options["interpolate_pos_encoding"] = True
+        features = self._output(images, options)
         if features.ndim == 4:
             return features
-        patches = math.isqrt(features.shape[1]) ** 2
-        if features.shape[1] - patches > _MOST_EXTRA_TOKENS:
-            raise SatError(f"This encoder's {features.shape[1]} tokens are not a grid of patches.")
-        return features[:, -patches:]
+        rows, columns = patch_grid(tokens := features.shape[1], size)
+        if tokens - rows * columns > _MOST_EXTRA_TOKENS:
+            raise SatError(
+                f"The {tokens} tokens of {self._name} are not a grid of patches. "
+                "Choose another --encoder."
+            )
+        return features[:, -rows * columns :]
+
+    def _output(self, images: Tensor, options: dict[str, bool]) -> Tensor:
+        if self._layer is None:
+            return cast(Tensor, self.model(pixel_values=images, **options).last_hidden_state)
+        layers = self.model(pixel_values=images, output_hidden_states=True, **options).hidden_states
+        if not layers:
+            raise SatError(f"{self._name} does not expose its layers. Leave out --layer.")
+        require_layer(self._name, self._layer, 1, len(layers) - 1)
+        return cast(Tensor, layers[self._layer])
 
 
 class _Files:
@@ -51,7 +70,7 @@ class _Files:
         self._place, self.origin = place, origin
 
     def first(self, *names: str, parts: int = 1) -> Path:
-        """The first of these that the model has."""
+        """Return the path of the first of these files that the model has."""
         for name in names:
             if self.origin.local is None:
                 with suppress(NoSuchFileError):
@@ -60,12 +79,12 @@ class _Files:
                     return file
             elif (self.origin.local / name).is_file():
                 return self.origin.local / name
-        raise SatError(f"hf:{self._place} has no {names[0]}, which save_pretrained writes.")
+        raise SatError(f"hf:{self._place} has no {names[0]}. Save it with save_pretrained.")
 
     def weights(self) -> list[Path]:
-        """Of a model in several files, only those that hold its vision tower."""
+        """Return the weight files. Of a sharded model, return only the vision tower's shards."""
         names = ["model.safetensors", "model.safetensors.index.json"]
-        if self.origin.local or not self.origin.untrusted:  # a pickle is not fetched unasked
+        if self.origin.local or not self.origin.untrusted:  # a shared run may not download a pickle
             names += ["pytorch_model.bin", "pytorch_model.bin.index.json"]
         if (file := self.first(*names)).suffix != ".json":
             return [file]
@@ -73,13 +92,15 @@ class _Files:
         tower = {shard for key, shard in places.items() if _IN_A_TOWER.match(key)}
         shards = sorted(tower or set(places.values()))
         if not all(re.fullmatch(r"\w[\w.-]*\.(safetensors|bin)", shard) for shard in shards):
-            raise SatError(f"{file} names weights outside the model's folder.")
+            raise SatError(
+                f"{file} names weights outside the model's folder, which is not allowed."
+            )
         return [self.first(shard, parts=len(shards)) for shard in shards]
 
 
-def hub_network(place: str, origin: Origin) -> Network:
+def hub_network(place: str, origin: Origin, layer: int | None) -> Network:
     if not origin.untrusted and Path(place).expanduser().is_dir():
-        # Known by its name alone, so that the folder can move.
+        # Record only the folder's name, so that the folder can be moved.
         folder = Path(place).expanduser().resolve()
         place, origin = folder.name, origin._replace(local=origin.local or folder)
     if origin.local is None and not is_repository(place):
@@ -90,18 +111,20 @@ def hub_network(place: str, origin: Origin) -> Network:
     try:
         with _quietly():
             config = _vision_config(name, _read_json(files.first("config.json")))
-            preprocessing = _preprocessing(name, files)  # both refuse before the long download
-            module = _vision_model(name, config, files.weights())
+            preprocessing = _preprocessing(name, files)
+            # The weights come last, so that an unsuitable model is refused before they download.
+            model = _vision_model(name, config, files.weights())
     except SatError:
         raise
-    except Exception as error:  # the files' and the model's errors share no base
+    except Exception as error:  # a bad file or model can raise any type of exception
         cause = next(iter(str(error).splitlines()), type(error).__name__)
         raise SatError(f"{name} could not be loaded: {cause}") from None
     revision = None if origin.local else files.origin.revision
+    module = _Grid(name, model, layer, preprocessing.size)
     return Network(name, module, preprocessing, revision, origin.local)
 
 
-def _vision_model(name: str, config: Any, files: list[Path]) -> nn.Module:
+def _vision_model(name: str, config: Any, files: list[Path]) -> Any:
     kind = _model_class(config)
     weights = {key: each for file in files for key, each in read_weights(file).items()}
     if config.model_type in _TOWERS:
@@ -109,12 +132,12 @@ def _vision_model(name: str, config: Any, files: list[Path]) -> nn.Module:
             _IN_A_TOWER.sub("", k): each for k, each in weights.items() if _IN_A_TOWER.match(k)
         }
         weights = tower or weights
-    # transformers would allocate whatever the files lack, before it says so.
+    # Check the size first, because transformers allocates missing tensors before it reports them.
     with torch.device("meta"):
         parameters = sum(each.numel() for each in kind(config).parameters())
     if parameters > sum(file.stat().st_size for file in files):
         raise SatError(f"The weights of {name} lack most of the model that its config describes.")
-    # Through from_pretrained, which knows how its releases have renamed the published tensors.
+    # from_pretrained knows how releases of transformers have renamed the published tensors.
     model, report = kind.from_pretrained(
         None,
         config=config,
@@ -127,8 +150,8 @@ def _vision_model(name: str, config: Any, files: list[Path]) -> nn.Module:
     for key in sorted([*report["missing_keys"], *mismatched]):
         if not key.startswith("pooler."):
             raise SatError(f"The weights of {name} lack {key}, or it has another shape.")
-        model.pooler = None  # classifiers are saved without it
-    return _Grid(model)
+        model.pooler = None  # classifiers are saved without a pooler, and grids need none
+    return model
 
 
 def _model_class(config: Any) -> Any:
@@ -145,10 +168,10 @@ def _vision_config(name: str, stored: dict[str, Any]) -> Any:
     if stored.get("model_type") not in CONFIG_MAPPING:
         if "auto_map" in stored:
             raise SatError(
-                f"{name} wants to run code of its own, which is never done. If you trust it, "
-                "load it in Python and pass the module: extract_features(encoder=module)."
+                f"{name} needs to run code from its repository, which is not allowed. If you "
+                "trust it, load it in Python and pass it: extract_features(encoder=module)."
             )
-        raise SatError(f"transformers does not know the model in {name}. Is it timm:NAME?")
+        raise SatError(f"transformers does not know {name}. For a timm model, write timm:NAME.")
     config = AutoConfig.for_model(**stored)
     config = getattr(config, "vision_config", config)
     if getattr(_model_class(config), "main_input_name", None) != "pixel_values":
@@ -160,7 +183,7 @@ def _vision_config(name: str, stored: dict[str, Any]) -> Any:
 
 
 def _read_json(file: Path) -> dict[str, Any]:
-    """Without what could run code, and refused if it asks for a vast model or image."""
+    """Read a config, without the keys that can load code. Refuse a huge model or image size."""
 
     def checked(table: dict[str, Any]) -> dict[str, Any]:
         for key, value in table.items():
@@ -175,7 +198,7 @@ def _read_json(file: Path) -> dict[str, Any]:
 
 
 def _amount(value: Any) -> float:
-    """Of a number, of sides by name, or of all the stages in a list."""
+    """Return a number itself, the largest value of a dict, or the sum of a list."""
     if isinstance(value, dict):
         return max(map(_amount, value.values()), default=0)
     if isinstance(value, list):
@@ -188,24 +211,26 @@ def _preprocessing(name: str, files: _Files) -> Preprocessing:
 
     file = files.first("preprocessor_config.json", "processor_config.json")
     _read_json(file)
-    own = AutoImageProcessor.from_pretrained(file.parent, trust_remote_code=False)
+    processor = AutoImageProcessor.from_pretrained(file.parent, trust_remote_code=False)
+    mean, deviation = [0] * 3, [1] * 3
+    if processor.do_normalize:
+        mean, deviation = processor.image_mean, processor.image_std
+    # Check on a one-colour image that the processor does no more than resize and normalise.
     colour = (255, 102, 0)
-    made = own(Image.new("RGB", (64, 64), colour), return_tensors="pt")["pixel_values"]
-    mean, deviation = (own.image_mean, own.image_std) if own.do_normalize else ([0] * 3, [1] * 3)
-    ours = (torch.tensor(colour) / 255 - torch.tensor(mean)) / torch.tensor(deviation)
-    square = made.ndim == 4 and made.shape[2] == made.shape[3]
-    if not (square and torch.allclose(made[0, :, 0, 0], ours, atol=0.02)):
+    found = processor(Image.new("RGB", (64, 64), colour), return_tensors="pt")["pixel_values"]
+    expected = (torch.tensor(colour) / 255 - torch.tensor(mean)) / torch.tensor(deviation)
+    if found.ndim != 4 or not torch.allclose(found[0, :, 0, 0], expected, atol=0.02):
         raise SatError(
-            f"{name} prepares images in a way of its own. Wrap it in a module, "
-            "and pass that in Python: extract_features(encoder=module)."
+            f"{name} does more to an image than resize and normalise it. Wrap the model in a "
+            "module, and pass that in Python: extract_features(encoder=module)."
         )
-    interpolation = Image.Resampling(own.resample).name.lower()
-    return Preprocessing(made.shape[2], interpolation, tuple(mean), tuple(deviation))
+    interpolation = Image.Resampling(processor.resample).name.lower()
+    return Preprocessing(tuple(found.shape[2:]), interpolation, tuple(mean), tuple(deviation))
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """transformers would list every tensor of a text tower or a classifier that goes unused."""
+    """Stop transformers from listing every unused tensor, such as those of a text tower."""
     from transformers import logging
 
     before = logging.get_verbosity()

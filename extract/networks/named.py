@@ -1,65 +1,69 @@
-"""Any encoder by its name, cut at the layer whose grid is stored."""
+"""Building any encoder from its name, up to the layer whose output is stored."""
 
 from collections import OrderedDict
 
 import torch
 from torch import nn
 
-from show_attend_tell.extract.catalog import ENCODER_NAMES, ENCODERS, Published
+from show_attend_tell.extract.catalog import ENCODERS, NamedEncoder, require_encoder_name
 from show_attend_tell.extract.networks import vit
-from show_attend_tell.extract.networks.from_timm import Stage, timm_network
+from show_attend_tell.extract.networks.from_timm import ResNetStage, timm_network
 from show_attend_tell.extract.networks.from_transformers import hub_network
-from show_attend_tell.extract.networks.weights import Network, Origin, Weights, read_weights
+from show_attend_tell.extract.networks.network import Network, require_layer
+from show_attend_tell.extract.networks.weights import Origin, Weights, read_weights
 from show_attend_tell.shared.messages import SatError
 
+_LAYER_COUNTS = {"vgg": 5, "resnet": 4, "dinov2": 12, "siglip": 12}
 
-def named_network(name: str, origin: Origin) -> Network:
-    source, _, rest = name.partition(":")
+
+def named_network(name: str, origin: Origin, layer: int | None = None) -> Network:
+    require_encoder_name(name)
     if name in ENCODERS:
-        return _published(name, origin)
-    if source == "timm" and rest:
-        return timm_network(rest, origin)
-    if source == "hf" and rest:
-        return hub_network(rest, origin)
-    raise SatError(f"There is no encoder {name!r}. Choose from {ENCODER_NAMES}.")
+        return _from_catalog(name, origin, layer)
+    source, _, rest = name.partition(":")
+    return (timm_network if source == "timm" else hub_network)(rest, origin, layer)
 
 
-def _published(name: str, origin: Origin) -> Network:
-    row, file, revision = ENCODERS[name], origin.local, origin.revision
+def _from_catalog(name: str, origin: Origin, layer: int | None) -> Network:
+    entry, file, revision = ENCODERS[name], origin.local, origin.revision
+    layer = entry.default_layer if layer is None else layer
+    require_layer(name, layer, 1, _LAYER_COUNTS[entry.family])
     if file is None:
-        pinned = Origin(revision=row.revision or revision)
-        file, revision = pinned.download(row.repository, "model.safetensors")
-    module, weights = _built(row, read_weights(file))
-    own = module.state_dict()
-    fitting = {
-        key: tensor.to(own[key].dtype)
+        pinned = Origin(revision=entry.revision or revision)
+        file, revision = pinned.download(entry.repository, "model.safetensors")
+    module, weights = _build(entry, layer, read_weights(file))
+    expected = module.state_dict()
+    matching = {
+        key: tensor.to(expected[key].dtype)
         for key, tensor in weights.items()
-        if key in own and tensor.shape == own[key].shape
+        if key in expected and tensor.shape == expected[key].shape
     }
-    if missing := module.load_state_dict(fitting, strict=False, assign=True).missing_keys:
+    if missing := module.load_state_dict(matching, strict=False, assign=True).missing_keys:
         raise SatError(
             f"{file} does not hold {name} weights: {missing[0]} is missing or has another "
             "shape. Check --encoder and --weights."
         )
-    return Network(name, module, row.preprocessing, revision, origin.local)
+    return Network(name, module, entry.preprocessing, revision, origin.local)
 
 
-def _built(row: Published, weights: Weights) -> tuple[nn.Module, Weights]:
-    """The network, and the weights under its own names for them."""
-    if row.family == "resnet":
-        return Stage(**row.architecture), {f"model.{key}": each for key, each in weights.items()}
-    with torch.device("meta"):  # no time goes to drawing weights that are then replaced
-        if row.family == "vgg":
-            return _vgg(**row.architecture), weights
-        kind = {"dinov2": vit.Dinov2, "siglip": vit.Siglip}[row.family]
-        return kind(**row.architecture), {vit.own_name(key): each for key, each in weights.items()}
+def _build(entry: NamedEncoder, layer: int, weights: Weights) -> tuple[nn.Module, Weights]:
+    """Return the network, and the weights renamed to match its tensors."""
+    if entry.family == "resnet":
+        renamed = {f"model.{key}": tensor for key, tensor in weights.items()}
+        return ResNetStage(**entry.architecture, stage=layer), renamed
+    with torch.device("meta"):  # skips random initialisation, since the weights are replaced
+        if entry.family == "vgg":
+            return _vgg(entry.architecture["depths"][:layer]), weights
+        kind = {"dinov2": vit.Dinov2, "siglip": vit.Siglip}[entry.family]
+        renamed = {vit.tensor_name(key): tensor for key, tensor in weights.items()}
+        return kind(**entry.architecture, blocks=layer), renamed
 
 
 def _vgg(depths: tuple[int, ...]) -> nn.Module:
-    """Up to the last convolution (conv5_4 in VGG-19): after its ReLU, before pooling."""
+    """Build VGG up to the last ReLU of these blocks, before its pooling (conv5_4 in VGG-19)."""
     layers: list[nn.Module] = []
     channels = 3
-    for depth, width in zip(depths, (64, 128, 256, 512, 512), strict=True):
+    for depth, width in zip(depths, (64, 128, 256, 512, 512), strict=False):
         for _ in range(depth):
             layers += [nn.Conv2d(channels, width, 3, padding=1), nn.ReLU(inplace=True)]
             channels = width

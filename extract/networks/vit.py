@@ -1,7 +1,7 @@
 """DINOv2 and SigLIP's vision tower, which are plain Vision Transformers.
 
-They are written out because importing transformers takes longer than all else in a first caption.
-Their grids are transformers' own, to the bit.
+They are implemented here because importing transformers would be the slowest part of captioning
+one image. Their outputs equal those of the models in transformers.
 """
 
 import math
@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_LAYERS, _HEAD_SIZE, _EPSILON = 12, 64, 1e-6
+_HEAD_SIZE, _EPSILON = 64, 1e-6
 
-# From the names of tensors, as published or as transformers has them in memory, to ours.
+# Substitutions that turn a tensor's name in a checkpoint or in transformers into its name here.
 _RENAMED = {
     r"^(vision_model|dinov2)\.": "",
     r"^embeddings\.patch_embeddings?(\.projection)?": "patches",
@@ -30,7 +30,7 @@ _RENAMED = {
 }
 
 
-def own_name(published: str) -> str:
+def tensor_name(published: str) -> str:
     for pattern, replacement in _RENAMED.items():
         published = re.sub(pattern, replacement, published)
     return published
@@ -46,7 +46,7 @@ class _Block(nn.Module):
         self.scale1, self.scale2 = (_weight(width) if scaled else None for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        """(images, tokens, width)."""
+        """Transform tokens of shape (images, tokens, width)."""
         normed = self.norm1(x)
         q, k, v = (
             each(normed).unflatten(2, (-1, _HEAD_SIZE)).transpose(1, 2)
@@ -58,42 +58,46 @@ class _Block(nn.Module):
 
 
 class Siglip(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
         self.patches = nn.Conv2d(3, width, 16, stride=16)
         self.positions = _weight(14 * 14, width)
-        self.blocks = nn.Sequential(*(_Block(width, "tanh", False) for _ in range(_LAYERS)))
+        self.blocks = nn.Sequential(*(_Block(width, "tanh", False) for _ in range(blocks)))
         self.norm = nn.LayerNorm(width, _EPSILON)
 
-    def forward(self, photos: Tensor) -> Tensor:
-        patches = self.patches(photos).flatten(2).mT
-        tokens: Tensor = self.norm(self.blocks(patches + self.positions))
+    def forward(self, images: Tensor) -> Tensor:
+        maps = self.patches(images)
+        positions = _resized_positions(self.positions[None], maps.shape[2:])
+        tokens: Tensor = self.norm(self.blocks(maps.flatten(2).mT + positions))
         return tokens
 
 
 class Dinov2(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
         self.patches = nn.Conv2d(3, width, 14, stride=14)
         self.cls_token = _weight(1, 1, width)
-        self.mask_token = _weight(1, width)  # unused, but part of the hash that caches record
+        self.mask_token = _weight(1, width)  # unused, but counted in the hash of the weights
         self.positions = _weight(1, 1 + 37 * 37, width)
-        self.blocks = nn.Sequential(*(_Block(width, "none", True) for _ in range(_LAYERS)))
+        self.blocks = nn.Sequential(*(_Block(width, "none", True) for _ in range(blocks)))
         self.norm = nn.LayerNorm(width, _EPSILON)
 
-    def forward(self, photos: Tensor) -> Tensor:
-        maps = self.patches(photos)
+    def forward(self, images: Tensor) -> Tensor:
+        maps = self.patches(images)
         tokens = torch.cat([self.cls_token.expand(maps.shape[0], -1, -1), maps.flatten(2).mT], 1)
-        last: Tensor = self.norm(self.blocks(tokens + self._positions_for(maps.shape[2:])))
+        of_patches = _resized_positions(self.positions[:, 1:], maps.shape[2:])
+        positions = torch.cat([self.positions[:, :1], of_patches], 1)
+        last: Tensor = self.norm(self.blocks(tokens + positions))
         return last[:, 1:]
 
-    def _positions_for(self, grid: torch.Size) -> Tensor:
-        """Those that were learned for a larger image, scaled to this grid."""
-        of_class, learned = self.positions[:, :1], self.positions[:, 1:]
-        side = math.isqrt(learned.shape[1])
-        square = learned.unflatten(1, (side, side)).permute(0, 3, 1, 2)
-        scaled = F.interpolate(square, grid, mode="bicubic")
-        return torch.cat([of_class, scaled.flatten(2).mT], 1)
+
+def _resized_positions(positions: Tensor, grid: torch.Size) -> Tensor:
+    """Interpolate the (1, patches, width) position embeddings of a square grid to another grid."""
+    side = math.isqrt(positions.shape[1])
+    if grid == (side, side):
+        return positions
+    square = positions.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    return F.interpolate(square, grid, mode="bicubic").flatten(2).mT
 
 
 def _weight(*shape: int) -> nn.Parameter:

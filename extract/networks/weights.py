@@ -8,46 +8,36 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from show_attend_tell.extract.catalog import Preprocessing
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.hub import TooLargeError, download
 
-
-class Network(NamedTuple):
-    name: str  # as the cache records it
-    module: nn.Module  # to (images, channels, rows, columns) or (images, locations, channels)
-    preprocessing: Preprocessing
-    revision: str | None = None  # the hub's commit, if the weights came from there
-    local: Path | None = None  # the user's file or folder, if they came from there
-
-
 Weights = dict[str, Tensor]
 
-_UNTRUSTED_MAX_BYTES = 2 * 10**9  # bytes
+_UNTRUSTED_MAX_BYTES = 2 * 10**9  # the largest download that a shared run may cause
 
 
 class Origin(NamedTuple):
-    """Where a network's weights are to come from."""
+    """Where a network's weights come from."""
 
     local: Path | None = None  # the user's file or folder
-    revision: str | None = None  # else the hub's commit
-    untrusted: bool = False  # a shared run names the network, and the user did not
+    revision: str | None = None  # the commit on the hub, if there is no local copy
+    untrusted: bool = False  # True if a shared run named the network, rather than the user
 
     def download(self, repository: str, file: str, parts: int = 1) -> tuple[Path, str]:
-        """One of the `parts` files that hold the network, and the commit that it is from."""
+        """Download one of the `parts` files of a network, and return its path and commit."""
         most_bytes = _UNTRUSTED_MAX_BYTES // parts if self.untrusted else None
         try:
             return download(repository, file, self.revision, most_bytes=most_bytes)
         except TooLargeError as error:
             raise SatError(
-                f"{error} If you want it, fetch it and name it with --weights."
+                f"{error} To use it anyway, download it and name it with --weights."
             ) from None
 
 
 def read_weights(path: Path) -> Weights:
-    """The tensors in a safetensors or `torch.save` file. No code in the file is run.
+    """Read the tensors in a safetensors or `torch.save` file, without running any code in it.
 
-    The former is mapped, not read, so a text tower or a classifier in it takes no memory.
+    A safetensors file is memory-mapped, so tensors that are never used take no memory.
     """
     if not path.is_file():
         raise SatError(f"There is no weights file at {path}. Check --weights.")
@@ -64,7 +54,7 @@ def read_weights(path: Path) -> Weights:
 
 
 def hash_weights(network: nn.Module) -> str:
-    """A hash of the values alone: libraries rename and reorder tensors between releases."""
+    """Hash the tensors without their names or order, which libraries change between releases."""
     digests = sorted(
         hashlib.sha256(tensor.detach().float().cpu().contiguous().numpy().data).digest()
         for tensor in network.state_dict().values()

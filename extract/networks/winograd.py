@@ -1,7 +1,7 @@
 """3×3 convolutions with a quarter of the multiplications: F(4×4, 3×3) of Lavin and Gray (2016).
 
-For CPUs that must compute in float32, where oneDNN multiplies directly. It changes results by
-about 1e-5, far less than the float16 in which they are stored.
+This speeds up CPUs that compute in float32, for which oneDNN uses direct convolution. It changes
+results by about 1e-5, far less than rounding them to float16 does.
 """
 
 from typing import Any
@@ -22,14 +22,14 @@ _B_T = [
 _G_TIMES_24 = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]
 _A_T = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 
-_FEWEST_CHANNELS = 128  # with fewer, the transforms cost what the products save
+_FEWEST_CHANNELS = 128  # with fewer, the transforms take more time than they save
 _TILES_AT_ONCE = 256
 
 
 def use_winograd(network: nn.Module) -> None:
-    """Replace, in place, the convolutions that gain by it."""
+    """Replace the network's convolutions by Winograd's, where that is faster."""
     for name, layer in network.named_children():
-        # Not a subclass, which may pad or standardise in its own way.
+        # Skip subclasses of Conv2d, which may pad the input or standardise the weights.
         if type(layer) is not nn.Conv2d or layer.padding_mode != "zeros":
             use_winograd(layer)
             continue
@@ -42,27 +42,29 @@ class Winograd(nn.Module):
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
         self.direct = layer
-        # A transform of both sides of a tile is one product with the flattened tile.
+        # Multiplying a tile by a matrix on both sides equals one product with the flattened tile.
         self._tile_in, self._tile_out = _both_sides(_B_T), _both_sides(_A_T)
         filters = layer.weight.detach().permute(2, 3, 1, 0).flatten(0, 1)
         self._filters = torch.tensordot(_both_sides(_G_TIMES_24) / 24**2, filters, 1)
         self._bias = torch.zeros(layer.out_channels) if layer.bias is None else layer.bias.detach()
 
     def forward(self, maps: Tensor) -> Any:
-        if torch.compiler.is_exporting():  # another runtime has fast convolutions of its own
+        if torch.compiler.is_exporting():  # ONNX runtimes have their own fast convolutions
             return self.direct(maps)
-        photos, channels, height, width = maps.shape
+        images, channels, height, width = maps.shape
         down, across = -(-height // 4), -(-width // 4)
         margins = (0, 0, 1, 1 + 4 * across - width, 1, 1 + 4 * down - height)
-        out = maps.new_empty(photos, down, 4, across, 4, len(self._bias))
+        out = maps.new_empty(images, down, 4, across, 4, len(self._bias))
         step = max(1, _TILES_AT_ONCE // (down * across))
-        for own, result in zip(maps.permute(0, 2, 3, 1).split(step), out.split(step), strict=True):
-            tiles = F.pad(own, margins).unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3)
+        for chunk, result in zip(
+            maps.permute(0, 2, 3, 1).split(step), out.split(step), strict=True
+        ):
+            tiles = F.pad(chunk, margins).unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3)
             spectra = (self._tile_in @ tiles.reshape(36, -1)).view(36, -1, channels)
             pixels = self._tile_out @ (spectra @ self._filters).flatten(1)
-            pixels = pixels.view(4, 4, len(own), down, across, -1).permute(2, 3, 0, 4, 1, 5)
+            pixels = pixels.view(4, 4, len(chunk), down, across, -1).permute(2, 3, 0, 4, 1, 5)
             torch.add(pixels, self._bias, out=result)
-        return out.view(photos, 4 * down, 4 * across, -1)[:, :height, :width].permute(0, 3, 1, 2)
+        return out.view(images, 4 * down, 4 * across, -1)[:, :height, :width].permute(0, 3, 1, 2)
 
 
 def _both_sides(transform: list[list[int]]) -> Tensor:

@@ -181,10 +181,10 @@ class Run:
         raise SatError(f"The cache of {self.name} is {where}. Name it with --features.")
 
     def require_encoding(self, encoding: Encoding, owner: object) -> None:
-        if encoding != self.encoding:
+        if difference := self.encoding.difference(encoding):
             raise SatError(
                 f"{self.name} and {owner} come from different features: "
-                f"{self.encoding.difference(encoding)}. Extract with the run's flags, such as "
+                f"{difference}. Extract with the run's flags, such as "
                 f"--encoder {self.encoding.encoder} --resize {self.encoding.resize}."
             )
 

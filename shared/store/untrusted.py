@@ -54,7 +54,8 @@ _NO_CONTROLS = r"^\P{Cc}*$"  # of text that is printed to a terminal
 
 class _Encoding(BaseModel, strict=True):
     encoder: Annotated[str, Field(pattern=_NO_CONTROLS)]
-    pixels: Annotated[int, Field(ge=0, le=4096)]
+    size: Annotated[list[Annotated[int, Field(ge=0, le=4096)]], Field(min_length=2, max_length=2)]
+    layer: Annotated[int, Field(ge=0, le=1024)] | None
     shape: list[Annotated[int, Field(ge=1, le=2**20)]]
     revision: Annotated[str, Field(pattern=r"^\w+$")] | None  # the hub's client makes it a path
 
@@ -74,7 +75,7 @@ class _AnyRun(BaseModel, strict=True):
 
 class _SharedEncoding(_Encoding):
     weights: Annotated[str, Field(pattern="^[0-9a-f]{0,64}$")]
-    pixels: Annotated[int, Field(ge=0, le=1024)]
+    size: Annotated[list[Annotated[int, Field(ge=0, le=1024)]], Field(min_length=2, max_length=2)]
 
 
 class _SharedRun(_AnyRun):

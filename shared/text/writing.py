@@ -52,10 +52,6 @@ class Writing(NamedTuple):
 PLAIN = Writing()
 
 
-def names_a_side(caption: str) -> bool:
-    return False
-
-
 def as_seen(text: str) -> str:
     """Remove invisible characters and compose accents, so that texts that look equal are equal."""
     if text.isascii() and text.isprintable():

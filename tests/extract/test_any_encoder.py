@@ -21,8 +21,8 @@ from show_attend_tell.shared.store.hub import download
 from show_attend_tell.shared.store.run import PRETRAINED, Run
 
 CPU = torch.device("cpu")
-PHOTO = Image.fromarray(np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8))
-PHOTO = PHOTO.resize((120, 90), Image.Resampling.BOX)
+IMAGE = Image.fromarray(np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8))
+IMAGE = IMAGE.resize((120, 90), Image.Resampling.BOX)
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 VISION = SMALL | {"image_size": 48, "patch_size": 16}
 SIZE = {"size": {"height": 48, "width": 48}}
@@ -70,7 +70,7 @@ def normalised(encoder, photo):
 
 
 def assert_encodes_as(encoder, wanted):
-    found = encoder.encode(encoder.prepare(PHOTO)[None]).flatten(1, 2)
+    found = encoder.encode(encoder.prepare(IMAGE)[None]).flatten(1, 2)
     assert found.shape == wanted.shape
     assert (found - wanted).norm() < 1e-3 * wanted.norm()
 
@@ -80,8 +80,8 @@ def assert_encodes_as(encoder, wanted):
 def test_a_folder_equals_its_own_model_and_processor(kind):
     model, processor, extra = saved(kind)
     encoder = Encoder("hf:model", CPU, resize="whole", precision="float32")
-    pixels, theirs = normalised(encoder, PHOTO), processor(PHOTO, return_tensors="pt")
-    torch.testing.assert_close(pixels, theirs["pixel_values"], atol=2.1 / 255 / 0.5, rtol=0)
+    pixels, expected = normalised(encoder, IMAGE), processor(IMAGE, return_tensors="pt")
+    torch.testing.assert_close(pixels, expected["pixel_values"], atol=2.1 / 255 / 0.5, rtol=0)
     output = model(pixels).last_hidden_state
     assert_encodes_as(encoder, output.flatten(2).mT if extra is None else output[:, extra:])
     assert encoder.encoding == Encoder("hf:./model", CPU, resize="whole").encoding
@@ -92,8 +92,8 @@ def test_siglip_gets_the_pixels_of_its_published_processor(name):
     row = ENCODERS[name]
     own = hf.AutoImageProcessor.from_pretrained(row.repository, revision=row.revision)
     interpolation = Image.Resampling(own.resample).name.lower()
-    theirs = (own.size["height"], interpolation, tuple(own.image_mean), tuple(own.image_std))
-    assert row.preprocessing == theirs
+    expected = ((224, 224), interpolation, tuple(own.image_mean), tuple(own.image_std))
+    assert row.preprocessing == expected
 
 
 @pytest.mark.parametrize(
@@ -111,9 +111,51 @@ def test_a_timm_model_equals_its_own(name, as_tokens):
     torch.save(model.state_dict(), "own.pth")
     encoder = Encoder(f"timm:{name}", CPU, weights=Path("own.pth"), precision="float32")
     own, encoding = timm.data.resolve_model_data_config(model), encoder.encoding
-    assert (encoding.pixels, encoding.interpolation) == (own["input_size"][1], own["interpolation"])
+    assert (encoding.size, encoding.interpolation) == (own["input_size"][1:], own["interpolation"])
     assert (encoding.mean, encoding.deviation) == (own["mean"], own["std"])
-    assert_encodes_as(encoder, as_tokens(model.forward_features(normalised(encoder, PHOTO))))
+    assert_encodes_as(encoder, as_tokens(model.forward_features(normalised(encoder, IMAGE))))
+
+
+@pytest.mark.parametrize("kind", ["vit", "siglip", "clip", "blip", "registers", "resnet"])
+@torch.no_grad()
+def test_a_folder_gives_an_earlier_layer_at_another_size(kind):
+    model, _, extra = saved(kind)
+    encoder = Encoder("hf:model", CPU, size=(32, 80), layer=1, precision="float32")
+    options = {} if kind in ("registers", "resnet") else {"interpolate_pos_encoding": True}
+    output = model(normalised(encoder, IMAGE), output_hidden_states=True, **options)
+    layer = output.hidden_states[1]
+    assert encoder.encoding.shape[:2] == ((8, 20) if kind == "resnet" else (2, 5))
+    assert_encodes_as(encoder, layer.flatten(2).mT if extra is None else layer[:, extra:])
+
+
+def test_a_layer_that_the_folders_model_lacks_is_refused():
+    saved("vit")
+    with pytest.raises(SatError, match="--layer must be from 1 to 1 for hf:model"):
+        Encoder("hf:model", CPU, layer=2)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet", "test_convnext", "test_mambaout"])
+@torch.no_grad()
+def test_a_timm_model_gives_an_earlier_layer_at_another_size(name):
+    torch.manual_seed(0)
+    model = timm.create_model(name).eval()
+    torch.save(model.state_dict(), "own.pth")
+    options = {"weights": Path("own.pth"), "precision": "float32"}
+    encoder = Encoder(f"timm:{name}", CPU, size=(32, 96), layer=1, **options)
+    if name == "test_vit":
+        model.set_input_size((32, 96))
+    _, layers = model.forward_intermediates(normalised(encoder, IMAGE))
+    assert encoder.encoding.shape[:2] == layers[1].shape[2:]
+    assert_encodes_as(encoder, layers[1].flatten(2).mT)
+    rebuilt = Encoder(f"timm:{name}", CPU, recorded=encoder.encoding, **options)
+    assert_encodes_as(rebuilt, layers[1].flatten(2).mT)
+
+
+def test_a_model_with_a_fixed_size_refuses_another():
+    torch.save(timm.create_model("mixer_s32_224").state_dict(), "own.pth")
+    config = timm.get_pretrained_cfg("mixer_s32_224")
+    with pytest.raises(SatError, match=f"cannot encode images of 64x64.*{config.input_size[1]}"):
+        Encoder("timm:mixer_s32_224", CPU, weights=Path("own.pth"), size=(64, 64))
 
 
 def run_on(encoder):
@@ -129,7 +171,7 @@ def test_a_run_asks_the_hub_for_the_revision_that_it_was_trained_on(monkeypatch)
     run = run_on("timm:resnet18")
     encoding = Run.open(run).encoding
     assert (encoding.encoder, encoding.shape) == ("timm:resnet18.a1_in1k", (7, 7, 512))
-    assert Captioner(run).caption(PHOTO).attention.shape[1:] == (7, 7)
+    assert Captioner(run).caption(IMAGE).attention.shape[1:] == (7, 7)
     assert asked == [None, encoding.revision]
     assert len(encoding.revision) == 40
 
@@ -137,11 +179,11 @@ def test_a_run_asks_the_hub_for_the_revision_that_it_was_trained_on(monkeypatch)
 def test_a_run_finds_its_folder_or_is_told_where_it_went():
     saved("vit")
     run = run_on("hf:model")
-    text = Captioner(run).caption(PHOTO).text
+    text = Captioner(run).caption(IMAGE).text
     shutil.move("model", "elsewhere")
     with pytest.raises(SatError, match="no folder model.*--weights"):
         Captioner(run)
-    assert Captioner(run, weights="elsewhere").caption(PHOTO).text == text
+    assert Captioner(run, weights="elsewhere").caption(IMAGE).text == text
 
 
 def test_the_released_encoding_has_not_changed():
@@ -152,9 +194,9 @@ def test_the_released_encoding_has_not_changed():
     ("config", "message"),
     [
         ({"model_type": "bert"}, "not an image encoder: it is a bert model"),
-        ({"model_type": "x", "auto_map": {"AutoModel": "x.X"}}, "wants to run code of its own"),
+        ({"model_type": "x", "auto_map": {"AutoModel": "x.X"}}, "needs to run code"),
         ({"model_type": "vit_mae"}, "output is not a grid"),
-        ({"architecture": "resnet18"}, "Is it timm:NAME"),
+        ({"architecture": "resnet18"}, "write timm:NAME"),
         ({"model_type": "vit", **VISION, "num_hidden_layers": 2}, "The weights of hf:model lack"),
         ({"model_type": "vit", **VISION, "hidden_size": 10**6}, "lack most of the model"),
         ({"model_type": "dinov2", "num_hidden_layers": 10**9}, "the limit is 1024"),
@@ -191,7 +233,7 @@ def test_the_hubs_progress_bars_stay_as_they_were():
 def test_a_processor_that_does_more_than_scale_is_refused():
     saved("vit")
     hf.ViTImageProcessor(**SIZE, do_rescale=False).save_pretrained("model")
-    with pytest.raises(SatError, match="prepares images in a way of its own"):
+    with pytest.raises(SatError, match="does more to an image than resize"):
         Encoder("hf:model", CPU)
 
 
@@ -210,5 +252,5 @@ def test_a_name_that_does_not_exist_gets_one_message(name, message):
 
 
 def test_a_timm_model_that_ends_in_its_class_token_is_refused():
-    with torch.device("meta"), pytest.raises(SatError, match="no single grid"):
+    with torch.device("meta"), pytest.raises(SatError, match="does not output one grid"):
         from_timm._Features(timm.create_model("pit_ti_224"))(torch.zeros(1, 3, 224, 224))

@@ -1,3 +1,5 @@
+"""The built-in encoders against their libraries, and custom modules."""
+
 import urllib.error
 from dataclasses import replace
 from functools import partial
@@ -17,7 +19,6 @@ from show_attend_tell.data.images import load_image
 from show_attend_tell.data.sets.shapes import paint, scene
 from show_attend_tell.extract.catalog import ENCODERS
 from show_attend_tell.extract.encoder import Encoder
-from show_attend_tell.extract.networks import vit
 from show_attend_tell.extract.networks.named import named_network
 from show_attend_tell.extract.networks.weights import Origin, hash_weights
 from show_attend_tell.extract.networks.winograd import Winograd, use_winograd
@@ -99,7 +100,7 @@ def published(name, pixels):
 @torch.no_grad()
 def test_the_other_encoders_equal_their_libraries_own(name, channels):
     encoder, photo = Encoder(name, CPU, resize="whole", precision="float32"), paint(scene("a"))
-    pixels = NORMALISED(transforms.Resize(encoder.encoding.pixels)(photo))[None]
+    pixels = NORMALISED(transforms.Resize(encoder.encoding.size)(photo))[None]
     found = encoder.encode(encoder.prepare(photo)[None])
     assert found.shape[1:] == encoder.encoding.shape == (14, 14, channels)
     assert relative_error(found.numpy(), published(name, pixels).numpy()) < 1e-3
@@ -128,29 +129,43 @@ def test_the_same_tensors_give_the_same_encoding_from_any_source(vgg19_file, mon
 
 @pytest.mark.parametrize("name", ["dinov2-small", "siglip"])
 @torch.no_grad()
-def test_our_vision_transformers_are_those_of_transformers(name, monkeypatch):
+def test_the_vision_transformers_equal_those_of_transformers_at_any_size(name):
     import transformers as hf
 
-    monkeypatch.setattr(vit, "_LAYERS", 1)
     torch.manual_seed(0)
     if name == "siglip":
-        theirs = hf.SiglipVisionModel(
-            hf.SiglipVisionConfig(num_hidden_layers=1, vision_use_head=False)
-        )
+        config = hf.SiglipVisionConfig(num_hidden_layers=1, vision_use_head=False)
+        reference, options = hf.SiglipVisionModel(config), {"interpolate_pos_encoding": True}
     else:
         sizes = {"hidden_size": 384, "num_attention_heads": 6, "image_size": 518}
-        theirs = hf.Dinov2Model(hf.Dinov2Config(num_hidden_layers=1, **sizes))
-    for parameter in theirs.eval().parameters():
+        reference, options = hf.Dinov2Model(hf.Dinov2Config(num_hidden_layers=1, **sizes)), {}
+    for parameter in reference.eval().parameters():
         parameter.add_(torch.randn_like(parameter), alpha=0.05)
-    theirs.save_pretrained("published")
-    torch.save(theirs.state_dict(), "in-memory.pth")
-    pixels = ENCODERS[name].preprocessing.pixels
-    photos = torch.randn(1, 3, pixels, pixels)
-    wanted = theirs(photos).last_hidden_state[:, -196:]
-    for file in ("published/model.safetensors", "in-memory.pth"):
-        ours = named_network(name, Origin(Path(file))).module
-        assert hash_weights(ours) == hash_weights(theirs)
-        torch.testing.assert_close(ours(photos), wanted, atol=1e-5, rtol=0)
+    reference.save_pretrained("published")
+    torch.save(reference.state_dict(), "in-memory.pth")
+    side = ENCODERS[name].preprocessing.size[0] // 14
+    for file, rows, columns in ("published/model.safetensors", 14, 14), ("in-memory.pth", 2, 5):
+        images = torch.randn(1, 3, rows * side, columns * side)
+        expected = reference(images, **options).last_hidden_state[:, -rows * columns :]
+        module = named_network(name, Origin(Path(file)), layer=1).module
+        assert hash_weights(module) == hash_weights(reference)
+        torch.testing.assert_close(module(images), expected, atol=1e-5, rtol=0)
+
+
+@torch.no_grad()
+def test_an_earlier_layer_of_vgg_and_of_resnet_equals_their_librarys(vgg19_file):
+    import timm
+
+    vgg = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["E"])
+    vgg.load_state_dict({k.removeprefix("features."): v for k, v in torch.load(vgg19_file).items()})
+    resnet = timm.create_model("resnet18.a1_in1k", True, features_only=True, out_indices=[2]).eval()
+    image = paint(scene("a"))
+    pixels = NORMALISED(transforms.Resize((32, 80))(image))[None]
+    cases = ("vgg19", vgg19_file, vgg[:9](pixels)), ("resnet18", None, resnet(pixels)[0])
+    for name, weights, expected in cases:
+        encoder = Encoder(name, CPU, weights=weights, size=(32, 80), layer=2, precision="float32")
+        found = encoder.encode(encoder.prepare(image)[None]).numpy()
+        assert relative_error(found, expected.permute(0, 2, 3, 1).numpy()) < 1e-3
 
 
 def test_a_named_encoder_whose_weights_are_here_needs_no_slow_library_and_no_network():
@@ -167,7 +182,7 @@ def test_a_named_encoder_whose_weights_are_here_needs_no_slow_library_and_no_net
 
 def test_a_recorded_grid_is_confirmed_by_the_first_images():
     true = Encoder("resnet18", CPU, grid=7).encoding
-    encoder = Encoder("resnet18", CPU, grid=7, recorded=replace(true, shape=(7, 7, 9)))
+    encoder = Encoder("resnet18", CPU, recorded=replace(true, shape=(7, 7, 9)))
     with pytest.raises(SatError, match=r"gave a grid of \(7, 7, 512\), not \(7, 7, 9\)"):
         encoder.encode(encoder.prepare(paint(scene("a")))[None])
 
@@ -176,9 +191,9 @@ def test_convolutions_are_not_rounded_to_tf32_and_the_hosts_choice_returns():
     convolutions, seen = torch.backends.cudnn.conv, []
 
     class Watching(Patches):
-        def forward(self, photos):
+        def forward(self, images):
             seen.append(convolutions.fp32_precision)
-            return super().forward(photos)
+            return super().forward(images)
 
     Encoder(Watching(), CPU, precision="float32")
     assert (seen, convolutions.fp32_precision) == (["ieee"], "tf32")
@@ -196,10 +211,10 @@ def test_winograd_takes_only_plain_convolutions():
 
 def test_a_module_is_told_of_its_class_token_and_takes_no_weights():
     class WithClassToken(Patches):
-        def forward(self, photos):
-            return torch.nn.functional.pad(super().forward(photos).flatten(2), (1, 0)).mT
+        def forward(self, images):
+            return torch.nn.functional.pad(super().forward(images).flatten(2), (1, 0)).mT
 
-    with pytest.raises(SatError, match=r"197 tokens"):
+    with pytest.raises(SatError, match=r"197 tokens.*class token"):
         Encoder(WithClassToken(), CPU)
     with pytest.raises(SatError, match="weights= is for an encoder given by name"):
         Encoder(Patches(), CPU, weights=Path("w.pth"))
@@ -219,15 +234,15 @@ def test_a_pickled_object_is_not_loaded():
 
 def test_grid_pools_and_tokens_are_arranged():
     class Tokens(Patches):
-        def forward(self, photos):
-            return super().forward(photos).flatten(2).mT
+        def forward(self, images):
+            return super().forward(images).flatten(2).mT
 
-    squares = Encoder(Patches(), CPU).prepare(paint(scene("a")))[None]
-    full = Encoder(Patches(), CPU).encode(squares)
-    assert torch.equal(Encoder(Tokens(), CPU).encode(squares), full)
+    pixels = Encoder(Patches(), CPU).prepare(paint(scene("a")))[None]
+    full = Encoder(Patches(), CPU).encode(pixels)
+    assert torch.equal(Encoder(Tokens(), CPU).encode(pixels), full)
     pooled = full.float().view(1, 7, 2, 7, 2, 8).mean((2, 4))
     torch.testing.assert_close(
-        Encoder(Patches(), CPU, grid=7).encode(squares).float(), pooled, atol=2e-3, rtol=0
+        Encoder(Patches(), CPU, grid=7).encode(pixels).float(), pooled, atol=2e-3, rtol=0
     )
     with pytest.raises(SatError, match="--grid must be from 1 to 14"):
         Encoder(Patches(), CPU, grid=15)

@@ -1,6 +1,7 @@
-"""Planning, filling and publishing a cache."""
+"""Making, continuing and updating a cache."""
 
 import errno
+import json
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -10,14 +11,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import Patches, datasets_of, make_images
+from support import ROOT, Patches, datasets_of, make_images, run_command
 
 from show_attend_tell import SatError, extract_features
 from show_attend_tell.data.splits import PUBLISHED, fingerprint
-from show_attend_tell.extract import update_plan, writer
-from show_attend_tell.extract.catalog import Preprocessing
+from show_attend_tell.extract import writer
+from show_attend_tell.extract.command import main
 from show_attend_tell.extract.encoder import Encoder
-from show_attend_tell.extract.networks.weights import Network
 from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.files import sole_writer
 from show_attend_tell.shared.store.cache import Cache
@@ -26,21 +26,18 @@ OUT = Path("feats.h5")
 
 
 @pytest.fixture
-def extract(monkeypatch):
-    """Extracts 40 images, and returns how many it encoded for the cache."""
-    photos, difference = make_images(Path("photos"), 40), update_plan._difference
+def extract():
+    """Extracts 40 images, and returns how many it encoded.
 
-    def uncounted(*arguments):
-        seen, found = Patches.seen, difference(*arguments)
-        Patches.seen = seen
-        return found
-
-    monkeypatch.setattr(update_plan, "_difference", uncounted)
+    An update encodes one stored image again to check the encoder. That one is not counted.
+    """
+    images = make_images(Path("photos"), 40)
 
     def extract(**arguments):
+        stored = writer.stored_contents(Path(arguments.get("out", OUT)))
         Patches.seen = 0
-        extract_features(**{**photos, "encoder": Patches(), **arguments})
-        return Patches.seen
+        extract_features(**{**images, "encoder": Patches(), **arguments})
+        return Patches.seen - (stored is not None and not arguments.get("overwrite"))
 
     return extract
 
@@ -79,15 +76,15 @@ def test_only_new_and_changed_images_are_encoded_again(extract, capsys):
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")], ids=repr)
 def test_an_interrupted_cache_is_refused_and_then_continued(extract, monkeypatch, error):
-    write = writer.GridWriter.write
+    write = writer.SlotWriter.write
 
     def failing(self, rows, grids):
-        if rows[0] > (0, 0):
+        if rows[0] > 0:
             raise error
         write(self, rows, grids)
 
     with monkeypatch.context() as patch:
-        patch.setattr(writer.GridWriter, "write", failing)
+        patch.setattr(writer.SlotWriter, "write", failing)
         with pytest.raises(type(error)):
             extract()
     for path in (OUT, Path("feats.h5.partial")):
@@ -116,8 +113,13 @@ def test_an_image_cut_short_is_named_and_can_be_skipped(extract, capsys):
     Path("photos/036.png").write_text("not an image")
     Path("photos/037.png").unlink()
     assert extract(skip_bad=True) == 37
-    said = capsys.readouterr().err
-    assert [f"Skipped: photos/03{n}.png" in said for n in (4, 5, 6, 7)] == [False, True, True, True]
+    notes = capsys.readouterr().err
+    assert [f"Skipped: photos/03{n}.png" in notes for n in (4, 5, 6, 7)] == [
+        False,
+        True,
+        True,
+        True,
+    ]
     assert len(Cache(OUT).examples) == 37
 
 
@@ -188,33 +190,117 @@ def test_a_limit_samples_the_whole_split_but_keeps_an_older_caches_images(extrac
     assert extract(limit=6) == 2
 
 
-def test_a_cache_without_perceptual_hashes_gets_them_and_nothing_is_encoded(extract):
-    extract()
-    whole = datasets_of(OUT)
-    with h5py.File(OUT, "r+") as file:
-        del file["perceptual_hashes"], file["columns"], file.attrs["views"], file.attrs["precision"]
+def as_format_2(path):
+    """Rewrite a cache of single images as the first release stored it."""
+    with h5py.File(path, "r+") as file, h5py.File(ROOT / "tests/fixtures/v2/feats.h5") as old:
+        for name in file.keys() - old.keys():
+            del file[name]
+        del file.attrs["views"], file.attrs["precision"]
+        encoding = json.loads(file.attrs["encoding"]) | {"pixels": 224}
+        source = json.loads(file.attrs["source"])
+        source |= {"photo_root": source["image_root"], "photo_tables": []}
+        for name, values in ("encoding", encoding), ("source", source):
+            file.attrs[name] = json.dumps({key: values[key] for key in json.loads(old.attrs[name])})
         file.attrs["format_version"] = 2
+
+
+def test_an_old_cache_is_upgraded_and_nothing_is_encoded(extract):
+    extract()
+    whole, encoding = datasets_of(OUT), Cache(OUT).encoding
+    as_format_2(OUT)
     assert Cache(OUT).examples[0].images[0].perceptual_hash == ""
+    assert Cache(OUT).encoding.difference(encoding) is None
     assert extract() == 0
     assert datasets_of(OUT) == whole | {"precision": ""}
 
 
-def test_a_cache_keeps_its_encoder_when_the_flags_are_silent(extract, monkeypatch):
-    asked = []
+def save_thermal_image(name):
+    levels = np.random.default_rng(0).integers(29_000, 30_000, (12, 16), dtype=np.uint16)
+    Image.fromarray(levels).save(Path("photos", name))
 
-    def named_network(name, origin):
-        asked.append(name)
-        return Network(name, Patches(), Preprocessing())
 
-    monkeypatch.setattr("show_attend_tell.extract.encoder.named_network", named_network)
-    extract(encoder=None, out="new.h5")
-    assert (asked, Cache(Path("new.h5")).encoding.resize) == (["vgg16"], "whole")
-    extract(encoder="vgg19", resize="crop", grid=7)
-    before = Cache(OUT).encoding
+def test_the_scaling_of_deep_images_is_announced_once_and_recorded(extract, capsys):
+    extract()
+    ordinary = Cache(OUT).encoding
+    save_thermal_image("003.png")
+    extract()
+    assert capsys.readouterr().err.count("003.png") == 1
     make_images(Path("photos"), 1, start=40)
-    assert (extract(encoder=None), Cache(OUT).encoding) == (1, before)
-    extract(encoder="siglip", overwrite=True)
-    assert (Cache(OUT).encoding.resize, Cache(OUT).encoding.shape) == ("whole", (14, 14, 8))
+    extract()
+    assert (ordinary.scaling, Cache(OUT).encoding.scaling) == (None, "percentile")
+    assert ordinary.difference(Cache(OUT).encoding) is None
+
+
+def test_the_old_and_the_new_scaling_are_never_mixed(extract):
+    save_thermal_image("003.png")
+    extract()
+    new = Cache(OUT).encoding
+    as_format_2(OUT)
+    assert "more than 8 bits" in Cache(OUT).encoding.difference(new)
+    with pytest.raises(SatError, match=r"another rule \(003\.png\).*--overwrite"):
+        extract()
+    assert extract(overwrite=True) == 40
+
+
+def test_overwriting_with_another_encoder_drops_the_old_encoders_options(extract):
+    extract(resize="crop", grid=1, size=32)
+    extract_features(
+        **make_images(Path("photos"), 3), encoder=torch.nn.AvgPool2d(16), overwrite=True
+    )
+    assert (Cache(OUT).encoding.resize, Cache(OUT).encoding.shape) == ("whole", (14, 14, 3))
+
+
+def test_a_caption_file_without_the_test_rows_is_refused(extract):
+    header, *lines = Path("captions.csv").read_text().splitlines()
+    splits = ["train"] * 32 + ["val"] * 4 + ["test"] * 4
+    rows = [f"{header},split", *map(",".join, zip(lines, splits, strict=True))]
+    Path("captions.csv").write_text("\n".join(rows))
+    extract()
+    for remaining in (0, 1):
+        Path("captions.csv").write_text("\n".join(rows[: 37 + remaining]))
+        with pytest.raises(SatError, match="of the 4 in its test split.*--overwrite"):
+            extract()
+    assert len(Cache(OUT).rows("test")) == 4
+    Path("captions.csv").write_text("\n".join(rows[:-1]))
+    assert (extract(), len(Cache(OUT).rows("test"))) == (0, 3)
+
+
+def test_the_device_is_named(extract, capsys):
+    extract(device="cpu")
+    assert "Using cpu" in capsys.readouterr().err.replace("the CPU", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--images nowhere", "nowhere"),
+        ("--images photos --captions nothing.csv", "nothing.csv"),
+        ("--images photos --captions captions.csv --caption-column text", "text"),
+        ("--images photos --encoder vgg", "no encoder 'vgg'"),
+        ("--images photos --weights vgg.pth", "no weights file"),
+        ("--images photos --size wide", "--size must be"),
+    ],
+)
+def test_a_mistake_is_reported_before_torch_is_imported(flags, message):
+    make_images(Path("photos"), 3)
+    script = (
+        "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules));"
+        "from show_attend_tell.extract.command import main; main()"
+    )
+    done = run_command("python", "-c", script, *flags.split())
+    assert (done.returncode, done.stdout) == (1, "False\n")
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(("resize", "suggested"), [("whole", True), ("crop", False)])
+def test_fine_tuning_is_suggested_for_a_small_cache_that_general_can_read(
+    resize, suggested, capsys
+):
+    make_images(Path("photos"), 3)
+    flags = f"--images photos --captions captions.csv --encoder siglip --resize {resize}"
+    main(flags.split(), standalone_mode=False)
+    ending = "feats.h5 --init-from general\n" if suggested else "--features feats.h5\n"
+    assert capsys.readouterr().err.endswith(ending)
 
 
 def test_changed_code_or_precision_is_noticed(extract, monkeypatch):
@@ -225,7 +311,7 @@ def test_changed_code_or_precision_is_noticed(extract, monkeypatch):
     assert (extract(), Cache(OUT).contents.precision) == (1, "bfloat16")
     forward = Patches.forward
     monkeypatch.setattr(Patches, "forward", lambda self, photos: forward(self, photos).relu())
-    with pytest.raises(SatError, match=r"another grid for 000\.png.*code"):
+    with pytest.raises(SatError, match=r"other features for 000\.png.*code"):
         extract()
 
 
@@ -234,11 +320,11 @@ def test_a_batch_shrinks_until_it_fits(extract, monkeypatch, fitting):
     extract(out="roomy.h5")
     encode = Encoder.encode
 
-    def cramped(self, squares):
-        if len(squares) > fitting:
+    def cramped(self, pixels):
+        if len(pixels) > fitting:
             cublas = RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")
-            raise cublas if len(squares) % 16 else torch.OutOfMemoryError("CUDA out of memory.")
-        return encode(self, squares)
+            raise cublas if len(pixels) % 16 else torch.OutOfMemoryError("CUDA out of memory.")
+        return encode(self, pixels)
 
     monkeypatch.setattr(Encoder, "encode", cramped)
     if fitting:
@@ -286,14 +372,14 @@ def test_another_file_is_not_overwritten(extract):
 
 
 @pytest.mark.parametrize(
-    "slip", [{"limit": 1}, {"dataset": "shapes", "images": None, "captions": None, "limit": 2}]
+    "mistake", [{"limit": 1}, {"dataset": "shapes", "images": None, "captions": None, "limit": 2}]
 )
-def test_a_slip_of_the_flags_loses_no_encoded_image(extract, slip):
+def test_a_wrong_flag_loses_no_encoded_image(extract, mistake):
     extract()
     with pytest.raises(SatError, match=r"would lose (37|40) of its 40.*--overwrite"):
-        extract(**slip)
+        extract(**mistake)
     assert len(Cache(OUT).examples) == 40
-    assert extract(**slip, overwrite=True) == len(Cache(OUT).examples) == 3 * slip["limit"]
+    assert extract(**mistake, overwrite=True) == len(Cache(OUT).examples) == 3 * mistake["limit"]
 
 
 def test_a_short_caption_file_drops_most_images_only_if_they_are_gone(extract, capsys):

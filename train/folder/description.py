@@ -90,8 +90,8 @@ def difference(run: Run, wanted: Run) -> str | None:
         if run.init_from == wanted.init_from:
             return f"the weights of {run.init_from} have changed since it started from them"
         return f"its init_from is {run.init_from}, not {wanted.init_from}"
-    if run.encoding != wanted.encoding:
-        return f"its features differ: {run.encoding.difference(wanted.encoding)}"
+    if difference := run.encoding.difference(wanted.encoding):
+        return f"its features differ: {difference}"
     if run.all_training_data != wanted.all_training_data:
         return "its images, captions or splits differ"
     if [each.views for each in run.caches] != [each.views for each in wanted.caches]:

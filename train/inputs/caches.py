@@ -12,18 +12,18 @@ from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run, training_rows
 from show_attend_tell.shared.store.trained_on import TrainedOn, scored_rows
 from show_attend_tell.shared.text.scoring import suitable_score_as
-from show_attend_tell.shared.text.writing import names_a_side
 
 
 class Caches:
     def __init__(self, *paths: Path) -> None:
         self.each = [Cache(path) for path in {path.resolve(): path for path in paths}.values()]
-        first = self.each[0]
-        for other in self.each[1:]:
-            if other.encoding != first.encoding:
+        # The run must record the scaling rule for deep images if any of its caches has one.
+        first = next((cache for cache in self.each if cache.encoding.scaling), self.each[0])
+        for other in self.each:
+            if difference := first.encoding.difference(other.encoding):
                 raise SatError(
                     f"{first.path} and {other.path} were encoded in different ways: "
-                    f"{first.encoding.difference(other.encoding)}. Extract both alike."
+                    f"{difference}. Extract both alike."
                 )
         self.encoding = first.encoding
         self.examples = [example for cache in self.each for example in cache.examples]
@@ -61,11 +61,7 @@ class Caches:
 
     def views_of(self, row: int) -> list[int]:
         """The views of a training image that its captions are true of."""
-        cache, _ = self._owner(row)
-        if not cache.views:
-            return [0]
-        sided = any(map(names_a_side, self.examples[row].captions))
-        return [view for view, keeps in enumerate(cache.keeps_sides) if keeps or not sided]
+        return self._owner(row)[0].training_views
 
     def read(self, rows: Sequence[int], views: Sequence[int] | None = None) -> Inputs:
         if len(self.each) == 1 or not rows:

@@ -1,4 +1,4 @@
-"""Caches of earlier formats."""
+"""Upgrades for caches of earlier formats."""
 
 from typing import Any
 
@@ -8,16 +8,28 @@ Stored = dict[str, Any]
 
 
 def encoding(stored: Stored, version: int) -> Stored:
-    """How a cache, or a run's cache, was encoded."""
-    return {"interpolation": "bilinear", "revision": None} | stored if version < 2 else stored
+    """Upgrade the encoding that a cache or a run has recorded."""
+    if version < 2:
+        stored = {"interpolation": "bilinear", "revision": None} | stored
+    if version < 4:
+        stored = dict(stored)
+        pixels = stored.pop("pixels")  # 0 for arrays
+        # These formats do not say whether any image had more than 8 bits, so assume that some did.
+        scaling = "brightest-pixel" if pixels else None
+        stored |= {"size": [pixels, pixels], "layer": None, "ordered": False, "scaling": scaling}
+    return stored
 
 
 def cache(stored: Stored, version: int) -> Stored:
     """Upgrade a cache's attributes and tables, which `stored` holds by name."""
-    rows = len(stored["image_ids"])
-    if version < 2:
-        stored["source"]["photo_tables"] = []
+    rows, source = len(stored["image_ids"]), stored["source"]
     if version < 3:
         stored = {"columns": ["{}"] * rows, "perceptual_hashes": np.zeros((rows, 0))} | stored
         stored = {"views": [], "precision": ""} | stored
+    if version < 4:  # every example was one image, without padding
+        source["image_root"] = source.pop("photo_root")
+        source["image_tables"] = source.pop("photo_tables", [])
+        stored |= {"image_counts": [1] * rows, "image_names": stored["image_ids"]}
+        stored |= {"source_ids": [""] * rows, "column_text": ["{}"] * rows}
+        stored |= {"lengths": np.zeros(0), "extents": np.zeros(0)}
     return stored | {"encoding": encoding(stored["encoding"], version)}

@@ -85,9 +85,9 @@ _INHERITED = (
 
 def run(stored: Stored, version: int) -> Stored:
     """Upgrade the contents of `run.json`."""
+    stored = stored | {"encoding": encoding(stored["encoding"], version)}
     if version < 2:
         stored = {"tokenizer_version": 1, "more_caches": [], "decoder_code": None, **stored}
-        stored["encoding"] = encoding(stored["encoding"], version)
     if version < 3:
         first = {name: stored.pop(name) for name in ("features", "training_data")}
         stored["caches"] = [first, *stored.pop("more_caches")]

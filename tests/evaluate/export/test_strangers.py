@@ -174,7 +174,7 @@ def test_its_encoder_is_not_looked_for_on_this_disk(shared):
         ({"max_steps": 10**9}, "max_steps: .* less than or equal to 2048"),
         ({"max_steps": 10**9, "exported": False}, "max_steps: .* less than or equal to 10000"),
         ({"max_steps": "9"}, "max_steps: .* valid integer"),
-        ({"encoding": {"pixels": 10**5}}, "encoding.pixels"),
+        ({"encoding": {"size": [224, 10**5]}}, "encoding.size"),
         ({"encoding": {"shape": [3, 3, 10**9]}}, "encoding.shape"),
         ({"encoding": {"revision": "../../x"}}, "encoding.revision"),
         ({"encoding": {"encoder": "hf:/home/you"}}, "names the path '/home/you'"),
