@@ -41,9 +41,13 @@ def main(as_json: bool, **flags: Any) -> None:
     any caption file that sat-extract reads. Two text files of bare captions are paired line by
     line.
     """
+    from show_attend_tell.data.formats.lines import has_only_captions
     from show_attend_tell.evaluate.scores.predictions import score_captions
     from show_attend_tell.evaluate.scores.scoring import score_table
 
     scores = score_captions(**flags)
     click.echo(json.dumps(scores) if as_json else score_table(scores))
-    suggest("sat-compare", "RUN", flags["predictions"])
+    # sat-compare matches predictions by image, so it cannot use a file that names no images.
+    if not has_only_captions(flags["predictions"]):
+        column = ["--prediction-column", name] if (name := flags["prediction_column"]) else []
+        suggest("sat-compare", "RUN", flags["predictions"], *column)
