@@ -106,7 +106,7 @@ def _refuse_other_text(path: Path, predictions: list[Example], used: str) -> Non
             continue
         values = [each.columns[name] for each in predictions]
         items = [item for v in values for item in (v if isinstance(v, list) else [v])]
-        texts = [item for item in items if isinstance(item, str)]
+        texts = [item for item in items if isinstance(item, str) and any(map(str.isalpha, item))]
         if texts and (single_words or mostly_sentences(texts)):
             raise SatError(
                 f"{path}: the columns {used!r} and {name!r} could each be the prediction. "

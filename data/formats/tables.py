@@ -118,9 +118,9 @@ def _is_header(cells: Sequence[Any], names: Sequence[str]) -> bool:
 def _holds_lists(path: Path, lines: Lines, column: int, name: str) -> bool:
     """Return whether a column's cells are lists of captions, and not captions that look like one.
 
-    They are lists if the column's name is plural, or if every cell is a list.
+    They are lists if the column has a usual plural name, such as `captions`, or if every cell is a list.
     """
-    if column_name(name).endswith("s"):
+    if is_usual_column(name) and column_name(name).endswith("s"):
         return True
     filled = [(where, cells[column]) for where, cells in lines if any(cells[column : column + 1])]
     plain = [where for where, cell in filled if not looks_like_list(cell)]

@@ -131,6 +131,12 @@ def test_a_string_is_never_split_in_a_format_that_has_real_lists(suffix, capsys)
     assert "look like lists" in capsys.readouterr().err
 
 
+def test_a_named_column_of_formulas_is_not_split_into_lists():
+    rows = [{"image": f"{n}.png", "formulas": text} for n, text in enumerate(AWKWARD)]
+    found = read(save_rows(rows, "csv"), captions=("formulas",))
+    assert list(found.values()) == [[text] for text in AWKWARD]
+
+
 def lists_and_one_plain_cell(column):
     cells = {"a.jpg": ["A", "B"], "b.jpg": ["C"], "c.jpg": "D"}
     return save_rows([{"image": name, column: cell} for name, cell in cells.items()], "csv")

@@ -126,7 +126,7 @@ def test_two_columns_of_single_words_are_ambiguous_too():
 
 
 def test_columns_that_cannot_be_captions_need_no_flag():
-    table = "image,caption,score,model,prompt\n1.tif,a dog,0.5,blip2,a photo of"
+    table = "image,caption,score,model,prompt,at\n1.tif,a dog,0.5,blip2,a photo of,2024-01-02 10:00"
     assert match(table, karpathy("test")) == {"1.tif": "a dog"}
 
 
