@@ -118,7 +118,7 @@ def _is_header(cells: Sequence[Any], names: Sequence[str]) -> bool:
 def _holds_lists(path: Path, lines: Lines, column: int, name: str) -> bool:
     """Return whether a column's cells are lists of captions, and not captions that look like one.
 
-    They are lists if the column has a usual plural name, such as `captions`, or if every cell is a list.
+    They are lists if every cell is a list, or if the column has a usual name in the plural.
     """
     if is_usual_column(name) and column_name(name).endswith("s"):
         return True

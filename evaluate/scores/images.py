@@ -42,7 +42,7 @@ class ScoredImages:
                 )
             return image
 
-        return cls([cache.examples[row] for row in rows], load, {}, cache, rows)
+        return cls([cache.examples[row] for row in rows], load, source.dropped_columns, cache, rows)
 
     @classmethod
     def in_folder(

@@ -7,13 +7,16 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from data_support import FORMATS, save_rows
-from support import run_command
+from support import Patches, make_images, run_command
 
-from show_attend_tell import SatError, score_captions
+from show_attend_tell import SatError, extract_features, score_captions
 from show_attend_tell.data.formats.captions import read_captions
+from show_attend_tell.data.images import load_image
 from show_attend_tell.data.names import coco_image_id
 from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.evaluate.commands.score import main
+from show_attend_tell.evaluate.scores.images import ScoredImages
+from show_attend_tell.shared.store.cache import Cache
 
 pytestmark = pytest.mark.usefixtures("without_java")
 
@@ -235,3 +238,32 @@ def test_cocos_image_id_is_read_from_a_file_name(name, number):
 def test_an_id_that_a_spreadsheet_saved_with_a_decimal_point_is_still_that_id():
     table = "image,image_id,caption\n1.jpg,2.0,A\n2.jpg,1.0,B"
     assert match({1: "x"}, read_captions(saved(table, "a.csv"))) == {"2.jpg": "x"}
+
+
+@pytest.fixture
+def cached():
+    """A cache of three examples, each with two images, two raters and a version number."""
+    make_images(Path("photos"), 6)
+    rows = [
+        {"images": [f"00{n}.png", f"00{n + 3}.png"], "caption": "A", "version": v, "rater": rater}
+        for n, v in enumerate(["1.1", "1.10", "2"])
+        for rater in "xy"
+    ]
+    path = extract_features(images="photos", captions=save_rows(rows, "csv"), encoder=Patches())
+    return ScoredImages.in_cache(Cache(path), range(3))
+
+
+def test_a_cache_groups_by_the_text_but_gives_decoders_the_numbers(cached):
+    assert cached.groups("version") == {"1.1": [0], "1.10": [1], "2": [2]}
+    assert [columns["version"] for columns in cached.columns] == [1.1, 1.1, 2]
+
+
+def test_a_cache_remembers_why_a_column_was_dropped(cached):
+    with pytest.raises(SatError, match="'rater' was dropped, because.*run sat-extract again"):
+        cached.groups("rater")
+
+
+def test_a_metric_gets_all_of_an_examples_images_or_a_refusal(cached):
+    assert cached.open_all(1) == [load_image(Path("photos", f"00{n}.png")) for n in (1, 4)]
+    with pytest.raises(SatError, match="001.png . 004.png has several"):
+        cached.open(1)
