@@ -51,7 +51,7 @@ Weighed = list[tuple[int, list[tuple[Weights, float]]]]  # each reference's leng
 
 
 class CiderD:
-    """CIDEr-D (Vedantam et al., 2015) for single captions, with n-gram weights from a corpus."""
+    """CIDEr-D (Vedantam et al., 2015) for single captions, with weights from a corpus."""
 
     def __init__(self, corpus: Iterable[Sequence[Tokens]]) -> None:
         """Count the n-grams of `corpus`, which has the list of references of each image."""

@@ -26,8 +26,9 @@ from show_attend_tell.train.inputs.corpus import Corpus
 
 _MIN_EXAMPLES = 3  # a word in fewer examples is left to ordinary fine-tuning
 _MAX_EXAMPLES = 128  # that are read for each purpose
-_MIN_LIFT = 0.5  # how much more often the source must say a word for it to count as replaced
+_MIN_LIFT = 0.4  # how much more often the source must say a word for it to count as replaced
 _STEPS, _BATCH, _RATE = 40, 16, 0.01
+_SCRAMBLED_WEIGHT = 3
 _FREQUENT_SHARE = 0.1  # of the examples
 
 
@@ -89,14 +90,13 @@ def _replaced_words(
     """Map new words to the known words that they replace. `words` are each row's reference ids.
 
     A replaced word is one that the source says for the new word's images, and their captions lack.
-    The source must say it far less for other images. Noise stands in for those if there are few.
+    The source must say it far less for other images. Negated features count among those.
     """
     model, rows = source.model, list(words)
-    first = caches.read(rows[:_BATCH])
-    noise = model.feature_mean + model.feature_deviation * torch.randn(first.features.shape)
-    batches = [*map(caches.read, _batches(rows)), replace(first, features=noise)]
+    opposites = _negated(caches.read(rows[:_BATCH]), model, share=1)
+    batches = [*map(caches.read, _batches(rows)), opposites]
     predicted = [_ids_in(model, [caption]) for caption in _captions(source, batches)]
-    references = [*words.values(), *[set[int]()] * len(first)]
+    references = [*words.values(), *[set[int]()] * len(opposites)]
 
     lifts: dict[tuple[int, int], float] = defaultdict(float)
     for word in frequent:
@@ -121,23 +121,39 @@ def _train_rows(
     word_weights: Sequence[Tensor],
     random: np.random.Generator,
 ) -> None:
-    """Train only these ids' rows of the weights, on the captions of these cache rows."""
+    """Train only these ids' rows of the weights, on the captions of these cache rows.
+
+    The words are also penalised on scrambled features, which stand in for images of other things.
+    Otherwise a name that is in every caption would be learned as the way to start any caption.
+    """
     corpus = Corpus.of(model.tokenizer, caches, rows, 3)
     trained = [weight[ids].detach().requires_grad_() for weight in word_weights]
     optimizer = torch.optim.Adam(trained, _RATE)
+    spellings = model.tokenizer.spellings()
+    names = [index for index in ids if spellings[index][0].isalpha()]  # not signs or markers
     model.train()
     for _ in range(_STEPS):
         groups = random.permutation(len(rows))[:_BATCH]
         inputs = caches.read(corpus.rows[groups].tolist())
-        log_p, _ = teacher_forced(model, inputs, torch.from_numpy(corpus.targets(groups))).log_p()
-        for part, gradient in zip(
-            trained, torch.autograd.grad(-log_p.sum(), word_weights), strict=True
-        ):
+        targets = torch.from_numpy(corpus.targets(groups))
+        loss = -teacher_forced(model, inputs, targets).log_p()[0].sum()
+        if names:
+            forced = teacher_forced(model, _negated(inputs, model, share=0.5), targets)
+            chance = forced.per_word(forced.logits.softmax(1)[:, names].sum(1))
+            loss -= _SCRAMBLED_WEIGHT * torch.log1p(-0.999 * chance).sum()
+        for part, gradient in zip(trained, torch.autograd.grad(loss, word_weights), strict=True):
             part.grad = gradient[ids]
         optimizer.step()
         with torch.no_grad():
             for weight, part in zip(word_weights, trained, strict=True):
                 weight[ids] = part
+
+
+def _negated(inputs: Inputs, model: Model, share: float) -> Inputs:
+    """Return the inputs with a random share of each one's channels reflected about their mean."""
+    signs = torch.where(torch.rand(len(inputs), 1, len(model.feature_mean)) < share, -1, 1)
+    features = model.feature_mean + signs * (inputs.features - model.feature_mean)
+    return replace(inputs, features=features)
 
 
 def _captions(trained: TrainedModel, batches: Iterable[Inputs]) -> list[str]:
