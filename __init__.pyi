@@ -14,6 +14,7 @@ from .shared.model.layers import AdditiveAttention as AdditiveAttention
 from .shared.model.layers import GRUCell as GRUCell
 from .shared.model.layers import LSTMCell as LSTMCell
 from .shared.model.layers import RecurrentLinear as RecurrentLinear
+from .shared.model.layers import masked_mean as masked_mean
 from .shared.model.lstm import LSTMDecoder as LSTMDecoder
 from .shared.model.search.decoding import Caption as Caption
 from .shared.model.transformer import TransformerDecoder as TransformerDecoder

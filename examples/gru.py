@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from show_attend_tell import AdditiveAttention, GRUCell, RecurrentLinear, Step
+from show_attend_tell import AdditiveAttention, GRUCell, RecurrentLinear, Step, masked_mean
 
 
 class GRUDecoder(nn.Module):
@@ -19,8 +19,9 @@ class GRUDecoder(nn.Module):
         self.from_h, self.cell = RecurrentLinear(hidden, 3 * hidden), GRUCell()
         self.out = nn.Sequential(nn.Dropout(settings.dropout), nn.Linear(hidden, words))
 
-    def start(self, grids):
-        return (grids, self.attention.keys(grids)), (self.initial(grids.mean(1)).tanh(),)
+    def start(self, grids, mask=None):
+        h = self.initial(masked_mean(grids, mask)).tanh()
+        return (grids, self.attention.keys(grids, mask)), (h,)
 
     def embed(self, words):
         return self.embedding(words)

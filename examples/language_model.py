@@ -21,19 +21,19 @@ BEFORE, AFTER = "<|im_start|>user\n", " Caption this image.<|im_end|>\n<|im_star
 
 class Subwords(Tokenizer):
     def __init__(self):
-        self.own = AutoTokenizer.from_pretrained(MODEL)
+        self.subwords = AutoTokenizer.from_pretrained(MODEL)
         roles = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<repo_name>"]
-        self.special = tuple(self.own.convert_tokens_to_ids(roles))  # pad, start, end, unknown
+        self.special = tuple(self.subwords.convert_tokens_to_ids(roles))  # pad, start, end, unknown
 
     def __len__(self):
-        return len(self.own)
+        return len(self.subwords)
 
     def encode(self, text):
         plain = text.lower().strip(" .")
-        return self.own.encode(plain, add_special_tokens=False, split_special_tokens=True)
+        return self.subwords.encode(plain, add_special_tokens=False, split_special_tokens=True)
 
     def decode(self, ids):
-        return self.own.decode(ids)
+        return self.subwords.decode(ids)
 
 
 class PrefixDecoder(nn.Module):
@@ -47,10 +47,11 @@ class PrefixDecoder(nn.Module):
         self.read = nn.MultiheadAttention(width, 8, kdim=channels, vdim=channels, batch_first=True)
         self.mlp = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, width))
 
-    def start(self, grids):
+    def start(self, grids, mask=None):
         """The state is each layer's keys and values: of the prefix, and later of the words too."""
         queries = self.queries.expand(len(grids), -1, -1)
-        prefix = queries + self.mlp(self.read(queries, grids, grids)[0])
+        padding = None if mask is None else ~mask
+        prefix = queries + self.mlp(self.read(queries, grids, grids, padding)[0])
         before, after = (self._vectors(text).expand(len(grids), -1, -1) for text in (BEFORE, AFTER))
         return None, self._advance(torch.cat([before, prefix, after], 1), state=())[1]
 
@@ -74,7 +75,7 @@ class PrefixDecoder(nn.Module):
         return self.lm.get_output_embeddings()(output)
 
     def _vectors(self, text):
-        ids = self.tokenizer.own.encode(text, add_special_tokens=False)
+        ids = self.tokenizer.subwords.encode(text, add_special_tokens=False)
         return self.lm.get_input_embeddings().weight[ids]
 
     def _advance(self, vectors, state):

@@ -6,7 +6,7 @@ sat-train --decoder examples.sentinel:AdaptiveDecoder --penalty 0
 import torch
 from torch import nn
 
-from show_attend_tell import AdditiveAttention, LSTMCell, RecurrentLinear, Step
+from show_attend_tell import AdditiveAttention, LSTMCell, RecurrentLinear, Step, masked_mean
 
 
 class AdaptiveDecoder(nn.Module):
@@ -23,9 +23,9 @@ class AdaptiveDecoder(nn.Module):
         self.W_s = RecurrentLinear(hidden, settings.attention_size)
         self.out = nn.Sequential(nn.Dropout(settings.dropout), nn.Linear(hidden, words))
 
-    def start(self, grids):
+    def start(self, grids, mask=None):
         v = self.project(grids)
-        memory = v, self.attention.keys(v), self.from_image(v.mean(1, keepdim=True))
+        memory = v, self.attention.keys(v, mask), self.from_image(masked_mean(v, mask)[:, None])
         zeros = grids.new_zeros(len(grids), self.hidden)
         return memory, (zeros, zeros)
 
@@ -33,8 +33,8 @@ class AdaptiveDecoder(nn.Module):
         return self.from_word(self.embedding(words))
 
     def step(self, memory, state, word, live):
-        (v, keys, photo), (h, c) = memory, state
-        gates, g = (word + photo + self.from_h(h)).split(4 * self.hidden, -1)
+        (v, keys, image), (h, c) = memory, state
+        gates, g = (word + image + self.from_h(h)).split(4 * self.hidden, -1)
         h, c = self.cell(gates, c)
         s = g.sigmoid() * c.tanh()  # the sentinel: what the decoder knows without looking
 

@@ -11,7 +11,7 @@ from show_attend_tell.shared.options import check_options, option, precision_opt
 
 SPLITS = ("train", "val", "test")
 TOKENIZERS = ("words", "chars")
-SIZES = ("embed_size", "hidden_size", "attention_size", "layers", "heads")
+SIZES = ("embed_size", "hidden_size", "attention_size", "layers", "heads", "grid_layer")
 
 
 # Settings that have an effect only in some runs: their names, what they need, and its test.
@@ -76,6 +76,18 @@ class Settings:
     embed_size: int = _size(256, "Size of a word's vector; a Transformer's width.")
     hidden_size: int = _size(
         256, "Size of the LSTM's state, or of a feed-forward layer. It follows the data."
+    )
+    positions: str = option(
+        "none",
+        "Add position codes to the features. order says which image or frame a location belongs "
+        "to, and grid also says its row and column.",
+        choices=("none", "order", "grid"),
+    )
+    grid_layer: int = option(
+        0,
+        "Train a small convolutional network with N channels between the frozen features and the "
+        "decoder; 0 for none.",
+        most=8192,
     )
     decoder: str = option("", "Your own decoder, as module:Class.")
     decoder_options: dict[str, Any] = option({}, "An argument of your decoder; repeat it for more.")

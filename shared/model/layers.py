@@ -1,9 +1,12 @@
 """Layers for any recurrent decoder, on (images, captions, size) tensors.
 
-Called alone, each is a plain expression in torch. Called from a decoder's `step` in
-training or search, it gives the same values and gradients faster. Its rows for captions that
-have ended may then hold anything finite, and on a GPU the LSTM's h has the type of its gates.
+Called alone, each is a plain expression in torch. Called from a decoder's `step` during training
+or search, it computes the same values and gradients faster, with two differences. Its rows for
+captions that have ended may hold any finite value, and on a GPU the LSTM's h has its gates' dtype.
 """
+
+import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,18 +17,30 @@ from show_attend_tell.shared.model.fast.recurrence import current_recurrence
 from show_attend_tell.shared.model.fast.rows import skips_padding
 
 
+def masked_mean(grids: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Return the mean of (images, locations, channels) over the locations where `mask` is True."""
+    if mask is None:
+        return grids.mean(1)
+    return (grids * mask.unsqueeze(-1)).sum(1) / mask.sum(1, keepdim=True)
+
+
+def score_bias(mask: Tensor) -> Tensor:
+    """Return what to add to attention scores so that their softmax is zero at padding."""
+    return torch.where(mask, 0.0, -math.inf)
+
+
 class RecurrentLinear(nn.Linear):
-    """`nn.Linear`, for a weight that is applied at every step."""
+    """An `nn.Linear` that is faster when it is applied at every step of a recurrence."""
 
     def forward(self, x: Tensor) -> Tensor:
         if (recurrence := current_recurrence()) is None:
             return super().forward(x)
         linear = recurrence.once(lambda: recurrent_linear(self.weight, self.bias), self)
-        return linear(x, recurrence.live_in(x))
+        return linear(x, recurrence.live_rows(x))
 
 
 class ScalarLinear(RecurrentLinear):
-    """With one output. On a CPU, setting up a matrix product would outlast the sum."""
+    """A `RecurrentLinear` with one output. On a CPU it uses a matrix-vector product."""
 
     def __init__(self, inputs: int) -> None:
         super().__init__(inputs, 1)
@@ -37,6 +52,13 @@ class ScalarLinear(RecurrentLinear):
         return torch.addmv(self.bias, rows, self.weight.view(-1)).view(*x.shape[:-1], 1)
 
 
+class MaskedKeys(NamedTuple):
+    """Attention keys that carry their padding mask, so that a decoder's `step` need not."""
+
+    keys: Tensor
+    bias: Tensor  # (images, 1, locations): minus infinity at padding, and zero elsewhere
+
+
 class AdditiveAttention(nn.Module):
     """e_i = v · tanh(W_a a_i + W_h h + b), where b is W_a's bias (Bahdanau et al., 2015)."""
 
@@ -45,34 +67,40 @@ class AdditiveAttention(nn.Module):
         self.W_a = nn.Linear(channels, size)
         self.W_h = RecurrentLinear(hidden_size, size, bias=False)
         self.v = nn.Parameter(torch.randn(size) * size**-0.5)
-        # While tanh is still linear, W_h h shifts all scores alike and the map cannot move.
+        # Start with large weights. Where tanh is nearly linear, W_h h shifts all scores equally,
+        # so attention could not depend on h.
         nn.init.normal_(self.W_a.weight, std=channels**-0.5)
         nn.init.normal_(self.W_h.weight, std=2 * hidden_size**-0.5)
 
-    def keys(self, grids: Tensor) -> Tensor:
-        """W_a a_i for (images, locations, channels) grids. Make them once, in `start`."""
+    def keys(self, grids: Tensor, mask: Tensor | None = None) -> Tensor | MaskedKeys:
+        """Return W_a a_i for (images, locations, channels) grids. Call it once, in `start`."""
         keys: Tensor = self.W_a(grids)
-        return keys
+        return keys if mask is None else MaskedKeys(keys, score_bias(mask[:, None]))
 
-    def forward(self, keys: Tensor, h: Tensor) -> Tensor:
-        """The scores e, as (images, captions, locations)."""
+    def forward(self, keys: Tensor | MaskedKeys, h: Tensor) -> Tensor:
+        """Return the scores e, as (images, captions, locations). Padding gets minus infinity."""
+        if isinstance(keys, MaskedKeys):
+            return self._scores(keys.keys, h) + keys.bias
+        return self._scores(keys, h)
+
+    def context(self, grids: Tensor, alpha: Tensor) -> Tensor:
+        """Return sum_i alpha_i a_i, as (images, captions, channels)."""
+        if (recurrence := current_recurrence()) is None:
+            return attention.plain_context(grids, alpha)
+        # Convert the grids once. Autocast would convert them again at every step.
+        context = recurrence.once(lambda: attention.Context(grids.to(compute_dtype(grids))), grids)
+        return context(alpha, recurrence.active_mask(alpha))
+
+    def _scores(self, keys: Tensor, h: Tensor) -> Tensor:
         query = self.W_h(h)
         if (recurrence := current_recurrence()) is None:
             return attention.plain_scores(keys, self.v, query)
         scores = recurrence.once(lambda: attention.Scores(keys, self.v), self, keys)
-        return scores(query, recurrence.going_in(query))
-
-    def context(self, grids: Tensor, alpha: Tensor) -> Tensor:
-        """sum_i alpha_i a_i, as (images, captions, channels)."""
-        if (recurrence := current_recurrence()) is None:
-            return attention.plain_context(grids, alpha)
-        # Autocast would convert the grids again at every step.
-        converted = recurrence.once(lambda: grids.to(compute_dtype(grids)), grids)
-        return attention.context(converted, alpha, recurrence.going_in(alpha))
+        return scores(query, recurrence.active_mask(query))
 
 
 def gated(beta: Tensor, z: Tensor) -> Tensor:
-    """beta z, with one beta for each caption."""
+    """Scale each caption's context z by its gate beta."""
     if current_recurrence() is None:
         return attention.plain_gated(beta, z)
     return attention.gated(beta, z)
@@ -82,7 +110,7 @@ class LSTMCell(nn.Module):
     """The LSTM's update. It has no weights: it takes the four gates before their activations."""
 
     def forward(self, i_f_o_g: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        """The next h and c."""
+        """Return the next h and c."""
         if current_recurrence() is None:
             return operators.plain_lstm(i_f_o_g, c)
         return operators.lstm(i_f_o_g, c)
@@ -92,12 +120,14 @@ class GRUCell(nn.Module):
     """The GRU's update, as torch defines it. It has no weights: it takes two sets of r, z, n."""
 
     def forward(self, from_input: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
-        """The next h."""
+        """Return the next h."""
         if current_recurrence() is None:
             return operators.plain_gru(from_input, from_h, h)
         return operators.gru(from_input, from_h, h)
 
 
 class Dropout(nn.Dropout):
+    """An `nn.Dropout` that is faster on a CPU."""
+
     def forward(self, x: Tensor) -> Tensor:
         return operators.dropout(x, self.p) if self.training else x

@@ -14,9 +14,11 @@ from show_attend_tell.shared.model.layers import (
     AdditiveAttention,
     Dropout,
     LSTMCell,
+    MaskedKeys,
     RecurrentLinear,
     ScalarLinear,
     gated,
+    masked_mean,
 )
 from show_attend_tell.shared.settings import Settings
 
@@ -59,7 +61,7 @@ class Memory(NamedTuple):
     """What stays the same at every step."""
 
     a: Tensor  # the annotation vectors, (images, locations, channels)
-    keys: Tensor | None  # W_a a_i
+    keys: Tensor | MaskedKeys | None  # W_a a_i
     mean: Tensor  # of the a_i, (images, 1, channels)
     policy: LocationPolicy | None  # None for soft attention
 
@@ -91,12 +93,13 @@ class LSTMDecoder(nn.Module):
         self.L_o = nn.Linear(embed if settings.deep_output else hidden, words)
         nn.init.normal_(self.E.weight, std=0.1)
 
-    def start(self, a: Tensor, policy: LocationPolicy | None = None) -> tuple[Memory, State]:
+    def start(self, a: Tensor, policy: LocationPolicy | None = None, mask: Tensor | None = None) -> tuple[Memory, State]:
         """The memory, and h_0 and c_0 as (images, hidden)."""
         if self.settings.attention == "hard":
             policy = policy or LocationPolicy()
-        mean = a.mean(1)
-        keys = None if self.f_att is None else self.f_att.keys(a)
+        mean, keys = masked_mean(a, mask), None
+        if self.f_att is not None:  # a subclass's attention layer may take no mask
+            keys = self.f_att.keys(a) if mask is None else self.f_att.keys(a, mask)
         return Memory(a, keys, mean[:, None], policy), (self.f_init_h(mean), self.f_init_c(mean))
 
     def embed(self, y: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from show_attend_tell.shared.model.grid import GridLayer, PositionCodes
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.contract import State
 from show_attend_tell.shared.model.custom_decoder import build_custom_decoder, custom_tokenizer
@@ -36,6 +37,11 @@ class Model(nn.Module):
         self.special = Special(*self.tokenizer.special)
         self.register_buffer("feature_mean", torch.zeros(channels))
         self.register_buffer("feature_deviation", torch.ones(channels))
+        self.grid_layer = GridLayer(channels, settings.grid_layer) if settings.grid_layer else None
+        self.channels = channels = settings.grid_layer or channels  # what the decoder gets
+        self.positions = None
+        if settings.positions != "none":
+            self.positions = PositionCodes(channels, rows_and_columns=settings.positions == "grid")
         if settings.decoder:
             self.decoder = build_custom_decoder(settings, self.tokenizer, channels)
         else:
@@ -46,11 +52,30 @@ class Model(nn.Module):
         self, inputs: Inputs, captions: int, policy: LocationPolicy | None = None
     ) -> tuple[Any, State]:
         """Return the decoder's memory, and an initial state for each caption."""
+        # Pass only the arguments in use, since a custom decoder may accept neither.
+        policies = () if policy is None else (policy,)
+        masks = {} if (mask := inputs.decoder_mask()) is None else {"mask": mask}
+        memory, state = self.decoder.start(self.grids(inputs), *policies, **masks)
+        return memory, tuple(x.unsqueeze(1).expand(-1, captions, *x.shape[1:]) for x in state)
+
+    def grids(self, inputs: Inputs) -> Tensor:
+        """Return what the decoder attends to, as (examples, locations, channels)."""
         grids = inputs.features.to(self.feature_mean.dtype, copy=True)
         grids = grids.sub_(self.feature_mean).div_(self.feature_deviation)
-        # Only the built-in LSTM attends the hard way, so only it is handed a policy.
-        memory, state = self.decoder.start(grids, policy) if policy else self.decoder.start(grids)
-        return memory, tuple(x.unsqueeze(1).expand(-1, captions, *x.shape[1:]) for x in state)
+        if self.grid_layer is not None or self.positions is not None:
+            shape = (-1, *inputs.layout)
+            grids = torch.unflatten(grids, 1, shape)
+            if self.grid_layer is not None:
+                mask = None if inputs.mask is None else torch.unflatten(inputs.mask, 1, shape)
+                grids = self.grid_layer(grids, mask)
+            if self.positions is not None:
+                grids = self.positions(grids)
+            grids = grids.flatten(1, 3)
+        if inputs.sampled is not None:
+            first = grids.shape[1] * torch.arange(len(grids), device=grids.device)[:, None]
+            sampled = (first + inputs.sampled.clamp_min(0)).flatten()
+            grids = grids.flatten(0, 1).index_select(0, sampled).view(*inputs.sampled.shape, -1)
+        return grids
 
     def embed(self, words: Tensor) -> Tensor:
         """The decoder's `embed`, once for each distinct word if it is the built-in LSTM's."""

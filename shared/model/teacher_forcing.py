@@ -34,6 +34,7 @@ class TeacherForced(NamedTuple):
     logits: Tensor
     memory: Any
     whole: Step  # the steps, stacked
+    mask: Tensor | None  # (images, locations), False at the padding in `alpha`
 
     @property
     def alpha(self) -> Tensor | None:
@@ -77,7 +78,7 @@ def teacher_forced(
         alike = started and model.starts_alike
         whole = step_by_step(model.decoder, memory, state, words, real, alike)
     logits = model.decoder.logits(take(whole.output.flatten(0, 2), live), take(fed.flatten(), live))
-    return TeacherForced(targets, real, fed, live, logits, memory, whole)
+    return TeacherForced(targets, real, fed, live, logits, memory, whole, inputs.decoder_mask())
 
 
 def step_by_step(
@@ -86,12 +87,12 @@ def step_by_step(
     """`ParallelDecoder.sequence` for any decoder. If `alike`, an image's captions start as one."""
     steps: list[Step] = []
     recurrence = Recurrence(*real.shape[1:])
-    for word, going in zip(words, real.contiguous(), strict=True):
+    for word, active in zip(words, real.contiguous(), strict=True):
         if alike and not steps:
             with recurrence.step():
                 steps.append(_step_once_per_image(decoder, memory, state, word))
         else:
-            with recurrence.step(live := rows_of_step(going), going):
+            with recurrence.step(live := rows_of_step(active), active):
                 steps.append(decoder.step(memory, state, word, live))
         state = steps[-1].state
 

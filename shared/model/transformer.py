@@ -15,11 +15,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from show_attend_tell.shared.model.contract import State, Step
 from show_attend_tell.shared.model.fast.rows import Live, put, take
-from show_attend_tell.shared.model.layers import Dropout
+from show_attend_tell.shared.model.layers import Dropout, score_bias
 from show_attend_tell.shared.settings import Settings
 
 # Not cuDNN's, which is reported to take a second to plan for each new shape.
-_ON_A_CARD = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_GPU_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Memory(NamedTuple):
@@ -29,7 +29,18 @@ class Memory(NamedTuple):
     values: Tensor
 
 
-class Layout(NamedTuple):
+class MaskedMemory(NamedTuple):
+    """The same for grids with padding."""
+
+    keys: Tensor
+    values: Tensor
+    bias: Tensor  # (images, 1, 1, locations): minus infinity at padding, and zero elsewhere
+
+
+AnyMemory = Memory | MaskedMemory
+
+
+class LiveWords(NamedTuple):
     """Where the live words lie among (steps, images, captions)."""
 
     shape: torch.Size
@@ -49,17 +60,17 @@ class SelfAttention(nn.Module):
         self.qkv = nn.Linear(width, 3 * width)
         self.out = nn.Linear(width, width)
 
-    def forward(self, x: Tensor, layout: Layout, past: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, words_at: LiveWords, past: Tensor) -> tuple[Tensor, Tensor]:
         """`past` is earlier words' keys and values: (images, captions, 2, heads, steps, size)."""
-        steps, images, captions = layout.shape
-        qkv = layout.scatter(self.qkv(x)).view(steps, images, captions, 3, self.heads, -1)
+        steps, images, captions = words_at.shape
+        qkv = words_at.scatter(self.qkv(x)).view(steps, images, captions, 3, self.heads, -1)
         q, kv = qkv.permute(1, 2, 3, 4, 0, 5).split([1, 2], 2)
         if steps == 1:  # several words come only from the start
             kv = torch.cat([past.to(kv.dtype), kv], -2)
         k, v = kv.flatten(0, 1).unbind(1)
-        with sdpa_kernel(_ON_A_CARD) if x.is_cuda else nullcontext():
+        with sdpa_kernel(_GPU_BACKENDS) if x.is_cuda else nullcontext():
             read = F.scaled_dot_product_attention(q.flatten(0, 2), k, v, is_causal=steps > 1)
-        return self.out(layout.gather(read.permute(2, 0, 1, 3))), kv
+        return self.out(words_at.gather(read.permute(2, 0, 1, 3))), kv
 
 
 class CrossAttention(nn.Module):
@@ -68,19 +79,22 @@ class CrossAttention(nn.Module):
         self.query = nn.Linear(width, width)
         self.out = nn.Linear(width, width)
 
-    def forward(self, x: Tensor, layout: Layout, memory: Memory) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, words_at: LiveWords, memory: AnyMemory) -> tuple[Tensor, Tensor]:
         """Also gives alpha, the heads' mean weights, as (images, steps × captions, locations)."""
-        (steps, images, captions), (_, heads, _, size) = layout.shape, memory.keys.shape
-        q = layout.scatter(self.query(x) * size**-0.5).view(steps, images, captions, heads, size)
+        (steps, images, captions), (_, heads, _, size) = words_at.shape, memory.keys.shape
+        q = words_at.scatter(self.query(x) * size**-0.5).view(steps, images, captions, heads, size)
         # All the words of an image's captions are one list of queries.
         q = q.permute(1, 3, 0, 2, 4).flatten(2, 3)
-        weights = (q @ memory.keys.mT).softmax(-1)
+        scores = q @ memory.keys.mT
+        if isinstance(memory, MaskedMemory):
+            scores = scores + memory.bias
+        weights = scores.softmax(-1)
         alpha = weights.mean(1)
         if steps == 1 and weights.requires_grad:
             # Adds zero, but the heads then read through `alpha`, so a word has a gradient by it.
             weights = weights + (alpha - weights.mean(1))[:, None]
         read = (weights @ memory.values).view(images, heads, steps, captions, size)
-        return self.out(layout.gather(read.permute(2, 0, 3, 1, 4))), alpha
+        return self.out(words_at.gather(read.permute(2, 0, 3, 1, 4))), alpha
 
 
 class Block(nn.Module):
@@ -96,11 +110,11 @@ class Block(nn.Module):
         self.dropout = Dropout(settings.residual_dropout)
 
     def forward(
-        self, x: Tensor, layout: Layout, memory: Memory, past: Tensor
+        self, x: Tensor, words_at: LiveWords, memory: AnyMemory, past: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        from_words, past = self.self_attention(self.norms[0](x), layout, past)
+        from_words, past = self.self_attention(self.norms[0](x), words_at, past)
         x = x + self.dropout(from_words)
-        from_grid, alpha = self.cross_attention(self.norms[1](x), layout, memory)
+        from_grid, alpha = self.cross_attention(self.norms[1](x), words_at, memory)
         x = x + self.dropout(from_grid)
         x = x + self.dropout(self.feed_forward(self.norms[2](x)))
         return x, past, alpha
@@ -120,42 +134,45 @@ class TransformerDecoder(nn.Module):
         self.output = nn.Linear(width, words)
         nn.init.normal_(self.embedding.weight, std=width**-0.5)
 
-    def start(self, grids: Tensor) -> tuple[Memory, State]:
+    def start(self, grids: Tensor, mask: Tensor | None = None) -> tuple[AnyMemory, State]:
         """The state is each layer's keys and values, of no word so far."""
         images, locations, _ = grids.shape
         projected = self.grid(grids).view(images, locations, 2, self.heads, -1)
         keys, values = projected.permute(2, 0, 3, 1, 4).contiguous()
         nothing = keys.new_zeros(images, 2, self.heads, 0, keys.shape[-1])
-        return Memory(keys, values), (nothing,) * len(self.blocks)
+        state = (nothing,) * len(self.blocks)
+        if mask is None:
+            return Memory(keys, values), state
+        return MaskedMemory(keys, values, score_bias(mask[:, None, None])), state
 
     def embed(self, words: Tensor) -> Tensor:
         vectors: Tensor = self.embedding(words)
         return vectors * math.sqrt(vectors.shape[-1])
 
-    def step(self, memory: Memory, state: State, word: Tensor, live: Live = None) -> Step:
+    def step(self, memory: AnyMemory, state: State, word: Tensor, live: Live = None) -> Step:
         if type(self).sequence is not TransformerDecoder.sequence:  # search must follow a subclass
             state, output, alphas, *_ = self.sequence(memory, state, word[None], live)
             return Step(state, output[0], None if alphas is None else alphas[0])
         state, output, alpha = self._advance(memory, state, word[None], live)
         return Step(state, output[0], alpha)
 
-    def sequence(self, memory: Memory, state: State, words: Tensor, live: Live = None) -> Step:
+    def sequence(self, memory: AnyMemory, state: State, words: Tensor, live: Live = None) -> Step:
         state, output, alpha = self._advance(memory, state, words, live)
         return Step(state, output, alpha.unflatten(1, (len(words), -1)).transpose(0, 1))
 
     def _advance(
-        self, memory: Memory, state: State, words: Tensor, live: Live
+        self, memory: AnyMemory, state: State, words: Tensor, live: Live
     ) -> tuple[State, Tensor, Tensor]:
         """Several words from the start, or one more after those in `state`."""
-        layout, earlier = Layout(words.shape[:3], live), state[0].shape[-2]
-        x = layout.gather(words + _positions(earlier, words)[:, None, None])
+        words_at, earlier = LiveWords(words.shape[:3], live), state[0].shape[-2]
+        x = words_at.gather(words + _positions(earlier, words)[:, None, None])
         next_state, alphas = [], []
         for block, past in zip(self.blocks, state, strict=True):
-            x, past, alpha = block(x, layout, memory, past)
+            x, past, alpha = block(x, words_at, memory, past)
             next_state.append(past)
             alphas.append(alpha)
         alpha = alphas[len(alphas) // 2]  # the middle layer's falls most on what is named
-        return tuple(next_state), layout.scatter(self.norm(x)), alpha
+        return tuple(next_state), words_at.scatter(self.norm(x)), alpha
 
     def logits(self, output: Tensor, previous: Tensor) -> Tensor:
         logits: Tensor = self.output(self.dropout(output))

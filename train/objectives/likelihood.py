@@ -57,7 +57,7 @@ class Likelihood(Objective):
         if policy is not None:
             total = total - self._hard_terms(forced, log_p.detach(), policy.expected)
         elif forced.alpha is not None and self._penalty:
-            total = total + self._penalty * doubly_stochastic(forced.alpha, forced.real)
+            total = total + self._penalty * doubly_stochastic(forced.alpha, forced.real, forced.mask)
         return Loss(total, torch.stack([-log_p.detach().sum(), forced.real.sum()]))
 
     def observe(self, reported: Tensor) -> None:
@@ -87,7 +87,9 @@ def with_words_dropped(fed: Tensor, rate: float, special: Special) -> Tensor:
     return fed.masked_fill(dropped, special.unknown)
 
 
-def doubly_stochastic(alpha: Tensor, real: Tensor) -> Tensor:
+def doubly_stochastic(alpha: Tensor, real: Tensor, mask: Tensor | None = None) -> Tensor:
     """sum_i (1 - sum_t alpha_ti)^2 over real steps, summed over real captions (section 4.2.1)."""
-    coverage = (alpha * real.unsqueeze(-1)).sum(0)
-    return ((1 - coverage).square().sum(-1) * real[0]).sum()
+    shortfall = 1 - (alpha * real.unsqueeze(-1)).sum(0)
+    if mask is not None:
+        shortfall = shortfall * mask[:, None]
+    return (shortfall.square().sum(-1) * real[0]).sum()

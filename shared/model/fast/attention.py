@@ -1,4 +1,4 @@
-"""Attention's scores and context, for the captions that are `going`, and the context's gate."""
+"""Attention's scores and context, for the captions that are `active`, and the context's gate."""
 
 import functools
 from types import ModuleType
@@ -27,16 +27,16 @@ class Scores:
         self._keys, self._v = keys, v
         self._bound: StepOperator | None = None
 
-    def __call__(self, query: Tensor, going: Tensor) -> Tensor:
+    def __call__(self, query: Tensor, active: Tensor) -> Tensor:
         keys, v = self._keys, self._v
         fits = keys.ndim == query.ndim == 3 and keys.shape[::2] == query.shape[::2]
         kernels = None
         if fits and v.dtype == torch.float32:
-            kernels = kernels_for(_one_step, plain_scores, keys, v, query, masked=True)
+            kernels = kernels_for(_one_scores, plain_scores, keys, v, query, masked=True)
         if not (kernels and self._keys_in_range and _in_range(query)):
             return plain_scores(keys, v, query)
         self._bound = self._bound or _bind_scores(kernels, keys, v)
-        return self._bound(query, going)
+        return self._bound(query, active)
 
     @functools.cached_property
     def _keys_in_range(self) -> bool:
@@ -49,8 +49,8 @@ def _bind_scores(kernels: ModuleType, keys: Tensor, v: Tensor) -> StepOperator:
     return bind(operator, keys, v)
 
 
-def _one_step(kernels: ModuleType, keys: Tensor, v: Tensor, query: Tensor, going: Tensor) -> Tensor:
-    return _bind_scores(kernels, keys, v)(query, going)
+def _one_scores(kernels: ModuleType, keys: Tensor, v: Tensor, query: Tensor, active: Tensor) -> Tensor:
+    return _bind_scores(kernels, keys, v)(query, active)
 
 
 class _GpuScores:
@@ -60,13 +60,13 @@ class _GpuScores:
         self._kernels, self._keys, self._v = kernels, keys, v
         self._steps: list[tuple[Tensor, Tensor, Tensor]] = []
 
-    def forward(self, query: Tensor, going: Any) -> tuple[Tensor, tuple[Tensor, ...]]:
-        query, scores = query.contiguous(), self._v.new_empty(*going.shape, self._keys.shape[1])
-        self._kernels.scores(self._keys, query, going, self._v, scores)
+    def forward(self, query: Tensor, active: Any) -> tuple[Tensor, tuple[Tensor, ...]]:
+        query, scores = query.contiguous(), self._v.new_empty(*active.shape, self._keys.shape[1])
+        self._kernels.scores(self._keys, query, active, self._v, scores)
         return scores, (query,)
 
-    def backward(self, kept: tuple[Tensor, ...], going: Any, gradient: Tensor) -> Tensor:
-        step, to_query = (kept[0], going, gradient.contiguous()), torch.empty_like(kept[0])
+    def backward(self, kept: tuple[Tensor, ...], active: Any, gradient: Tensor) -> Tensor:
+        step, to_query = (kept[0], active, gradient.contiguous()), torch.empty_like(kept[0])
         self._kernels.to_query(self._keys, *step, self._v, to_query)
         self._steps.append(step)
         return to_query
@@ -85,16 +85,16 @@ class _CpuScores:
         self._exp_keys = self._exp(keys, keys.dtype)
         self._sums: tuple[Tensor, Tensor] | None = None  # the keys' gradient, and v's per image
 
-    def forward(self, query: Tensor, going: Any) -> tuple[Tensor, tuple[Tensor, ...]]:
+    def forward(self, query: Tensor, active: Any) -> tuple[Tensor, tuple[Tensor, ...]]:
         exp_query = self._exp(query, torch.float32)
-        scores = torch.empty(*going.shape, self._exp_keys.shape[1])
-        self._kernels.scores(self._exp_keys, exp_query, going, self._v, scores)
+        scores = torch.empty(*active.shape, self._exp_keys.shape[1])
+        self._kernels.scores(self._exp_keys, exp_query, active, self._v, scores)
         return scores, (query, exp_query)
 
-    def backward(self, kept: tuple[Tensor, ...], going: Any, gradient: Tensor) -> Tensor:
+    def backward(self, kept: tuple[Tensor, ...], active: Any, gradient: Tensor) -> Tensor:
         query, exp_query = kept
         self._sums, to_query = self._sums or self._zeros(), query.new_empty(query.shape)
-        inputs = (self._exp_keys, exp_query, going, gradient.contiguous(), self._v)
+        inputs = (self._exp_keys, exp_query, active, gradient.contiguous(), self._v)
         self._kernels.scores_backward(*inputs, to_query, *self._sums)
         return to_query
 
@@ -123,35 +123,53 @@ def plain_context(grids: Tensor, alpha: Tensor) -> Tensor:
     return alpha @ grids
 
 
-def context(grids: Tensor, alpha: Tensor, going: Tensor) -> Tensor:
-    """A library is slow at products with only a few rows each."""
-    fits = alpha.ndim == 3 and alpha.shape[::2] == grids.shape[:-1] and alpha.dtype == torch.float32
-    fixed = grids.is_contiguous() and not grids.requires_grad
-    kernels = None
-    if fits and fixed:
-        kernels = kernels_for(_Context.apply, plain_context, grids, alpha, masked=True)
-    if kernels is None:
-        return plain_context(grids, alpha)
-    summed: Tensor = _Context.apply(kernels, grids, alpha, going)
-    return summed
+class Context:
+    """Computes `plain_context` at each step. BLAS is slow at many products of only a few rows."""
+
+    def __init__(self, grids: Tensor) -> None:
+        self._grids = grids
+        self._bound: StepOperator | None = None
+
+    def __call__(self, alpha: Tensor, active: Tensor) -> Tensor:
+        grids, kernels = self._grids, None
+        supported = alpha.ndim == 3 and alpha.shape[::2] == grids.shape[:-1]
+        if supported and alpha.dtype == torch.float32:
+            kernels = kernels_for(_one_context, plain_context, grids, alpha, masked=True)
+        if kernels is None:
+            return plain_context(grids, alpha)
+        self._bound = self._bound or bind(_Context(kernels, grids), grids)
+        return self._bound(alpha, active)
 
 
-class _Context(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, kernels: Any, grids: Tensor, alpha: Tensor, going: Tensor) -> Tensor:
-        summed = alpha.new_empty(*going.shape, grids.shape[2], dtype=kernels.result_dtype(grids))
-        kernels.context(grids, alpha.contiguous(), going, summed)
-        ctx.kernels = kernels
-        ctx.save_for_backward(grids, going)
-        return summed
+def _one_context(kernels: ModuleType, grids: Tensor, alpha: Tensor, active: Tensor) -> Tensor:
+    return bind(_Context(kernels, grids), grids)(alpha, active)
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        grids, going = ctx.saved_tensors
-        to_alpha = grids.new_empty(*going.shape, grids.shape[1], dtype=torch.float32)
-        ctx.kernels.to_alpha(grids, upstream.contiguous(), going, to_alpha)
-        return None, None, to_alpha, None
+
+class _Context:
+    """If the grids need a gradient, it is one product over all the steps, after the last one."""
+
+    def __init__(self, kernels: ModuleType, grids: Tensor) -> None:
+        self._kernels, self._grids = kernels, grids.detach().contiguous()
+        self._grids_need_gradient = grids.requires_grad
+        self._steps: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def forward(self, alpha: Tensor, active: Any) -> tuple[Tensor, tuple[Tensor, ...]]:
+        grids, alpha = self._grids, alpha.contiguous()
+        z = alpha.new_empty(*active.shape, grids.shape[2], dtype=self._kernels.result_dtype(grids))
+        self._kernels.context(grids, alpha, active, z)
+        return z, (alpha,) if self._grids_need_gradient else ()
+
+    def backward(self, saved: tuple[Tensor, ...], active: Any, gradient: Tensor) -> Tensor:
+        to_alpha = gradient.new_empty(*active.shape, self._grids.shape[1], dtype=torch.float32)
+        self._kernels.to_alpha(self._grids, gradient.contiguous(), active, to_alpha)
+        if self._grids_need_gradient:
+            self._steps.append((saved[0], active, gradient))
+        return to_alpha
+
+    def shared_gradients(self) -> tuple[Tensor]:
+        alpha, active, gradient = (torch.cat(each, 1) for each in zip(*self._steps, strict=True))
+        self._steps, dtype = [], self._grids.dtype
+        return ((alpha * active.unsqueeze(-1)).to(dtype).mT @ gradient.to(dtype),)
 
 
 def plain_gated(beta: Tensor, z: Tensor) -> Tensor:

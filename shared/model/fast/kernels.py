@@ -63,7 +63,7 @@ def kernels_for(
 ) -> ModuleType | None:
     """The kernels with which `fast(kernels, *inputs)` gives `plain(*inputs)`, if there are any.
 
-    If `masked`, `fast` also takes the mask of the captions that are going, and only those count.
+    If `masked`, `fast` also takes the mask of the captions that are active, and only those count.
     """
     device = inputs[0].device
     if kernel_kind(device) != "gpu" or not _all_in(inputs, *TOLERANCES):

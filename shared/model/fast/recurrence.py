@@ -31,26 +31,26 @@ class Recurrence:
     def __init__(self, images: int, captions: int) -> None:
         self._shape = (images, captions)
         self._live: Live = None
-        self._going: Tensor | None = None
+        self._active: Tensor | None = None
         self._made: dict[tuple[int, ...], tuple[Any, object]] = {}
 
     @contextmanager
-    def step(self, live: Live = None, going: Tensor | None = None) -> Iterator[None]:
-        """`going` marks the captions that have not ended. `live` may list a few more."""
-        self._live, self._going, token = live, going, _CURRENT.set(self)
+    def step(self, live: Live = None, active: Tensor | None = None) -> Iterator[None]:
+        """`active` marks the captions that have not ended. `live` may list a few more."""
+        self._live, self._active, token = live, active, _CURRENT.set(self)
         try:
             yield
         finally:
             _CURRENT.reset(token)
 
-    def live_in(self, x: Tensor) -> Live:
+    def live_rows(self, x: Tensor) -> Live:
         """The rows of `x` that count. If it is not (images, captions, size), all do."""
         return self._live if x.shape[:-1] == self._shape else None
 
-    def going_in(self, x: Tensor) -> Tensor:
+    def active_mask(self, x: Tensor) -> Tensor:
         """The same as a mask."""
-        if self._going is not None and x.shape[:-1] == self._shape:
-            return self._going.contiguous()
+        if self._active is not None and x.shape[:-1] == self._shape:
+            return self._active.contiguous()
         return x.new_ones(x.shape[:-1], dtype=torch.bool)
 
     def once(self, make: Callable[[], T], *owners: object) -> T:

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from show_attend_tell.shared.model.mask_check import require_mask_support
+from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.lstm import LocationPolicy, draw
 from show_attend_tell.shared.model.model import TrainedModel
@@ -23,6 +26,8 @@ from show_attend_tell.shared.model.search.beam import (
 )
 from show_attend_tell.shared.model.search.evidence import Maps, Trace
 from show_attend_tell.shared.model.search.repeats import charged, charging
+from show_attend_tell.shared.model.search.evidence import Maps, Trace, as_maps
+from show_attend_tell.shared.model.search.repeats import charged, charging, repeat_costs
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.model.search.typed import Typed
 from show_attend_tell.shared.runtime.device import autocast, memory_blamed_on, product_dtype
@@ -49,7 +54,7 @@ class Caption:
     finished: bool  # False if it reached the length limit before the end token
     attention: Maps | None = field(repr=False)
     gates: list[float] | None  # beta, for each word
-    cells: list[tuple[int, int]] | None  # the (row, column) that hard attention read for each word
+    cells: list[tuple[int, ...]] | None  # for each word, the index in its map that hard attention read
     probabilities: list[float]  # of each word, after those before it
     alternatives: list[Alternative]  # if asked for; this one first
     unknown: list[str] = field(default_factory=list)  # typed words that the model does not know
@@ -106,11 +111,16 @@ def decode(
     for trained in models:
         trained.model.eval()
     for inputs in batches:
+        shapes = list(map(inputs.layout.map_shape, inputs.part_counts()))
+        if inputs.mask is not None:
+            for trained in models:
+                require_mask_support(trained.model, trained.settings)
+        inputs = inputs.to(device).rounded_up() if device.type == "cuda" else inputs.to(device)
         with torch.no_grad(), autocast(device, dtype), memory_blamed_on(widest):
-            found, stepper = _search(models, inputs.to(device), wanted, typed.ids, costs, generator)
+            found, stepper = _search(models, inputs, wanted, typed.ids, costs, generator)
         if costs is not None:  # the score keeps the costs, but a word's probability is the model's
             found.log_p[..., 0] += charged(found.words[..., 0].T, costs).T
-        yield from _captions(models[0], inputs.layout, found, stepper, wanted, typed)
+        yield from _captions(models[0], shapes, found, stepper, wanted, typed)
 
 
 def reading_policy(
@@ -163,7 +173,7 @@ def _search(
 
 def _captions(
     trained: TrainedModel,
-    layout: Layout,
+    shapes: list[tuple[int, ...]],
     found: BestCaptions,
     stepper: Stepper,
     wanted: Captioning,
@@ -186,8 +196,6 @@ def _captions(
 
     alpha, gate = along_best_path("alpha"), along_best_path("gate")
     location = along_best_path("location", torch.long) if wanted.hard_read == "location" else None
-    if alpha is not None:
-        alpha = alpha.reshape(*alpha.shape[:2], -1, layout.columns)
     probabilities = found.log_p[..., 0].T.exp().tolist()
     for i, (ids, scores) in enumerate(
         zip(found.words.permute(1, 2, 0).tolist(), found.score.tolist(), strict=True)
@@ -200,14 +208,22 @@ def _captions(
             words=[*typed.words, *(word.text for word in words[len(typed.words) :])],
             score=scores[0],
             finished=trained.model.special.end in ids[0],
-            attention=None if alpha is None else alpha[i, starts],
+            attention=None if alpha is None else as_maps(alpha[i, starts], shapes[i]),
             gates=None if gate is None else gate[i, starts].tolist(),
-            cells=None if read is None else [divmod(read[t], layout.columns) for t in starts],
+            cells=None if read is None else [_cell(read[t], shapes[i]) for t in starts],
             probabilities=[math.prod(probabilities[i][word.tokens]) for word in words],
             alternatives=_alternatives(map(text_of, ids), scores, wanted.alternatives),
             unknown=typed.unknown,
             trace=Trace(trained, said, starts, read) if said else None,
         )
+
+
+def _spelled(words: list[Word], typed: Typed) -> list[str]:
+    return [typed.unknown.get(at, word.text) for at, word in enumerate(words)]
+
+
+def _cell(location: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(location, shape)))
 
 
 def _alternatives(texts: Iterable[str], scores: list[float], count: int) -> list[Alternative]:

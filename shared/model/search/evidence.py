@@ -8,6 +8,7 @@ where g is d log p(word) / d alpha, standardised over the locations. Smoothing m
 a stray cell to a whole thing, and the power takes back the haze that smoothing leaves.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,12 +21,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from show_attend_tell.shared.model.inputs import Inputs
+from show_attend_tell.shared.model.layers import score_bias
+from show_attend_tell.shared.model.inputs import Inputs, from_tensor
 from show_attend_tell.shared.model.lstm import LocationPolicy
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.teacher_forcing import words_fed
 
-Maps = NDArray[np.float32]  # (words, rows, columns)
+Maps = NDArray[np.float32]  # (words, *Layout.map_shape)
 
 # Chosen against the boxes of Flickr8k's validation images; see docs/captioning.md.
 SHARPNESS = 1.0  # k
@@ -33,18 +35,29 @@ SMOOTHING = 1.25  # a Gaussian's deviation, in cells
 POWER = 3
 
 
-def evidence(alpha: Tensor, gradient: Tensor) -> Tensor:
-    """All are (..., rows, columns), and each map sums to 1."""
-    deviation, mean = torch.std_mean(gradient, (-2, -1), correction=0, keepdim=True)
-    g = (gradient - mean) / deviation.clamp(min=1e-12)
-    weighted = (alpha.clamp(min=1e-30).log() + SHARPNESS * g).flatten(-2).softmax(-1).view_as(g)
-    down, across = (_spread(cells).to(g) for cells in g.shape[-2:])
-    maps: Tensor = (down @ weighted @ across) ** POWER
-    return maps / maps.sum((-2, -1), keepdim=True)
+def evidence(alpha: Tensor, gradient: Tensor, mask: Tensor) -> Tensor:
+    """Return evidence maps that each sum to 1. Arguments are (..., parts, rows, columns)."""
+    axes = (-3, -2, -1)
+    count = mask.sum(axes, keepdim=True)
+    centred = (gradient - (gradient * mask).sum(axes, keepdim=True) / count) * mask
+    deviation = (centred.square().sum(axes, keepdim=True) / count).sqrt()
+    scores = alpha.clamp(min=1e-30).log() + SHARPNESS * centred / deviation.clamp(min=1e-12)
+    weighted = (scores + score_bias(mask)).flatten(-3).softmax(-1).view_as(alpha)
+    down, across = (_gaussian_blur(cells).to(alpha) for cells in alpha.shape[-2:])
+    maps: Tensor = (down @ weighted @ across) ** POWER * mask
+    return maps / maps.sum(axes, keepdim=True)
 
 
-def _spread(cells: int) -> Tensor:
-    """What spills over an edge is lost. Kept, it would pile up on a ViT's stray corner cells."""
+def as_maps(weights: Maps, shape: tuple[int, ...]) -> Maps:
+    """Reshape one example's (words, locations) into (words, *shape), without its padded parts."""
+    return weights[:, : math.prod(shape)].reshape(len(weights), *shape)
+
+
+def _gaussian_blur(cells: int) -> Tensor:
+    """Return the matrix that blurs along one axis of a grid.
+
+    Weight that spills over an edge is lost. Renormalising would favour a ViT's noisy corner cells.
+    """
     place = torch.arange(cells)
     return (-0.5 * ((place[:, None] - place) / SMOOTHING) ** 2).exp()
 
@@ -54,9 +67,10 @@ def _spread(cells: int) -> Tensor:
 def attention_and_gradient(
     trained: TrainedModel, inputs: Inputs, targets: Tensor, policy: LocationPolicy | None
 ) -> tuple[Tensor, Tensor] | None:
-    """For (steps, images, captions) of words, two (steps, images, captions, rows, columns).
+    """Return attention, and the gradient of each target word's log p with respect to it.
 
-    None if the decoder's `alpha` is not the very tensor that it read with.
+    Both are (steps, images, captions, locations). Returns None if the decoder's `alpha` is not the
+    tensor from which it computed its context.
     """
     model, decoder, targets = trained.model.eval(), trained.model.decoder, targets.clone()
     if trained.settings.attention == "hard":
@@ -77,17 +91,19 @@ def attention_and_gradient(
         alphas.append(step.alpha.detach())
         gradients.append(gradient)
         state = step.state
-    grid = (-1, inputs.layout.columns)
-    alpha, gradient = (torch.unflatten(torch.stack(each), 3, grid) for each in (alphas, gradients))
-    return alpha.float(), gradient.float()
+    return torch.stack(alphas).float(), torch.stack(gradients).float()
 
 
 def word_maps(
     trained: TrainedModel, inputs: Inputs, targets: Tensor, policy: LocationPolicy | None
 ) -> tuple[Tensor, Tensor] | None:
     """Return attention and evidence, each (steps, examples, captions, parts × rows, columns)."""
-    found = attention_and_gradient(trained, inputs, targets, policy)
-    return None if found is None else (found[0], evidence(*found))
+    if (found := attention_and_gradient(trained, inputs, targets, policy)) is None:
+        return None
+    alpha, gradient, mask = (
+        torch.unflatten(x, -1, (-1, *inputs.layout)) for x in (*found, inputs.full_mask()[:, None])
+    )
+    return alpha.flatten(3, 4), evidence(alpha, gradient, mask).flatten(3, 4)
 
 
 @contextmanager
@@ -141,8 +157,9 @@ def find_evidence(traces: Sequence[Trace], inputs: Inputs) -> None:
         with torch.inference_mode(False):
             expected = torch.tensor([t.locations is None for t in traces], device=device)
         policy = LocationPolicy(lambda _: next(chosen).clone(), expected=expected)
-    found = attention_and_gradient(trained, inputs.to(device), targets, policy)
-    maps = None if found is None else evidence(*found).cpu()
-    for image, trace in enumerate(traces):
-        trace.maps = None if maps is None else maps[trace.starts, image, 0].numpy()
+    found = word_maps(trained, inputs.to(device), targets, policy)
+    maps = None if found is None else found[1][:, :, 0].flatten(2).cpu().numpy()
+    for image, (trace, parts) in enumerate(zip(traces, inputs.part_counts(), strict=True)):
+        shape = inputs.layout.map_shape(parts)
+        trace.maps = None if maps is None else as_maps(maps[trace.starts, image], shape)
         trace.inputs = None

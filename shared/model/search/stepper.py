@@ -42,10 +42,10 @@ class Stepper:
         self.looked: list[dict[str, Any]] = []  # each step's alpha, gate and location
 
     def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
-        going = (words != self._model.special.pad).contiguous()
-        live = live_rows(going, ROUND)
+        active = (words != self._model.special.pad).contiguous()
+        live = live_rows(active, ROUND)
         embedded = self._model.embed(words)
-        with self._recurrence.step(live, going):
+        with self._recurrence.step(live, active):
             step = self._decoder.step(self._memory, state, embedded, live)
         previous = take(words.flatten(), live)
         logits = self._decoder.logits(take(step.output.flatten(0, 1), live), previous).float()

@@ -122,18 +122,18 @@ def compare(fast, plain, inputs, dtype):
         assert (ours.double() - wanted).norm() <= TOLERANCES[dtype] * wanted.double().norm()
 
 
-GOING = torch.tensor([[[1, 1, 0], [1, 0, 1]], [[0, 1, 0], [0, 0, 0]]]).bool()
+ACTIVE = torch.tensor([[[1, 1, 0], [1, 0, 1]], [[0, 1, 0], [0, 0, 0]]]).bool()
 # Past one stride each way, with a rest; and the least that there can be.
 SIZES = [(35, 131, dtype) for dtype in TOLERANCES] + [(1, 1, torch.float32)]
 
 
 @pytest.mark.parametrize(("locations", "size", "dtype"), SIZES, ids=str)
 def test_scores(locations, size, dtype, launched):
-    masks = GOING.to(DEVICE)
+    masks = ACTIVE.to(DEVICE)
 
     def fast(keys, v, queries):
         scores = attention.Scores(keys, v)
-        return [scores(query, going) for query, going in zip(queries, masks, strict=True)]
+        return [scores(query, active) for query, active in zip(queries, masks, strict=True)]
 
     def plain(keys, v, queries):
         return ((keys[:, None] + queries[..., None, :]).tanh() @ v * masks[..., None]).unbind()
@@ -145,10 +145,10 @@ def test_scores(locations, size, dtype, launched):
 
 @pytest.mark.parametrize(("locations", "size", "dtype"), SIZES, ids=str)
 def test_context(locations, size, dtype, launched):
-    grids, going = random(2, locations, size, dtype=dtype).detach(), GOING[0].to(DEVICE)
+    grids, active = random(2, locations, size, dtype=dtype).detach(), ACTIVE[0].to(DEVICE)
     compare(
-        lambda alpha: [attention.context(grids, alpha, going)],
-        lambda alpha: [torch.where(going[..., None], alpha @ grids.double(), grids[:, :1])],
+        lambda alpha: [attention.context(grids, alpha, active)],
+        lambda alpha: [torch.where(active[..., None], alpha @ grids.double(), grids[:, :1])],
         [random(2, 3, locations)],
         dtype,
     )

@@ -16,34 +16,34 @@ OWN_CHANNELS, LOCATION_STRIDE = tl.constexpr(64), tl.constexpr(32)
 GATE_STRIDE = tl.constexpr(512)
 
 
-def scores(keys: Tensor, query: Tensor, going: Tensor, v: Tensor, out: Tensor) -> None:
-    _by_locations(_scores, keys, going, query, v, out)
+def scores(keys: Tensor, query: Tensor, active: Tensor, v: Tensor, out: Tensor) -> None:
+    _by_locations(_scores, keys, active, query, v, out)
 
 
 def to_query(
-    keys: Tensor, query: Tensor, going: Tensor, upstream: Tensor, v: Tensor, out: Tensor
+    keys: Tensor, query: Tensor, active: Tensor, upstream: Tensor, v: Tensor, out: Tensor
 ) -> None:
-    _by_channels(_to_query, keys, going, query, upstream, v, out)
+    _by_channels(_to_query, keys, active, query, upstream, v, out)
 
 
 def to_keys(
-    keys: Tensor, queries: Tensor, going: Tensor, upstream: Tensor, v: Tensor, out: Tensor
+    keys: Tensor, queries: Tensor, active: Tensor, upstream: Tensor, v: Tensor, out: Tensor
 ) -> Tensor:
     """From all the words of each image, as (images, words, ...). Returns v's gradient."""
     images, locations, size = keys.shape
     programs = images, _parts(locations, OWN_LOCATIONS), _parts(size, OWN_CHANNELS)
     to_v = v.new_empty(*programs[:2], size)
-    sizes = going.shape[1], locations, size
-    launch(_to_keys, programs, keys, going, queries, upstream, v, out, to_v, *sizes)
+    sizes = active.shape[1], locations, size
+    launch(_to_keys, programs, keys, active, queries, upstream, v, out, to_v, *sizes)
     return to_v.sum((0, 1))
 
 
-def context(grids: Tensor, alpha: Tensor, going: Tensor, out: Tensor) -> None:
-    _by_channels(_context, grids, going, alpha, out)
+def context(grids: Tensor, alpha: Tensor, active: Tensor, out: Tensor) -> None:
+    _by_channels(_context, grids, active, alpha, out)
 
 
-def to_alpha(grids: Tensor, upstream: Tensor, going: Tensor, out: Tensor) -> None:
-    _by_locations(_to_alpha, grids, going, upstream, out)
+def to_alpha(grids: Tensor, upstream: Tensor, active: Tensor, out: Tensor) -> None:
+    _by_locations(_to_alpha, grids, active, upstream, out)
 
 
 def gated_backward(
@@ -52,14 +52,14 @@ def gated_backward(
     launch(_gated_backward, (beta.numel(),), beta, z, upstream, to_beta, to_z, z.shape[-1])
 
 
-def _by_locations(compiled: object, grids: Tensor, going: Tensor, *others: Tensor) -> None:
-    programs = going.numel(), _parts(grids.shape[1], OWN_LOCATIONS)
-    launch(compiled, programs, grids, going, *others, going.shape[1], *grids.shape[1:])
+def _by_locations(compiled: object, grids: Tensor, active: Tensor, *others: Tensor) -> None:
+    programs = active.numel(), _parts(grids.shape[1], OWN_LOCATIONS)
+    launch(compiled, programs, grids, active, *others, active.shape[1], *grids.shape[1:])
 
 
-def _by_channels(compiled: object, grids: Tensor, going: Tensor, *others: Tensor) -> None:
-    programs = going.numel(), _parts(grids.shape[2], OWN_CHANNELS)
-    launch(compiled, programs, grids, going, *others, going.shape[1], *grids.shape[1:])
+def _by_channels(compiled: object, grids: Tensor, active: Tensor, *others: Tensor) -> None:
+    programs = active.numel(), _parts(grids.shape[2], OWN_CHANNELS)
+    launch(compiled, programs, grids, active, *others, active.shape[1], *grids.shape[1:])
 
 
 def _parts(length: int, each: tl.constexpr) -> int:
@@ -76,14 +76,14 @@ def _tile(grid: Value, places: Value, channels: Value, LOCATIONS: Value, SIZE: V
 
 @kernel
 def _scores(
-    keys: Value, going: Value, query: Value, v: Value, out: Value,
+    keys: Value, active: Value, query: Value, v: Value, out: Value,
     captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     caption = tl.program_id(0).to(tl.int64)
     places = tl.program_id(1) * OWN_LOCATIONS + tl.arange(0, OWN_LOCATIONS)
     keys += caption // captions * LOCATIONS * SIZE
     terms = tl.full((OWN_LOCATIONS, CHANNEL_STRIDE), 0, tl.float32)
-    if tl.load(going + caption):
+    if tl.load(active + caption):
         for start in range(0, SIZE, CHANNEL_STRIDE):
             channels = start + tl.arange(0, CHANNEL_STRIDE)
             k = _tile(keys, places, channels, LOCATIONS, SIZE)
@@ -94,14 +94,14 @@ def _scores(
 
 @kernel
 def _to_query(
-    keys: Value, going: Value, query: Value, upstream: Value, v: Value, out: Value,
+    keys: Value, active: Value, query: Value, upstream: Value, v: Value, out: Value,
     captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     caption = tl.program_id(0).to(tl.int64)
     channels = tl.program_id(1) * OWN_CHANNELS + tl.arange(0, OWN_CHANNELS)
     keys += caption // captions * LOCATIONS * SIZE
     slopes = tl.full((LOCATION_STRIDE, OWN_CHANNELS), 0, tl.float32)
-    if tl.load(going + caption):
+    if tl.load(active + caption):
         q = read(query + caption * SIZE, channels, SIZE)
         for start in range(0, LOCATIONS, LOCATION_STRIDE):
             places = start + tl.arange(0, LOCATION_STRIDE)
@@ -113,7 +113,7 @@ def _to_query(
 
 @kernel
 def _to_keys(
-    keys: Value, going: Value, queries: Value, upstream: Value, v: Value, out: Value, to_v: Value,
+    keys: Value, active: Value, queries: Value, upstream: Value, v: Value, out: Value, to_v: Value,
     count: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     """A program owns a tile of one image's keys, and goes through all of that image's words."""
@@ -125,7 +125,7 @@ def _to_keys(
     values = tl.full((OWN_LOCATIONS, OWN_CHANNELS), 0, tl.float32)
     word, end = image * count, (image + 1) * count
     while word < end:  # Triton 3.6's interpreter has no `range` of a run-time length
-        if tl.load(going + word):
+        if tl.load(active + word):
             t = tanh(k + read(queries + word * SIZE, channels, SIZE)[None, :])
             g = read(upstream + word * LOCATIONS, places, LOCATIONS)[:, None]
             slopes += g * (1 - t * t)
@@ -140,13 +140,13 @@ def _to_keys(
 
 @kernel
 def _context(
-    grids: Value, going: Value, alpha: Value, out: Value,
+    grids: Value, active: Value, alpha: Value, out: Value,
     captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     caption = tl.program_id(0).to(tl.int64)
     channels = tl.program_id(1) * OWN_CHANNELS + tl.arange(0, OWN_CHANNELS)
     grids += caption // captions * LOCATIONS * SIZE
-    if tl.load(going + caption):
+    if tl.load(active + caption):
         terms = tl.full((LOCATION_STRIDE, OWN_CHANNELS), 0, tl.float32)
         for start in range(0, LOCATIONS, LOCATION_STRIDE):
             places = start + tl.arange(0, LOCATION_STRIDE)
@@ -160,14 +160,14 @@ def _context(
 
 @kernel
 def _to_alpha(
-    grids: Value, going: Value, upstream: Value, out: Value,
+    grids: Value, active: Value, upstream: Value, out: Value,
     captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     caption = tl.program_id(0).to(tl.int64)
     places = tl.program_id(1) * OWN_LOCATIONS + tl.arange(0, OWN_LOCATIONS)
     grids += caption // captions * LOCATIONS * SIZE
     terms = tl.full((OWN_LOCATIONS, CHANNEL_STRIDE), 0, tl.float32)
-    if tl.load(going + caption):
+    if tl.load(active + caption):
         for start in range(0, SIZE, CHANNEL_STRIDE):
             channels = start + tl.arange(0, CHANNEL_STRIDE)
             g = read(upstream + caption * SIZE, channels, SIZE)

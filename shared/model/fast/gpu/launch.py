@@ -12,7 +12,7 @@ Value: TypeAlias = tl.tensor  # a pointer, a number, or a block of either
 inline: Callable[[Callable[..., Any]], Callable[..., Any]] = triton.jit
 
 # Triton would compile again for a count that is 1 or a multiple of 16, or a mask at an odd address.
-_VARYING = ("captions", "count", "going")
+_VARYING = ("captions", "count", "active")
 
 
 def kernel(function: Callable[..., None]) -> Any:

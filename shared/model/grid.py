@@ -1,0 +1,65 @@
+"""What the model can add to the frozen features before the decoder reads them.
+
+`GridLayer` is a small trained network over the grid, and `PositionCodes` tells locations apart.
+Both take and return (examples, parts, rows, columns, channels).
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_CONVOLUTIONS = 2
+
+# Position codes are sinusoids, whose periods run from under 3 positions to about 400.
+_FREQUENCIES, _HIGHEST_FREQUENCY, _FREQUENCY_RATIO = 16, 2.4, 0.715
+
+
+class GridLayer(nn.Module):
+    """A projection of the channels, followed by residual 3×3 convolutions over each image."""
+
+    def __init__(self, channels: int, size: int) -> None:
+        super().__init__()
+        self.projection = nn.Linear(channels, size)
+        self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(_CONVOLUTIONS))
+        self.convolutions = nn.ModuleList(
+            nn.Conv2d(size, size, 3, padding=1) for _ in range(_CONVOLUTIONS)
+        )
+        self.final_norm = nn.LayerNorm(size)
+
+    def forward(self, grids: Tensor, mask: Tensor | None) -> Tensor:
+        """`mask` is (examples, parts, rows, columns)."""
+        x = self.projection(grids.flatten(0, 1))
+        for norm, convolution in zip(self.norms, self.convolutions, strict=True):
+            activation = F.relu(norm(x))
+            if mask is not None:  # so that padding looks like the zeros beyond the grid's edge
+                activation = activation * mask.flatten(0, 1).unsqueeze(-1)
+            x = x + convolution(activation.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return torch.unflatten(self.final_norm(x), 0, (-1, grids.shape[1]))
+
+
+class PositionCodes(nn.Module):
+    """Adds a learned function of the part's index, and optionally of the row and the column.
+
+    The function is a projection of sinusoids, so it sets no limit to an example's size.
+    """
+
+    def __init__(self, channels: int, rows_and_columns: bool) -> None:
+        super().__init__()
+        axes = 3 if rows_and_columns else 1
+        weight = torch.randn(axes, 2 * _FREQUENCIES, channels) * (axes * _FREQUENCIES) ** -0.5
+        self.weight = nn.Parameter(weight)
+
+    def forward(self, grids: Tensor) -> Tensor:
+        codes = self._codes(grids, 0)[:, None, None]
+        if len(self.weight) > 1:
+            codes = codes + self._codes(grids, 1)[:, None] + self._codes(grids, 2)
+        return grids + codes
+
+    def _codes(self, grids: Tensor, axis: int) -> Tensor:
+        """Return (positions, channels) for the parts (axis 0), the rows (1) or the columns (2)."""
+        positions, powers = (
+            torch.arange(count, device=grids.device, dtype=self.weight.dtype)
+            for count in (grids.shape[1 + axis], _FREQUENCIES)
+        )
+        angles = positions[:, None] * _HIGHEST_FREQUENCY * _FREQUENCY_RATIO**powers
+        return torch.cat([angles.sin(), angles.cos()], 1) @ self.weight[axis]
