@@ -27,6 +27,8 @@ class Caches:
                 )
         self.encoding = first.encoding
         self.examples = [example for cache in self.each for example in cache.examples]
+        self.parts = [int(count) for cache in self.each for count in cache.parts]  # of each row
+        self.needs_mask = len(set(self.parts)) > 1 or any(cache.needs_mask for cache in self.each)
         self._starts = [0, *itertools.accumulate(len(cache.examples) for cache in self.each[:-1])]
 
     def training_rows(self, settings: Settings, first_rows: bool = False) -> list[int]:

@@ -20,7 +20,6 @@ from show_attend_tell.train.objectives.objective import Loss, Objective
 
 
 class Likelihood(Objective):
-    capturable = True
     baseline: Tensor  # b, the moving average of log p per word
 
     def __init__(self, settings: Settings, caches: Caches | None = None) -> None:
@@ -49,7 +48,7 @@ class Likelihood(Objective):
             policy = LocationPolicy(draw, temperature, expected, settings.straight_through)
         forced = teacher_forced(model, inputs, targets, fed, policy)
         total, reported = self.of_pass(forced, policy)
-        return Loss(self.with_own_losses(total, model, forced, batch), reported)
+        return Loss(self.with_decoder_losses(total, model, forced, batch), reported)
 
     def of_pass(self, forced: TeacherForced, policy: LocationPolicy | None = None) -> Loss:
         log_p, mean_log_p = forced.log_p()

@@ -25,8 +25,6 @@ class Loss(NamedTuple):
 class Objective(nn.Module, ABC):
     """Its buffers are saved with the optimiser's state."""
 
-    capturable: ClassVar[bool]  # it never waits for the host, so a CUDA graph can hold it
-
     def __init__(self, settings: Settings, caches: Caches | None) -> None:
         super().__init__()
         self.settings = settings
@@ -41,7 +39,7 @@ class Objective(nn.Module, ABC):
     def forward(self, model: Model, batch: Batch, progress: Tensor) -> Loss:
         """`progress` runs from 0 to 1 over the schedule."""
 
-    def with_own_losses(
+    def with_decoder_losses(
         self, total: Tensor, model: Model, forced: TeacherForced, batch: Batch
     ) -> Tensor:
         """Add the decoder's optional `losses`. Each counts as a loss per word."""

@@ -13,7 +13,7 @@ from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.ngrams import CiderD, Weighed, repeats_itself
 from show_attend_tell.shared.text.scoring import scored_tokens
 from show_attend_tell.shared.text.tokenizer import Special, Tokenizer
-from show_attend_tell.train.inputs.batches import Batch
+from show_attend_tell.train.inputs.batches import Batch, round_up_steps
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import GROUP_LIMIT, Corpus
 from show_attend_tell.train.objectives.objective import Loss, Objective
@@ -23,7 +23,7 @@ _MOST_KEPT = 8000  # images whose references stay weighed between epochs, at som
 
 
 class SelfCritical(Objective):
-    capturable = False  # the reward is computed on the host
+    """A step has three parts: `sample` and `forward` on the device, and `with_rewards` between."""
 
     def __init__(self, run: Run, tokenizer: Tokenizer, caches: Caches) -> None:
         super().__init__(run.settings, caches)
@@ -40,24 +40,42 @@ class SelfCritical(Objective):
         corpus.learned = len(corpus.rows) * self.settings.samples
         return corpus
 
+    @torch.no_grad()
+    def sample(self, model: Model, inputs: Inputs) -> Tensor:
+        """Sample captions for each image, and return them as (steps, images, captions)."""
+
+        def choose(log_p: Tensor) -> Tensor:
+            return draw((log_p / self.settings.word_temperature).softmax(-1))
+
+        # A CUDA graph cannot stop when every caption has ended. Eager steps on a GPU do not stop
+        # either, so that --no-graphs draws the same random numbers.
+        stop_early = not (inputs.features.is_cuda and model.capturable)
+        step, steps = Stepper(model.eval(), inputs, self.settings.samples, None), self._run.max_steps
+        return roll_out(step, step.start, steps, choose, model.special, stop_early)[0]
+
+    def with_rewards(self, batch: Batch, words: Tensor) -> Batch:
+        """Return the batch with these sampled captions as its targets, and their rewards."""
+        on_cpu = words.cpu()
+        longest = int((on_cpu != Special(*self._tokenizer.special).pad).sum(0).max())
+        rewards = self.rewards(on_cpu, batch.rows.tolist()).to(words.device)
+        return batch._replace(targets=words[: round_up_steps(longest)].clone(), rewards=rewards)
+
     def forward(self, model: Model, batch: Batch, _progress: Tensor) -> Loss:
-        # Without dropout, so that the replay is the very policy that chose the words.
-        model.eval()
-        words = self._sample(model, batch.inputs)
-        on_host, rows = words.cpu(), batch.rows.tolist()
-        forced = teacher_forced(model, batch.inputs, words)
-        # Label smoothing leaves a stray word in most captions that are sampled as they stand, and
-        # the reward then teaches only to avoid those. So the policy is the cooled distribution.
+        rewards = batch.rewards
+        assert rewards is not None
+        # Without dropout, so that these are the probabilities with which the words were sampled.
+        forced = teacher_forced(model.eval(), batch.inputs, batch.targets)
+        # After label smoothing, most captions sampled at temperature 1 hold a stray word, and the
+        # reward would only teach the model to avoid those. So the policy has a lower temperature.
         cooled = forced.logits / self.settings.word_temperature
         allowed = ban_special_tokens(cooled, forced.rows(forced.fed), model.special)
-        sampler = forced._replace(logits=allowed)
-        log_p, _ = sampler.log_p()
+        log_p, _ = forced._replace(logits=allowed).log_p()
 
-        # Last, so that a GPU is busy with the replay while the host scores the captions.
-        rewards = self.rewards(on_host, rows).to(words.device)
-        others = (rewards.sum(1, keepdim=True) - rewards) / (self.settings.samples - 1)
-        total = self.with_own_losses(-((rewards - others) * log_p).sum(), model, forced, batch)
-        return Loss(total, torch.stack([-rewards.sum(), rewards.new_tensor(rewards.numel())]))
+        # A caption's baseline is the mean reward of the image's other captions.
+        baselines = (rewards.sum(1, keepdim=True) - rewards) / (self.settings.samples - 1)
+        total = -((rewards - baselines) * log_p).sum()
+        reported = torch.stack([-rewards.sum(), rewards.new_full((), rewards.numel())])
+        return Loss(self.with_decoder_losses(total, model, forced, batch), reported)
 
     def rewards(self, words: Tensor, rows: list[int]) -> Tensor:
         """(images, captions). The end token counts, or "with a" would be a good way to stop."""
@@ -68,16 +86,6 @@ class SelfCritical(Objective):
             scores.append([self._cider.score(each, references) for each in candidates])
             repeats.append(list(map(repeats_itself, candidates)))
         return torch.tensor(scores) - self.settings.repeat_penalty * torch.tensor(repeats)
-
-    @torch.no_grad()
-    def _sample(self, model: Model, inputs: Inputs) -> Tensor:
-        settings = self.settings
-
-        def choose(log_p: Tensor) -> Tensor:
-            return draw((log_p / settings.word_temperature).softmax(-1))
-
-        step = Stepper(model, inputs, settings.samples, None)
-        return roll_out(step, step.start, self._run.max_steps, choose, model.special)[0]
 
     def _words(self, ids: list[int]) -> list[str]:
         tokenizer = self._tokenizer

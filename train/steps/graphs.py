@@ -1,81 +1,98 @@
-"""CUDA graphs. On a GPU this model waits on kernel launches, so a whole step is replayed as one."""
+"""CUDA graphs. On a GPU this model is limited by kernel launches, so whole steps are replayed."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.train.inputs.batches import Batch
 
-_MOST_GRAPHS = 32
+T = TypeVar("T")
+
+_MAX_GRAPHS = 64
 
 
-class GraphedStep:
-    """One step, run eagerly the first time a shape is seen, captured the second, then replayed.
+class _Graph(NamedTuple):
+    replay: Callable[[], None]
+    batch: Batch  # the tensors that a replay reads
+    result: Any  # the tensor that a replay writes, if the function returns one
 
-    The eager run also compiles and checks the kernels, which a capture could not.
 
-    It holds no reference to the step's owner. In a cycle, its graphs would be freed whenever the
-    collector ran, which may be during another run's capture, and that would fail.
+class Graphs:
+    """Runs a function of a batch eagerly on a new shape, captures it next time, then replays it.
+
+    The eager run also compiles and checks the kernels, which cannot be done during a capture.
+
+    It keeps no reference to the functions. That would make a reference cycle, and the garbage
+    collector could then free these graphs during another run's capture, which would fail.
     """
 
     def __init__(self) -> None:
-        self._seen: set[torch.Size] = set()
-        self._graphs: dict[torch.Size, tuple[Callable[[], None], Batch]] = {}
+        self._seen: set[Hashable] = set()
+        self._graphs: dict[Hashable, _Graph] = {}
         self._can_capture = True
         self._pool: Any = None
         self._stream: torch.cuda.Stream | None = None
 
-    def __call__(self, step: Callable[[Batch], None], batch: Batch) -> None:
-        shape = batch.targets.shape
-        wanted = shape in self._seen and shape not in self._graphs
-        if wanted and self._can_capture and len(self._graphs) < _MOST_GRAPHS:
-            fixed = batch.map(torch.clone)
+    def __call__(self, work: Callable[[Batch], T], batch: Batch) -> T:
+        """Return `work(batch)`. The graphs share memory, so the next call may overwrite it."""
+        key = (work.__name__, *(tensor.shape for tensor in batch.tensors()))
+        due = key in self._seen and key not in self._graphs
+        if due and self._can_capture and len(self._graphs) < _MAX_GRAPHS:
             try:
-                self._graphs[shape] = self._capture(step, fixed), fixed
+                self._graphs[key] = self._capture(work, batch.map(torch.clone))
             except RuntimeError as error:
-                self._give_up(step, batch, error)
-                return
-        self._seen.add(shape)
-        if shape not in self._graphs:
-            step(batch)
-            return
-        replay, fixed = self._graphs[shape]
-        for place, tensor in zip(fixed.tensors(), batch.tensors(), strict=True):
+                return self._fall_back(work, batch, _first_cause(error))
+        self._seen.add(key)
+        if (graph := self._graphs.get(key)) is None:
+            return work(batch)
+        for place, tensor in zip(graph.batch.tensors(), batch.tensors(), strict=True):
             place.copy_(tensor)
-        replay()
+        graph.replay()
+        result: T = graph.result
+        return result
 
-    def _give_up(self, step: Callable[[Batch], None], batch: Batch, cause: Exception) -> None:
+    def _fall_back(self, work: Callable[[Batch], T], batch: Batch, cause: str) -> T:
         self._can_capture = False
-        self._graphs.clear()  # they draw from the state of the generator that `_capture` replaced
-        note(f"A CUDA graph could not be captured, so training goes on eagerly: {cause}")
+        self._graphs.clear()  # they use the random generator's state that `_capture` has replaced
+        note(
+            f"A CUDA graph could not be captured, so training continues without graphs: {cause}",
+            every_rank=True,
+        )
         try:
-            step(batch)
-        except RuntimeError as error:
+            return work(batch)
+        except RuntimeError:
             raise SatError(
-                f"The failed capture left the device unusable ({error}). Finished epochs are kept: "
-                "run the command again with --no-graphs."
+                f"Capturing a CUDA graph failed ({cause}), and left the GPU unusable. The finished "
+                "epochs are saved. Run the command again with --no-graphs."
             ) from None
 
-    def _capture(self, step: Callable[[Batch], None], fixed: Batch) -> Callable[[], None]:
-        """Capturing runs nothing. The graphs share their memory, as no tensor outlives a step."""
+    def _capture(self, work: Callable[[Batch], Any], batch: Batch) -> _Graph:
+        """Record the kernels that `work` launches, without running them."""
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         generator = torch.cuda.default_generators[stream.device_index]
         before = generator.clone_state()
-        # Not torch's shared one: a graph that is freed takes its stream's cuBLAS workspace along,
-        # from under any other graph that was captured there (pytorch#193402).
+        # Avoid torch's shared capture stream. Freeing a graph also frees its stream's cuBLAS
+        # workspace, which other graphs captured on that stream still use (pytorch#193402).
         self._stream = self._stream or torch.cuda.Stream()
         try:
-            # "thread_local" lets the reading thread go on pinning memory meanwhile.
+            # "thread_local" lets the reading thread keep pinning memory during the capture.
             with torch.cuda.graph(
                 graph, self._pool, self._stream, capture_error_mode="thread_local"
             ):
-                step(fixed)
+                result = work(batch)
         except RuntimeError:
-            generator.graphsafe_set_state(before)  # or it stays in capture mode and cannot draw
+            generator.graphsafe_set_state(before)  # otherwise it stays in capture mode
             raise
         finally:
             torch.cuda.set_stream(stream)  # a failed capture leaves its own stream current
         self._pool = graph.pool()
-        return graph.replay
+        return _Graph(graph.replay, batch, result)
+
+
+def _first_cause(error: BaseException) -> str:
+    """Return the original error's first line. Ending a failed capture raises a vaguer one."""
+    while isinstance(error.__context__, RuntimeError):
+        error = error.__context__
+    return str(error).strip().partition("\n")[0]

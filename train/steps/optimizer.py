@@ -1,70 +1,93 @@
-"""The optimiser and its learning rate."""
+"""The optimiser and its learning-rate schedule."""
 
 import math
-import warnings
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+from torch.optim.rmsprop import rmsprop
 
 from show_attend_tell.shared.settings import Settings
 
-_WARM_UP = {"one-cycle": 0.1, "linear": 0.05}  # shares of the schedule
+_WARM_UP = {"one-cycle": 0.1, "linear": 0.05}  # as shares of the schedule
 
 
-def make_optimizer(
-    model: nn.Module, settings: Settings, device: torch.device
-) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    embeddings = {layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding)}
-    decay, boost = settings.weight_decay, settings.embedding_boost
-    kinds = [  # the weights, their decay, and the multiple of the learning rate
-        ([p for p in parameters if p in embeddings], decay / boost, boost),
-        ([p for p in parameters if p.ndim > 1 and p not in embeddings], decay, 1.0),
-        ([p for p in parameters if p.ndim <= 1], 0.0, 1.0),
-    ]
-    # On a GPU each rate is a tensor, so that a captured graph sees it change.
-    on_gpu = device.type == "cuda"
-    groups: list[dict[str, Any]] = [
-        {"params": own, "decay": decay, "boost": boost}
-        | {"lr": torch.zeros((), device=device) if on_gpu else 0.0}
-        for own, decay, boost in kinds
-        if own
-    ]
-    if on_gpu:  # the first step of each shape is run eagerly on purpose
-        warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
-    if settings.optimizer == "rmsprop":
-        return _RMSprop(groups, alpha=0.95, capturable=on_gpu)
-    for group in groups:
-        group["weight_decay"] = group.pop("decay")
-    return torch.optim.AdamW(groups, fused=True, capturable=on_gpu)
+class Optimizer:
+    """AdamW or RMSprop, with decoupled weight decay and a higher rate for embeddings.
 
+    It calls torch's functional optimisers, because a `torch.optim.Optimizer` imports torch's
+    compiler, which takes seconds. It has the attributes that `torch.amp.GradScaler` needs.
+    """
 
-class _RMSprop(torch.optim.RMSprop):
-    """With weight decay that means what it does in AdamW; torch's own adds it to the gradient."""
+    grad_scale: Tensor | None = None  # GradScaler sets these two for the duration of a step
+    found_inf: Tensor | None = None
+
+    def __init__(self, model: nn.Module, settings: Settings, device: torch.device) -> None:
+        self._adam, self._on_gpu = settings.optimizer == "adam", device.type == "cuda"
+        self._step_supports_amp_scaling = self._adam  # it skips an overflowed step by itself
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        embeddings = {layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding)}
+        decay, boost = settings.weight_decay, settings.embedding_boost
+        groups = [  # the weights, their decay, and their multiple of the learning rate
+            ([w for w in weights if w in embeddings], decay / boost, boost),
+            ([w for w in weights if w.ndim > 1 and w not in embeddings], decay, 1.0),
+            ([w for w in weights if w.ndim <= 1], 0.0, 1.0),
+        ]
+        # On a GPU each rate is a tensor, so that a captured graph sees it change.
+        self.param_groups: list[dict[str, Any]] = [
+            {"params": params, "decay": decay, "boost": boost}
+            | {"lr": torch.zeros((), device=device) if self._on_gpu else 0.0}
+            for params, decay, boost in groups
+            if params
+        ]
+        averages = ("exp_avg", "exp_avg_sq") if self._adam else ("square_avg",)
+        self.state = {
+            weight: {"step": torch.zeros((), device=device)}
+            | {name: torch.zeros_like(weight) for name in averages}
+            for weight in weights
+        }
+
+    def set_rate(self, rate: float) -> None:
+        for group in self.param_groups:
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rate * group["boost"])
+            else:
+                group["lr"] = rate * group["boost"]
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
+    def step(self) -> None:
+        """Update the weights. Every weight must have a gradient."""
         for group in self.param_groups:
-            if group["decay"]:
-                torch._foreach_mul_(group["params"], 1 - group["lr"] * group["decay"])
-        super().step()
+            weights, rate, decay = group["params"], group["lr"], group["decay"]
+            gradients = [weight.grad for weight in weights]
+            states = [self.state[weight] for weight in weights]
+            state = {name: [each[name] for each in states] for name in states[0]}
+            if self._adam:
+                adamw(
+                    weights, gradients, state["exp_avg"], state["exp_avg_sq"], [], state["step"],
+                    fused=True, capturable=self._on_gpu,
+                    grad_scale=self.grad_scale, found_inf=self.found_inf,
+                    lr=rate, weight_decay=decay, beta1=0.9, beta2=0.999, eps=1e-8,
+                    amsgrad=False, maximize=False,
+                )  # fmt: skip
+                continue
+            if decay:  # decoupled, as in AdamW; torch's RMSprop would add it to the gradient
+                torch._foreach_mul_(weights, 1 - rate * decay)
+            rmsprop(
+                weights, gradients, state["square_avg"], [], [], state["step"],
+                capturable=self._on_gpu,
+                lr=rate, weight_decay=0, alpha=0.95, eps=1e-8, momentum=0, centered=False,
+            )  # fmt: skip
 
 
 def learning_rate(settings: Settings, progress: float) -> float:
+    """Return the rate at this point of the schedule, which runs from 0 to 1."""
     if settings.schedule == "constant":
         return settings.learning_rate
     warm_up = _WARM_UP[settings.schedule]
     if progress < warm_up:
         return settings.learning_rate * progress / warm_up
-    fallen = (progress - warm_up) / (1 - warm_up)
-    left = 1 - fallen if settings.schedule == "linear" else (1 + math.cos(math.pi * fallen)) / 2
+    decayed = (progress - warm_up) / (1 - warm_up)
+    left = 1 - decayed if settings.schedule == "linear" else (1 + math.cos(math.pi * decayed)) / 2
     return settings.learning_rate * left
-
-
-def set_rate(optimizer: torch.optim.Optimizer, rate: float) -> None:
-    for group in optimizer.param_groups:
-        if isinstance(group["lr"], torch.Tensor):
-            group["lr"].fill_(rate * group["boost"])
-        else:
-            group["lr"] = rate * group["boost"]

@@ -1,6 +1,7 @@
-"""One step of training: forward, backward, and the optimiser."""
+"""One step of training: the forward pass, the backward pass and the optimiser."""
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,13 +15,18 @@ from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.objectives.objective import Objective
-from show_attend_tell.train.steps.graphs import GraphedStep
-from show_attend_tell.train.steps.optimizer import learning_rate, make_optimizer, set_rate
+from show_attend_tell.train.objectives.self_critical import SelfCritical
+from show_attend_tell.train.steps.graphs import Graphs
+from show_attend_tell.train.steps.optimizer import Optimizer, learning_rate
+
+T = TypeVar("T")
 
 _KERNELS = {"cpu": "CPU kernels", "gpu": "Triton kernels", "plain": "plain torch kernels"}
 
 
 class Update:
+    """Trains a model on one batch each time it is called."""
+
     def __init__(
         self,
         model: Model,
@@ -33,78 +39,96 @@ class Update:
         self._device = device = model.feature_mean.device
         self._objective = objective.to(device)
         self._dtype = product_dtype(device, settings.precision)
-        self._optimizer = make_optimizer(model, settings, device)
+        self._optimizer: Any = Optimizer(model, settings, device)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
         self._progress = torch.zeros((), device=device)
-        self.reported = torch.zeros(2, device=device)  # `Loss.reported`, summed until zeroed
+        self.reported = torch.zeros(2, device=device)  # the running sum of `Loss.reported`
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
-        # A graph can hold no message between ranks, and no look at float16's overflows, which only
-        # Adam does on the card. It then ends at the gradients, and leaves them in `_message`.
-        looks = self._dtype == torch.float16 and settings.optimizer != "adam"
-        self._in_one_piece = ranks.count == 1 and not looks
+        # A CUDA graph cannot contain communication between ranks, nor RMSprop's check for float16
+        # overflow, which waits for the GPU. In those cases the graph ends by copying the gradients
+        # into `_buffer`, and the optimiser runs outside it.
+        checks_overflow = self._dtype == torch.float16 and settings.optimizer != "adam"
+        self._one_graph = ranks.count == 1 and not checks_overflow
         self._sizes = [len(self.reported), *(weight.numel() for weight in self._weights)]
-        self._message = torch.empty(0 if self._in_one_piece else sum(self._sizes), device=device)
-        capturable = objective.capturable and model.capturable and not interpreted()
-        self._graphed = GraphedStep() if graphs and capturable and device.type == "cuda" else None
+        self._buffer = torch.empty(0 if self._one_graph else sum(self._sizes), device=device)
+        capturable = device.type == "cuda" and model.capturable and not interpreted()
+        self._graphs = Graphs() if graphs and capturable else None
 
     def prepare(self, inputs: Inputs) -> str:
-        """Try the GPU's kernels on these inputs, and say how steps will be run."""
+        """Check the GPU's kernels on these inputs, and return a description of how steps run."""
         device = self._device
         if kernel_kind(device) == "gpu":
-            self._try_kernels(inputs.to(device))
+            self._check_kernels(inputs.rounded_up().to(device))
         where = str(device)
         if device.type == "cuda":
             where += f" ({torch.cuda.get_device_name(device)})"
         kernels = _KERNELS[kernel_kind(device)]
         if kernel_kind(device) == "gpu" and interpreted():
             kernels += " in the interpreter"
-        graphs = "CUDA graphs" if self._graphed else "no graphs"
+        graphs = "CUDA graphs" if self._graphs else "no graphs"
         return f"{where}, {str(self._dtype).removeprefix('torch.')}, {kernels}, {graphs}"
 
     def __call__(self, batch: Batch, progress: float) -> None:
         """`progress` runs from 0 to 1 over the schedule."""
         self._progress.fill_(progress)
-        set_rate(self._optimizer, learning_rate(self._settings, progress))
-        if self._in_one_piece:
-            self._run(self._whole_step, batch)
+        self._optimizer.set_rate(learning_rate(self._settings, progress))
+        if self._one_graph:
+            self._run(self._whole_step, self._with_samples(batch))
         else:
-            self._descend(self.gradients(batch))
+            self._apply_gradients(self.gradients(batch))
 
     def gradients(self, batch: Batch) -> Tensor:
-        """Leave on each weight the gradient of all ranks' loss per word. Returns `reported`."""
-        if self._in_one_piece:
+        """Set each weight's gradient to that of the loss per word, and return `Loss.reported`.
+
+        Both are summed over all ranks.
+        """
+        batch = self._with_samples(batch)
+        if self._one_graph:
             return self._backward(batch)
-        self._run(self._backward_into_message, batch)
-        self._ranks.add_up(self._message)
-        reported, *gradients = self._message.split(self._sizes)
+        self._run(self._backward_into_buffer, batch)
+        self._ranks.add_up(self._buffer)
+        reported, *gradients = self._buffer.split(self._sizes)
         for weight, gradient in zip(self._weights, gradients, strict=True):
-            # A fused optimiser takes for granted that a gradient is laid out as its weight is.
+            # The fused optimiser assumes that a gradient has its weight's dtype and strides.
             summed = gradient.view_as(weight)
-            alike = weight.is_contiguous() and weight.dtype == summed.dtype
-            weight.grad = summed if alike else torch.empty_like(weight).copy_(summed)
+            matches = weight.is_contiguous() and weight.dtype == summed.dtype
+            weight.grad = summed if matches else torch.empty_like(weight).copy_(summed)
         return torch.clone(reported)
 
-    def _run(self, work: Callable[[Batch], None], batch: Batch) -> None:
-        """`work` takes only tensors and never waits for the device, so that it can be captured."""
-        if self._graphed is None:
-            work(batch)
-        else:
-            self._graphed(work, batch)
+    def _run(self, work: Callable[[Batch], T], batch: Batch) -> T:
+        """Call `work`, through a CUDA graph if possible. It must never wait for the GPU."""
+        return work(batch) if self._graphs is None else self._graphs(work, batch)
+
+    def _with_samples(self, batch: Batch) -> Batch:
+        """Sample the locations that this step sees and, if it is self-critical, its captions."""
+        if not len(batch.rows):
+            return batch
+        inputs = batch.inputs.with_sampled_locations(self._settings.location_share)
+        batch = batch._replace(inputs=inputs)
+        if not isinstance(self._objective, SelfCritical):
+            return batch
+        # Sampling ignores the targets. Without them, one graph serves all caption lengths.
+        words = self._run(self._sample_captions, batch._replace(targets=batch.targets[:0, :, :0]))
+        return self._objective.with_rewards(batch, words)
+
+    def _sample_captions(self, batch: Batch) -> Tensor:
+        assert isinstance(self._objective, SelfCritical)
+        with autocast(self._device, self._dtype):
+            return self._objective.sample(self.model, batch.inputs)
 
     def _whole_step(self, batch: Batch) -> None:
-        self._descend(self._backward(batch))
+        self._apply_gradients(self._backward(batch))
 
-    def _backward_into_message(self, batch: Batch) -> None:
+    def _backward_into_buffer(self, batch: Batch) -> None:
         reported = self._backward(batch)
         gradients = [weight.grad.flatten() for weight in self._weights if weight.grad is not None]
-        torch.cat([reported, *gradients], out=self._message)
+        torch.cat([reported, *gradients], out=self._buffer)
 
     def _backward(self, batch: Batch) -> Tensor:
         self.model.train()
-        self._optimizer.zero_grad()
+        self.model.zero_grad()
         reported = torch.zeros_like(self.reported)
-        if len(batch.rows):  # a short batch may leave a rank with nothing
-            batch = batch.with_some_locations(self._settings.location_share)
+        if len(batch.rows):  # a short batch may leave a rank with no examples
             with autocast(self._device, self._dtype):
                 total, reported = self._objective(self.model, batch, self._progress)
             self._scaler.scale(total / batch.all_words).backward()
@@ -113,9 +137,9 @@ class Update:
                 weight.grad = torch.zeros_like(weight)
         return reported
 
-    def _descend(self, reported: Tensor) -> None:
-        # Sets the scale to itself. That readies the scaler on a rank that has had no batch yet, and
-        # clears the half of a step that a failed capture leaves in it.
+    def _apply_gradients(self, reported: Tensor) -> None:
+        # Set the loss scale to its current value. That initialises the scaler on a rank that has
+        # had no batch yet, and clears the unfinished step that a failed graph capture leaves.
         self._scaler.update(self._scaler.scale(torch.ones_like(self._progress)))
         if self._settings.clip:
             self._scaler.unscale_(self._optimizer)
@@ -125,37 +149,39 @@ class Update:
         self._objective.observe(reported)
         self.reported += reported
 
-    def _try_kernels(self, inputs: Inputs) -> None:
-        """Run one pass, in which each kernel that the decoder uses is checked."""
+    def _check_kernels(self, inputs: Inputs) -> None:
+        """Run one pass, so that each kernel that the decoder uses is compared with plain torch."""
         model, device = self.model.eval(), self._device
         targets = torch.full((2, len(inputs), 2), model.special.end, device=device)
-        cards = [device] if device.type == "cuda" else []
-        with torch.random.fork_rng(cards), autocast(device, self._dtype):
+        gpus = [device] if device.type == "cuda" else []
+        with torch.random.fork_rng(gpus), autocast(device, self._dtype):
             teacher_forced(model, inputs, targets).log_p()
 
     def state(self) -> dict[str, Tensor]:
-        """What resuming needs beside the weights, named after the weights."""
+        """Return what resuming needs beside the weights."""
         state = {f"objective/{k}": v for k, v in self._objective.state_dict().items()}
-        for name, parameter in self.model.named_parameters():
-            for key, value in self._optimizer.state.get(parameter, {}).items():
+        for name, weight in self.model.named_parameters():
+            for key, value in self._optimizer.state.get(weight, {}).items():
                 state[f"optimizer/{name}/{key}"] = value
         for key, value in self._scaler.state_dict().items():
             state[f"scaler/{key}"] = torch.tensor(value)
         return state
 
     def restore(self, state: dict[str, Tensor]) -> None:
+        """Load what `state` returned."""
+
         def under(prefix: str) -> dict[str, Tensor]:
             return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
 
         self._objective.load_state_dict(under("objective/"))
-        for name, parameter in self.model.named_parameters():
-            if own := under(f"optimizer/{name}/"):
-                self._optimizer.state[parameter] = {k: v.to(self._device) for k, v in own.items()}
+        for name, weight in self.model.named_parameters():
+            for key, value in under(f"optimizer/{name}/").items():
+                self._optimizer.state[weight][key].copy_(value)
         if scaler := under("scaler/"):
             self._scaler.load_state_dict({key: value.item() for key, value in scaler.items()})
 
 
-def _clip(parameters: list[nn.Parameter], limit: float) -> None:
-    norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
-    if not norm.is_cpu or norm > limit:  # a CPU can look first, and mostly has nothing to do
-        nn.utils.clip_grads_with_norm_(parameters, limit, norm)
+def _clip(weights: list[nn.Parameter], limit: float) -> None:
+    norm = nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
+    if not norm.is_cpu or norm > limit:  # on a GPU, reading the norm would cost more than scaling
+        nn.utils.clip_grads_with_norm_(weights, limit, norm)

@@ -90,6 +90,7 @@ def roll_out(
     max_steps: int,
     choose: Callable[[Tensor], Tensor],
     special: Special = FIRST_FOUR,
+    stop_early: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """Follow `choose`, from log-probabilities to words, in every hypothesis independently.
 
@@ -104,7 +105,7 @@ def roll_out(
         chances.append(log_p.gather(-1, words.unsqueeze(-1)).squeeze(-1).masked_fill(over, 0))
         chosen.append(words)
         fed = words.masked_fill(words == special.end, special.pad)
-        if (fed == special.pad).all():
+        if stop_early and (fed == special.pad).all():
             break
     return torch.stack(chosen), torch.stack(chances)
 
