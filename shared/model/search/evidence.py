@@ -22,7 +22,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from show_attend_tell.shared.model.layers import score_bias
-from show_attend_tell.shared.model.inputs import Inputs, from_tensor
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.lstm import LocationPolicy
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.teacher_forcing import words_fed
