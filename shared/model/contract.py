@@ -1,4 +1,4 @@
-"""What a decoder is. `docs/decoders.md` says the same with examples.
+"""The interface that every decoder implements. `docs/decoders.md` explains it with examples.
 
 Tensors are (images, captions, size): an image's captions, or its beams, share its grid.
 """
@@ -13,31 +13,36 @@ State = tuple[Tensor, ...]
 class Step(NamedTuple):
     """What a decoder's `step` returns. Each tensor starts with (images, captions)."""
 
-    state: State  # search reorders it; its later axes may grow from step to step
-    output: Tensor  # what `logits` is given
-    alpha: Tensor | None = None  # weights over the locations, for the penalty and for pictures
-    gate: Tensor | None = None  # beta
-    location: Tensor | None = None  # the one that hard attention read
+    state: State  # search reorders its captions; its later axes may grow from step to step
+    output: Tensor  # the input of `logits`
+    alpha: Tensor | None = None  # attention weights, for the penalty and for the maps
+    gate: Tensor | None = None  # beta, which scales the context
+    location: Tensor | None = None  # the index of the location that hard attention read
 
 
 @runtime_checkable
 class Decoder(Protocol):
     """A `torch.nn.Module`, built as `Class(settings, words, channels, **options)`.
 
-    `words` is the vocabulary's size and `channels` the grid's depth. Each `--decoder-option` is a
-    keyword argument. So is `vocabulary`, the words in the order of their ids, if the constructor
-    names it. A class that sets `capturable = True` is replayed as a CUDA graph.
+    `words` is the vocabulary's size, and `channels` is the size of a location's vector. Each
+    `--decoder-option` is a keyword argument. If the constructor has a parameter `vocabulary`, it
+    gets the words in the order of their ids. A class that sets `capturable = True` is replayed as
+    a CUDA graph.
 
-    Three more members are optional. `losses(memory, whole, columns)` gives named losses that are
-    added to the objective. `initialize()` sets the first weights, once, when a run starts without
+    Three more members are optional. `losses(memory, whole, columns)` returns named losses that are
+    added to the objective. `initialize()` sets the initial weights, once, when a run starts without
     `--init-from`. The class attribute `tokenizer` is a `Tokenizer` to use in place of a vocabulary.
     """
 
     def start(self, grids: Tensor, /) -> tuple[Any, State]:
-        """From (images, locations, channels): any memory, and a state of (images, ...) tensors."""
+        """Return any value as the memory, and the initial state as (images, ...) tensors.
+
+        `grids` is (images, locations, channels). If examples differ in size, `start` must also take
+        the keyword `mask`, which is (images, locations) and False at padding.
+        """
 
     def embed(self, words: Tensor, /) -> Tensor:
-        """A vector for each word id, whatever their shape."""
+        """Return a vector for each word id. `words` may have any shape."""
 
     def step(self, memory: Any, state: State, word: Tensor, live: Tensor | None, /) -> Step:
         """Advance by one embedded word.
@@ -47,15 +52,15 @@ class Decoder(Protocol):
         """
 
     def logits(self, output: Tensor, previous: Tensor, /) -> Tensor:
-        """(rows, words), from rows of `Step.output` and the ids of the words that were fed."""
+        """Return (rows, words) logits, given rows of `Step.output` and the previous words' ids."""
 
 
 @runtime_checkable
 class ParallelDecoder(Decoder, Protocol):
-    """A decoder that can take all the fed words at once. Training then does not call `step`."""
+    """A decoder that can take all its input words at once. Training then does not call `step`."""
 
     def sequence(self, memory: Any, state: State, words: Tensor, live: Tensor | None, /) -> Step:
-        """What `step` would give for each of the (steps, images, captions, size) words, stacked.
+        """Return what `step` would for each of the (steps, images, captions, size) words, stacked.
 
         The state that it returns is not used.
         """

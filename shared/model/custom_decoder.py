@@ -1,4 +1,4 @@
-"""Importing and building a decoder that the user wrote."""
+"""Imports and builds a custom decoder."""
 
 import hashlib
 import importlib
@@ -16,25 +16,25 @@ _METHODS = ("start", "embed", "step", "logits")
 
 
 def build_custom_decoder(settings: Settings, tokenizer: Tokenizer, channels: int) -> nn.Module:
-    kind = import_decoder(settings.decoder)
-    signature, options = inspect.signature(kind), dict(settings.decoder_options)
+    decoder_class = import_decoder(settings.decoder)
+    signature, options = inspect.signature(decoder_class), dict(settings.decoder_options)
     parameters = enumerate(signature.parameters.values())
-    asked = [each.name for place, each in parameters if place > 2 or each.kind is each.KEYWORD_ONLY]
-    if "vocabulary" in asked:
+    option_names = [each.name for index, each in parameters if index > 2 or each.kind is each.KEYWORD_ONLY]
+    if "vocabulary" in option_names:
         options["vocabulary"] = tokenizer.spellings()
     try:
         signature.bind(settings, len(tokenizer), channels, **options)
     except TypeError as error:
-        known = ", ".join(name for name in asked if name != "vocabulary") or "none"
+        known = ", ".join(name for name in option_names if name != "vocabulary") or "none"
         raise SatError(
             f"{settings.decoder} cannot be built as Class(settings, words, channels, **options): "
             f"{error}. Its options, for --decoder-option, are: {known}."
         ) from None
-    return kind(settings, len(tokenizer), channels, **options)
+    return decoder_class(settings, len(tokenizer), channels, **options)
 
 
 def custom_tokenizer(settings: Settings) -> Tokenizer | None:
-    """The one that the user's decoder brings, if it does."""
+    """Return the custom decoder's `tokenizer`, or None if it has none."""
     if not settings.decoder:
         return None
     tokenizer = getattr(import_decoder(settings.decoder), "tokenizer", None)
@@ -43,13 +43,13 @@ def custom_tokenizer(settings: Settings) -> Tokenizer | None:
     if len(set(tokenizer.special)) != len(Special._fields):
         raise SatError(
             f"{settings.decoder}.tokenizer.special must be four different ids: pad, start, end "
-            "and unknown. Take tokens that no caption holds."
+            "and unknown. Choose tokens that occur in no caption."
         )
     return tokenizer
 
 
 def code_digest(name: str) -> str:
-    """A hash of the files that define the class and the user's classes that it derives from."""
+    """Return a hash of the files that define a custom decoder and its custom base classes."""
     digest = hashlib.sha256()
     for kind in import_decoder(name).__mro__:
         file = getattr(sys.modules.get(kind.__module__), "__file__", None)
@@ -63,8 +63,9 @@ def code_digest(name: str) -> str:
 
 
 def import_decoder(name: str) -> type[nn.Module]:
+    """Import the class that is named as module:Class, and check that it is a decoder."""
     module, _, attribute = name.partition(":")
-    # As `python -m` would, but last, so that the user's files shadow no library.
+    # Search the current folder too, but last, so that the user's files cannot shadow a library.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:

@@ -1,5 +1,6 @@
-"""The attention LSTM of Xu et al. (2015), section 3.1.2, under the paper's names and numbers.
+"""The attention LSTM of Xu et al. (2015), section 3.1.2, with the paper's names.
 
+Numbers in parentheses are those of the paper's equations.
 Tensors are (images, captions, size): an image's captions, or its beams, share its grid.
 """
 
@@ -28,37 +29,37 @@ def most_probable(weights: Tensor) -> Tensor:
 
 
 def draw(weights: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """An index along the last axis, drawn in proportion to the weights."""
+    """Sample an index along the last axis, in proportion to the weights."""
     running = weights.detach().cumsum(-1)
     chance = torch.rand(*weights.shape[:-1], 1, device=weights.device, generator=generator)
-    # In (0, total], so that an index of weight zero is never drawn.
+    # The threshold lies in (0, total], so an index of weight zero is never drawn.
     return (running < (1 - chance) * running[..., -1:]).sum(-1)
 
 
 class LocationPolicy(NamedTuple):
-    """How hard attention picks its location. The default is for decoding."""
+    """How hard attention picks its location. The default picks the most probable one."""
 
     choose: Callable[[Tensor], Tensor] = most_probable
     temperature: Tensor | float = 1.0
-    expected: Tensor | None = None  # (images,): which read the expected context instead
-    straight_through: bool = False  # the gradient reaches alpha as if alpha had been read
+    expected: Tensor | None = None  # (images,): True where an image reads the expected context
+    straight_through: bool = False  # backpropagate to alpha as soft attention does
 
     def weights(self, location: Tensor, alpha: Tensor) -> Tensor:
-        """How much of each location is read: all of the chosen one, or `alpha` where expected."""
+        """Return one-hot weights for `location`, or `alpha` for the images that are `expected`."""
         one_hot = torch.zeros_like(alpha).scatter_(-1, location.unsqueeze(-1), 1)
         if self.straight_through:
             one_hot = one_hot + (alpha - alpha.detach())
         return self.either(one_hot, alpha)
 
     def either(self, for_location: Tensor, for_expected: Tensor) -> Tensor:
-        """Of two (images, captions, size) tensors, each image's, by what it reads."""
+        """Take `for_expected` for the images that are `expected`, and else `for_location`."""
         if self.expected is None:
             return for_location
         return torch.where(self.expected[:, None, None], for_expected, for_location)
 
 
 class Memory(NamedTuple):
-    """What stays the same at every step."""
+    """What `start` computes once for all the steps."""
 
     a: Tensor  # the annotation vectors, (images, locations, channels)
     keys: Tensor | MaskedKeys | None  # W_a a_i
@@ -67,6 +68,8 @@ class Memory(NamedTuple):
 
 
 class LSTMDecoder(nn.Module):
+    """The paper's decoder, with soft attention, hard attention or none."""
+
     capturable = True
 
     def __init__(self, settings: Settings, words: int, channels: int) -> None:
@@ -81,7 +84,7 @@ class LSTMDecoder(nn.Module):
         self.f_beta = ScalarLinear(hidden) if settings.gate else None
         two_gates = settings.attention == "hard" and settings.gate and settings.location_gate
         self.f_beta_s = ScalarLinear(hidden) if two_gates else None
-        # The paper's T, in its parts for the word, the state and the context; rows are i, f, o, g.
+        # The paper's matrix T, split by input: word, state and context. Its rows are i, f, o, g.
         self.W = nn.Linear(embed, 4 * hidden)
         self.U = RecurrentLinear(hidden, 4 * hidden, bias=False)
         self.Z = RecurrentLinear(channels, 4 * hidden, bias=False)
@@ -94,7 +97,7 @@ class LSTMDecoder(nn.Module):
         nn.init.normal_(self.E.weight, std=0.1)
 
     def start(self, a: Tensor, policy: LocationPolicy | None = None, mask: Tensor | None = None) -> tuple[Memory, State]:
-        """The memory, and h_0 and c_0 as (images, hidden)."""
+        """Return the memory, and h_0 and c_0 as (images, hidden)."""
         if self.settings.attention == "hard":
             policy = policy or LocationPolicy()
         mean, keys = masked_mean(a, mask), None
@@ -103,12 +106,12 @@ class LSTMDecoder(nn.Module):
         return Memory(a, keys, mean[:, None], policy), (self.f_init_h(mean), self.f_init_c(mean))
 
     def embed(self, y: Tensor) -> Tensor:
-        """The word's term of equation (1)."""
+        """Return W E y, the word's term in equation (1)."""
         W_E_y: Tensor = self.W(self.E(y))
         return W_E_y
 
     def step(self, memory: Memory, state: State, W_E_y: Tensor, live: Tensor | None = None) -> Step:
-        """Look, then advance by one word."""
+        """Attend to the image, then advance the LSTM by one word."""
         (a, keys, mean, policy), (h, c) = memory, state
         alpha = s = beta = None
 
@@ -136,7 +139,7 @@ class LSTMDecoder(nn.Module):
         return Step((h, c), torch.cat([h, z], -1), alpha, beta, s)
 
     def logits(self, output: Tensor, y: Tensor) -> Tensor:
-        """The deep output layer, from rows of `Step.output` and the ids of the words fed."""
+        """Apply the deep output layer to rows of `Step.output` and the previous words' ids."""
         h, z = output.split([output.shape[-1] - self.channels, self.channels], -1)
         x = self.dropout(h)
         if self.settings.deep_output:

@@ -1,4 +1,4 @@
-"""A decoder, built in or the user's, with its tokenizer and its features' standardisation."""
+"""The model: a built-in or custom decoder, its tokenizer, and the processing of its features."""
 
 import hashlib
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.run import Run, Trusted, require_trusted
 from show_attend_tell.shared.text.tokenizer import Special, Vocabulary
 
-# A run leaves out the frozen weights that its decoder loads by itself, and keeps their hash here.
+# A run omits frozen weights that its decoder's constructor loads, and stores their hash as this.
 FROZEN = "frozen_digest"
 _ARCHITECTURES = {"lstm": LSTMDecoder, "transformer": TransformerDecoder}
 
@@ -29,7 +29,7 @@ _ARCHITECTURES = {"lstm": LSTMDecoder, "transformer": TransformerDecoder}
 class Model(nn.Module):
     feature_mean: Tensor
     feature_deviation: Tensor
-    decoder: Any  # a module, and a `contract.Decoder`
+    decoder: Any  # an `nn.Module` that implements `contract.Decoder`
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, channels: int) -> None:
         super().__init__()
@@ -78,27 +78,28 @@ class Model(nn.Module):
         return grids
 
     def embed(self, words: Tensor) -> Tensor:
-        """The decoder's `embed`, once for each distinct word if it is the built-in LSTM's."""
+        """Call the decoder's `embed`. The built-in LSTM's runs once for each distinct word."""
         if type(self.decoder) is LSTMDecoder:
             return once_per_word(self.decoder.embed, words)
         embedded: Tensor = self.decoder.embed(words)
         return embedded
 
     @property
-    def starts_alike(self) -> bool:
-        """Whether an image's captions are sure to take the same first step."""
+    def shares_first_step(self) -> bool:
+        """Whether the first step is certain to be the same for all of an image's captions."""
         return type(self.decoder) is LSTMDecoder and self.decoder.settings.attention != "hard"
 
     @property
     def capturable(self) -> bool:
-        """A graph's replay runs no Python: a class must opt in itself."""
-        kind = type(self.decoder)  # its `losses` reads columns that change with each batch
+        """Whether a CUDA graph may replay it. A replay runs no Python, so each class must opt in."""
+        kind = type(self.decoder)
+        # `losses` reads Python values that change with each batch, which a graph would not see.
         return bool(vars(kind).get("capturable")) and not hasattr(kind, "losses")
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """A model with what it needs to put grids into words."""
+    """A model together with the settings and limits that decoding needs."""
 
     model: Model
     settings: Settings
@@ -111,7 +112,7 @@ class TrainedModel:
 
 
 def load_trained(run: Run, device: torch.device, decoder: Trusted = None) -> TrainedModel:
-    """The best weights, ready to decode."""
+    """Load the model of the run's best epoch onto the device."""
     require_trusted(run.name, run.settings.decoder, decoder)
     run.require_trained()
     with torch.random.fork_rng([]):  # loading must not disturb the caller's random numbers
@@ -133,7 +134,7 @@ def load_weights(model: Model, weights: dict[str, Tensor], origin: Path) -> None
         if not frozen_digest(built).equal(weights[FROZEN]):
             raise SatError(
                 f"The frozen weights that the decoder loads are not those that {origin} was "
-                "trained with. Give it the same pretrained model."
+                "trained with. Load the same pretrained model as in training."
             )
         weights = built | {name: x for name, x in weights.items() if name != FROZEN}
     try:

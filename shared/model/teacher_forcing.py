@@ -1,4 +1,4 @@
-"""The one pass that every objective is a function of: the decoder, fed known words."""
+"""Teacher forcing: runs the decoder on known words. Every objective is computed from this."""
 
 from typing import Any, NamedTuple
 
@@ -25,13 +25,13 @@ from show_attend_tell.shared.text.tokenizer import FIRST_FOUR, Special
 
 
 class TeacherForced(NamedTuple):
-    """Tensors start with (steps, images, captions), but for `logits`: one row per live word."""
+    """The result of a pass. Tensors start with (steps, images, captions), except where noted."""
 
     targets: Tensor
     real: Tensor  # false at padding
-    fed: Tensor
+    fed: Tensor  # the input word at each step
     live: Live
-    logits: Tensor
+    logits: Tensor  # (rows, words), with one row for each index in `live`
     memory: Any
     whole: Step  # the steps, stacked
     mask: Tensor | None  # (images, locations), False at the padding in `alpha`
@@ -41,7 +41,7 @@ class TeacherForced(NamedTuple):
         return self.whole.alpha
 
     def rows(self, values: Tensor) -> Tensor:
-        """(steps, images, captions) into one value for each row of `logits`."""
+        """Select one value for each row of `logits` from (steps, images, captions) values."""
         return take(values.flatten(), self.live)
 
     def per_word(self, rows: Tensor) -> Tensor:
@@ -49,13 +49,13 @@ class TeacherForced(NamedTuple):
         return put(rows, self.live, self.targets.shape).masked_fill(~self.real, 0)
 
     def log_p(self) -> tuple[Tensor, Tensor]:
-        """For each word: log p of the target, and the mean of log p over the vocabulary."""
+        """Return log p of each target word, and the mean of log p over the vocabulary."""
         at_target, mean = target_and_mean(self.logits, self.rows(self.targets))
         return self.per_word(at_target), self.per_word(mean)
 
 
 def words_fed(targets: Tensor, special: Special = FIRST_FOUR) -> Tensor:
-    """y_{t-1} for each target y_t."""
+    """Return the input word y_{t-1} for each target y_t."""
     shifted = torch.cat([torch.full_like(targets[:1], special.start), targets[:-1]])
     return shifted.masked_fill(targets == special.pad, special.pad)
 
@@ -67,6 +67,7 @@ def teacher_forced(
     fed: Tensor | None = None,
     policy: LocationPolicy | None = None,
 ) -> TeacherForced:
+    """Run the model on `fed`, which by default is the targets shifted by one step."""
     fed = words_fed(targets, model.special) if fed is None else fed
     real = targets != model.special.pad
     memory, state = model.start(inputs, targets.shape[2], policy)
@@ -75,20 +76,20 @@ def teacher_forced(
         whole = model.decoder.sequence(memory, state, words, live)
     else:
         started = skips_padding(fed.device) and bool((fed[0, :, 0] == model.special.start).all())
-        alike = started and model.starts_alike
-        whole = step_by_step(model.decoder, memory, state, words, real, alike)
+        share_first = started and model.shares_first_step
+        whole = step_by_step(model.decoder, memory, state, words, real, share_first)
     logits = model.decoder.logits(take(whole.output.flatten(0, 2), live), take(fed.flatten(), live))
     return TeacherForced(targets, real, fed, live, logits, memory, whole, inputs.decoder_mask())
 
 
 def step_by_step(
-    decoder: Decoder, memory: Any, state: State, words: Tensor, real: Tensor, alike: bool = False
+    decoder: Decoder, memory: Any, state: State, words: Tensor, real: Tensor, share_first: bool = False
 ) -> Step:
-    """`ParallelDecoder.sequence` for any decoder. If `alike`, an image's captions start as one."""
+    """Call `step` for each word, and stack the results as `ParallelDecoder.sequence` does."""
     steps: list[Step] = []
     recurrence = Recurrence(*real.shape[1:])
     for word, active in zip(words, real.contiguous(), strict=True):
-        if alike and not steps:
+        if share_first and not steps:
             with recurrence.step():
                 steps.append(_step_once_per_image(decoder, memory, state, word))
         else:
@@ -104,7 +105,7 @@ def step_by_step(
 
 
 def _step_once_per_image(decoder: Decoder, memory: Any, state: State, word: Tensor) -> Step:
-    """The step of each image's first caption, handed to all its captions."""
+    """Compute a step for each image's first caption, and reuse it for the image's others."""
 
     def for_all(x: Any) -> Any:
         return None if x is None else x.expand(*word.shape[:2], *x.shape[2:])
@@ -115,13 +116,13 @@ def _step_once_per_image(decoder: Decoder, memory: Any, state: State, word: Tens
 
 @torch.no_grad()
 def scheduled_words(model: Model, inputs: Inputs, targets: Tensor, true_share: Tensor) -> Tensor:
-    """Scheduled sampling (Bengio et al., 2015): words to feed, some of them the model's own."""
+    """Return input words of which some are sampled from the model (Bengio et al., 2015)."""
     fed = words_fed(targets, model.special)
     step = Stepper(model, inputs, targets.shape[2], None)
     state = step.start
     for t in range(1, len(fed)):
         log_p, state = step(state, fed[t - 1])
-        chosen = torch.rand(fed[t].shape, device=fed.device) >= true_share
-        own = chosen & (fed[t] != model.special.pad)
-        fed[t] = torch.where(own, draw(log_p.exp()), fed[t])
+        drawn = torch.rand(fed[t].shape, device=fed.device) >= true_share
+        replaced = drawn & (fed[t] != model.special.pad)
+        fed[t] = torch.where(replaced, draw(log_p.exp()), fed[t])
     return fed

@@ -1,7 +1,7 @@
 """A small pre-norm Transformer decoder (Vaswani et al., 2017) that attends to the grid.
 
 The grid is projected once, to keys and values that all layers, captions and beams share. Words are
-(steps, images, captions, width); between the attentions they are a plain list of the live ones.
+(steps, images, captions, width); outside the attention layers, padding is removed and they are rows.
 """
 
 import math
@@ -18,19 +18,19 @@ from show_attend_tell.shared.model.fast.rows import Live, put, take
 from show_attend_tell.shared.model.layers import Dropout, score_bias
 from show_attend_tell.shared.settings import Settings
 
-# Not cuDNN's, which is reported to take a second to plan for each new shape.
+# Leave out cuDNN's attention, which is reported to spend a second planning for each new shape.
 _GPU_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Memory(NamedTuple):
-    """The grid, as (images, heads, locations, size)."""
+    """The grid's keys and values, each (images, heads, locations, size)."""
 
     keys: Tensor
     values: Tensor
 
 
 class MaskedMemory(NamedTuple):
-    """The same for grids with padding."""
+    """The keys and values of a grid with padding."""
 
     keys: Tensor
     values: Tensor
@@ -41,7 +41,7 @@ AnyMemory = Memory | MaskedMemory
 
 
 class LiveWords(NamedTuple):
-    """Where the live words lie among (steps, images, captions)."""
+    """Converts between (steps, images, captions, width) and rows without the padding."""
 
     shape: torch.Size
     live: Live
@@ -61,11 +61,14 @@ class SelfAttention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, x: Tensor, words_at: LiveWords, past: Tensor) -> tuple[Tensor, Tensor]:
-        """`past` is earlier words' keys and values: (images, captions, 2, heads, steps, size)."""
+        """Return the output, and the keys and values so far, which are the next call's `past`.
+
+        Those are (images, captions, 2, heads, steps, size).
+        """
         steps, images, captions = words_at.shape
         qkv = words_at.scatter(self.qkv(x)).view(steps, images, captions, 3, self.heads, -1)
         q, kv = qkv.permute(1, 2, 3, 4, 0, 5).split([1, 2], 2)
-        if steps == 1:  # several words come only from the start
+        if steps == 1:  # several steps at once always begin a caption, so they have no past
             kv = torch.cat([past.to(kv.dtype), kv], -2)
         k, v = kv.flatten(0, 1).unbind(1)
         with sdpa_kernel(_GPU_BACKENDS) if x.is_cuda else nullcontext():
@@ -80,7 +83,7 @@ class CrossAttention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, x: Tensor, words_at: LiveWords, memory: AnyMemory) -> tuple[Tensor, Tensor]:
-        """Also gives alpha, the heads' mean weights, as (images, steps × captions, locations)."""
+        """Return the output, and the heads' mean weights as (images, steps × captions, locations)."""
         (steps, images, captions), (_, heads, _, size) = words_at.shape, memory.keys.shape
         q = words_at.scatter(self.query(x) * size**-0.5).view(steps, images, captions, heads, size)
         # All the words of an image's captions are one list of queries.
@@ -91,7 +94,7 @@ class CrossAttention(nn.Module):
         weights = scores.softmax(-1)
         alpha = weights.mean(1)
         if steps == 1 and weights.requires_grad:
-            # Adds zero, but the heads then read through `alpha`, so a word has a gradient by it.
+            # This adds zero, but makes the output depend on `alpha`, as evidence maps require.
             weights = weights + (alpha - weights.mean(1))[:, None]
         read = (weights @ memory.values).view(images, heads, steps, captions, size)
         return self.out(words_at.gather(read.permute(2, 0, 3, 1, 4))), alpha
@@ -121,6 +124,8 @@ class Block(nn.Module):
 
 
 class TransformerDecoder(nn.Module):
+    """Layers of causal self-attention, attention to the grid, and a feed-forward network."""
+
     capturable = True
 
     def __init__(self, settings: Settings, words: int, channels: int) -> None:
@@ -135,12 +140,12 @@ class TransformerDecoder(nn.Module):
         nn.init.normal_(self.embedding.weight, std=width**-0.5)
 
     def start(self, grids: Tensor, mask: Tensor | None = None) -> tuple[AnyMemory, State]:
-        """The state is each layer's keys and values, of no word so far."""
+        """Return the memory, and each layer's key-value cache, which is still empty."""
         images, locations, _ = grids.shape
         projected = self.grid(grids).view(images, locations, 2, self.heads, -1)
         keys, values = projected.permute(2, 0, 3, 1, 4).contiguous()
-        nothing = keys.new_zeros(images, 2, self.heads, 0, keys.shape[-1])
-        state = (nothing,) * len(self.blocks)
+        empty = keys.new_zeros(images, 2, self.heads, 0, keys.shape[-1])
+        state = (empty,) * len(self.blocks)
         if mask is None:
             return Memory(keys, values), state
         return MaskedMemory(keys, values, score_bias(mask[:, None, None])), state
@@ -150,7 +155,7 @@ class TransformerDecoder(nn.Module):
         return vectors * math.sqrt(vectors.shape[-1])
 
     def step(self, memory: AnyMemory, state: State, word: Tensor, live: Live = None) -> Step:
-        if type(self).sequence is not TransformerDecoder.sequence:  # search must follow a subclass
+        if type(self).sequence is not TransformerDecoder.sequence:  # a subclass overrides it
             state, output, alphas, *_ = self.sequence(memory, state, word[None], live)
             return Step(state, output[0], None if alphas is None else alphas[0])
         state, output, alpha = self._advance(memory, state, word[None], live)
@@ -163,7 +168,7 @@ class TransformerDecoder(nn.Module):
     def _advance(
         self, memory: AnyMemory, state: State, words: Tensor, live: Live
     ) -> tuple[State, Tensor, Tensor]:
-        """Several words from the start, or one more after those in `state`."""
+        """Run all the layers on a caption's first words, or on one word after those in `state`."""
         words_at, earlier = LiveWords(words.shape[:3], live), state[0].shape[-2]
         x = words_at.gather(words + _positions(earlier, words)[:, None, None])
         next_state, alphas = [], []
@@ -171,7 +176,7 @@ class TransformerDecoder(nn.Module):
             x, past, alpha = block(x, words_at, memory, past)
             next_state.append(past)
             alphas.append(alpha)
-        alpha = alphas[len(alphas) // 2]  # the middle layer's falls most on what is named
+        alpha = alphas[len(alphas) // 2]  # the middle layer attends best to the named objects
         return tuple(next_state), words_at.scatter(self.norm(x)), alpha
 
     def logits(self, output: Tensor, previous: Tensor) -> Tensor:
@@ -180,7 +185,7 @@ class TransformerDecoder(nn.Module):
 
 
 def _positions(first: int, words: Tensor) -> Tensor:
-    """Sinusoids, which set no limit to a caption's length: (steps, width)."""
+    """Return (steps, width) sinusoidal position codes, which suit captions of any length."""
     steps, width = words.shape[0], words.shape[-1]
     position = torch.arange(first, first + steps, device=words.device, dtype=words.dtype)
     channel = torch.arange(width, device=words.device, dtype=words.dtype)

@@ -1,4 +1,4 @@
-"""Trying the user's own decoder on a tiny batch, so that a mistake is named before any training."""
+"""Runs a custom decoder on a tiny batch, to report its mistakes before training starts."""
 
 import traceback
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from show_attend_tell.shared.model.teacher_forcing import step_by_step
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.train.objectives.objective import columns_of
 
-_STEPS, _IMAGES, _CAPTIONS = 4, 2, 3  # all different, so that swapped axes show
+_STEPS, _IMAGES, _CAPTIONS = 4, 2, 3  # all different, so that swapped axes are detected
 
 
 @torch.no_grad()
@@ -24,10 +24,10 @@ def check_contract(run: Run, photos: Sequence[Example]) -> None:
     """`photos` are some of those that it is to train on."""
     rows, columns, channels = run.encoding.shape
     model = Model(run.settings, run.vocabulary, channels).eval()
-    decoder, known = model.decoder, len(model.tokenizer)
+    decoder, vocabulary_size = model.decoder, len(model.tokenizer)
     trial = _Trial(run.settings.decoder, decoder, rows * columns)
 
-    grids = torch.randn(_IMAGES, rows * columns, channels)
+    grids = torch.randn(_IMAGES, rows * columns, model.channels)
     policy = [LocationPolicy()] if run.settings.attention == "hard" else []
     started = trial.call("start", grids, *policy)
     if not (isinstance(started, tuple | list) and len(started) == 2):
@@ -36,7 +36,7 @@ def check_contract(run: Run, photos: Sequence[Example]) -> None:
     trial.require_state("start", state, images=_IMAGES)
     first = tuple(x.unsqueeze(1).expand(-1, _CAPTIONS, *x.shape[1:]) for x in state)
 
-    ids = torch.randint(known, (_STEPS, _IMAGES, _CAPTIONS))
+    ids = torch.randint(vocabulary_size, (_STEPS, _IMAGES, _CAPTIONS))
     words, batch = trial.call("embed", ids), {"images": _IMAGES, "captions": _CAPTIONS}
     trial.require_shape("embed", "its result", words, steps=_STEPS, **batch, more=True)
 
@@ -45,8 +45,8 @@ def check_contract(run: Run, photos: Sequence[Example]) -> None:
         step = trial.require_step("step", trial.call("step", memory, state, word, None), **batch)
         trial.require_state("step", state := step.state, **batch)
     logits = trial.call("logits", step.output.flatten(0, 1), ids[-1].flatten())
-    wanted = {"rows": _IMAGES * _CAPTIONS, "words": known}
-    trial.require_shape("logits", "its result", logits, **wanted, more=False)
+    expected = {"rows": _IMAGES * _CAPTIONS, "words": vocabulary_size}
+    trial.require_shape("logits", "its result", logits, **expected, more=False)
 
     if logits.isnan().any() or not logits.amax(1).isfinite().all():
         trial.fail(
@@ -58,7 +58,7 @@ def check_contract(run: Run, photos: Sequence[Example]) -> None:
         "step": (memory, first, words[0], None),
         "logits": (step.output.flatten(0, 1), ids[-1].flatten()),
     }.items():
-        trial.require_no_chance(method, *arguments)
+        trial.require_deterministic(method, *arguments)
 
     everywhere = torch.ones_like(ids).bool()
     if hasattr(type(decoder), "losses"):
@@ -97,7 +97,7 @@ class _Trial:
                 f"{type(error).__name__}: {str(error).rstrip('.')}",
             )
 
-    def require_no_chance(self, method: str, *arguments: object) -> None:
+    def require_deterministic(self, method: str, *arguments: object) -> None:
         before = torch.get_rng_state()
         self.call(method, *arguments)
         if not torch.get_rng_state().equal(before):
@@ -123,7 +123,7 @@ class _Trial:
             self.require_shape(method, "each part of its state", part, **axes, more=True)
 
     def require_shape(self, method: str, what: str, value: Any, more: bool, **axes: int) -> None:
-        """`more`: whether further axes may follow."""
+        """Check the leading axes of `value`. If `more` is true, further axes may follow them."""
         sizes = tuple(axes.values())
         if not isinstance(value, Tensor):
             found: object = f"a {type(value).__name__}"

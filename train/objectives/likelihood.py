@@ -20,6 +20,8 @@ from show_attend_tell.train.objectives.objective import Loss, Objective
 
 
 class Likelihood(Objective):
+    """Cross-entropy, plus the penalty of soft attention or the sampling terms of hard attention."""
+
     baseline: Tensor  # b, the moving average of log p per word
 
     def __init__(self, settings: Settings, caches: Caches | None = None) -> None:
@@ -51,6 +53,7 @@ class Likelihood(Objective):
         return Loss(self.with_decoder_losses(total, model, forced, batch), reported)
 
     def of_pass(self, forced: TeacherForced, policy: LocationPolicy | None = None) -> Loss:
+        """Return the loss of a teacher-forced pass."""
         log_p, mean_log_p = forced.log_p()
         total = -log_p.lerp(mean_log_p, self.settings.label_smoothing).sum()
         if policy is not None:
@@ -60,18 +63,21 @@ class Likelihood(Objective):
         return Loss(total, torch.stack([-log_p.detach().sum(), forced.real.sum()]))
 
     def observe(self, reported: Tensor) -> None:
-        """b = 0.9 b + 0.1 log p, from all ranks' captions."""
+        """Update hard attention's baseline: b = 0.9 b + 0.1 log p."""
         self.baseline.lerp_(-reported[0] / reported[1], 0.1)
 
     def _hard_terms(self, forced: TeacherForced, log_p: Tensor, expected: Tensor | None) -> Tensor:
-        """lambda_r (log p(y | s, a) - b) log p(s | a) + lambda_e H[s], whose gradient is wanted."""
+        """Return hard attention's REINFORCE and entropy terms, which are to be maximised.
+
+        They are lambda_r (log p(y | s, a) - b) log p(s | a) + lambda_e H[s].
+        """
         assert forced.alpha is not None
         assert forced.whole.location is not None
         log_alpha = forced.alpha.clamp_min(1e-30).log()
         log_p_s = (
             log_alpha.gather(-1, forced.whole.location.unsqueeze(-1)).squeeze(-1) * forced.real
         )
-        if expected is not None:  # those images never read the location drawn for them
+        if expected is not None:  # these images did not use their sampled location
             log_p_s = log_p_s.masked_fill(expected[:, None], 0)
         reward = (log_p - self.baseline) * forced.real
         reward = reward.flip(0).cumsum(0).flip(0) if self.settings.reward_to_go else reward.sum(0)
@@ -80,14 +86,14 @@ class Likelihood(Objective):
 
 
 def with_words_dropped(fed: Tensor, rate: float, special: Special) -> Tensor:
-    """Without the word before, the decoder has to rely on the image (Bowman et al., 2016)."""
+    """Replace some input words by <unk>, so the decoder uses the image (Bowman et al., 2016)."""
     words = (fed != special.pad) & (fed != special.start)
     dropped = words & (torch.rand(fed.shape, device=fed.device) < rate)
     return fed.masked_fill(dropped, special.unknown)
 
 
 def doubly_stochastic(alpha: Tensor, real: Tensor, mask: Tensor | None = None) -> Tensor:
-    """sum_i (1 - sum_t alpha_ti)^2 over real steps, summed over real captions (section 4.2.1)."""
+    """Return the penalty sum_i (1 - sum_t alpha_ti)^2 of section 4.2.1, summed over captions."""
     shortfall = 1 - (alpha * real.unsqueeze(-1)).sum(0)
     if mask is not None:
         shortfall = shortfall * mask[:, None]

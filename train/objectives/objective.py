@@ -1,4 +1,4 @@
-"""What the update and the loop know of an objective."""
+"""The interface between an objective and the training loop."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ from show_attend_tell.train.inputs.corpus import Corpus
 
 class Loss(NamedTuple):
     total: Tensor  # to be minimised: a sum over the captions, not a mean
-    reported: Tensor  # the sum and the count whose ratio is the run's "loss"
+    reported: Tensor  # a sum and a count, whose ratio is logged as the run's "loss"
 
 
 class Objective(nn.Module, ABC):
-    """Its buffers are saved with the optimiser's state."""
+    """A training loss. Its buffers are saved in the checkpoint with the optimiser's state."""
 
     def __init__(self, settings: Settings, caches: Caches | None) -> None:
         super().__init__()
@@ -33,16 +33,16 @@ class Objective(nn.Module, ABC):
 
     @abstractmethod
     def corpus(self, tokenizer: Tokenizer, caches: Caches, rows: list[int]) -> Corpus:
-        """What an epoch goes through."""
+        """Return the captions that an epoch iterates over."""
 
     @abstractmethod
     def forward(self, model: Model, batch: Batch, progress: Tensor) -> Loss:
-        """`progress` runs from 0 to 1 over the schedule."""
+        """Return the batch's loss. `progress` runs from 0 to 1 over the schedule."""
 
     def with_decoder_losses(
         self, total: Tensor, model: Model, forced: TeacherForced, batch: Batch
     ) -> Tensor:
-        """Add the decoder's optional `losses`. Each counts as a loss per word."""
+        """Add the decoder's optional `losses` to `total`, each multiplied by the number of words."""
         if not hasattr(type(model.decoder), "losses"):
             return total
         columns = columns_of([self._examples[row] for row in batch.rows.tolist()])
@@ -52,15 +52,15 @@ class Objective(nn.Module, ABC):
         return total + sum(terms.values()) * forced.real.sum()
 
     def take_terms(self) -> dict[str, float]:
-        """The means of those losses since the last call."""
+        """Return the mean of each of the decoder's `losses` since the last call."""
         terms, self._terms = self._terms, {}
         return {name: torch.stack(steps).float().mean().item() for name, steps in terms.items()}
 
     def observe(self, reported: Tensor) -> None:
-        """Called after each step, with `Loss.reported` summed over the ranks."""
+        """Update any running statistics after a step, from `Loss.reported` summed over ranks."""
 
 
 def columns_of(examples: Sequence[Example]) -> dict[str, list[Any]]:
-    """For each of the caption file's other columns, these images' values."""
+    """Return these examples' values for each extra column of the caption file."""
     names = dict.fromkeys(name for example in examples for name in example.columns)
     return {name: [example.columns.get(name) for example in examples] for name in names}

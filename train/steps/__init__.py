@@ -1,1 +1,1 @@
-"""One step of training: the gradient, the optimiser, and replaying both on a GPU."""
+"""One step of training: the gradient, the optimiser, and CUDA graphs."""

@@ -1,4 +1,8 @@
-"""Attention's scores and context, for the captions that are `active`, and the context's gate."""
+"""Fast forms of attention's scores, its context and the context's gate.
+
+`active` is an (images, captions) mask of the captions that have not ended. The kernels skip the
+others. A name such as `to_keys` is the gradient with respect to the keys.
+"""
 
 import functools
 from types import ModuleType
@@ -11,17 +15,17 @@ from torch.autograd.function import once_differentiable
 from show_attend_tell.shared.model.fast.kernels import kernel_kind, kernels_for
 from show_attend_tell.shared.model.fast.recurrence import Operator, StepOperator, bind
 
-# exp(2x) is a normal float32 up to |x| = 43. Past this limit the plain form is used, not a clamp.
+# exp(2x) is a normal float32 up to |x| = 43. Beyond this limit, plain torch is used instead.
 EXPONENT_LIMIT = 40.0
 
 
 def plain_scores(keys: Tensor, v: Tensor, query: Tensor) -> Tensor:
-    """From (images, locations, size) keys and (images, captions, size) queries."""
+    """Return the scores of (images, locations, size) keys for (images, captions, size) queries."""
     return (keys[:, None] + query[:, :, None]).tanh_() @ v
 
 
 class Scores:
-    """`plain_scores` at each step, without the captions × locations × size tensor."""
+    """Computes `plain_scores` at each step, without storing a captions × locations × size tensor."""
 
     def __init__(self, keys: Tensor, v: Tensor) -> None:
         self._keys, self._v = keys, v
@@ -29,9 +33,9 @@ class Scores:
 
     def __call__(self, query: Tensor, active: Tensor) -> Tensor:
         keys, v = self._keys, self._v
-        fits = keys.ndim == query.ndim == 3 and keys.shape[::2] == query.shape[::2]
+        supported = keys.ndim == query.ndim == 3 and keys.shape[::2] == query.shape[::2]
         kernels = None
-        if fits and v.dtype == torch.float32:
+        if supported and v.dtype == torch.float32:
             kernels = kernels_for(_one_scores, plain_scores, keys, v, query, masked=True)
         if not (kernels and self._keys_in_range and _in_range(query)):
             return plain_scores(keys, v, query)
@@ -54,7 +58,7 @@ def _one_scores(kernels: ModuleType, keys: Tensor, v: Tensor, query: Tensor, act
 
 
 class _GpuScores:
-    """Adding to the keys' gradient at each step would be most of the traffic, so it waits."""
+    """Computes the keys' gradient once for all the steps, which saves most of the memory traffic."""
 
     def __init__(self, kernels: ModuleType, keys: Tensor, v: Tensor) -> None:
         self._kernels, self._keys, self._v = kernels, keys, v
@@ -65,25 +69,27 @@ class _GpuScores:
         self._kernels.scores(self._keys, query, active, self._v, scores)
         return scores, (query,)
 
-    def backward(self, kept: tuple[Tensor, ...], active: Any, gradient: Tensor) -> Tensor:
-        step, to_query = (kept[0], active, gradient.contiguous()), torch.empty_like(kept[0])
+    def backward(self, saved: tuple[Tensor, ...], active: Any, gradient: Tensor) -> Tensor:
+        step, to_query = (saved[0], active, gradient.contiguous()), torch.empty_like(saved[0])
         self._kernels.to_query(self._keys, *step, self._v, to_query)
         self._steps.append(step)
         return to_query
 
     def shared_gradients(self) -> tuple[Tensor, Tensor]:
-        # Steps may differ in their number of captions, so each image's words become one list.
+        # Steps may differ in their number of captions, so join them along the caption axis.
         words = [torch.cat(each, 1) for each in zip(*self._steps, strict=True)]
         self._steps, to_keys = [], torch.empty_like(self._keys)
         return to_keys, self._kernels.to_keys(self._keys, *words, self._v, to_keys)
 
 
 class _CpuScores:
+    """Computes tanh from exponentials of the keys and queries; see `cpu/attention.py`."""
+
     def __init__(self, kernels: ModuleType, keys: Tensor, v: Tensor) -> None:
         self._kernels, self._v = kernels, v
-        # In bfloat16 the exponential is as exact as the keys were, and is half as much to read.
+        # bfloat16 keys get a bfloat16 exponential, which is as precise and half the size.
         self._exp_keys = self._exp(keys, keys.dtype)
-        self._sums: tuple[Tensor, Tensor] | None = None  # the keys' gradient, and v's per image
+        self._sums: tuple[Tensor, Tensor] | None = None  # gradients of the keys, and of v per image
 
     def forward(self, query: Tensor, active: Any) -> tuple[Tensor, tuple[Tensor, ...]]:
         exp_query = self._exp(query, torch.float32)
@@ -91,8 +97,8 @@ class _CpuScores:
         self._kernels.scores(self._exp_keys, exp_query, active, self._v, scores)
         return scores, (query, exp_query)
 
-    def backward(self, kept: tuple[Tensor, ...], active: Any, gradient: Tensor) -> Tensor:
-        query, exp_query = kept
+    def backward(self, saved: tuple[Tensor, ...], active: Any, gradient: Tensor) -> Tensor:
+        query, exp_query = saved
         self._sums, to_query = self._sums or self._zeros(), query.new_empty(query.shape)
         inputs = (self._exp_keys, exp_query, active, gradient.contiguous(), self._v)
         self._kernels.scores_backward(*inputs, to_query, *self._sums)
@@ -112,7 +118,7 @@ class _CpuScores:
 
 
 def _in_range(x: Tensor) -> bool:
-    """Only the CPU's kernels take exponentials beforehand, and so have a limit."""
+    """Return whether exp(2x) is safe to compute. Only the CPU's kernels compute it."""
     if kernel_kind(x.device) != "cpu":
         return True
     least, most = x.detach().aminmax()
@@ -177,9 +183,9 @@ def plain_gated(beta: Tensor, z: Tensor) -> Tensor:
 
 
 def gated(beta: Tensor, z: Tensor) -> Tensor:
-    """On a GPU, the two gradients take one launch and not three."""
-    fits = beta.ndim == 2 and beta.shape == z.shape[:-1] and kernel_kind(z.device) == "gpu"
-    if not (fits and (kernels := kernels_for(_Gated.apply, plain_gated, beta, z))):
+    """Return `plain_gated`. On a GPU, its two gradients take one kernel launch instead of three."""
+    supported = beta.ndim == 2 and beta.shape == z.shape[:-1] and kernel_kind(z.device) == "gpu"
+    if not (supported and (kernels := kernels_for(_Gated.apply, plain_gated, beta, z))):
         return plain_gated(beta, z)
     scaled: Tensor = _Gated.apply(kernels, beta, z)
     return scaled

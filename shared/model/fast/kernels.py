@@ -1,7 +1,7 @@
-"""Which kernels serve a tensor: the CPU's, the GPU's, or plain torch.
+"""Chooses between the CPU's kernels, the GPU's kernels and plain torch.
 
-Cards, drivers and compilers differ, so a GPU's kernel is compared with its plain form before its
-first use at each size. After an error or a mismatch, that device takes the plain path for good.
+GPUs, drivers and compilers differ, so each GPU kernel is compared with plain torch before its first
+use at each size. After an error or a mismatch, that device uses plain torch until the process ends.
 """
 
 import functools
@@ -28,7 +28,7 @@ _failed: set[torch.device] = set()
 
 @contextmanager
 def plain_kernels() -> Iterator[None]:
-    """Use plain torch on this thread. For an image or two, that is over before a kernel loads."""
+    """Use plain torch on this thread. For a few images, that is faster than loading the kernels."""
     token = _PLAIN.set(True)
     try:
         yield
@@ -37,7 +37,7 @@ def plain_kernels() -> Iterator[None]:
 
 
 def interpreted() -> bool:
-    """Whether Triton's interpreter is on. A CPU then does all that a GPU would."""
+    """Return whether Triton's interpreter is on, in which case the CPU runs the GPU's kernels."""
     return os.environ.get("TRITON_INTERPRET") == "1" and _has_triton()
 
 
@@ -50,7 +50,7 @@ def kernel_kind(device: torch.device) -> Literal["cpu", "gpu", "plain"]:
 
 
 def cpu_kernels(*inputs: Tensor) -> ModuleType | None:
-    """The CPU's kernels, if they serve these inputs."""
+    """Return the CPU's kernels, or None if they do not support these inputs."""
     if kernel_kind(inputs[0].device) != "cpu" or not _all_in(inputs, torch.float32, torch.bfloat16):
         return None
     from show_attend_tell.shared.model.fast import cpu  # numba is slow to import
@@ -61,30 +61,30 @@ def cpu_kernels(*inputs: Tensor) -> ModuleType | None:
 def kernels_for(
     fast: Callable[..., Any], plain: Callable[..., Any], *inputs: Tensor, masked: bool = False
 ) -> ModuleType | None:
-    """The kernels with which `fast(kernels, *inputs)` gives `plain(*inputs)`, if there are any.
+    """Return kernels for which `fast(kernels, *inputs)` equals `plain(*inputs)`, or None.
 
-    If `masked`, `fast` also takes the mask of the captions that are active, and only those count.
+    If `masked`, `fast` also takes a mask of the active captions, and only those are compared.
     """
     device = inputs[0].device
     if kernel_kind(device) != "gpu" or not _all_in(inputs, *TOLERANCES):
         return cpu_kernels(*inputs)
-    learns = torch.is_grad_enabled()
-    case = (plain, device, *((x.dtype, x.shape[1:], learns and x.requires_grad) for x in inputs))
+    with_grad = torch.is_grad_enabled()
+    case = (plain, device, *((x.dtype, x.shape[1:], with_grad and x.requires_grad) for x in inputs))
     try:
         from show_attend_tell.shared.model.fast import gpu
 
         if case not in _passed:
             if not _passed:
-                note("Comparing the GPU's kernels with plain torch. New ones are compiled first.")
+                note("Compiling the GPU's kernels, and checking their results against plain torch.")
             _compare(functools.partial(fast, gpu), plain, inputs, masked)
             _passed.add(case)
     except torch.OutOfMemoryError:
         raise
-    except Exception as error:  # Triton raises many kinds, and so does the C compiler that it runs
+    except Exception as error:  # Triton and its C compiler raise many kinds of error
         _failed.add(device)
         cause = "".join(str(error).strip().splitlines()[-1:]) or type(error).__name__
         note(
-            f"The GPU's kernels failed on {device}, so plain torch, which is slower, runs: {cause}"
+            f"The GPU's kernels failed on {device}. Using plain torch, which is slower. Cause: {cause}"
         )
         return None
     return gpu
@@ -93,9 +93,9 @@ def kernels_for(
 def _compare(
     fast: Callable[..., Any], plain: Callable[..., Any], like: Sequence[Tensor], masked: bool
 ) -> None:
-    """Values and gradients, against float64, on random inputs of a few images."""
-    device, learns = like[0].device, torch.is_grad_enabled()
-    generator = torch.Generator(device).manual_seed(0)  # so the run's own numbers stay as they are
+    """Raise unless `fast` matches `plain` in float64, in values and gradients, on random inputs."""
+    device, with_grad = like[0].device, torch.is_grad_enabled()
+    generator = torch.Generator(device).manual_seed(0)  # leaves the run's generator untouched
 
     def random(shape: Sequence[int]) -> Tensor:
         return torch.randn(shape, generator=generator, device=device)
@@ -104,23 +104,23 @@ def _compare(
         if not x.is_floating_point():
             return x[:_TRIAL_IMAGES].clone()
         shape = x[:_TRIAL_IMAGES].shape if x.ndim > 1 else x.shape
-        return random(shape).to(x.dtype).requires_grad_(learns and x.requires_grad)
+        return random(shape).to(x.dtype).requires_grad_(with_grad and x.requires_grad)
 
     with torch.autocast(device.type, enabled=False):
         inputs = [trial(x) for x in like]
         masks = [random(inputs[-1].shape[:2]) > -0.5] if masked else []
         exact = [x.double() if x.is_floating_point() else x for x in inputs]
-        ours, wanted = _as_list(fast(*inputs, *masks)), _as_list(plain(*exact))
+        results, expected = _as_list(fast(*inputs, *masks)), _as_list(plain(*exact))
         if masked:
             ended = ~masks[0].unsqueeze(-1)
-            ours, wanted = [ours[0].masked_fill(ended, 0)], [wanted[0].masked_fill(ended, 0)]
+            results, expected = [results[0].masked_fill(ended, 0)], [expected[0].masked_fill(ended, 0)]
         if leaves := [x for x in inputs if x.requires_grad]:
-            upstream = [random(x.shape) for x in ours]
-            ours += torch.autograd.grad(ours, leaves, upstream)
-            wanted += torch.autograd.grad(wanted, leaves, upstream)
+            upstream = [random(x.shape) for x in results]
+            results += torch.autograd.grad(results, leaves, upstream)
+            expected += torch.autograd.grad(expected, leaves, upstream)
     tolerance = max(TOLERANCES.get(x.dtype, 0) for x in like)
-    for found, right in zip(ours, wanted, strict=True):
-        error = ((found.double() - right).norm() / right.double().norm().clamp_min(1)).item()
+    for result, reference in zip(results, expected, strict=True):
+        error = ((result.double() - reference).norm() / reference.double().norm().clamp_min(1)).item()
         if not error <= tolerance:  # NaN fails too
             raise ArithmeticError(f"a kernel is {error:.2%} away from {plain.__name__}.")
 
@@ -135,5 +135,5 @@ def _all_in(inputs: Sequence[Tensor], *dtypes: torch.dtype) -> bool:
 
 @functools.cache
 def _has_triton() -> bool:
-    """It comes with torch only on Linux."""
+    """Return whether Triton is installed. torch includes it only on Linux."""
     return importlib.util.find_spec("triton") is not None

@@ -1,4 +1,4 @@
-"""The recurrent linear map: one weight matrix, applied at every step."""
+"""A fast linear layer for a weight matrix that is applied at every step."""
 
 import functools
 from collections.abc import Callable
@@ -13,19 +13,21 @@ from show_attend_tell.shared.runtime.device import cpu_has
 
 
 def recurrent_linear(weight: Tensor, bias: Tensor | None = None) -> StepOperator:
-    """`x @ weight.T + bias` on the live rows of (images, captions, inputs)."""
+    """Return a function that computes `x @ weight.T + bias` on the live rows of `x`."""
     shared = [weight] if bias is None else [weight, bias]
     return bind(_Linear(*(x.detach().to(compute_dtype(weight)) for x in shared)), *shared)
 
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
-    """The type in which autocast would multiply this tensor."""
+    """Return the dtype in which autocast would multiply this tensor."""
     kind = tensor.device.type
     casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
     return torch.get_autocast_dtype(kind) if casts else tensor.dtype
 
 
 class _Linear:
+    """Computes the weight's gradient as one large product, after the last step."""
+
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self._weight, self._bias = weight, bias
         self._times_transpose = _product_with(weight)
@@ -41,8 +43,8 @@ class _Linear:
         product = put(self._times_transpose(rows), live, x.shape[:-1])
         return product if self._bias is None else product + self._bias, (rows,)
 
-    def backward(self, kept: tuple[Tensor, ...], live: Live, gradient: Tensor) -> Tensor:
-        self._inputs += kept
+    def backward(self, saved: tuple[Tensor, ...], live: Live, gradient: Tensor) -> Tensor:
+        self._inputs += saved
         self._gradients.append(self._rows(gradient, live))
         return put(self._times_weight(self._gradients[-1]), live, gradient.shape[:-1])
 
@@ -57,7 +59,7 @@ class _Linear:
 
 
 def _transposed(matrix: Tensor) -> Tensor:
-    """Packing needs it contiguous."""
+    """Return the transpose, as a contiguous copy if oneDNN is going to pack it."""
     if (kernels := cpu_kernels(matrix)) is None or not _packs(matrix.dtype):
         return matrix.T
     transposed = matrix.new_empty(matrix.T.shape)
@@ -66,10 +68,10 @@ def _transposed(matrix: Tensor) -> Tensor:
 
 
 def _product_with(matrix: Tensor) -> Callable[[Tensor], Tensor]:
-    """`lambda x: x @ matrix.T`, for few rows and many calls.
+    """Return `lambda x: x @ matrix.T`, optimised for many calls with few rows each.
 
-    A CPU library repacks the matrix at each call, which takes as long as multiplying some dozens of
-    rows. oneDNN can pack it once, through the calls that torch.compile itself uses.
+    BLAS rearranges (packs) the matrix at each call, which takes as long as multiplying dozens of
+    rows. oneDNN can pack it once, through the operators that torch.compile uses.
     """
     if cpu_kernels(matrix) and _packs(matrix.dtype):
         return _packed_product_with(matrix)
@@ -83,7 +85,7 @@ def _packed_product_with(matrix: Tensor) -> Callable[[Tensor], Tensor]:
 
 @functools.cache
 def _packs(dtype: torch.dtype) -> bool:
-    """Whether it pays, and whether this torch still has those private calls."""
+    """Return whether packing is faster on this CPU, and torch has oneDNN's private operators."""
     needs = {torch.float32: "avx2", torch.bfloat16: "avx512_bf16"}
     if dtype not in needs or not cpu_has(needs[dtype]):
         return False

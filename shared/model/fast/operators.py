@@ -1,4 +1,4 @@
-"""The cells, the loss and dropout: each as its plain form, and as one kernel each way."""
+"""The LSTM and GRU cells, the loss and dropout, each in plain torch and as fused kernels."""
 
 from typing import Any
 
@@ -18,8 +18,8 @@ def plain_lstm(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
 
 def lstm(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
     c = _widened(c)
-    fits = gates.shape == (*c.shape[:-1], 4 * c.shape[-1]) and c.dtype == torch.float32
-    if not (fits and (kernels := kernels_for(_Lstm.apply, plain_lstm, gates, c))):
+    supported = gates.shape == (*c.shape[:-1], 4 * c.shape[-1]) and c.dtype == torch.float32
+    if not (supported and (kernels := kernels_for(_Lstm.apply, plain_lstm, gates, c))):
         return plain_lstm(gates, c)
     h, c = _Lstm.apply(kernels, gates, c)
     return h, c
@@ -51,11 +51,11 @@ def plain_gru(from_input: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
 
 
 def gru(from_input: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
-    """Only a GPU has a kernel for it."""
+    """Return the GRU's next h. Only the GPU has a fused kernel for it."""
     inputs = from_input, from_h, _widened(h)
-    fits = from_input.shape == from_h.shape == (*h.shape[:-1], 3 * h.shape[-1])
+    supported = from_input.shape == from_h.shape == (*h.shape[:-1], 3 * h.shape[-1])
     on_gpu = kernel_kind(h.device) == "gpu"
-    if not (fits and on_gpu and (kernels := kernels_for(_Gru.apply, plain_gru, *inputs))):
+    if not (supported and on_gpu and (kernels := kernels_for(_Gru.apply, plain_gru, *inputs))):
         return plain_gru(*inputs)
     next_h: Tensor = _Gru.apply(kernels, *inputs)
     return next_h
@@ -85,7 +85,7 @@ def plain_target_and_mean(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tens
 
 
 def target_and_mean(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """For each row of `logits.log_softmax(1)`: its value at the target, and its mean."""
+    """Return each row's log-softmax at its target, and the mean of its log-softmax."""
     kernels = kernels_for(_TargetAndMean.apply, plain_target_and_mean, logits, targets)
     if kernels is None:
         return plain_target_and_mean(logits, targets)
@@ -113,7 +113,7 @@ class _TargetAndMean(torch.autograd.Function):
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    """On a CPU, drawing is the slow part, so its kernel draws one number for each row."""
+    """Apply dropout. Random numbers are slow on a CPU, so its kernel draws one seed per row."""
     if not (x.ndim and 0 < rate < 1 and (kernels := cpu_kernels(x))):
         return F.dropout(x, rate)
     seeds = torch.randint(2**32, (x.shape[:-1].numel(),))
@@ -135,7 +135,7 @@ class _Dropout(torch.autograd.Function):
 
 
 def _widened(x: Tensor) -> Tensor:
-    """To float32 at least: a state in 16 bits would gather rounding errors over the steps."""
+    """Convert to at least float32. A 16-bit state would accumulate rounding errors over steps."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 

@@ -1,9 +1,9 @@
-"""What the layers share during one pass over a batch's steps, so that no module holds state.
+"""State that the fast layers share during one pass over the steps of a batch.
 
-That includes a tape, which puts off the gradient of a tensor that every step uses. `bind` passes
-the shared tensors through one autograd node. Each step's backward returns the gradient of its own
-input at once, and leaves what it saw with the operator. Autograd reaches the binding node after
-every step that used it, and there the shared gradients are handed over.
+It also defers the gradient of a tensor that every step uses, such as a recurrent weight. `bind`
+passes such tensors through one autograd node. Each step's backward returns the gradient of its own
+input at once, and leaves what the shared gradient needs with the operator. Autograd reaches the
+binding node after all the steps, and the operator then computes the shared gradient in one go.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from torch.autograd.function import once_differentiable
 from show_attend_tell.shared.model.fast.rows import Live
 
 T = TypeVar("T")
-Rows = Tensor | None  # those that count, as indices or as a mask, as the operator prefers
+Rows = Tensor | None  # the captions that have not ended, as indices or as a mask
 StepOperator = Callable[[Tensor, Rows], Tensor]  # from one step's input and rows to its result
 
 _CURRENT: ContextVar["Recurrence | None"] = ContextVar("recurrence", default=None)
@@ -26,7 +26,7 @@ current_recurrence = _CURRENT.get
 
 
 class Recurrence:
-    """A layer's first call binds its weights to an operator, which its later calls reuse."""
+    """One pass over a batch. A layer's first call builds an operator that its later calls reuse."""
 
     def __init__(self, images: int, captions: int) -> None:
         self._shape = (images, captions)
@@ -36,7 +36,7 @@ class Recurrence:
 
     @contextmanager
     def step(self, live: Live = None, active: Tensor | None = None) -> Iterator[None]:
-        """`active` marks the captions that have not ended. `live` may list a few more."""
+        """Enter one step. `active` masks the unfinished captions; `live` indexes at least those."""
         self._live, self._active, token = live, active, _CURRENT.set(self)
         try:
             yield
@@ -44,37 +44,38 @@ class Recurrence:
             _CURRENT.reset(token)
 
     def live_rows(self, x: Tensor) -> Live:
-        """The rows of `x` that count. If it is not (images, captions, size), all do."""
+        """Return the rows of `x` to compute: all of them, unless it is (images, captions, size)."""
         return self._live if x.shape[:-1] == self._shape else None
 
     def active_mask(self, x: Tensor) -> Tensor:
-        """The same as a mask."""
+        """Return a mask of the rows of `x` whose captions have not ended."""
         if self._active is not None and x.shape[:-1] == self._shape:
             return self._active.contiguous()
         return x.new_ones(x.shape[:-1], dtype=torch.bool)
 
     def once(self, make: Callable[[], T], *owners: object) -> T:
-        """What `make` gave when these owners first asked."""
+        """Return `make()`, computed only on the first call with these same `owners`."""
         key = (torch.is_grad_enabled(), *map(id, owners))
         if key not in self._made:
-            self._made[key] = make(), owners  # kept, so that their ids stay theirs
+            self._made[key] = make(), owners  # holding the owners keeps their ids unique
         made: T = self._made[key][0]
         return made
 
 
 class Operator(Protocol):
-    """It must hold only detached tensors: an attached one makes a cycle that is never freed."""
+    """A step's computation. It must store only detached tensors, or the graph is never freed."""
 
     def forward(self, x: Tensor, rows: Rows, /) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """The result, and what to keep for `backward`."""
+        """Return the result, and the tensors to save for `backward`."""
 
-    def backward(self, kept: tuple[Tensor, ...], rows: Rows, gradient: Tensor, /) -> Tensor: ...
+    def backward(self, saved: tuple[Tensor, ...], rows: Rows, gradient: Tensor, /) -> Tensor: ...
 
     def shared_gradients(self) -> tuple[Tensor, ...]:
-        """The gradients summed over the steps. Also clears the tape."""
+        """Return the shared tensors' gradients, summed over the steps, and forget those steps."""
 
 
 def bind(operator: Operator, *shared: Tensor) -> StepOperator:
+    """Return a function that applies the operator, and defers the gradients of `shared`."""
     if not torch.is_grad_enabled():
         return lambda x, rows: operator.forward(x, rows)[0]
     link = _Binding.apply(operator, *shared)
@@ -97,8 +98,8 @@ class _Use(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, operator: Operator, _link: Tensor, x: Tensor, rows: Rows) -> Tensor:
         ctx.operator, ctx.rows = operator, rows
-        result, kept = operator.forward(x.detach(), rows)
-        ctx.save_for_backward(*kept)
+        result, saved = operator.forward(x.detach(), rows)
+        ctx.save_for_backward(*saved)
         return result
 
     @staticmethod

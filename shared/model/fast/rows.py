@@ -1,4 +1,4 @@
-"""Skipping padding. A batch is a rectangle of images × captions, but captions end unevenly."""
+"""Skips the rows of a batch whose captions have ended."""
 
 from collections.abc import Callable
 
@@ -7,39 +7,39 @@ from torch import Tensor
 
 from show_attend_tell.shared.model.fast.kernels import interpreted
 
-# Flat indices of the rows that count, in rising order; None for all of them.
+# Flat indices of the rows to compute, in rising order; None for all of them.
 Live = Tensor | None
 
-# oneDNN compiles a kernel for each shape of product and keeps it, so counts of rows are rounded up.
+# oneDNN compiles and caches a kernel for each matrix shape, so row counts are rounded up.
 ROUND, _ROUND_IN_A_STEP = 32, 8
-_WORTH_SKIPPING = 0.15  # less padding than this costs less to multiply than to pick out
+_WORTH_SKIPPING = 0.15  # below this share of padding, computing it is cheaper than skipping it
 
 
 def skips_padding(device: torch.device) -> bool:
-    """A GPU would have to wait for the host to learn a count, and prefers fixed shapes anyway."""
+    """Return True on a CPU. On a GPU, counting the rows would force a synchronisation."""
     return device.type == "cpu" and not interpreted()
 
 
-def live_rows(counts: Tensor, multiple: int = 1) -> Live:
-    """The places where the mask `counts` is true, if it pays to skip the others.
+def live_rows(active: Tensor, multiple: int = 1) -> Live:
+    """Return the flat indices where `active` is True, or None if no row is to be skipped.
 
-    A few of the others come along, to make their number a multiple of `multiple`.
+    A few inactive rows are included, to make the number of rows a multiple of `multiple`.
     """
-    if not skips_padding(counts.device):
+    if not skips_padding(active.device):
         return None
-    counts = counts.flatten()
-    missing = -int(counts.sum()) % multiple
-    others_so_far = (~counts).cumsum(0)
-    kept = counts | (others_so_far <= missing)
-    return None if kept.all() else kept.nonzero().squeeze(1)
+    active = active.flatten()
+    missing = -int(active.sum()) % multiple
+    others_so_far = (~active).cumsum(0)
+    included = active | (others_so_far <= missing)
+    return None if included.all() else included.nonzero().squeeze(1)
 
 
-def rows_of_step(counts: Tensor) -> Live:
-    """`live_rows` for one step of a recurrence, where a little padding is better left in."""
-    most = (1 - _WORTH_SKIPPING) * counts.numel()
-    if not skips_padding(counts.device) or int(counts.sum()) > most:
+def rows_of_step(active: Tensor) -> Live:
+    """Return `live_rows` for one step of a recurrence, or None if few captions have ended."""
+    most = (1 - _WORTH_SKIPPING) * active.numel()
+    if not skips_padding(active.device) or int(active.sum()) > most:
         return None
-    return live_rows(counts, _ROUND_IN_A_STEP)
+    return live_rows(active, _ROUND_IN_A_STEP)
 
 
 def take(rows: Tensor, live: Live) -> Tensor:
@@ -47,14 +47,14 @@ def take(rows: Tensor, live: Live) -> Tensor:
 
 
 def put(rows: Tensor, live: Live, shape: torch.Size) -> Tensor:
-    """Undo `take`: rows back in their places in `shape`, with zeros between."""
+    """Undo `take`: put the rows back at their indices in `shape`, with zeros elsewhere."""
     if live is not None:
         rows = rows.new_zeros(shape.numel(), *rows.shape[1:]).index_copy_(0, live, rows)
     return torch.unflatten(rows, 0, shape)
 
 
 def joined(parts: list[Tensor]) -> Tensor:
-    """The parts' rows, and on a CPU rows of zeros up to a round number."""
+    """Concatenate the parts' rows. On a CPU, add rows of zeros up to a multiple of `ROUND`."""
     if not skips_padding(parts[0].device):
         return torch.cat(parts)
     spare = -sum(map(len, parts)) % ROUND
@@ -62,9 +62,9 @@ def joined(parts: list[Tensor]) -> Tensor:
 
 
 def once_per_word(function: Callable[[Tensor], Tensor], words: Tensor) -> Tensor:
-    """`function(words)`, computed once for each distinct word: most of a batch is repeats."""
+    """Return `function(words)`, computed only once for each distinct word."""
     if not skips_padding(words.device):
         return function(words)
-    distinct, places = words.unique(return_inverse=True)
-    rows = function(joined([distinct])).index_select(0, places.flatten())
+    distinct, indices = words.unique(return_inverse=True)
+    rows = function(joined([distinct])).index_select(0, indices.flatten())
     return torch.unflatten(rows, 0, words.shape)

@@ -184,9 +184,9 @@ def _captions(
 
     def along_best_path(name: str, dtype: torch.dtype = torch.float32) -> NDArray[Any] | None:
         """(images, steps, ...)."""
-        if stepper.looked[0][name] is None:
+        if stepper.attended[0][name] is None:
             return None
-        pairs = zip(stepper.looked, found.beams[..., 0], strict=True)
+        pairs = zip(stepper.attended, found.beams[..., 0], strict=True)
         path = torch.stack([step[name][image, beam] for step, beam in pairs], 1)
         return path.to("cpu", dtype).numpy()
 

@@ -1,11 +1,11 @@
-"""Evidence maps: attention, weighted by what each location adds to the word that was said.
+"""Evidence maps: attention, weighted by how much each location supports the generated word.
 
-Attention is chosen before the word is, so "a cat" and "a bird" get the same. Evidence is
+Attention is locations before the word is, so "a cat" and "a bird" get the same. Evidence is
 
     smoothed(alpha · exp(k g)) ** POWER
 
 where g is d log p(word) / d alpha, standardised over the locations. Smoothing moves the peak from
-a stray cell to a whole thing, and the power takes back the haze that smoothing leaves.
+a single noisy cell to a whole object, and the power sharpens the smoothed map again.
 """
 
 import math
@@ -29,9 +29,9 @@ from show_attend_tell.shared.model.teacher_forcing import words_fed
 
 Maps = NDArray[np.float32]  # (words, *Layout.map_shape)
 
-# Chosen against the boxes of Flickr8k's validation images; see docs/captioning.md.
+# These were tuned against annotated object boxes on Flickr8k's validation images.
 SHARPNESS = 1.0  # k
-SMOOTHING = 1.25  # a Gaussian's deviation, in cells
+SMOOTHING = 1.25  # the Gaussian's standard deviation, in grid cells
 POWER = 3
 
 
@@ -80,7 +80,7 @@ def attention_and_gradient(
     alphas, gradients = [], []
     for fed, target in zip(words_fed(targets, model.special), targets, strict=True):
         with _without_cudnn():
-            step = decoder.step(memory, tuple(map(_held, state)), _held(decoder.embed(fed)), None)
+            step = decoder.step(memory, tuple(map(_new_leaf, state)), _new_leaf(decoder.embed(fed)), None)
         if step.alpha is None or not step.alpha.requires_grad:
             return None
         logits = decoder.logits(step.output.flatten(0, 1), fed.flatten())
@@ -108,7 +108,10 @@ def word_maps(
 
 @contextmanager
 def _without_cudnn() -> Iterator[None]:
-    """Its RNNs differentiate only in training. `cudnn.flags` fails once a precision is set."""
+    """Turn cuDNN off, because its RNNs have no backward pass in eval mode.
+
+    `torch.backends.cudnn.flags` would do this, but fails once `fp32_precision` has been set.
+    """
     before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
     try:
         yield
@@ -116,20 +119,20 @@ def _without_cudnn() -> Iterator[None]:
         torch.backends.cudnn.enabled = before
 
 
-def _held(x: Tensor) -> Tensor:
-    """Cut off from earlier steps. What follows from it has a gradient, even if no weight does."""
-    return x.detach().requires_grad_(x.is_floating_point()).clone()  # which may be written to
+def _new_leaf(x: Tensor) -> Tensor:
+    """Detach `x` from earlier steps, but track gradients from here even if weights are frozen."""
+    return x.detach().requires_grad_(x.is_floating_point()).clone()  # writable
 
 
 @dataclass(eq=False)
 class Trace:
-    """How a model came to a caption: with its grid, all that its evidence takes."""
+    """What is needed to compute a caption's evidence maps later, when they are asked for."""
 
     trained: TrainedModel
     ids: list[int]
     starts: list[int]  # the step at which each word began
-    locations: list[int] | None  # that hard attention read, at each step
-    inputs: Inputs | None = None  # kept only until the maps are found
+    locations: list[int] | None  # the location that hard attention read at each step
+    inputs: Inputs | None = None  # released once the maps are computed
     maps: Maps | None = None
 
     def read(self) -> Maps | None:
@@ -138,12 +141,12 @@ class Trace:
         return self.maps
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickled caption takes its maps along, and not the model."""
+        """Pickle the maps instead of the model."""
         return {"maps": self.read(), "inputs": None}
 
 
 def find_evidence(traces: Sequence[Trace], inputs: Inputs) -> None:
-    """Fill in the `maps` of one model's traces, as a batch."""
+    """Compute and store the `maps` of these traces, which must all come from one model."""
     trained = traces[0].trained
     device = trained.model.feature_mean.device
 
@@ -152,11 +155,11 @@ def find_evidence(traces: Sequence[Trace], inputs: Inputs) -> None:
         return pad_sequence(columns, padding_value=padding).unsqueeze(-1)
 
     targets, policy = by_step([trace.ids for trace in traces], trained.model.special.pad), None
-    if trained.settings.attention == "hard":  # read as the caption was, sampled or not
-        chosen = iter(by_step([t.locations or [0] * len(t.ids) for t in traces], 0))
+    if trained.settings.attention == "hard":  # read the same locations as the search did
+        locations = iter(by_step([t.locations or [0] * len(t.ids) for t in traces], 0))
         with torch.inference_mode(False):
             expected = torch.tensor([t.locations is None for t in traces], device=device)
-        policy = LocationPolicy(lambda _: next(chosen).clone(), expected=expected)
+        policy = LocationPolicy(lambda _: next(locations).clone(), expected=expected)
     found = word_maps(trained, inputs.to(device), targets, policy)
     maps = None if found is None else found[1][:, :, 0].flatten(2).cpu().numpy()
     for image, (trace, parts) in enumerate(zip(traces, inputs.part_counts(), strict=True)):

@@ -1,4 +1,4 @@
-"""Models as the step function that search takes."""
+"""Wraps a model, or an ensemble of models, as the step function that search calls."""
 
 import math
 from collections.abc import Sequence
@@ -17,14 +17,14 @@ from show_attend_tell.shared.text.tokenizer import Special
 
 
 def ban_special_tokens(logits: Tensor, previous: Tensor, special: Special) -> Tensor:
-    """Rule out, in place, what no caption holds: the special tokens, and an end before a word."""
+    """Forbid, in place, the padding, start and unknown tokens, and an end as the first token."""
     logits[..., special.pad] = logits[..., special.start] = logits[..., special.unknown] = -math.inf
     logits[..., special.end].masked_fill_(previous == special.start, -math.inf)
     return logits
 
 
 class Stepper:
-    """One model's step function, on a batch of grids."""
+    """One model's step function for a batch of inputs."""
 
     def __init__(
         self,
@@ -34,12 +34,12 @@ class Stepper:
         policy: LocationPolicy | None,
         typed: Sequence[int] = (),
     ) -> None:
-        """`typed` are the ids that captions must start with, which may hold the unknown word."""
+        """`typed` are the ids of a forced prefix. The unknown token is allowed where it has one."""
         self._unknown_at = {t for t, index in enumerate(typed) if index == model.special.unknown}
         self._model, self._decoder = model, model.decoder
         self._recurrence = Recurrence(len(inputs), width)
         self._memory, self.start = model.start(inputs, width, policy)
-        self.looked: list[dict[str, Any]] = []  # each step's alpha, gate and location
+        self.attended: list[dict[str, Any]] = []  # each step's alpha, gate and location
 
     def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
         active = (words != self._model.special.pad).contiguous()
@@ -49,9 +49,9 @@ class Stepper:
             step = self._decoder.step(self._memory, state, embedded, live)
         previous = take(words.flatten(), live)
         logits = self._decoder.logits(take(step.output.flatten(0, 1), live), previous).float()
-        if len(self.looked) not in self._unknown_at:
+        if len(self.attended) not in self._unknown_at:
             ban_special_tokens(logits, previous, self._model.special)
-        self.looked.append({name: getattr(step, name) for name in ("alpha", "gate", "location")})
+        self.attended.append({name: getattr(step, name) for name in ("alpha", "gate", "location")})
         return put(logits.log_softmax(-1), live, words.shape), tuple(step.state)
 
 

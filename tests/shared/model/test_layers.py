@@ -120,7 +120,7 @@ def test_a_forked_worker_computes_what_its_parent_did(calls):
 
 
 def test_the_first_compilation_is_announced_and_no_other(monkeypatch, capsys):
-    monkeypatch.setattr(launch._ANNOUNCER, "said", False)
+    monkeypatch.setattr(launch._ANNOUNCER, "announced", False)
     numba.njit(lambda: 1)()
     assert capsys.readouterr().err == ""
     for _ in range(2):

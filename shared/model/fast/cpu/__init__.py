@@ -1,7 +1,7 @@
 """CPU kernels. numba compiles them once, and needs no C++ compiler.
 
-Its cache notices a change in a kernel's own file only: after editing `scalars.py`, delete
-`__pycache__`.
+numba recompiles a kernel only when that kernel's file changes. So after editing `scalars.py`,
+delete `__pycache__`.
 """
 
 # ruff: noqa: F401
@@ -25,10 +25,10 @@ _PROCESS = os.getpid()
 
 
 def forked() -> bool:
-    """OpenMP's threads do not survive a fork, as into a DataLoader's worker: numba would abort."""
+    """Return whether this is a forked process, such as a DataLoader worker, where numba aborts."""
     return os.getpid() != _PROCESS
 
 
 def result_dtype(_x: Tensor) -> torch.dtype:
-    """Of the context and the LSTM's h."""
+    """Return the dtype in which these kernels write the context and the LSTM's h."""
     return torch.float32

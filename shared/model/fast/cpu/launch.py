@@ -1,4 +1,4 @@
-"""From a Python function of arrays to a compiled one of tensors."""
+"""Compiles functions of numpy arrays with numba, and calls them on tensors."""
 
 import threading
 from collections.abc import Callable
@@ -14,18 +14,18 @@ from show_attend_tell.shared.messages import note
 
 Array = NDArray[Any]
 
-_LAUNCHING = threading.Lock()  # without OpenMP or TBB, two launches at once abort the process
+_LAUNCHING = threading.Lock()  # without OpenMP or TBB, two launches at once would abort numba
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
-    """numba tells it when it compiles, but not when it finds a kernel in its cache."""
+    """Tells the user when numba starts compiling. Loading a cached kernel does not trigger it."""
 
-    said = False
+    announced = False
 
     def on_start(self, compiling: Any) -> None:
-        if not self.said and compiling.data["dispatcher"].__module__.startswith(__package__):
-            self.said = True
-            note("Compiling the CPU's kernels. That takes some 20 seconds, and only this once.")
+        if not self.announced and compiling.data["dispatcher"].__module__.startswith(__package__):
+            self.announced = True
+            note("Compiling the CPU's kernels. This takes about 20 seconds, and happens only once.")
 
     def on_end(self, _compiling: Any) -> None:
         pass
@@ -36,13 +36,13 @@ event.register("numba:compile", _ANNOUNCER)
 
 
 def kernel(function: Callable[..., None], reorder: bool = True) -> Callable[..., None]:
-    """Compile a function of arrays into one of contiguous tensors, on torch's threads."""
-    # Sums may be reordered, but infinities must work: the product of exponentials may overflow.
-    liberties = {"reassoc", "contract", "nsz"} if reorder else {"contract"}
-    options = {"parallel": True, "fastmath": liberties, "error_model": "numpy"}
+    """Compile a function of arrays into one that takes contiguous tensors and torch's threads."""
+    # Let numba reorder sums, but keep infinities, since a product of exponentials may overflow.
+    fast_math = {"reassoc", "contract", "nsz"} if reorder else {"contract"}
+    options = {"parallel": True, "fastmath": fast_math, "error_model": "numpy"}
     try:
         compiled = numba.njit(function, cache=True, nogil=True, **options)
-    except RuntimeError:  # neither the package's folder nor the home folder can hold a cache
+    except RuntimeError:  # numba found no writable folder for its cache
         compiled = numba.njit(function, nogil=True, **options)
 
     def launch(*arguments: Tensor | float) -> None:
@@ -50,14 +50,14 @@ def kernel(function: Callable[..., None], reorder: bool = True) -> Callable[...,
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         with _LAUNCHING:
             compiled(*map(_for_numba, arguments))
-        if torch.get_num_threads() != threads:  # numba's start-up resets the OpenMP that they share
+        if torch.get_num_threads() != threads:  # numba's start-up resets OpenMP's thread count
             torch.set_num_threads(threads)
 
     return launch
 
 
 def elementwise_kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """If its products may be reordered, it rounds differently when new and when read from cache."""
+    """Compile without reordering, so that fresh and cached builds round in the same way."""
     return kernel(function, reorder=False)
 
 

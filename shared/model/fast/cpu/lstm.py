@@ -1,4 +1,4 @@
-"""The LSTM's update. Each short loop compiles to whole vectors, where one long one would not."""
+"""CPU kernels for the LSTM's update. The loops are short so that the compiler vectorises them."""
 
 import numba
 import numpy as np
@@ -13,8 +13,8 @@ def cell(gates: Array, c: Array, h: Array, next_c: Array) -> None:
     for r in numba.prange(rows):
         i, f, o, g = gates[r, :n], gates[r, n:], gates[r, 2 * n :], gates[r, 3 * n :]
         for k in range(n):
-            kept = sigmoid(widened(f[k])) * c[r, k]
-            next_c[r, k] = kept + sigmoid(widened(i[k])) * tanh(widened(g[k]))
+            retained = sigmoid(widened(f[k])) * c[r, k]
+            next_c[r, k] = retained + sigmoid(widened(i[k])) * tanh(widened(g[k]))
         for k in range(n):
             h[r, k] = sigmoid(widened(o[k])) * tanh(next_c[r, k])
 
@@ -25,11 +25,11 @@ def cell_backward(
 ) -> None:
     rows, n = c.shape
     for r in numba.prange(rows):
-        # The activations are computed again, into the places of their gradients.
-        own, out = gates[r], np.empty(4 * n, np.float32)
-        i, f, o, g, raw_g = out[:n], out[n:], out[2 * n :], out[3 * n :], own[3 * n :]
+        # Recompute the activations in `out`, and then overwrite them with their gradients.
+        raw, out = gates[r], np.empty(4 * n, np.float32)
+        i, f, o, g, raw_g = out[:n], out[n:], out[2 * n :], out[3 * n :], raw[3 * n :]
         for k in range(3 * n):
-            out[k] = sigmoid(widened(own[k]))
+            out[k] = sigmoid(widened(raw[k]))
         for k in range(n):
             g[k] = tanh(widened(raw_g[k]))
         total = to_c[r]

@@ -1,4 +1,4 @@
-"""Kernels that take a matrix a row at a time: the loss, dropout and transposing."""
+"""CPU kernels that process a matrix row by row: the loss, dropout and transposition."""
 
 import numba
 import numpy as np
@@ -8,11 +8,11 @@ from torch import Tensor
 from show_attend_tell.shared.model.fast.cpu.launch import Array, elementwise_kernel, kernel
 from show_attend_tell.shared.model.fast.cpu.scalars import ZERO, exp, narrowed, widened
 
-_TILE = 16  # more rows, a power of two apart, would evict each other from the cache
+_TILE = 16  # rows transposed together; more would evict each other from the CPU's cache
 
 
 def log_p(logits: Tensor, targets: Tensor, log_z: Tensor, at_target: Tensor, mean: Tensor) -> None:
-    """For each row: the log of its softmax's divisor, log p at its target, and the mean log p."""
+    """Write each row's log-sum-exp, its log p at the target, and its mean log p."""
     largest, (sums_of_exp, sums) = logits.amax(1).float(), torch.empty(2, len(logits))
     _softmax_sums(logits, largest, sums_of_exp, sums)
     log_sums = sums_of_exp.log_()
@@ -23,9 +23,9 @@ def log_p(logits: Tensor, targets: Tensor, log_z: Tensor, at_target: Tensor, mea
 
 @kernel
 def _softmax_sums(logits: Array, largest: Array, sums_of_exp: Array, sums: Array) -> None:
-    """For each row, less its largest value: the sum of its exponentials, and its own sum.
+    """Subtract each row's largest value, and write the sum of its exponentials and its plain sum.
 
-    The last may round differently when new and when cached. No gradient depends on its value.
+    The plain sum may round differently in fresh and cached builds, but no gradient depends on it.
     """
     rows, words = logits.shape
     for r in numba.prange(rows):
@@ -41,21 +41,21 @@ def _softmax_sums(logits: Array, largest: Array, sums_of_exp: Array, sums: Array
 def to_logits(
     logits: Array, log_z: Array, targets: Array, to_target: Array, to_mean: Array, out: Array
 ) -> None:
-    """From the gradients of each row's log p at its target, and of its mean log p."""
+    """Write the logits' gradient, given those of the target's log p and of the mean log p."""
     rows, words = logits.shape
     for r in numba.prange(rows):
-        row, own, shift, target = logits[r], out[r], log_z[r], targets[r]
+        row, out_row, shift, target = logits[r], out[r], log_z[r], targets[r]
         to_log_z, to_each = -(to_target[r] + to_mean[r]), to_mean[r] / np.float32(words)
         for k in range(words):
-            own[k] = narrowed(to_each + to_log_z * exp(widened(row[k]) - shift), out)
+            out_row[k] = narrowed(to_each + to_log_z * exp(widened(row[k]) - shift), out)
         p = exp(widened(row[target]) - shift)
-        # Not through `own`: numba takes a write to a view that ends a parallel loop for dead code.
+        # Write to `out` directly. numba drops a write to a view at the end of a parallel loop.
         out[r, target] = narrowed(to_each + to_log_z * p + to_target[r], out)
 
 
 @elementwise_kernel
 def drop(x: Array, seeds: Array, rate: float, out: Array) -> None:
-    """The mask is never stored: a row's seed and the place are mixed as MurmurHash3 ends."""
+    """Apply dropout. The mask is not stored: it is a hash of the row's seed and the column."""
     rows, size = x.shape
     threshold, scale = np.uint32(rate * 2**32), np.float32(1 / (1 - rate))
     for r in numba.prange(rows):
@@ -68,11 +68,11 @@ def drop(x: Array, seeds: Array, rate: float, out: Array) -> None:
 
 @kernel
 def transpose(matrix: Array, out: Array) -> None:
-    """A strip of rows at a time, which stays in the cache. torch does this on one thread."""
+    """Transpose strips of rows in parallel. torch's out_row transposing copy uses one thread."""
     rows, columns = matrix.shape
     for strip in numba.prange(-(-rows // _TILE)):
         part = matrix[strip * _TILE : (strip + 1) * _TILE]
         for column in range(columns):
-            own = out[column, strip * _TILE :]
+            out_row = out[column, strip * _TILE :]
             for row in range(len(part)):
-                own[row] = part[row, column]
+                out_row[row] = part[row, column]

@@ -1,4 +1,4 @@
-"""Functions of one number. Unlike calls of the C library, they compile to whole vectors."""
+"""Scalar functions for the CPU's kernels. The compiler can vectorise these, unlike libm's."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
 def widened(value: Any) -> Any:
-    """A float32 as it is, or one from the bits of a bfloat16, which numba has no type for."""
+    """Return `value` as float32. numba has no bfloat16, so one arrives as its uint16 bits."""
 
 
 @overload(widened, inline="always", strict=False)  # type: ignore[untyped-decorator]
@@ -22,7 +22,7 @@ def _widened_for(value: Any) -> Callable[[Any], Any]:
 
 
 def narrowed(value: Any, array: Any) -> Any:
-    """Undo `widened`, for a value that is to be stored in `array`."""
+    """Convert a float32 for storage in `array`, which holds float32 or bfloat16 bits."""
 
 
 @overload(narrowed, strict=False)  # type: ignore[untyped-decorator]
@@ -35,7 +35,7 @@ def _narrowed_for(value: Any, array: Any) -> Callable[[Any, Any], Any]:
     return to_nearest_even if array.dtype == numba.uint16 else lambda value, array: value
 
 
-# exp(r) to float32's precision, for |r| up to half of log 2.
+# Taylor coefficients that give exp(r) to float32's precision, for |r| up to half of log 2.
 _EXP = tuple(map(np.float32, (1 / 2, 1 / 6, 1 / 24, 1 / 120, 1 / 720)))
 _LOG_2, _LOG2_E = np.float32(np.log(2)), np.float32(1 / np.log(2))
 _EXP_VANISHES = np.float32(-80)
@@ -43,7 +43,7 @@ _EXP_VANISHES = np.float32(-80)
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def exp(x: Any) -> Any:
-    """For x up to 88: 2^n exp(r), where x = n log 2 + r."""
+    """Return exp(x) for x up to 88, as 2^n exp(r), where x = n log 2 + r."""
     n = np.floor((x if x > _EXP_VANISHES else _EXP_VANISHES) * _LOG2_E + HALF)
     r, (c2, c3, c4, c5, c6) = x - n * _LOG_2, _EXP
     exp_r = ONE + r * (ONE + r * (c2 + r * (c3 + r * (c4 + r * (c5 + r * c6)))))
@@ -51,7 +51,7 @@ def exp(x: Any) -> Any:
     return ZERO if x < _EXP_VANISHES else power * exp_r
 
 
-# tanh(x) = x P(x²) / Q(x²) to float32's precision, where it is not yet ±1.
+# tanh(x) = x P(x²) / Q(x²) to float32's precision, for |x| below 9.
 _TANH_P = tuple(
     map(np.float32, (1.338399644e-01, 3.499015267e-03, 2.066157694e-05, 1.342025318e-08))
 )
@@ -63,7 +63,7 @@ _TANH_SATURATED = np.float32(9)
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def tanh(x: Any) -> Any:
-    x = _TANH_SATURATED if x > _TANH_SATURATED else x  # written so that NaN stays NaN
+    x = _TANH_SATURATED if x > _TANH_SATURATED else x  # clamp, but let NaN through
     x = -_TANH_SATURATED if x < -_TANH_SATURATED else x
     s, (p1, p2, p3, p4), (q1, q2, q3, q4) = x * x, _TANH_P, _TANH_Q
     above = ONE + s * (p1 + s * (p2 + s * (p3 + s * p4)))

@@ -1,7 +1,8 @@
-"""Triton twins of the CPU's kernels. With TRITON_INTERPRET=1, a CPU runs them too.
+"""GPU kernels, written in Triton. With TRITON_INTERPRET=1, a CPU can run them too.
 
-All compute in float32, without `tl.dot`, atomics or libdevice, so that they suit old cards, repeat
-their results, and run in the interpreter. A model's sizes are compiled in; a batch's are not.
+All compute in float32, without `tl.dot`, atomics or libdevice, so that they run on old GPUs and in
+the interpreter, and are deterministic. Layer sizes and the number of locations are compile-time
+constants; the batch size and the caption length are not.
 """
 
 # ruff: noqa: F401
@@ -22,5 +23,5 @@ from show_attend_tell.shared.model.fast.gpu.loss import log_p, to_logits
 
 
 def result_dtype(x: Tensor) -> torch.dtype:
-    """The context and the LSTM's h go into products next, so 16 bits save a cast each way."""
+    """Return the dtype of the context and the LSTM's h. Matching the input's saves two casts."""
     return x.dtype

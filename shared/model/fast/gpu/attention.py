@@ -1,7 +1,7 @@
-"""Additive attention's scores, the context, and its gate.
+"""Triton kernels for additive attention's scores, its context and the context's gate.
 
-Keys and grids are (images, locations, size), and the rest (images, captions, ...). A program owns
-one caption and a few locations or channels: one for each caption would leave half of a card idle.
+Keys and grids are (images, locations, size), and the rest (images, captions, ...). Each program
+computes one caption's block of locations or channels. With whole captions, half the GPU would idle.
 """
 
 import triton
@@ -10,9 +10,9 @@ from torch import Tensor
 
 from show_attend_tell.shared.model.fast.gpu.launch import Value, inline, kernel, launch, read, tanh
 
-# A program owns this many locations, or channels, and takes a stride along the other at a time.
-OWN_LOCATIONS, CHANNEL_STRIDE = tl.constexpr(16), tl.constexpr(128)
-OWN_CHANNELS, LOCATION_STRIDE = tl.constexpr(64), tl.constexpr(32)
+# A program computes a block along one axis, and loops in strides along the other.
+BLOCK_LOCATIONS, CHANNEL_STRIDE = tl.constexpr(16), tl.constexpr(128)
+BLOCK_CHANNELS, LOCATION_STRIDE = tl.constexpr(64), tl.constexpr(32)
 GATE_STRIDE = tl.constexpr(512)
 
 
@@ -29,9 +29,9 @@ def to_query(
 def to_keys(
     keys: Tensor, queries: Tensor, active: Tensor, upstream: Tensor, v: Tensor, out: Tensor
 ) -> Tensor:
-    """From all the words of each image, as (images, words, ...). Returns v's gradient."""
+    """Write the keys' gradient from all steps, given as (images, words, ...), and return v's."""
     images, locations, size = keys.shape
-    programs = images, _parts(locations, OWN_LOCATIONS), _parts(size, OWN_CHANNELS)
+    programs = images, _blocks(locations, BLOCK_LOCATIONS), _blocks(size, BLOCK_CHANNELS)
     to_v = v.new_empty(*programs[:2], size)
     sizes = active.shape[1], locations, size
     launch(_to_keys, programs, keys, active, queries, upstream, v, out, to_v, *sizes)
@@ -53,24 +53,24 @@ def gated_backward(
 
 
 def _by_locations(compiled: object, grids: Tensor, active: Tensor, *others: Tensor) -> None:
-    programs = active.numel(), _parts(grids.shape[1], OWN_LOCATIONS)
+    programs = active.numel(), _blocks(grids.shape[1], BLOCK_LOCATIONS)
     launch(compiled, programs, grids, active, *others, active.shape[1], *grids.shape[1:])
 
 
 def _by_channels(compiled: object, grids: Tensor, active: Tensor, *others: Tensor) -> None:
-    programs = active.numel(), _parts(grids.shape[2], OWN_CHANNELS)
+    programs = active.numel(), _blocks(grids.shape[2], BLOCK_CHANNELS)
     launch(compiled, programs, grids, active, *others, active.shape[1], *grids.shape[1:])
 
 
-def _parts(length: int, each: tl.constexpr) -> int:
+def _blocks(length: int, each: tl.constexpr) -> int:
     return int(triton.cdiv(length, each.value))
 
 
 @inline
-def _tile(grid: Value, places: Value, channels: Value, LOCATIONS: Value, SIZE: Value) -> Value:
-    """Part of one image's grid or keys, in float32, and zero outside it."""
-    inside = (places < LOCATIONS)[:, None] & (channels < SIZE)[None, :]
-    addresses = grid + places[:, None] * SIZE + channels[None, :]
+def _tile(grid: Value, indices: Value, channels: Value, LOCATIONS: Value, SIZE: Value) -> Value:
+    """Load a tile of one image's grid or keys as float32, with zeros beyond its edges."""
+    inside = (indices < LOCATIONS)[:, None] & (channels < SIZE)[None, :]
+    addresses = grid + indices[:, None] * SIZE + channels[None, :]
     return tl.load(addresses, inside, other=0).to(tl.float32)
 
 
@@ -80,16 +80,16 @@ def _scores(
     captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     caption = tl.program_id(0).to(tl.int64)
-    places = tl.program_id(1) * OWN_LOCATIONS + tl.arange(0, OWN_LOCATIONS)
+    indices = tl.program_id(1) * BLOCK_LOCATIONS + tl.arange(0, BLOCK_LOCATIONS)
     keys += caption // captions * LOCATIONS * SIZE
-    terms = tl.full((OWN_LOCATIONS, CHANNEL_STRIDE), 0, tl.float32)
+    terms = tl.full((BLOCK_LOCATIONS, CHANNEL_STRIDE), 0, tl.float32)
     if tl.load(active + caption):
         for start in range(0, SIZE, CHANNEL_STRIDE):
             channels = start + tl.arange(0, CHANNEL_STRIDE)
-            k = _tile(keys, places, channels, LOCATIONS, SIZE)
+            k = _tile(keys, indices, channels, LOCATIONS, SIZE)
             q = read(query + caption * SIZE, channels, SIZE)
             terms += tanh(k + q[None, :]) * read(v, channels, SIZE)[None, :]
-    tl.store(out + caption * LOCATIONS + places, tl.sum(terms, 1), places < LOCATIONS)
+    tl.store(out + caption * LOCATIONS + indices, tl.sum(terms, 1), indices < LOCATIONS)
 
 
 @kernel
@@ -98,15 +98,15 @@ def _to_query(
     captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     caption = tl.program_id(0).to(tl.int64)
-    channels = tl.program_id(1) * OWN_CHANNELS + tl.arange(0, OWN_CHANNELS)
+    channels = tl.program_id(1) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
     keys += caption // captions * LOCATIONS * SIZE
-    slopes = tl.full((LOCATION_STRIDE, OWN_CHANNELS), 0, tl.float32)
+    slopes = tl.full((LOCATION_STRIDE, BLOCK_CHANNELS), 0, tl.float32)
     if tl.load(active + caption):
         q = read(query + caption * SIZE, channels, SIZE)
         for start in range(0, LOCATIONS, LOCATION_STRIDE):
-            places = start + tl.arange(0, LOCATION_STRIDE)
-            t = tanh(_tile(keys, places, channels, LOCATIONS, SIZE) + q[None, :])
-            slopes += read(upstream + caption * LOCATIONS, places, LOCATIONS)[:, None] * (1 - t * t)
+            indices = start + tl.arange(0, LOCATION_STRIDE)
+            t = tanh(_tile(keys, indices, channels, LOCATIONS, SIZE) + q[None, :])
+            slopes += read(upstream + caption * LOCATIONS, indices, LOCATIONS)[:, None] * (1 - t * t)
     gradient = tl.sum(slopes, 0) * read(v, channels, SIZE)
     tl.store(out + caption * SIZE + channels, gradient, channels < SIZE)
 
@@ -116,26 +116,26 @@ def _to_keys(
     keys: Value, active: Value, queries: Value, upstream: Value, v: Value, out: Value, to_v: Value,
     count: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A program owns a tile of one image's keys, and goes through all of that image's words."""
+    """Each program computes one tile of an image's keys, and loops over that image's words."""
     image = tl.program_id(0).to(tl.int64)
-    places = tl.program_id(1) * OWN_LOCATIONS + tl.arange(0, OWN_LOCATIONS)
-    channels = tl.program_id(2) * OWN_CHANNELS + tl.arange(0, OWN_CHANNELS)
-    k = _tile(keys + image * LOCATIONS * SIZE, places, channels, LOCATIONS, SIZE)
-    slopes = tl.full((OWN_LOCATIONS, OWN_CHANNELS), 0, tl.float32)
-    values = tl.full((OWN_LOCATIONS, OWN_CHANNELS), 0, tl.float32)
+    indices = tl.program_id(1) * BLOCK_LOCATIONS + tl.arange(0, BLOCK_LOCATIONS)
+    channels = tl.program_id(2) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
+    k = _tile(keys + image * LOCATIONS * SIZE, indices, channels, LOCATIONS, SIZE)
+    slopes = tl.full((BLOCK_LOCATIONS, BLOCK_CHANNELS), 0, tl.float32)
+    values = tl.full((BLOCK_LOCATIONS, BLOCK_CHANNELS), 0, tl.float32)
     word, end = image * count, (image + 1) * count
     while word < end:  # Triton 3.6's interpreter has no `range` of a run-time length
         if tl.load(active + word):
             t = tanh(k + read(queries + word * SIZE, channels, SIZE)[None, :])
-            g = read(upstream + word * LOCATIONS, places, LOCATIONS)[:, None]
+            g = read(upstream + word * LOCATIONS, indices, LOCATIONS)[:, None]
             slopes += g * (1 - t * t)
             values += g * t
         word += 1
-    inside = (places < LOCATIONS)[:, None] & (channels < SIZE)[None, :]
-    out += (image * LOCATIONS + places[:, None]) * SIZE + channels[None, :]
+    inside = (indices < LOCATIONS)[:, None] & (channels < SIZE)[None, :]
+    out += (image * LOCATIONS + indices[:, None]) * SIZE + channels[None, :]
     tl.store(out, slopes * read(v, channels, SIZE)[None, :], inside)
-    own_row = image * tl.num_programs(1) + tl.program_id(1)
-    tl.store(to_v + own_row * SIZE + channels, tl.sum(values, 0), channels < SIZE)
+    partial_row = image * tl.num_programs(1) + tl.program_id(1)
+    tl.store(to_v + partial_row * SIZE + channels, tl.sum(values, 0), channels < SIZE)
 
 
 @kernel
@@ -144,16 +144,16 @@ def _context(
     captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     caption = tl.program_id(0).to(tl.int64)
-    channels = tl.program_id(1) * OWN_CHANNELS + tl.arange(0, OWN_CHANNELS)
+    channels = tl.program_id(1) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
     grids += caption // captions * LOCATIONS * SIZE
     if tl.load(active + caption):
-        terms = tl.full((LOCATION_STRIDE, OWN_CHANNELS), 0, tl.float32)
+        terms = tl.full((LOCATION_STRIDE, BLOCK_CHANNELS), 0, tl.float32)
         for start in range(0, LOCATIONS, LOCATION_STRIDE):
-            places = start + tl.arange(0, LOCATION_STRIDE)
-            weights = read(alpha + caption * LOCATIONS, places, LOCATIONS)
-            terms += weights[:, None] * _tile(grids, places, channels, LOCATIONS, SIZE)
+            indices = start + tl.arange(0, LOCATION_STRIDE)
+            weights = read(alpha + caption * LOCATIONS, indices, LOCATIONS)
+            terms += weights[:, None] * _tile(grids, indices, channels, LOCATIONS, SIZE)
         z = tl.sum(terms, 0)
-    else:  # the first location: zeros would be NaN in a decoder that normalises them
+    else:  # an ended caption gets the first location, as a decoder may normalise zeros into NaN
         z = read(grids, channels, SIZE)
     tl.store(out + caption * SIZE + channels, z, channels < SIZE)
 
@@ -164,22 +164,22 @@ def _to_alpha(
     captions: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     caption = tl.program_id(0).to(tl.int64)
-    places = tl.program_id(1) * OWN_LOCATIONS + tl.arange(0, OWN_LOCATIONS)
+    indices = tl.program_id(1) * BLOCK_LOCATIONS + tl.arange(0, BLOCK_LOCATIONS)
     grids += caption // captions * LOCATIONS * SIZE
-    terms = tl.full((OWN_LOCATIONS, CHANNEL_STRIDE), 0, tl.float32)
+    terms = tl.full((BLOCK_LOCATIONS, CHANNEL_STRIDE), 0, tl.float32)
     if tl.load(active + caption):
         for start in range(0, SIZE, CHANNEL_STRIDE):
             channels = start + tl.arange(0, CHANNEL_STRIDE)
             g = read(upstream + caption * SIZE, channels, SIZE)
-            terms += g[None, :] * _tile(grids, places, channels, LOCATIONS, SIZE)
-    tl.store(out + caption * LOCATIONS + places, tl.sum(terms, 1), places < LOCATIONS)
+            terms += g[None, :] * _tile(grids, indices, channels, LOCATIONS, SIZE)
+    tl.store(out + caption * LOCATIONS + indices, tl.sum(terms, 1), indices < LOCATIONS)
 
 
 @kernel
 def _gated_backward(
     beta: Value, z: Value, upstream: Value, to_beta: Value, to_z: Value, SIZE: tl.constexpr
 ) -> None:
-    """A program owns a whole caption."""
+    """Each program computes the gradients of one caption."""
     caption = tl.program_id(0).to(tl.int64)
     scale = tl.load(beta + caption).to(tl.float32)
     terms = tl.full((GATE_STRIDE,), 0, tl.float32)

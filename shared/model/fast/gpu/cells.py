@@ -1,7 +1,7 @@
-"""The LSTM's and the GRU's updates. A program owns a run of the state's units.
+"""Triton kernels for the LSTM's and GRU's updates. Each program computes a block of units.
 
-The state is (rows, size), and a row of gates holds one gate after another. Going backward, the
-activations are computed again, which is cheaper than storing them.
+The state is (rows, size), and a row of gates holds one gate after another. The backward pass
+recomputes the activations, which is cheaper than storing them.
 """
 
 import triton
@@ -18,7 +18,7 @@ from show_attend_tell.shared.model.fast.gpu.launch import (
     tanh,
 )
 
-OWN_UNITS = tl.constexpr(256)
+BLOCK_UNITS = tl.constexpr(256)
 
 
 def cell(gates: Tensor, c: Tensor, h: Tensor, next_c: Tensor) -> None:
@@ -36,19 +36,19 @@ def gru(from_input: Tensor, from_h: Tensor, h: Tensor, next_h: Tensor) -> None:
 
 
 def gru_backward(from_input: Tensor, from_h: Tensor, h: Tensor, *gradients: Tensor) -> None:
-    """The gradients are the next h's, and then those to write, of the three inputs."""
+    """`gradients` holds the next h's gradient, and then outputs for those of the three inputs."""
     _by_units(_gru_backward, h, from_input, from_h, *gradients)
 
 
 def _by_units(compiled: object, state: Tensor, *others: Tensor) -> None:
-    programs = (triton.cdiv(state.numel(), OWN_UNITS.value),)
+    programs = (triton.cdiv(state.numel(), BLOCK_UNITS.value),)
     launch(compiled, programs, state, *others, state.numel(), state.shape[1])
 
 
 @inline
-def _own_units(count: Value, SIZE: Value, GATES: Value) -> tuple[Value, Value, Value]:
-    """Their places in the state, those of their first gate, and where the gates end."""
-    units = tl.program_id(0) * OWN_UNITS + tl.arange(0, OWN_UNITS)
+def _block_units(count: Value, SIZE: Value, GATES: Value) -> tuple[Value, Value, Value]:
+    """Return this program's indices into the state and into the first gate, and the gates' size."""
+    units = tl.program_id(0) * BLOCK_UNITS + tl.arange(0, BLOCK_UNITS)
     return units, units // SIZE * GATES * SIZE + units % SIZE, GATES * count
 
 
@@ -64,7 +64,7 @@ def _lstm_gates(gates: Value, first: Value, end: Value, SIZE: Value) -> tuple[Va
 def _lstm(
     c: Value, gates: Value, h: Value, next_c: Value, count: Value, SIZE: tl.constexpr
 ) -> None:
-    units, first, end = _own_units(count, SIZE, 4)
+    units, first, end = _block_units(count, SIZE, 4)
     i, f, o, g = _lstm_gates(gates, first, end, SIZE)
     new_c = f * read(c, units, count) + i * g
     tl.store(next_c + units, new_c, units < count)
@@ -76,7 +76,7 @@ def _lstm_backward(
     c: Value, gates: Value, to_h: Value, to_next_c: Value, to_gates: Value, to_c: Value,
     count: Value, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
-    units, first, end = _own_units(count, SIZE, 4)
+    units, first, end = _block_units(count, SIZE, 4)
     i, f, o, g = _lstm_gates(gates, first, end, SIZE)
     old_c, upstream, inside = read(c, units, count), read(to_h, units, count), units < count
     tanh_c = tanh(f * old_c + i * g)
@@ -102,7 +102,7 @@ def _gru_gates(
 def _gru(
     h: Value, from_input: Value, from_h: Value, next_h: Value, count: Value, SIZE: tl.constexpr
 ) -> None:
-    units, first, end = _own_units(count, SIZE, 3)
+    units, first, end = _block_units(count, SIZE, 3)
     _r, z, n, _h_n = _gru_gates(from_input, from_h, first, end, SIZE)
     tl.store(next_h + units, n + z * (read(h, units, count) - n), units < count)
 
@@ -113,7 +113,7 @@ def _gru_backward(
     to_next_h: Value, to_from_input: Value, to_from_h: Value, to_h: Value,
     count: Value, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
-    units, first, end = _own_units(count, SIZE, 3)
+    units, first, end = _block_units(count, SIZE, 3)
     r, z, n, h_n = _gru_gates(from_input, from_h, first, end, SIZE)
     upstream, inside = read(to_next_h, units, count), units < count
     to_n = upstream * (1 - z) * (1 - n * n)

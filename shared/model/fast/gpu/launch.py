@@ -1,4 +1,4 @@
-"""What the kernels have in common: how they are declared and launched, and how they read."""
+"""Helpers to declare and launch Triton kernels, and inline functions that they share."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -11,7 +11,8 @@ from torch import Tensor
 Value: TypeAlias = tl.tensor  # a pointer, a number, or a block of either
 inline: Callable[[Callable[..., Any]], Callable[..., Any]] = triton.jit
 
-# Triton would compile again for a count that is 1 or a multiple of 16, or a mask at an odd address.
+# Arguments that change between batches. By default, Triton recompiles when an integer becomes 1 or a
+# multiple of 16, or when a pointer's alignment changes.
 _VARYING = ("captions", "count", "active")
 
 
@@ -20,15 +21,15 @@ def kernel(function: Callable[..., None]) -> Any:
 
 
 def launch(compiled: Any, programs: tuple[int, ...], first: Tensor, *others: Tensor | int) -> None:
-    """All tensors must be contiguous."""
-    with torch.cuda.device_of(first):  # Triton would take the thread's current card
+    """Run a kernel on a grid of programs. All tensors must be contiguous."""
+    with torch.cuda.device_of(first):  # otherwise Triton uses the thread's current GPU
         compiled[programs](first, *others)
 
 
 @inline
-def read(vector: Value, places: Value, length: Value) -> Value:
-    """In float32, and zero past the end."""
-    return tl.load(vector + places, places < length, other=0).to(tl.float32)
+def read(vector: Value, indices: Value, length: Value) -> Value:
+    """Load these elements as float32, with zeros past the end."""
+    return tl.load(vector + indices, indices < length, other=0).to(tl.float32)
 
 
 @inline
