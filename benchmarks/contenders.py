@@ -34,7 +34,7 @@ class Setup:
         self.run = Run(features, self.settings, self.cache.encoding, vocabulary, steps, [])
         torch.manual_seed(0)
         self.model = Model(self.settings, vocabulary, workload.CHANNELS).to(device)
-        corpus = Corpus.of(vocabulary, self.cache, self.cache.training_rows(self.settings))
+        corpus = Likelihood(self.settings).corpus(vocabulary, self.cache)
         self._batches = Batches(self.cache, corpus, self.settings.batch_size, device, Ranks())
 
     def batches(self):

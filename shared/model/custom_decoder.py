@@ -19,7 +19,9 @@ def build_custom_decoder(settings: Settings, tokenizer: Tokenizer, channels: int
     decoder_class = import_decoder(settings.decoder)
     signature, options = inspect.signature(decoder_class), dict(settings.decoder_options)
     parameters = enumerate(signature.parameters.values())
-    option_names = [each.name for index, each in parameters if index > 2 or each.kind is each.KEYWORD_ONLY]
+    option_names = [
+        each.name for index, each in parameters if index > 2 or each.kind is each.KEYWORD_ONLY
+    ]
     if "vocabulary" in option_names:
         options["vocabulary"] = tokenizer.spellings()
     try:

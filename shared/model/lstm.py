@@ -96,7 +96,9 @@ class LSTMDecoder(nn.Module):
         self.L_o = nn.Linear(embed if settings.deep_output else hidden, words)
         nn.init.normal_(self.E.weight, std=0.1)
 
-    def start(self, a: Tensor, policy: LocationPolicy | None = None, mask: Tensor | None = None) -> tuple[Memory, State]:
+    def start(
+        self, a: Tensor, policy: LocationPolicy | None = None, mask: Tensor | None = None
+    ) -> tuple[Memory, State]:
         """Return the memory, and h_0 and c_0 as (images, hidden)."""
         if self.settings.attention == "hard":
             policy = policy or LocationPolicy()

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from show_attend_tell.shared.model.grid import GridLayer, PositionCodes
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.contract import State
 from show_attend_tell.shared.model.custom_decoder import build_custom_decoder, custom_tokenizer
 from show_attend_tell.shared.model.fast.rows import once_per_word
+from show_attend_tell.shared.model.grid import GridLayer, PositionCodes
 from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.lstm import LocationPolicy, LSTMDecoder
 from show_attend_tell.shared.model.transformer import TransformerDecoder
@@ -91,7 +91,7 @@ class Model(nn.Module):
 
     @property
     def capturable(self) -> bool:
-        """Whether a CUDA graph may replay it. A replay runs no Python, so each class must opt in."""
+        """Whether a CUDA graph may replay it. Replays run no Python, so each class must opt in."""
         kind = type(self.decoder)
         # `losses` reads Python values that change with each batch, which a graph would not see.
         return bool(vars(kind).get("capturable")) and not hasattr(kind, "losses")

@@ -83,7 +83,12 @@ def teacher_forced(
 
 
 def step_by_step(
-    decoder: Decoder, memory: Any, state: State, words: Tensor, real: Tensor, share_first: bool = False
+    decoder: Decoder,
+    memory: Any,
+    state: State,
+    words: Tensor,
+    real: Tensor,
+    share_first: bool = False,
 ) -> Step:
     """Call `step` for each word, and stack the results as `ParallelDecoder.sequence` does."""
     steps: list[Step] = []

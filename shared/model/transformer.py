@@ -1,7 +1,7 @@
 """A small pre-norm Transformer decoder (Vaswani et al., 2017) that attends to the grid.
 
 The grid is projected once, to keys and values that all layers, captions and beams share. Words are
-(steps, images, captions, width); outside the attention layers, padding is removed and they are rows.
+(steps, images, captions, width); outside the attention layers, they are rows without padding.
 """
 
 import math
@@ -83,7 +83,7 @@ class CrossAttention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, x: Tensor, words_at: LiveWords, memory: AnyMemory) -> tuple[Tensor, Tensor]:
-        """Return the output, and the heads' mean weights as (images, steps × captions, locations)."""
+        """Return the output, and the mean attention as (images, steps × captions, locations)."""
         (steps, images, captions), (_, heads, _, size) = words_at.shape, memory.keys.shape
         q = words_at.scatter(self.query(x) * size**-0.5).view(steps, images, captions, heads, size)
         # All the words of an image's captions are one list of queries.

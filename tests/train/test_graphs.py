@@ -7,12 +7,12 @@ from show_attend_tell import SatError, train_decoder
 from show_attend_tell.shared.model.model import load_trained
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.shared.store.run import Run
-from show_attend_tell.train.inputs import batches
+from show_attend_tell.train.inputs import batches, resident
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps import update
-from show_attend_tell.train.steps.graphs import GraphedStep
+from show_attend_tell.train.steps.graphs import Graphs, _Graph
 
 
 def batch(number, steps):
@@ -26,11 +26,11 @@ def batch(number, steps):
 
 def test_each_batch_is_run_once_whether_eagerly_or_replayed():
     ran, captured = [], []
-    replayed = GraphedStep()
+    replayed = Graphs()
 
     def capture(step, fixed):
         captured.append(len(fixed.targets))
-        return lambda: ran.append(int(fixed.inputs.features))
+        return _Graph(lambda: ran.append(int(fixed.inputs.features)), fixed, None)
 
     replayed._capture = capture
     for number, steps in enumerate([4, 8, 4, 4, 12, 8, 4]):
@@ -40,7 +40,7 @@ def test_each_batch_is_run_once_whether_eagerly_or_replayed():
 
 def test_a_failed_capture_falls_back_with_one_note(capsys):
     ran = []
-    replayed = GraphedStep()
+    replayed = Graphs()
 
     def capture(step, fixed):
         raise RuntimeError("not permitted")
@@ -49,18 +49,39 @@ def test_a_failed_capture_falls_back_with_one_note(capsys):
     for number in range(4):
         replayed(lambda batch: ran.append(int(batch.inputs.features)), batch(number, 4))
     assert ran == [0, 1, 2, 3]
-    assert capsys.readouterr().err.count("goes on eagerly") == 1
+    assert capsys.readouterr().err.count("without graphs") == 1
+
+
+def test_a_failed_capture_reports_its_first_cause_on_any_rank(monkeypatch, capsys):
+    def capture(*_):
+        try:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        finally:
+            raise RuntimeError("operation failed due to a previous error")
+
+    monkeypatch.setenv("RANK", "1")
+    graphs = Graphs()
+    graphs._capture = capture
+    for number in range(2):
+        graphs(len, batch(number, 4))
+    assert "not permitted when stream is capturing" in capsys.readouterr().err
+
+
+def test_long_captions_need_few_graphs():
+    lengths = {steps: batches.round_up_steps(steps) for steps in range(1, 257)}
+    assert all(steps <= rounded <= 1.25 * steps + 3 for steps, rounded in lengths.items())
+    assert len(set(lengths.values())) == 20
 
 
 def test_a_capture_that_breaks_the_device_names_the_way_out():
     def broken(*_):
         raise RuntimeError("offset increment outside graph capture")
 
-    graphed = GraphedStep()
+    graphed = Graphs()
     graphed._capture = broken
     graphed(lambda batch: None, batch(0, 4))
-    with pytest.raises(SatError, match="again with --no-graphs"):
-        graphed(broken, batch(1, 4))
+    with pytest.raises(SatError, match="offset increment.*again with --no-graphs"):
+        graphed(lambda batch: broken(), batch(1, 4))
 
 
 def test_float16_survives_an_empty_first_batch_and_half_a_step(toy, toy_run, monkeypatch):
@@ -121,12 +142,12 @@ def test_under_ranks_a_graph_holds_the_gradients_and_not_their_exchange(toy, mon
             for weight, gradient in zip(graphed.model.parameters(), before, strict=True):
                 weight.grad = gradient
 
-        return replay
+        return _Graph(replay, fixed, None)
 
     monkeypatch.setattr(Ranks, "add_up", lambda _, message: events.append("exchange"))
     alone, graphed = update_of(), update_of(Ranks(0, 2))
-    graphed._graphed = GraphedStep()
-    graphed._graphed._capture = capture
+    graphed._graphs = Graphs()
+    graphed._graphs._capture = capture
     for each in first_batches(toy):
         alone(each, 0.5)
         graphed(each, 0.5)
@@ -148,17 +169,32 @@ def losses(toy, **settings):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("resident", [True, False])
+@pytest.mark.parametrize("fits", [True, False])
 @pytest.mark.parametrize("settings", [QUICK, QUICK_TRANSFORMER], ids=["lstm", "transformer"])
-def test_graphs_follow_eager_training_which_follows_the_cpus(toy, monkeypatch, settings, resident):
+def test_graphs_follow_eager_training_which_follows_the_cpus(toy, monkeypatch, settings, fits):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(g) or replay(g))
-    monkeypatch.setattr(batches, "_fits", lambda *_: resident)
+    monkeypatch.setattr(resident, "_fits", lambda *_: fits)
     eager = losses(toy, **settings | {"device": "cuda", "graphs": False})
     assert not replays
     assert eager == pytest.approx(losses(toy, **settings), rel=0.02)
     assert losses(toy, **settings | {"device": "cuda"}) == pytest.approx(eager, rel=0.005)
     assert replays
+
+
+@pytest.mark.gpu
+def test_self_critical_graphs_follow_eager_training(toy, monkeypatch):
+    start = train_decoder(toy, epochs=3, **QUICK)
+    settings = {"init_from": start, "objective": "self-critical", "epochs": 2, "device": "cuda"}
+    settings |= {"batch_size": 35, "learning_rate": 0.005, "precision": "float32"}
+    replayed, replay = set(), torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replayed.add(id(g)) or replay(g))
+    eager, graphed = (
+        [each["loss"] for each in Run.open(train_decoder(toy, graphs=on, **settings)).history()]
+        for on in (False, True)
+    )
+    assert graphed == pytest.approx(eager, rel=1e-3)
+    assert len(replayed) >= 2  # one graph samples, and another updates
 
 
 @pytest.mark.gpu
@@ -168,4 +204,4 @@ def test_a_graph_that_ends_at_the_gradients_follows_eager_training(toy, monkeypa
     settings = QUICK | {"device": "cuda", "optimizer": "rmsprop", "learning_rate": 0.002}
     eager = losses(toy, **settings | {"graphs": False})
     assert losses(toy, **settings) == pytest.approx(eager, rel=0.02)
-    assert "goes on eagerly" not in capsys.readouterr().err
+    assert "without graphs" not in capsys.readouterr().err

@@ -54,9 +54,9 @@ def test_the_gradient_is_the_advantage_times_that_of_log_p(toy, toy_run):
     )
     texts = ["a red dog is here", "see the cat"]
     captions = [run.vocabulary.target(text) for text in texts]
-    objective._sample = lambda model, grids: as_targets([captions])
     grids = cache.read([0]).features
-    objective(model, Batch(as_inputs(grids), None, torch.tensor([0]), None), None).total.backward()
+    batch = Batch(as_inputs(grids), None, torch.tensor([0]), None)
+    objective(model, objective.with_rewards(batch, as_targets([captions])), None).total.backward()
 
     weights, rewards = in_float64(model), objective.rewards(as_targets([captions]), [0])[0]
     expected = 0
@@ -81,7 +81,7 @@ def test_words_are_drawn_from_the_policy_that_is_replayed(toy):
         cache.read([0] * 40).features,
     )
     torch.manual_seed(0)
-    first = SelfCritical(run, run.vocabulary, cache)._sample(model, as_inputs(grids))[0].flatten()
+    first = SelfCritical(run, run.vocabulary, cache).sample(model, as_inputs(grids))[0].flatten()
 
     weights = in_float64(model)
     state = textbook.start(weights, grids[:1])

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -38,11 +40,11 @@ from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.store.trained_on import trained_on
 from show_attend_tell.train import loop
 from show_attend_tell.train.folder.initial import feature_statistics
-from show_attend_tell.train.inputs import batches as batching
+from show_attend_tell.train.inputs import resident as resident_module
 from show_attend_tell.train.inputs.batches import Batch, Batches
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.objectives.likelihood import Likelihood
-from show_attend_tell.train.steps.optimizer import learning_rate, make_optimizer, set_rate
+from show_attend_tell.train.steps.optimizer import Optimizer, learning_rate
 
 pytestmark = pytest.mark.usefixtures("without_java")
 CPU = torch.device("cpu")
@@ -192,9 +194,8 @@ def test_grids_that_stay_on_the_device_give_the_same_batches(toy, monkeypatch):
     caches = Caches(toy)
     corpus = corpus_of(caches, Settings(limit=20))[0]
     streamed = list(Batches(caches, corpus, 8, CPU, Ranks()).epoch(0))
-    monkeypatch.setattr(batching, "_fits", lambda *_: True)
+    monkeypatch.setattr(resident_module, "_fits", lambda *_: True)
     resident = Batches(caches, corpus, 8, CPU, Ranks())
-    assert len(resident._resident) == 20
     monkeypatch.delattr(Caches, "read")
     for found, wanted in zip(resident.epoch(0), streamed, strict=True):
         torch.testing.assert_close(found.tensors(), wanted.tensors(), rtol=0, atol=0)
@@ -220,16 +221,6 @@ def test_only_the_commands_retune_the_allocator(toy, monkeypatch):
     monkeypatch.setattr(ctypes, "CDLL", lambda *a, **k: loaded.append(own := load(*a, **k)) or own)
     train_decoder(toy, epochs=1, **QUICK)
     assert not [library for library in loaded if {"mallopt", "madvise"} & vars(library).keys()]
-
-
-def test_each_grid_keeps_its_own_random_share_of_locations():
-    torch.manual_seed(0)
-    grids = torch.arange(400).view(20, 10, 2)
-    kept = Batch(as_inputs(grids), None, None, None).with_some_locations(0.35).inputs.features
-    assert kept.shape == (20, 4, 2)
-    assert (kept // 20 == torch.arange(20)[:, None, None]).all()
-    places = [frozenset(own) for own in (kept[..., 0] % 20 // 2).tolist()]
-    assert ({len(own) for own in places}, frozenset.union(*places)) == ({4}, set(range(10)))
 
 
 def test_text_without_spaces_is_trained_as_characters_unless_told(toy_run):
@@ -386,17 +377,43 @@ def test_a_run_finds_its_cache_after_both_have_moved():
 def test_weight_decay_is_decoupled_and_spares_biases(name):
     layer = torch.nn.Linear(3, 2)
     before = [parameter.detach().clone() for parameter in layer.parameters()]
-    optimizer = make_optimizer(layer, Settings(optimizer=name, weight_decay=0.5), CPU)
-    set_rate(optimizer, 0.1)
+    optimizer = Optimizer(layer, Settings(optimizer=name, weight_decay=0.5), CPU)
+    optimizer.set_rate(0.1)
     (0 * layer(torch.ones(3)).sum()).backward()
     optimizer.step()
     torch.testing.assert_close(list(layer.parameters()), [0.95 * before[0], before[1]])
 
 
+@pytest.mark.parametrize(
+    ("name", "reference", "options"),
+    [("adam", torch.optim.AdamW, {}), ("rmsprop", torch.optim.RMSprop, {"alpha": 0.95})],
+)
+def test_the_optimizer_takes_the_steps_of_torchs_class(name, reference, options):
+    layer, twin = (torch.manual_seed(0) and torch.nn.Linear(3, 2) for _ in range(2))
+    optimizer = Optimizer(layer, Settings(optimizer=name, weight_decay=0), CPU)
+    optimizer.set_rate(0.1)
+    torchs = reference(twin.parameters(), lr=0.1, weight_decay=0, **options)
+    for x in torch.randn(4, 3):
+        for module, stepper in ((layer, optimizer), (twin, torchs)):
+            module.zero_grad()
+            module(x).square().sum().backward()
+            stepper.step()
+    torch.testing.assert_close(layer.state_dict(), twin.state_dict())
+
+
+def test_training_does_not_import_torchs_compiler(toy):
+    script = f"""
+import sys, show_attend_tell
+show_attend_tell.train_decoder({str(toy)!r}, epochs=1, **{QUICK})
+assert "torch._dynamo" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_embeddings_learn_faster_and_decay_no_faster():
     layers = torch.nn.Sequential(torch.nn.Embedding(2, 1), torch.nn.Linear(1, 1, bias=False))
-    optimizer = make_optimizer(layers, Settings(embedding_boost=5, weight_decay=0.5), CPU)
-    set_rate(optimizer, 0.1)
+    optimizer = Optimizer(layers, Settings(embedding_boost=5, weight_decay=0.5), CPU)
+    optimizer.set_rate(0.1)
     for weight in layers.parameters():
         weight.grad = torch.ones_like(weight.data.fill_(1))
     optimizer.step()

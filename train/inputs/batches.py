@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from show_attend_tell.shared.runtime.prefetch import prefetch
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
-from show_attend_tell.train.inputs.resident import RowAndView, resident_features
+from show_attend_tell.train.inputs.resident import resident_features
 
 # Lengths are sorted only within this many batches, so that a batch's members change each epoch.
 _BATCHES_PER_SORT = 64
@@ -106,7 +105,7 @@ class Batches:
         return batch.map(Tensor.pin_memory) if on_gpu else batch
 
     def _inputs(self, rows: list[int], views: list[int]) -> Inputs:
-        """Read the features. If they are on the GPU already, return their indices in their place."""
+        """Read the features. If they are on the GPU already, return their indices instead."""
         if self._resident is not None:
             indices = self._resident.indices(list(zip(rows, views, strict=True)))
             return Inputs(indices, None, Layout(1, 1))

@@ -20,7 +20,9 @@ _MEMORY_SHARE = 0.6  # of the GPU's free memory, the most that the features may 
 class ResidentFeatures:
     """The features of some examples on a device, stored part after part without padding."""
 
-    def __init__(self, caches: Caches, examples: Sequence[RowAndView], device: torch.device) -> None:
+    def __init__(
+        self, caches: Caches, examples: Sequence[RowAndView], device: torch.device
+    ) -> None:
         *grid, channels = caches.encoding.shape
         self._layout, self._device = Layout(*grid), device
         self._spans: dict[RowAndView, range] = {}

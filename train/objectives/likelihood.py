@@ -59,7 +59,9 @@ class Likelihood(Objective):
         if policy is not None:
             total = total - self._hard_terms(forced, log_p.detach(), policy.expected)
         elif forced.alpha is not None and self._penalty:
-            total = total + self._penalty * doubly_stochastic(forced.alpha, forced.real, forced.mask)
+            total = total + self._penalty * doubly_stochastic(
+                forced.alpha, forced.real, forced.mask
+            )
         return Loss(total, torch.stack([-log_p.detach().sum(), forced.real.sum()]))
 
     def observe(self, reported: Tensor) -> None:

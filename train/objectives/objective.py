@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -42,7 +42,7 @@ class Objective(nn.Module, ABC):
     def with_decoder_losses(
         self, total: Tensor, model: Model, forced: TeacherForced, batch: Batch
     ) -> Tensor:
-        """Add the decoder's optional `losses` to `total`, each multiplied by the number of words."""
+        """Add the decoder's optional `losses` to `total`, each times the number of words."""
         if not hasattr(type(model.decoder), "losses"):
             return total
         columns = columns_of([self._examples[row] for row in batch.rows.tolist()])

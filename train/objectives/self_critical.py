@@ -50,7 +50,10 @@ class SelfCritical(Objective):
         # A CUDA graph cannot stop when every caption has ended. Eager steps on a GPU do not stop
         # either, so that --no-graphs draws the same random numbers.
         stop_early = not (inputs.features.is_cuda and model.capturable)
-        step, steps = Stepper(model.eval(), inputs, self.settings.samples, None), self._run.max_steps
+        step, steps = (
+            Stepper(model.eval(), inputs, self.settings.samples, None),
+            self._run.max_steps,
+        )
         return roll_out(step, step.start, steps, choose, model.special, stop_early)[0]
 
     def with_rewards(self, batch: Batch, words: Tensor) -> Batch:

@@ -25,7 +25,7 @@ def plain_scores(keys: Tensor, v: Tensor, query: Tensor) -> Tensor:
 
 
 class Scores:
-    """Computes `plain_scores` at each step, without storing a captions × locations × size tensor."""
+    """Computes `plain_scores` at each step, without a captions × locations × size tensor."""
 
     def __init__(self, keys: Tensor, v: Tensor) -> None:
         self._keys, self._v = keys, v
@@ -53,12 +53,14 @@ def _bind_scores(kernels: ModuleType, keys: Tensor, v: Tensor) -> StepOperator:
     return bind(operator, keys, v)
 
 
-def _one_scores(kernels: ModuleType, keys: Tensor, v: Tensor, query: Tensor, active: Tensor) -> Tensor:
+def _one_scores(
+    kernels: ModuleType, keys: Tensor, v: Tensor, query: Tensor, active: Tensor
+) -> Tensor:
     return _bind_scores(kernels, keys, v)(query, active)
 
 
 class _GpuScores:
-    """Computes the keys' gradient once for all the steps, which saves most of the memory traffic."""
+    """Computes the keys' gradient once for all the steps, which saves most memory traffic."""
 
     def __init__(self, kernels: ModuleType, keys: Tensor, v: Tensor) -> None:
         self._kernels, self._keys, self._v = kernels, keys, v

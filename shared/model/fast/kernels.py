@@ -84,7 +84,7 @@ def kernels_for(
         _failed.add(device)
         cause = "".join(str(error).strip().splitlines()[-1:]) or type(error).__name__
         note(
-            f"The GPU's kernels failed on {device}. Using plain torch, which is slower. Cause: {cause}"
+            f"The GPU's kernels failed on {device}. Using slower plain torch. Cause: {cause}"
         )
         return None
     return gpu
@@ -113,14 +113,19 @@ def _compare(
         results, expected = _as_list(fast(*inputs, *masks)), _as_list(plain(*exact))
         if masked:
             ended = ~masks[0].unsqueeze(-1)
-            results, expected = [results[0].masked_fill(ended, 0)], [expected[0].masked_fill(ended, 0)]
+            results, expected = (
+                [results[0].masked_fill(ended, 0)],
+                [expected[0].masked_fill(ended, 0)],
+            )
         if leaves := [x for x in inputs if x.requires_grad]:
             upstream = [random(x.shape) for x in results]
             results += torch.autograd.grad(results, leaves, upstream)
             expected += torch.autograd.grad(expected, leaves, upstream)
     tolerance = max(TOLERANCES.get(x.dtype, 0) for x in like)
     for result, reference in zip(results, expected, strict=True):
-        error = ((result.double() - reference).norm() / reference.double().norm().clamp_min(1)).item()
+        error = (
+            (result.double() - reference).norm() / reference.double().norm().clamp_min(1)
+        ).item()
         if not error <= tolerance:  # NaN fails too
             raise ArithmeticError(f"a kernel is {error:.2%} away from {plain.__name__}.")
 

@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from show_attend_tell.shared.model.mask_check import require_mask_support
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.model.inputs import Inputs, Layout
+from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.lstm import LocationPolicy, draw
+from show_attend_tell.shared.model.mask_check import require_mask_support
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.beam import (
     BestCaptions,
@@ -54,7 +54,9 @@ class Caption:
     finished: bool  # False if it reached the length limit before the end token
     attention: Maps | None = field(repr=False)
     gates: list[float] | None  # beta, for each word
-    cells: list[tuple[int, ...]] | None  # for each word, the index in its map that hard attention read
+    cells: (
+        list[tuple[int, ...]] | None
+    )  # for each word, the index in its map that hard attention read
     probabilities: list[float]  # of each word, after those before it
     alternatives: list[Alternative]  # if asked for; this one first
     unknown: list[str] = field(default_factory=list)  # typed words that the model does not know

@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from show_attend_tell.shared.model.layers import score_bias
 from show_attend_tell.shared.model.inputs import Inputs
+from show_attend_tell.shared.model.layers import score_bias
 from show_attend_tell.shared.model.lstm import LocationPolicy
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.teacher_forcing import words_fed
@@ -80,7 +80,9 @@ def attention_and_gradient(
     alphas, gradients = [], []
     for fed, target in zip(words_fed(targets, model.special), targets, strict=True):
         with _without_cudnn():
-            step = decoder.step(memory, tuple(map(_new_leaf, state)), _new_leaf(decoder.embed(fed)), None)
+            step = decoder.step(
+                memory, tuple(map(_new_leaf, state)), _new_leaf(decoder.embed(fed)), None
+            )
         if step.alpha is None or not step.alpha.requires_grad:
             return None
         logits = decoder.logits(step.output.flatten(0, 1), fed.flatten())

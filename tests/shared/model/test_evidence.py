@@ -59,8 +59,8 @@ def test_the_map_is_the_formula():
     for (row, column), weight in np.ndenumerate(weighted):
         bell = np.exp(-0.5 * (np.hypot(rows - row, columns - column) / module.SMOOTHING) ** 2)
         smoothed += weight * bell
-    wanted = smoothed**module.POWER
-    found = module.evidence(torch.tensor(alpha), torch.tensor(gradient))
+    wanted, mask = smoothed**module.POWER, torch.ones(1, 3, 4, dtype=torch.bool)
+    found = module.evidence(torch.tensor(alpha)[None], torch.tensor(gradient)[None], mask)[0]
     np.testing.assert_allclose(found, wanted / wanted.sum(), atol=1e-6)
 
 
@@ -86,7 +86,7 @@ def test_it_is_found_along_the_captions_own_path_alone_or_in_a_batch(settings, m
             caption.trace.inputs, caption.trace.maps = as_inputs(grid[None].clone()), None
             np.testing.assert_allclose(pickle.loads(pickle.dumps(caption)).evidence, wanted, 1e-3)
 
-    monkeypatch.setattr(module, "evidence", lambda alpha, gradient: alpha)
+    monkeypatch.setattr(module, "evidence", lambda alpha, *_: alpha)
     find_evidence([caption.trace for caption in captions], as_inputs(grids))
     for caption in captions:
         np.testing.assert_allclose(caption.evidence, caption.attention, atol=1e-5)

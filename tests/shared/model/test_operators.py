@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from show_attend_tell.shared.model.fast.attention import EXPONENT_LIMIT, Scores, context
+from show_attend_tell.shared.model.fast.attention import EXPONENT_LIMIT, Context, Scores
 from show_attend_tell.shared.model.fast.linear import recurrent_linear
 from show_attend_tell.shared.model.fast.operators import dropout, target_and_mean
 from show_attend_tell.shared.model.fast.rows import live_rows
@@ -52,7 +52,14 @@ def test_operators_equal_their_plain_forms(seed):
     queries = list(torch.randn(3, images % 5 + 1, captions % 6 + 1, size))
     keys, v = torch.randn(images % 5 + 1, locations, size), torch.randn(size)
     check(Scores, plain_scores, [keys, v], queries)
+    weights = list(torch.rand(*queries[0].shape[:2], locations).expand(3, -1, -1, -1))
+    check(Context, lambda grids: lambda alpha: alpha @ grids, [keys], weights)
     check(recurrent_linear, plain_linear, [torch.randn(locations, size)], queries)
+
+
+def test_grids_that_need_a_gradient_still_use_the_context_kernel():
+    z = Context(torch.randn(2, 5, 4, requires_grad=True))(torch.rand(2, 3, 5), ALL)
+    assert z.grad_fn.name() == "_UseBackward"
 
 
 @pytest.mark.parametrize("key", [EXPONENT_LIMIT - 1, EXPONENT_LIMIT + 1, 60, 200])
@@ -95,7 +102,7 @@ def test_the_context_of_grids_in_bfloat16_is_summed_in_float32(locations):
     alpha = torch.rand(2, 3, locations, requires_grad=True)
     ours, plain = (
         [z, *torch.autograd.grad(z.sin().sum(), alpha)]
-        for z in (context(grids, alpha, ALL), alpha @ grids.float())
+        for z in (Context(grids)(alpha, ALL), alpha @ grids.float())
     )
     assert_close(ours, plain)
 

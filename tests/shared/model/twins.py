@@ -147,9 +147,21 @@ def test_scores(locations, size, dtype, launched):
 def test_context(locations, size, dtype, launched):
     grids, active = random(2, locations, size, dtype=dtype).detach(), ACTIVE[0].to(DEVICE)
     compare(
-        lambda alpha: [attention.context(grids, alpha, active)],
+        lambda alpha: [attention.Context(grids)(alpha, active)],
         lambda alpha: [torch.where(active[..., None], alpha @ grids.double(), grids[:, :1])],
         [random(2, 3, locations)],
+        dtype,
+    )
+    assert launched == {"context", "to_alpha"}
+
+
+@each_dtype
+def test_context_of_grids_that_need_a_gradient(dtype, launched):
+    active = ACTIVE[0].to(DEVICE)
+    compare(
+        lambda grids, alpha: [attention.Context(grids)(alpha, active) * active[..., None]],
+        lambda grids, alpha: [alpha @ grids * active[..., None]],
+        [random(2, 5, 7, dtype=dtype), random(2, 3, 5)],
         dtype,
     )
     assert launched == {"context", "to_alpha"}
@@ -222,7 +234,7 @@ def gradients_of(update):
     grids, captions = random_batch(0)
     tensors = as_inputs(grids), as_targets(captions)[:2], torch.arange(3), torch.ones(())
     torch.manual_seed(0)
-    update.gradients(Batch(*(x.to(DEVICE) for x in tensors)))
+    update.gradients(Batch(*tensors).map(lambda x: x.to(DEVICE)))
     return [weight.grad for weight in update.model.parameters()]
 
 

@@ -53,7 +53,10 @@ def scores_backward(
     """Write the queries' gradient, and add to the keys' gradient and to each image's of v."""
     images, locations, size = exp_keys.shape
     for i in numba.prange(images):
-        slopes, half_tanhs = np.zeros((active.shape[1], size), np.float32), np.zeros(size, np.float32)
+        slopes, half_tanhs = (
+            np.zeros((active.shape[1], size), np.float32),
+            np.zeros(size, np.float32),
+        )
         for location in range(locations):
             key, to_key = exp_keys[i, location], to_keys[i, location]
             for c in range(active.shape[1]):

@@ -106,7 +106,9 @@ def _to_query(
         for start in range(0, LOCATIONS, LOCATION_STRIDE):
             indices = start + tl.arange(0, LOCATION_STRIDE)
             t = tanh(_tile(keys, indices, channels, LOCATIONS, SIZE) + q[None, :])
-            slopes += read(upstream + caption * LOCATIONS, indices, LOCATIONS)[:, None] * (1 - t * t)
+            slopes += read(upstream + caption * LOCATIONS, indices, LOCATIONS)[:, None] * (
+                1 - t * t
+            )
     gradient = tl.sum(slopes, 0) * read(v, channels, SIZE)
     tl.store(out + caption * SIZE + channels, gradient, channels < SIZE)
 

@@ -11,8 +11,8 @@ from torch import Tensor
 Value: TypeAlias = tl.tensor  # a pointer, a number, or a block of either
 inline: Callable[[Callable[..., Any]], Callable[..., Any]] = triton.jit
 
-# Arguments that change between batches. By default, Triton recompiles when an integer becomes 1 or a
-# multiple of 16, or when a pointer's alignment changes.
+# Arguments that change between batches. By default, Triton recompiles when an integer becomes 1 or
+# a multiple of 16, or when a pointer's alignment changes.
 _VARYING = ("captions", "count", "active")
 
 
