@@ -40,20 +40,20 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def rate(work):
-    wait_for_the_card()
+    synchronize()
     start = time.perf_counter()
     done = work()
-    wait_for_the_card()
+    synchronize()
     return done / (time.perf_counter() - start)
 
 
-def wait_for_the_card():
+def synchronize():
     if DEVICE.type != "cpu":
         torch.accelerator.synchronize()
 
 
 def warm_up(work, seconds=3):
-    """The first steps compile kernels, capture graphs and fault memory in."""
+    """Run untimed, since the first steps compile kernels, capture graphs and allocate memory."""
     rate(work)
     end = time.perf_counter() + seconds
     while time.perf_counter() < end:
@@ -85,9 +85,20 @@ def training(features):
     )
 
 
+def default_model(features):
+    """Time the model that the plain command trains, against the textbook at the same sizes."""
+    setups = [Setup(features, DEVICE, **workload.DEFAULT_MODEL) for _ in range(2)]
+    race(
+        "captions",
+        ["textbook"],
+        textbook=contenders.textbook_training(setups[0], STEPS // 4),
+        default=contenders.training(setups[1], STEPS),
+    )
+
+
 def variants(features):
     large = workload.make_cache(features.with_name("large.h5"), 832, 1, words=9996)
-    rewarded = Setup(features, DEVICE, objective="self-critical", learning_rate=0)
+    self_critical = Setup(features, DEVICE, objective="self-critical", learning_rate=0)
     race(
         "captions",
         ["soft"],
@@ -95,13 +106,13 @@ def variants(features):
         soft=contenders.training(Setup(features, DEVICE), STEPS),
         hard=contenders.training(Setup(features, DEVICE, attention="hard"), STEPS),
         transformer=contenders.training(Setup(features, DEVICE, architecture="transformer"), STEPS),
-        self_critical=contenders.training(rewarded, STEPS),
+        self_critical=contenders.training(self_critical, STEPS),
         words_10000=contenders.training(Setup(large, DEVICE, words=9996), STEPS),
     )
 
 
 def custom_decoder(features):
-    """The manual's GRU, and its form in plain torch layers."""
+    """Time the example GRU, with the fast layers and with plain torch layers."""
     sys.path += [str(ROOT / "examples"), str(ROOT / "tests/decoders")]
     decoders = {"lstm": "", "gru": "gru:GRUDecoder", "plain_gru": "released_gru:GRUDecoder"}
     setups = {name: Setup(features, DEVICE, decoder=each) for name, each in decoders.items()}
@@ -110,7 +121,7 @@ def custom_decoder(features):
 
 
 def paths(features):
-    """What the kernels gain over plain torch, and on a card what graphs do."""
+    """Time the kernels against plain torch and, on a GPU, graphs against eager steps."""
     ours, plain = (contenders.training(Setup(features, DEVICE), STEPS) for _ in range(2))
     works = {"kernels": ours, "plain": plain_kernels()(plain)}
     if DEVICE.type == "cuda":
@@ -119,7 +130,7 @@ def paths(features):
 
 
 def busy(features):
-    """Training beside one process that never sleeps, as on a laptop."""
+    """Time training while another process keeps one core busy, as on a laptop."""
     idle = contenders.training(Setup(features, DEVICE), STEPS // 2)
     work = contenders.training(Setup(features, DEVICE), STEPS // 2)
 
@@ -135,7 +146,7 @@ def busy(features):
 
 
 def counts(_features):
-    """What a GPU would do in forward and backward. Counted, so no card is needed."""
+    """Count the kernel launches and bytes of a step on a GPU. This needs no GPU."""
     if not importlib.util.find_spec("triton"):
         print("  needs Triton")
         return
@@ -167,13 +178,13 @@ def search(features):
 
 def extract(features):
     plain, ours = extraction.contenders(
-        features.parent, DEVICE, photos=32 if DEVICE.type == "cpu" else 2048
+        features.parent, DEVICE, 32 if DEVICE.type == "cpu" else 2048
     )
-    race("photos", ["torchvision"], rounds=3, torchvision=plain, sat_extract=ours)
+    race("images", ["torchvision"], rounds=3, torchvision=plain, sat_extract=ours)
 
 
 def whole_run(features):
-    """A real training, between two timings of the benchmark's own loop."""
+    """Time a real training run, to check that the benchmark's loop represents it."""
     loop = contenders.training(Setup(features, DEVICE), 3 * STEPS)
     warm_up(loop)
     before, start = rate(loop), time.perf_counter()
@@ -190,6 +201,11 @@ def whole_run(features):
         print(f"  {name:<22}{value:10,.1f} captions/s  {value / base:6.2f}× benchmark loop")
 
 
+def phases(_features):
+    """Time each phase of sat-train and sat-evaluate, in processes of their own."""
+    subprocess.run([sys.executable, ROOT / "benchmarks/phases.py"], check=True)
+
+
 def hardware():
     if DEVICE.type == "cuda":
         return torch.cuda.get_device_name()
@@ -203,10 +219,11 @@ def hardware():
 
 
 if __name__ == "__main__":
-    every = (training, paths, variants, custom_decoder, busy, counts, search, extract, whole_run)
+    every = [training, default_model, paths, variants, custom_decoder, busy, counts]
+    every += [search, extract, whole_run, phases]
     parts = {part.__name__: part for part in every}
     keep_freed_memory()
-    os.environ["TQDM_DISABLE"] = "1"  # notes stay: one may say that a graph or a kernel failed
+    os.environ["TQDM_DISABLE"] = "1"  # notes still print, such as that a kernel has failed
     print(f"{hardware()}; products in {product_dtype(DEVICE)}; torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as folder:
         features = workload.make_cache(Path(folder, "standard.h5"), 832, 128)

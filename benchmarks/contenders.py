@@ -1,4 +1,4 @@
-"""The things that are timed. Each factory returns a function that says how much it did."""
+"""The work that is timed. Each factory returns a function that returns how many items it did."""
 
 import itertools
 import math
@@ -34,14 +34,15 @@ class Setup:
         self.run = Run(features, self.settings, self.cache.encoding, vocabulary, steps, [])
         torch.manual_seed(0)
         self.model = Model(self.settings, vocabulary, workload.CHANNELS).to(device)
-        corpus = Likelihood(self.settings).corpus(vocabulary, self.cache)
+        rows = self.cache.training_rows(self.settings)
+        corpus = Likelihood(self.settings).corpus(vocabulary, self.cache, rows)
         self._batches = Batches(self.cache, corpus, self.settings.batch_size, device, Ranks())
 
     def batches(self):
         return itertools.chain.from_iterable(map(self._batches.epoch, itertools.count()))
 
     def never_ending(self):
-        """Makes decoding take all its steps."""
+        """Forbid the end token, so that decoding takes all its steps."""
         self.model.decoder.L_o.bias.data[END] = -math.inf
         return self
 
@@ -51,11 +52,11 @@ def captions_of(batch):
 
 
 def training(setup, steps, graphs=True):
-    """What sat-train runs, reading included."""
-    rewarded = setup.settings.objective == "self-critical"
+    """Time the steps of sat-train, including the reading of batches."""
+    self_critical = setup.settings.objective == "self-critical"
     objective = (
         SelfCritical(setup.run, setup.run.vocabulary, setup.cache)
-        if rewarded
+        if self_critical
         else Likelihood(setup.settings)
     )
     update = Update(setup.model, objective, setup.settings, Ranks(), graphs)
@@ -113,7 +114,7 @@ def textbook_search(setup, images=8):
 
 
 def product_limit(device):
-    """Captions a second, if a caption were nothing but large matrix products."""
+    """Time large matrix products, counted in captions' worth of arithmetic."""
     side = 2048 if device.type == "cpu" else 8192
     a, b = torch.randn(2, side, side, device=device).to(product_dtype(device))
 

@@ -1,7 +1,7 @@
-"""`make gpu-check`: the tests that need a card, then its rates, as one block for a bug report.
+"""`make gpu-check`: run the GPU tests and benchmarks, and print one block for a bug report.
 
-It needs this package and pytest, and downloads nothing. Each half has a process of its own and a
-limit of time, so the block is printed even if the card crashes or hangs.
+It needs this package and pytest, and downloads nothing. Each half runs in a separate process
+with a time limit, so the block is printed even if the GPU crashes or hangs.
 """
 
 import os
@@ -23,36 +23,36 @@ SECONDS_EACH = 290
 
 
 def run(*arguments):
-    """Whether Python succeeded with them, and all that it said."""
+    """Run Python with these arguments, and return whether it succeeded and its output."""
     env = os.environ | {"PYTHONIOENCODING": "utf-8"}
     paths = [str(ROOT / "tests"), env.get("PYTHONPATH")]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    said = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     try:
-        done = subprocess.run([sys.executable, *arguments], env=env, timeout=SECONDS_EACH, **said)
+        done = subprocess.run([sys.executable, *arguments], env=env, timeout=SECONDS_EACH, **output)
     except subprocess.TimeoutExpired as late:
         return False, f"{(late.stdout or b'').decode()}\nStopped after {SECONDS_EACH} s."
     return done.returncode == 0, done.stdout.decode()
 
 
 def machine():
-    card = torch.cuda.get_device_properties(0)
+    gpu = torch.cuda.get_device_properties(0)
     triton = import_module("triton").__version__ if util.find_spec("triton") else "absent"
     return [
-        f"{card.name}, sm_{card.major}{card.minor}, {card.total_memory / 2**30:.0f} GiB",
+        f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB",
         f"show-attend-tell {__version__}, torch {torch.__version__}, Triton {triton}",
         f"Python {platform.python_version()} on {platform.platform()}",
     ]
 
 
 def checks():
-    """Only files with such tests are collected: others import what a user may not have."""
+    """Run the GPU tests. Other test files are skipped, since they need development packages."""
     files = [path for path in ROOT.glob("tests/**/*.py") if b"mark.gpu" in path.read_bytes()]
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
-        passed, said = run("-P", "-m", "pytest", "-m", "gpu", f"--junitxml={report}", *files)
+        passed, output = run("-P", "-m", "pytest", "-m", "gpu", f"--junitxml={report}", *files)
         if not report.exists():
-            return False, said.splitlines()[-20:]
+            return False, output.splitlines()[-20:]
         cases = list(ElementTree.parse(report).iter("testcase"))
     outcomes, causes = defaultdict(Counter), []
     for case in cases:
@@ -70,8 +70,8 @@ def checks():
 
 
 def rates():
-    passed, said = run(ROOT / "benchmarks/bench.py", "training", "paths", "variants", "search")
-    return passed, said.splitlines()
+    passed, output = run(ROOT / "benchmarks/bench.py", "training", "default_model", "paths", "variants", "search")
+    return passed, output.splitlines()
 
 
 if __name__ == "__main__":

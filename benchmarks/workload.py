@@ -6,6 +6,9 @@ import show_attend_tell
 
 SIZES = {"embed_size": 512, "hidden_size": 512, "attention_size": 512}
 SETTINGS = SIZES | {"captions_per_photo": 0, "word_dropout": 0.0}
+# What the plain `sat-train` command trains on Flickr8k. It is about half as wide.
+DEFAULT_MODEL = {"embed_size": 256, "hidden_size": 256, "attention_size": 64}
+DEFAULT_MODEL |= {"captions_per_photo": 3, "word_dropout": 0.1, "dropout": 0.45}
 LOCATIONS, CHANNELS, WORDS = 196, 512, 2600
 BEAM, DECODED_STEPS = 3, 12
 FLOP_PER_CAPTION = 414e6
@@ -18,17 +21,17 @@ LENGTH_COUNTS = np.array(
 
 
 class RandomGrids:
-    """Made a row at a time, so that a cache may be larger than memory."""
+    """An array whose rows are generated on demand, so that a cache may be larger than memory."""
 
-    def __init__(self, photos, channels):
-        self.shape = (photos, LOCATIONS, channels)
+    def __init__(self, images, channels):
+        self.shape = (images, LOCATIONS, channels)
 
     def __getitem__(self, row):
         return np.random.default_rng(row).random(self.shape[1:], np.float32)
 
 
 def captions(count, words=WORDS, seed=0):
-    """Of Flickr8k's lengths, with words by Zipf's law."""
+    """Generate captions with Flickr8k's lengths, and word frequencies that follow Zipf's law."""
     random = np.random.default_rng(seed)
     lengths = random.choice(len(LENGTH_COUNTS), count, p=LENGTH_COUNTS / LENGTH_COUNTS.sum())
     frequency = 1 / np.arange(1, words + 1)

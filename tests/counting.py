@@ -65,7 +65,7 @@ def launches_of_a_step(plain=False, dtype=torch.bfloat16, steps=STEPS, **setting
         sizes["attention_size"] = SIZE
     settings, recorder = Settings(**sizes | settings), _Recorder()
     vocabulary = Vocabulary([*SPECIAL_TOKENS, *map(str, range(WORDS))])
-    as_on_a_card = [
+    as_on_a_gpu = [
         mock.patch.dict("os.environ"),
         mock.patch.object(kernels, "_compare"),
         mock.patch.object(kernels, "_passed", {None}),
@@ -78,7 +78,7 @@ def launches_of_a_step(plain=False, dtype=torch.bfloat16, steps=STEPS, **setting
     import show_attend_tell.shared.model.fast.gpu  # noqa: F401, while the interpreter is off
 
     with ExitStack() as stack:
-        environment, *_ = [stack.enter_context(each) for each in as_on_a_card]
+        environment, *_ = [stack.enter_context(each) for each in as_on_a_gpu]
         if plain:
             stack.enter_context(kernels.plain_kernels())
         environment["TRITON_INTERPRET"] = "1"

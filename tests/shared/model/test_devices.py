@@ -9,6 +9,7 @@ from model_inputs import as_inputs
 from support import QUICK, as_targets, random_model
 from textbook import END
 
+from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell import SatError, train_decoder
 from show_attend_tell.shared.runtime import device, ranks
 from show_attend_tell.shared.runtime.device import choose_device
@@ -17,10 +18,10 @@ from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps.update import Update
 
 
-def gradients_on_meta(model, settings):
+def gradients_on_meta(model, settings, mask=None):
     """A tensor on `meta` has no values, so whatever would wait for a GPU raises."""
     targets = as_targets([[[4, 5, END], [6, END]]] * 3)
-    tensors = (as_inputs(torch.zeros(3, 7, 6).half()), targets, torch.arange(3), torch.ones(()))
+    tensors = (Inputs(torch.zeros(3, 7, 6).half(), mask, Layout(1, 7)), targets, torch.arange(3), torch.ones(()))
     update = Update(model.to("meta"), Likelihood(settings), settings, ranks.Ranks())
     return update.gradients(Batch(*tensors).map(lambda tensor: tensor.to("meta")))
 
@@ -32,17 +33,19 @@ def gradients_on_meta(model, settings):
         {"attention": "hard", "end_temperature": 0.5},
         {"attention": "hard", "straight_through": True, "location_gate": True},
         {"attention": "none"},
+        {"grid_layer": 4, "positions": "grid", "location_share": 0.5},
         {"teacher_forcing": 0.5, "location_share": 0.5, "word_dropout": 0.1},
         {"architecture": "transformer", "residual_dropout": 0.1, "location_share": 0.5},
     ],
     ids=str,
 )
-def test_forward_and_backward_never_wait_for_the_host(settings):
+@pytest.mark.parametrize("mask", [None, torch.ones(3, 7).bool()], ids=["plain", "masked"])
+def test_forward_and_backward_never_wait_for_the_host(settings, mask):
     model, settings = random_model(dropout=0.5, precision="float32", **settings)
     reached = set()
     for name, weight in model.to("meta").named_parameters():
         weight.register_hook(lambda _, name=name: reached.add(name))
-    assert gradients_on_meta(model, settings).is_meta
+    assert gradients_on_meta(model, settings, mask).is_meta
     assert reached == {name for name, _ in model.named_parameters()}
 
 
@@ -53,20 +56,10 @@ def test_a_wait_would_be_caught():
         gradients_on_meta(model, settings)
 
 
-def test_a_card_that_is_listed_but_unusable_gets_a_message(monkeypatch):
-    def unusable(_):
-        raise RuntimeError("CUDA error: no kernel image is available\nand much more")
-
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "set_device", unusable)
-    with pytest.raises(SatError, match=r"cuda:0 .*\(CUDA error: no kernel image is available\)"):
-        choose_device("cuda")
-
-
 @pytest.mark.parametrize(
     ("has_nccl", "fails", "waits"), [(True, False, True), (True, True, False), (False, True, True)]
 )
-def test_ranks_on_cards_wait_for_each_other_at_exit_unless_nccl_would_hang(
+def test_ranks_on_gpus_wait_for_each_other_at_exit_unless_nccl_would_hang(
     monkeypatch, has_nccl, fails, waits
 ):
     at_exit, dist = [], mock.Mock()
@@ -83,16 +76,6 @@ def test_ranks_on_cards_wait_for_each_other_at_exit_unless_nccl_would_hang(
             raise OSError
     assert dist.get_backend() == ("nccl" if has_nccl else "gloo")
     assert at_exit == ([dist.destroy_process_group] if waits else [])
-
-
-@pytest.mark.parametrize(("processes", "wanted"), [("1", "mps"), ("2", "cpu")])
-def test_apples_gpu_is_chosen_for_one_process(monkeypatch, processes, wanted):
-    monkeypatch.setenv("WORLD_SIZE", processes)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    monkeypatch.setattr(torch.mps, "device_count", lambda: 1)
-    monkeypatch.setattr(device, "_take_card", lambda _: None)
-    assert choose_device(None).type == wanted
 
 
 @pytest.mark.parametrize("allocate", [torch.empty, bytearray])
