@@ -17,7 +17,6 @@ from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
 from show_attend_tell.train.inputs.batches import Batches
 from show_attend_tell.train.inputs.caches import Caches
-from show_attend_tell.train.inputs.corpus import Corpus
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.objectives.self_critical import SelfCritical
 from show_attend_tell.train.steps.update import Update

@@ -70,7 +70,9 @@ def checks():
 
 
 def rates():
-    passed, output = run(ROOT / "benchmarks/bench.py", "training", "default_model", "paths", "variants", "search")
+    passed, output = run(
+        ROOT / "benchmarks/bench.py", "training", "default_model", "paths", "variants", "search"
+    )
     return passed, output.splitlines()
 
 

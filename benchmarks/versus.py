@@ -105,7 +105,9 @@ if __name__ == "__main__":
                 subprocess.run([sys.executable, phases, "--against", scratch], check=True)
                 continue
             untimed, timed = TURNS[part]
-            rates = [(this_version.rate(part), other_version.rate(part)) for _ in range(untimed + timed)][untimed:]
+            rates = [
+                (this_version.rate(part), other_version.rate(part)) for _ in range(untimed + timed)
+            ][untimed:]
             low, median, high = statistics.quantiles((a / b for a, b in rates), method="inclusive")
             print(
                 f"{part:<18}{statistics.median(a for a, _ in rates):8,.1f}/s  "

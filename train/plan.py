@@ -186,6 +186,8 @@ def _inherited(source: Settings, asked: Values) -> Values:
         names.append("tokenizer")
     if asked.get("objective") == "self-critical":  # its reward cannot teach another spelling
         names.append("text")
+    if source.positions != "none":
+        names.append("positions")
     if source.avoid_repeats:
         names.append("avoid_repeats")
     if asked.get("architecture", source.architecture) == source.architecture:

@@ -1,27 +1,27 @@
 """Runs a custom decoder on a tiny batch, to report its mistakes before training starts."""
 
 import traceback
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.contract import Step
 from show_attend_tell.shared.model.lstm import LocationPolicy
+from show_attend_tell.shared.model.mask_check import require_mask_support
 from show_attend_tell.shared.model.model import Model
 from show_attend_tell.shared.model.teacher_forcing import step_by_step
 from show_attend_tell.shared.store.run import Run
+from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.objectives.objective import columns_of
 
 _STEPS, _IMAGES, _CAPTIONS = 4, 2, 3  # all different, so that swapped axes are detected
 
 
 @torch.no_grad()
-def check_contract(run: Run, photos: Sequence[Example]) -> None:
-    """`photos` are some of those that it is to train on."""
+def check_contract(run: Run, caches: Caches) -> None:
+    """Raise a `SatError` if the run's custom decoder does not implement `contract.Decoder`."""
     rows, columns, channels = run.encoding.shape
     model = Model(run.settings, run.vocabulary, channels).eval()
     decoder, vocabulary_size = model.decoder, len(model.tokenizer)
@@ -62,8 +62,10 @@ def check_contract(run: Run, photos: Sequence[Example]) -> None:
 
     everywhere = torch.ones_like(ids).bool()
     if hasattr(type(decoder), "losses"):
+        training_rows = caches.training_rows(run.settings)
+        examples = [caches.examples[training_rows[n]] for n in (0, -1)]
         whole = step_by_step(decoder, memory, first, words, everywhere)
-        terms = trial.call("losses", memory, whole, columns_of([photos[0], photos[-1]]))
+        terms = trial.call("losses", memory, whole, columns_of(examples))
         scalars = isinstance(terms, dict) and all(
             isinstance(term, Tensor) and term.ndim == 0 for term in terms.values()
         )
@@ -77,8 +79,13 @@ def check_contract(run: Run, photos: Sequence[Example]) -> None:
         if whole.output.shape != stepped.shape or not whole.output.allclose(stepped, 1e-2, 1e-3):
             trial.fail("sequence", "must give what step gives. Does it see the words to come?")
 
+    if caches.needs_mask:
+        require_mask_support(model, run.settings)
+
 
 class _Trial:
+    """Calls a decoder's methods, and turns what goes wrong into a message that names the method."""
+
     def __init__(self, name: str, decoder: Any, locations: int) -> None:
         self._name, self._decoder, self._locations = name, decoder, locations
 

@@ -45,7 +45,9 @@ def survey(opened: Callable[..., Caches]) -> Survey:
         base = _base_of(asked["decoder"]) if asked.get("decoder") else None
         tokenizer = asked.get("tokenizer") or tokenizer_of(features)
         custom_data = any(c.contents.source.dataset == "own" for c in opened(*features).each)
-        return Facts(*size_of(features, rows), tokenizer, base, custom_data)
+        return Facts(
+            *size_of(features, rows), tokenizer, base, custom_data, opened(*features).positions
+        )
 
     return facts
 

@@ -125,7 +125,7 @@ def _create(training: Training, stage: int, caches: Caches, locks: ExitStack) ->
     source = Run.open(init_from) if init_from else None
     run = describe(caches, settings, source, init_from)
     if settings.decoder:
-        check_contract(run, [caches.examples[row] for row in caches.training_rows(settings)])
+        check_contract(run, caches)
     weights = initial_weights(run, caches, source)
 
     folder = training.folders[stage] or _new_folder(settings)

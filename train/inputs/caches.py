@@ -15,6 +15,8 @@ from show_attend_tell.shared.text.scoring import suitable_score_as
 
 
 class Caches:
+    """One or more caches of the same encoding. Their rows are numbered one after another."""
+
     def __init__(self, *paths: Path) -> None:
         self.each = [Cache(path) for path in {path.resolve(): path for path in paths}.values()]
         # The run must record the scaling rule for deep images if any of its caches has one.
@@ -30,6 +32,16 @@ class Caches:
         self.parts = [int(count) for cache in self.each for count in cache.parts]  # of each row
         self.needs_mask = len(set(self.parts)) > 1 or any(cache.needs_mask for cache in self.each)
         self._starts = [0, *itertools.accumulate(len(cache.examples) for cache in self.each[:-1])]
+
+    @property
+    def positions(self) -> str:
+        """The value of `--positions` with which a model can see the order in these examples."""
+        if not self.encoding.from_arrays:
+            return "order" if max(self.parts) > 1 else "none"
+        if not self.encoding.ordered:
+            return "none"
+        # Sequences of one length are stored as a row of a grid, and others as a part per vector.
+        return "order" if tuple(self.encoding.shape[:2]) == (1, 1) else "grid"
 
     def training_rows(self, settings: Settings, first_rows: bool = False) -> list[int]:
         pairs = zip(self._starts, self.each, strict=True)
@@ -50,41 +62,41 @@ class Caches:
         return suitable_score_as(settings.score_as, captions, settings.tokenizer)
 
     def validation_rows(self, run: Run, known: TrainedOn) -> list[list[int]]:
-        """For each cache, without the images that the run learns from, nor copies of them."""
+        """Return each cache's validation rows, without any training images or copies of them."""
         most = min(filter(None, [run.settings.limit, run.settings.val_limit]), default=0)
-        chosen = []
+        by_cache = []
         for start, cache in zip(self._starts, self.each, strict=True):
             rows, left_out, _ = scored_rows(known, cache, "val")
             if names := [cache.examples[row].id for row in left_out]:
-                note(f"Validation leaves out {len(names):,} images trained on: {first_few(names)}.")
+                note(f"Validation skips {len(names):,} training images: {first_few(names)}.")
             rows = rows[: most or None] if run.first_rows else cache.sample(rows, most)
-            chosen.append([start + row for row in rows])
-        return chosen
+            by_cache.append([start + row for row in rows])
+        return by_cache
 
     def views_of(self, row: int) -> list[int]:
         """The views of a training image that its captions are true of."""
-        return self._owner(row)[0].training_views
+        return self._locate(row)[0].training_views
 
     def read(self, rows: Sequence[int], views: Sequence[int] | None = None) -> Inputs:
         if len(self.each) == 1 or not rows:
             return Inputs.read(self.each[0], rows, views)
-        pairs = zip(map(self._owner, rows), views or [0] * len(rows), strict=True)
+        pairs = zip(map(self._locate, rows), views or [0] * len(rows), strict=True)
         return Inputs.concatenate(
             [Inputs.read(cache, [row], [view]) for (cache, row), view in pairs]
         )
 
     def require_separate_splits(self, settings: Settings) -> None:
         """Refuse an image that trains in one cache and is held out in another."""
-        for ours, theirs in itertools.permutations(self.each, 2):
-            seen = TrainedOn.of_rows(ours, training_rows(ours, settings))
-            held_out = [row for row, e in enumerate(theirs.examples) if e.split in ("val", "test")]
-            if both := [theirs.examples[r].id for r in seen.identical_rows(theirs, held_out)]:
+        for training, other in itertools.permutations(self.each, 2):
+            seen = TrainedOn.of_rows(training, training_rows(training, settings))
+            held_out = [row for row, e in enumerate(other.examples) if e.split in ("val", "test")]
+            if both := [other.examples[r].id for r in seen.identical_rows(other, held_out)]:
                 raise SatError(
-                    f"{len(both):,} training images of {ours.path} are validation or test images "
-                    f"of {theirs.path}: {first_few(both)}. Give both caches the same splits."
+                    f"{len(both):,} training images of {training.path} are validation or test images "
+                    f"of {other.path}: {first_few(both)}. Give both caches the same splits."
                 )
 
-    def _owner(self, row: int) -> tuple[Cache, int]:
-        """The cache that has this row, and its number there."""
+    def _locate(self, row: int) -> tuple[Cache, int]:
+        """Return the cache that has this row, and the row's number in that cache."""
         index = bisect.bisect(self._starts, row) - 1
         return self.each[index], row - self._starts[index]

@@ -19,7 +19,7 @@ from show_attend_tell.train.inputs.corpus import GROUP_LIMIT, Corpus
 from show_attend_tell.train.objectives.objective import Loss, Objective
 
 _END = "<end>"
-_MOST_KEPT = 8000  # images whose references stay weighed between epochs, at some 30 kB each
+_MAX_CACHED = 8000  # images whose references' tf-idf vectors are cached, at about 30 kB each
 
 
 class SelfCritical(Objective):
@@ -35,7 +35,7 @@ class SelfCritical(Objective):
         self._weighed: dict[int, Weighed] = {}
 
     def corpus(self, tokenizer: Tokenizer, caches: Caches, rows: list[int]) -> Corpus:
-        """Each image once, however many captions it has: a visit's reward reads them all."""
+        """Return a corpus that visits each image once an epoch, however many captions it has."""
         corpus = Corpus.of(tokenizer, caches, rows, GROUP_LIMIT)
         corpus.learned = len(corpus.rows) * self.settings.samples
         return corpus
@@ -50,11 +50,8 @@ class SelfCritical(Objective):
         # A CUDA graph cannot stop when every caption has ended. Eager steps on a GPU do not stop
         # either, so that --no-graphs draws the same random numbers.
         stop_early = not (inputs.features.is_cuda and model.capturable)
-        step, steps = (
-            Stepper(model.eval(), inputs, self.settings.samples, None),
-            self._run.max_steps,
-        )
-        return roll_out(step, step.start, steps, choose, model.special, stop_early)[0]
+        step = Stepper(model.eval(), inputs, self.settings.samples, None)
+        return roll_out(step, step.start, self._run.max_steps, choose, model.special, stop_early)[0]
 
     def with_rewards(self, batch: Batch, words: Tensor) -> Batch:
         """Return the batch with these sampled captions as its targets, and their rewards."""
@@ -81,7 +78,10 @@ class SelfCritical(Objective):
         return Loss(self.with_decoder_losses(total, model, forced, batch), reported)
 
     def rewards(self, words: Tensor, rows: list[int]) -> Tensor:
-        """(images, captions). The end token counts, or "with a" would be a good way to stop."""
+        """Return each caption's reward, as (images, captions).
+
+        The end token counts as a word. Otherwise the model would learn to end on "with a".
+        """
         scores, repeats = [], []
         for row, captions in zip(rows, words.permute(1, 2, 0).tolist(), strict=True):
             candidates = list(map(self._words, captions))
@@ -101,7 +101,7 @@ class SelfCritical(Objective):
 
     def _weighed_references(self, row: int) -> Weighed:
         weighed = self._weighed.get(row) or self._cider.weighed(self._references(row))
-        if len(self._weighed) < _MOST_KEPT:
+        if len(self._weighed) < _MAX_CACHED:
             self._weighed[row] = weighed
         return weighed
 

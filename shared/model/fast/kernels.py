@@ -83,9 +83,7 @@ def kernels_for(
     except Exception as error:  # Triton and its C compiler raise many kinds of error
         _failed.add(device)
         cause = "".join(str(error).strip().splitlines()[-1:]) or type(error).__name__
-        note(
-            f"The GPU's kernels failed on {device}. Using slower plain torch. Cause: {cause}"
-        )
+        note(f"The GPU's kernels failed on {device}. Using slower plain torch. Cause: {cause}")
         return None
     return gpu
 

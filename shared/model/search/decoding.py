@@ -1,4 +1,4 @@
-"""Grids into captions, with where the model looked for each word."""
+"""Generates captions from features, together with each word's attention map."""
 
 import functools
 import math
@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.lstm import LocationPolicy, draw
 from show_attend_tell.shared.model.mask_check import require_mask_support
@@ -24,10 +23,8 @@ from show_attend_tell.shared.model.search.beam import (
     roll_out,
     with_rules,
 )
-from show_attend_tell.shared.model.search.evidence import Maps, Trace
-from show_attend_tell.shared.model.search.repeats import charged, charging
 from show_attend_tell.shared.model.search.evidence import Maps, Trace, as_maps
-from show_attend_tell.shared.model.search.repeats import charged, charging, repeat_costs
+from show_attend_tell.shared.model.search.repeats import charged, charging
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.model.search.typed import Typed
 from show_attend_tell.shared.runtime.device import autocast, memory_blamed_on, product_dtype
@@ -36,7 +33,7 @@ from show_attend_tell.shared.settings import Captioning, Decoding
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.text.words import as_sentence
 
-_MOST_IMAGES, _MOST_HYPOTHESES = 192, 576  # in a batch
+_MAX_IMAGES, _MAX_HYPOTHESES = 192, 576  # in one batch of search
 
 
 class Alternative(NamedTuple):
@@ -46,29 +43,32 @@ class Alternative(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Caption:
-    """One image's caption. An ensemble's maps, gates and cells are its first member's."""
+    """One example's caption, with a probability and an attention map for each word.
+
+    Maps are (words, rows, columns) for one image, (words, images, rows, columns) for several, and
+    (words, 1, length) for a list of vectors. An ensemble's maps, gates and cells are those of its
+    first member.
+    """
 
     text: str
     words: list[str]
-    score: float  # log-probability, over length to the power of the length penalty
+    score: float  # log-probability, divided by length to the power of the length penalty
     finished: bool  # False if it reached the length limit before the end token
     attention: Maps | None = field(repr=False)
     gates: list[float] | None  # beta, for each word
-    cells: (
-        list[tuple[int, ...]] | None
-    )  # for each word, the index in its map that hard attention read
-    probabilities: list[float]  # of each word, after those before it
-    alternatives: list[Alternative]  # if asked for; this one first
-    unknown: list[str] = field(default_factory=list)  # typed words that the model does not know
-    trace: Trace | None = field(default=None, repr=False)  # None if no model said it
+    cells: list[tuple[int, ...]] | None  # the index in each word's map that hard attention read
+    probabilities: list[float]  # of each word, given the words before it
+    alternatives: list[Alternative]  # the best captions, starting with this one, if requested
+    unknown: list[str] = field(default_factory=list)  # typed words outside the vocabulary
+    trace: Trace | None = field(default=None, repr=False)  # what `evidence` is computed from
 
     @property
     def evidence(self) -> Maps | None:
-        """Where each word's evidence lies. None if the decoder's alpha carries no gradient."""
+        """Maps of what supports each word. None if the decoder's alpha has no gradient."""
         return None if self.trace is None else self.trace.read()
 
     def as_json(self, image: str) -> dict[str, Any]:
-        """The object that `sat-caption --json` prints for the image named `image`."""
+        """Return the object that `sat-caption --json` prints for the image named `image`."""
         line = {"image": image, "caption": self.text, "score": self.score}
         line |= {"words": self.words, "probabilities": self.probabilities}
         if self.unknown:
@@ -79,10 +79,12 @@ class Caption:
 
 
 def batch_size(decoding: Decoding) -> int:
-    return max(1, min(_MOST_IMAGES, _MOST_HYPOTHESES // decoding.width))
+    """Return how many examples to search at once."""
+    return max(1, min(_MAX_IMAGES, _MAX_HYPOTHESES // decoding.width))
 
 
 def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Iterator[Inputs]:
+    """Read these rows of a cache in batches, ahead of their use."""
     size = batch_size(decoding)
     batches = (rows[start : start + size] for start in range(0, len(rows), size))
     return prefetch(functools.partial(Inputs.read, cache), batches)
@@ -95,20 +97,20 @@ def decode(
     generator: torch.Generator | None = None,
     given: str | None = None,
 ) -> Iterator[Caption]:
-    """A caption for each grid of each batch. Several models are an ensemble.
+    """Yield a caption for each example of each batch. Several models form an ensemble.
 
-    If a caption is `given` there is no search: the models are made to say it.
+    If a caption is `given`, there is no search, and the result has that caption's scores and maps.
     """
-    wanted = Captioning(**vars(decoding))
-    typed = Typed.of(models[0], wanted.prefix if given is None else given, given is not None)
+    options = Captioning(**vars(decoding))
+    typed = Typed.of(models[0], options.prefix if given is None else given, given is not None)
     if given is not None:
-        wanted = replace(wanted, beam=1, sample=False, alternatives=min(wanted.alternatives, 1))
+        options = replace(options, beam=1, sample=False, alternatives=min(options.alternatives, 1))
     device = models[0].model.feature_mean.device
-    dtype = product_dtype(device, wanted.precision)
-    generator = generator or torch.Generator(device).manual_seed(wanted.seed)
-    widest = "--beam" if wanted.beam >= wanted.alternatives else "--alternatives"
+    dtype = product_dtype(device, options.precision)
+    generator = generator or torch.Generator(device).manual_seed(options.seed)
+    width_flag = "--beam" if options.beam >= options.alternatives else "--alternatives"
     costs = None
-    if wanted.repeats == "avoid":
+    if options.repeats == "avoid":
         costs = torch.tensor(models[0].repeat_costs, device=device)
     for trained in models:
         trained.model.eval()
@@ -118,11 +120,11 @@ def decode(
             for trained in models:
                 require_mask_support(trained.model, trained.settings)
         inputs = inputs.to(device).rounded_up() if device.type == "cuda" else inputs.to(device)
-        with torch.no_grad(), autocast(device, dtype), memory_blamed_on(widest):
-            found, stepper = _search(models, inputs, wanted, typed.ids, costs, generator)
-        if costs is not None:  # the score keeps the costs, but a word's probability is the model's
+        with torch.no_grad(), autocast(device, dtype), memory_blamed_on(width_flag):
+            found, stepper = _search(models, inputs, options, typed.ids, costs, generator)
+        if costs is not None:  # repeat costs stay in the score, but not in the words' probabilities
             found.log_p[..., 0] += charged(found.words[..., 0].T, costs).T
-        yield from _captions(models[0], shapes, found, stepper, wanted, typed)
+        yield from _captions(models[0], shapes, found, stepper, options, typed)
 
 
 def reading_policy(
@@ -131,7 +133,7 @@ def reading_policy(
     decoding: Decoding,
     generator: torch.Generator | None = None,
 ) -> LocationPolicy | None:
-    """How a hard model reads these grids; None for its most probable location."""
+    """Return how hard attention reads these inputs. None means the most probable location."""
     if trained.settings.attention != "hard":
         return None
     if decoding.hard_read == "expected":
@@ -143,30 +145,30 @@ def reading_policy(
 def _search(
     models: Sequence[TrainedModel],
     inputs: Inputs,
-    wanted: Captioning,
+    options: Captioning,
     forced: list[int],
     costs: Tensor | None,
     generator: torch.Generator,
 ) -> tuple[BestCaptions, Stepper]:
-    policies = [reading_policy(each, inputs, wanted, generator) for each in models]
+    policies = [reading_policy(each, inputs, options, generator) for each in models]
     members = [
-        Stepper(each.model, inputs, wanted.width, policy, forced)
+        Stepper(each.model, inputs, options.width, policy, forced)
         for each, policy in zip(models, policies, strict=True)
     ]
     start, special = Ensemble(members).start, models[0].model.special
     step: StepFunction = members[0] if len(members) == 1 else Ensemble(members)
     rules = [] if costs is None else [charging(costs)]
-    if forced or wanted.no_repeat:
-        rules.append(constraint(forced, wanted.no_repeat, special))
+    if forced or options.no_repeat:
+        rules.append(constraint(forced, options.no_repeat, special))
     if rules:
         step, start = with_rules(step, start, rules)
-    max_steps, penalty = models[0].max_steps, wanted.length_penalty
-    if not wanted.sample:
-        count = wanted.width if wanted.alternatives else 1
+    max_steps, penalty = models[0].max_steps, options.length_penalty
+    if not options.sample:
+        count = options.width if options.alternatives else 1
         return beam_search(step, start, max_steps, penalty, count, special), members[0]
 
     def sample(log_p: Tensor) -> Tensor:
-        return draw((log_p / wanted.temperature).softmax(-1), generator)
+        return draw((log_p / options.temperature).softmax(-1), generator)
 
     words, log_p = roll_out(step, start, max_steps, sample, special)
     score = log_p.sum(0) / (words != special.pad).sum(0) ** penalty
@@ -178,14 +180,14 @@ def _captions(
     shapes: list[tuple[int, ...]],
     found: BestCaptions,
     stepper: Stepper,
-    wanted: Captioning,
+    options: Captioning,
     typed: Typed,
 ) -> Iterator[Caption]:
     tokenizer = trained.model.tokenizer
     image = torch.arange(len(found.score), device=found.score.device)
 
     def along_best_path(name: str, dtype: torch.dtype = torch.float32) -> NDArray[Any] | None:
-        """(images, steps, ...)."""
+        """Return this field of `Step` for each image's best caption, as (images, steps, ...)."""
         if stepper.attended[0][name] is None:
             return None
         pairs = zip(stepper.attended, found.beams[..., 0], strict=True)
@@ -194,17 +196,17 @@ def _captions(
 
     def text_of(ids: list[int]) -> str:
         text = typed.caption(tokenizer, tokenizer.without_special(ids))
-        return as_sentence(text) if wanted.sentence else text
+        return as_sentence(text) if options.sentence else text
 
     alpha, gate = along_best_path("alpha"), along_best_path("gate")
-    location = along_best_path("location", torch.long) if wanted.hard_read == "location" else None
+    location = along_best_path("location", torch.long) if options.hard_read == "location" else None
     probabilities = found.log_p[..., 0].T.exp().tolist()
     for i, (ids, scores) in enumerate(
         zip(found.words.permute(1, 2, 0).tolist(), found.score.tolist(), strict=True)
     ):
-        words = tokenizer.words_in(said := tokenizer.without_special(ids[0]))
+        words = tokenizer.words_in(tokens := tokenizer.without_special(ids[0]))
         starts = [word.tokens.start for word in words]  # a word's maps are its first token's
-        read = None if location is None else location[i, : len(said)].tolist()
+        read = None if location is None else location[i, : len(tokens)].tolist()
         yield Caption(
             text=text_of(ids[0]),
             words=[*typed.words, *(word.text for word in words[len(typed.words) :])],
@@ -214,14 +216,10 @@ def _captions(
             gates=None if gate is None else gate[i, starts].tolist(),
             cells=None if read is None else [_cell(read[t], shapes[i]) for t in starts],
             probabilities=[math.prod(probabilities[i][word.tokens]) for word in words],
-            alternatives=_alternatives(map(text_of, ids), scores, wanted.alternatives),
+            alternatives=_alternatives(map(text_of, ids), scores, options.alternatives),
             unknown=typed.unknown,
-            trace=Trace(trained, said, starts, read) if said else None,
+            trace=Trace(trained, tokens, starts, read) if tokens else None,
         )
-
-
-def _spelled(words: list[Word], typed: Typed) -> list[str]:
-    return [typed.unknown.get(at, word.text) for at, word in enumerate(words)]
 
 
 def _cell(location: int, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -231,7 +229,7 @@ def _cell(location: int, shape: tuple[int, ...]) -> tuple[int, ...]:
 def _alternatives(texts: Iterable[str], scores: list[float], count: int) -> list[Alternative]:
     if not count:
         return []
-    distinct: dict[str, float] = {}  # characters that differ only by an outer space read the same
+    distinct: dict[str, float] = {}  # different tokens can decode to the same text
     for text, score in zip(texts, scores, strict=True):
         if score > -math.inf:
             distinct.setdefault(text, score)

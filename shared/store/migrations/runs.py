@@ -74,7 +74,12 @@ _SETTINGS: Stored = {
     "precision": "auto",
 }
 # The settings that format 4 added, with the values that earlier runs behaved as.
-_ADDED_IN_4: Stored = {"text": "normalized", "score_as": "auto"}
+_ADDED_IN_4: Stored = {
+    "text": "normalized",
+    "score_as": "auto",
+    "positions": "none",
+    "grid_layer": 0,
+}
 # In format 2, a training stage inherited these settings from the stage before it.
 _INHERITED = (
     *("architecture", "embed_size", "hidden_size", "attention_size", "layers", "heads"),

@@ -5,14 +5,12 @@ from unittest import mock
 
 import pytest
 import torch
-from model_inputs import as_inputs
 from support import QUICK, as_targets, random_model
 from textbook import END
 
-from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell import SatError, train_decoder
-from show_attend_tell.shared.runtime import device, ranks
-from show_attend_tell.shared.runtime.device import choose_device
+from show_attend_tell.shared.model.inputs import Inputs, Layout
+from show_attend_tell.shared.runtime import ranks
 from show_attend_tell.train.inputs.batches import Batch
 from show_attend_tell.train.objectives.likelihood import Likelihood
 from show_attend_tell.train.steps.update import Update
@@ -21,7 +19,12 @@ from show_attend_tell.train.steps.update import Update
 def gradients_on_meta(model, settings, mask=None):
     """A tensor on `meta` has no values, so whatever would wait for a GPU raises."""
     targets = as_targets([[[4, 5, END], [6, END]]] * 3)
-    tensors = (Inputs(torch.zeros(3, 7, 6).half(), mask, Layout(1, 7)), targets, torch.arange(3), torch.ones(()))
+    tensors = (
+        Inputs(torch.zeros(3, 7, 6).half(), mask, Layout(1, 7)),
+        targets,
+        torch.arange(3),
+        torch.ones(()),
+    )
     update = Update(model.to("meta"), Likelihood(settings), settings, ranks.Ranks())
     return update.gradients(Batch(*tensors).map(lambda tensor: tensor.to("meta")))
 

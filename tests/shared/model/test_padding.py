@@ -77,7 +77,10 @@ def test_maps_and_cells_have_the_examples_shape(parts, layout, shape):
 @pytest.mark.parametrize("settings", [{}, {"architecture": "transformer"}, LAYERS], ids=str)
 def test_the_maps_of_a_letterboxed_image_are_zero_on_the_padding(settings):
     trained, image = TrainedModel(*random_model(**settings), max_steps=6), example(1, 2, 3)
-    (alone,), (padded,) = captions_of(trained, image), captions_of(trained, letterboxed(image, 4, 5))
+    (alone,), (padded,) = (
+        captions_of(trained, image),
+        captions_of(trained, letterboxed(image, 4, 5)),
+    )
     for name in ("attention", "evidence"):
         expected = np.pad(getattr(alone, name), [(0, 0), (0, 2), (0, 2)])
         np.testing.assert_allclose(getattr(padded, name), expected, atol=1e-4)
