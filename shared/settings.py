@@ -14,9 +14,9 @@ TOKENIZERS = ("words", "chars")
 SIZES = ("embed_size", "hidden_size", "attention_size", "layers", "heads", "grid_layer")
 
 
-# Settings that have an effect only in some runs: their names, what they need, and its test.
+# Settings that affect only some runs: their names, the condition in words, and the condition.
 _CONDITIONS: list[tuple[str, str, Callable[["Settings"], bool]]] = [
-    ("decoder_options", "a --decoder of your own", lambda s: bool(s.decoder)),
+    ("decoder_options", "a custom --decoder", lambda s: bool(s.decoder)),
     (
         "layers heads residual_dropout",
         "--architecture transformer",
@@ -48,15 +48,15 @@ _CONDITIONS: list[tuple[str, str, Callable[["Settings"], bool]]] = [
 ]
 
 
-def _size(default: int, help: str) -> int:
-    return option(default, help, least=1, most=8192)
+def _size(default: int, help: str, default_help: str = "") -> int:
+    return option(default, help, least=1, most=8192, default_help=default_help)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What decides a training's result, given the cache and the weights it starts from.
+    """Everything that determines a run's result, apart from the cache and the initial weights.
 
-    The defaults suit a few thousand images. `train/defaults.py` adapts some to the data.
+    The defaults suit a few thousand images. `train/defaults.py` adapts some of them to the data.
     """
 
     GROUPS: ClassVar = {
@@ -73,15 +73,18 @@ class Settings:
     architecture: str = option(
         "lstm", "The paper's LSTM, or a Transformer.", choices=("lstm", "transformer")
     )
-    embed_size: int = _size(256, "Size of a word's vector; a Transformer's width.")
+    embed_size: int = _size(256, "Size of a word embedding, which is also a Transformer's width.")
     hidden_size: int = _size(
-        256, "Size of the LSTM's state, or of a feed-forward layer. It follows the data."
+        256,
+        "Size of the LSTM's state, or of a Transformer's feed-forward layer.",
+        "256; 512 for a Transformer, or for 20,000 training images or more",
     )
     positions: str = option(
         "none",
         "Add position codes to the features. order says which image or frame a location belongs "
         "to, and grid also says its row and column.",
         choices=("none", "order", "grid"),
+        default_help="none; order or grid for examples of several images and for ordered arrays",
     )
     grid_layer: int = option(
         0,
@@ -89,24 +92,34 @@ class Settings:
         "decoder; 0 for none.",
         most=8192,
     )
-    decoder: str = option("", "Your own decoder, as module:Class.")
-    decoder_options: dict[str, Any] = option({}, "An argument of your decoder; repeat it for more.")
+    decoder: str = option("", "Train a custom decoder, named as module:Class.")
+    decoder_options: dict[str, Any] = option(
+        {}, "A keyword argument for the custom decoder. Can be repeated."
+    )
 
     attention: str = option(
         "soft",
-        "soft weighs all locations, hard samples one, and none reads their mean.",
+        "soft reads a weighted mean of the locations, hard samples one, and none reads their mean.",
         choices=("soft", "hard", "none"),
     )
-    attention_size: int = _size(64, "Size of the attention network's hidden layer.")
+    attention_size: int = _size(
+        64,
+        "Size of the attention network's hidden layer.",
+        "64; 128 for 20,000 training images or more",
+    )
     gate: bool = option(True, "Scale the context by the learned gate, beta.")
-    deep_output: bool = option(True, "Predict from word, state and context; off: state alone.")
+    deep_output: bool = option(
+        True, "Predict from the previous word and the context, as well as from the LSTM's state."
+    )
     penalty: float = option(
-        0.05, "Weight of the doubly stochastic penalty on soft attention. It follows the data."
+        0.05,
+        "Weight of the doubly stochastic penalty on soft attention.",
+        default_help="0.05; 0.01 for a new LSTM on 2,000 to 20,000 images",
     )
 
     reinforce: float = option(0.1, "Weight of the REINFORCE term.")
     straight_through: bool = option(
-        False, "Read one location, but learn where to look as soft attention does."
+        False, "Read one location, but backpropagate as if attention were soft."
     )
     entropy: float = option(0.002, "Weight of the entropy bonus.")
     expected_share: float = option(
@@ -118,72 +131,96 @@ class Settings:
     reward_to_go: bool = option(True, "Reward a location only for the words from its step on.")
     start_temperature: float = option(
         1.0,
-        "Softmax temperature of attention at the first step; it anneals to the last.",
+        "Softmax temperature of attention at the start of training.",
         least=0.01,
     )
     end_temperature: float = option(
-        1.0, "Softmax temperature of attention at the last step.", least=0.01
+        1.0, "Softmax temperature of attention at the end of training.", least=0.01
     )
 
     layers: int = option(3, "Number of layers.", least=1, most=64)
-    heads: int = option(4, "Attention heads in each.", least=1, most=64)
+    heads: int = option(4, "Number of attention heads in each layer.", least=1, most=64)
     residual_dropout: float = option(0.1, "Dropout on each sublayer's output.", most=0.99)
 
     tokenizer: str = option(
         "words",
-        "Learn words or characters; chars is chosen for scripts without spaces.",
+        "Split captions into words or into characters.",
         choices=TOKENIZERS,
+        default_help="words; chars for scripts without spaces",
     )
     text: str = option(
         "as-written",
-        "Learn captions with their case and punctuation, or as lower-case words. The default is "
-        "normalized for a cache made with --dataset.",
+        "Learn captions with their case and punctuation, or as lower-case words.",
         choices=("as-written", "normalized"),
+        default_help="as-written; normalized for a cache made with --dataset",
     )
     min_count: int = option(
-        0, "Keep words seen this often. 0: five times, or fewer until 97% of the text is kept."
+        0,
+        "Learn the words that occur at least N times. 0 means five times, plus enough rarer words "
+        "to cover 97% of the text.",
     )
-    max_words: int = option(0, "Largest vocabulary, special tokens included; 0 for no limit.")
+    max_words: int = option(
+        0, "Maximum size of the vocabulary, including special tokens; 0 for no limit."
+    )
     keep_words: bool = option(
-        True, "Keep the words of --init-from beside those of the new captions."
+        True, "Keep the vocabulary of the --init-from run, and add the new words to it."
     )
     avoid_repeats: bool = option(
-        False, "The run's captions avoid naming a thing twice. It follows the data."
+        False,
+        "Make search avoid naming a thing twice in this run's captions.",
+        default_help="on for 2,000 training images or more",
     )
     restval: bool = option(True, "Also train on the images of Karpathy's restval split.")
-    limit: int = option(0, "For a quick try: at most N images of each split; 0 for all.")
+    limit: int = option(0, "Use at most N images of each split, for a quick trial; 0 for all.")
     captions_per_photo: int = option(
         3, "Train on N captions of an image each epoch, favouring typical ones; 0 for all.", most=8
     )
     location_share: float = option(
-        1.0, "Share of a grid's locations seen in a training step.", least=0.01, most=1
+        1.0,
+        "Show the decoder only this random share of a grid's locations in each training step.",
+        least=0.01,
+        most=1,
     )
 
     objective: str = option(
         "likelihood",
-        "Cross-entropy, or self-critical training for CIDEr, from --init-from.",
+        "likelihood minimises cross-entropy. self-critical maximises CIDEr, and needs --init-from.",
         choices=("likelihood", "self-critical"),
     )
     dropout: float = option(
-        0.3, "Share of the output layers' inputs dropped. It follows the data.", most=0.99
+        0.3,
+        "Dropout rate before the output layers.",
+        most=0.99,
+        default_help="0.3; 0.45 for a new LSTM on 2,000 to 20,000 images",
     )
-    word_dropout: float = option(0.1, "Share of the fed words replaced by the unknown one.", most=1)
-    label_smoothing: float = option(0.1, "Share of each target spread over all words.", most=0.99)
+    word_dropout: float = option(
+        0.1, "Share of the input words that are replaced by <unk>.", most=1
+    )
+    label_smoothing: float = option(
+        0.1, "Share of each target's probability that is spread over all words.", most=0.99
+    )
     teacher_forcing: float = option(
         1.0, "Scheduled sampling: the share of true input words at the end of training.", most=1
     )
 
-    samples: int = option(5, "Captions sampled for each image.", least=2, most=100)
+    samples: int = option(5, "Number of captions sampled for each image.", least=2, most=100)
     word_temperature: float = option(0.5, "Temperature of the sampled words.", least=0.01)
-    repeat_penalty: float = option(0.0, "Taken from the reward of a caption that repeats 3 words.")
+    repeat_penalty: float = option(
+        0.0, "Subtract X from the reward of a caption that repeats three words in a row."
+    )
 
     epochs: int = option(
-        9, "Passes over the training split, at most. It follows the data.", least=1
+        9,
+        "Maximum number of passes over the training split.",
+        least=1,
+        default_help="9, rising to 16 for small training sets; 2 if self-critical",
     )
-    patience: int = option(5, "Stop after this many epochs without a better validation.", least=1)
+    patience: int = option(
+        5, "Stop after this many epochs without a better validation score.", least=1
+    )
     select: str = option(
         "auto",
-        "What picks the best epoch. auto: loss, or cider if self-critical.",
+        "The validation score that picks the best epoch. auto is loss, or cider if self-critical.",
         choices=("auto", "bleu4", "cider", "exact", "edit", "loss"),
     )
     score_as: str = option(
@@ -192,22 +229,41 @@ class Settings:
         "counts them. The run passes this on to sat-evaluate.",
         choices=("auto", "coco", "written"),
     )
-    val_limit: int = option(200, "Validate on at most N images of each cache; 0 for all.")
+    val_limit: int = option(
+        200,
+        "Validate on at most N images of each cache; 0 for all.",
+        default_help="200; 500 if self-critical",
+    )
     batch_size: int = option(
-        114, "Captions per step, roughly, over all devices. It follows the data.", least=1
+        114,
+        "Approximate number of captions in a step, over all devices.",
+        least=1,
+        default_help="114, falling to 24 for small training sets; 64 if self-critical",
     )
     optimizer: str = option("adam", "The optimiser.", choices=("adam", "rmsprop"))
-    learning_rate: float = option(6e-3, "The highest learning rate. It follows the data.")
-    embedding_boost: float = option(5.0, "Embeddings learn this many times as fast.", least=0.01)
+    learning_rate: float = option(
+        6e-3,
+        "The peak learning rate.",
+        default_help="0.0028 to 0.006, depending on the size of the training set; lower for a "
+        "Transformer, with --init-from, and if self-critical",
+    )
+    embedding_boost: float = option(
+        5.0,
+        "Multiply the learning rate of word embeddings by X.",
+        least=0.01,
+        default_help="5; 2 for a Transformer; 1 with --init-from",
+    )
     schedule: str = option(
         "linear",
-        "one-cycle and linear warm up, then fall to zero.",
+        "The learning-rate schedule. one-cycle and linear warm up, and then decay to zero.",
         choices=("one-cycle", "linear", "constant"),
     )
     weight_decay: float = option(
-        0.1, "Decoupled weight decay of the matrices. It follows the data."
+        0.1,
+        "Decoupled weight decay of the weight matrices.",
+        default_help="0.1; 0.2 for a new LSTM on 2,000 to 20,000 images; 0 if self-critical",
     )
-    clip: float = option(5.0, "Largest gradient norm; 0 for no limit.")
+    clip: float = option(5.0, "Clip the gradient to this norm; 0 for no clipping.")
     seed: int = option(0, "Seed of the weights, batches, dropout and sampling.", most=2**32 - 1)
     precision: str = precision_option()
 
@@ -215,7 +271,7 @@ class Settings:
         check_options(self)
         if self.architecture == "transformer" and self.embed_size % self.heads:
             raise SatError(f"embed_size must be a multiple of heads, which is {self.heads}.")
-        try:  # as the run will store them
+        try:  # convert them as saving and loading the run would
             object.__setattr__(
                 self, "decoder_options", json.loads(json.dumps(self.decoder_options))
             )
@@ -224,7 +280,7 @@ class Settings:
 
     @property
     def model_name(self) -> str:
-        """As a score's signature gives it."""
+        """The model's name in a score's signature."""
         return self.decoder or self.model_kind
 
     @property
@@ -238,37 +294,39 @@ class Settings:
         return automatic if self.select == "auto" else self.select
 
     def applies(self, name: str) -> bool:
-        """Whether this setting has any effect, given the others."""
+        """Return whether this setting has any effect, given the others."""
         return all(holds(self) for names, _, holds in _CONDITIONS if name in names.split())
 
     @staticmethod
     def needs(name: str) -> str:
-        """In words, what it takes for a setting to apply."""
+        """Describe the condition under which this setting has an effect."""
         return next(needed for names, needed, _ in _CONDITIONS if name in names.split())
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding:
-    """How captions are searched for."""
+    """The settings of search."""
 
     GROUPS: ClassVar = {"beam": "Decoding"}
 
     beam: int = option(3, "Beam width; 1 is greedy.", least=1, most=1000)
     length_penalty: float = option(
-        0.7, "Beams are ranked by log-probability over length to this power.", most=10
+        0.7, "Rank captions by log-probability divided by length to this power.", most=10
     )
-    no_repeat: int = option(0, "No N words in a row come twice; 0 allows any.")
+    no_repeat: int = option(0, "Never repeat a sequence of N words; 0 allows repeats.")
     repeats: str = option(
         "auto",
-        "Whether a caption may name a thing twice. auto: as the run was set.",
+        "Whether a caption may name a thing twice. auto follows the run's --avoid-repeats.",
         choices=("auto", "avoid", "allow"),
     )
     hard_read: str = option(
         "expected",
-        "What a hard model reads: the mean under its attention, or one location.",
+        "What hard attention reads: the attention-weighted mean, or a single location.",
         choices=("expected", "location"),
     )
-    sample: bool = option(False, "Sample the words instead, and locations if one is read.")
+    sample: bool = option(
+        False, "Sample the words, and hard attention's locations, instead of searching."
+    )
     temperature: float = option(1.0, "Temperature of sampled words.", least=0.01)
     seed: int = option(0, "Seed of sampling.", most=2**32 - 1)
     precision: str = precision_option()
@@ -278,12 +336,12 @@ class Decoding:
 
     @property
     def width(self) -> int:
-        """How many hypotheses each image has."""
+        """The number of hypotheses that search keeps for each image."""
         return 1 if self.sample else self.beam
 
     @property
     def name(self) -> str:
-        """The settings that matter, in a form fit for a signature or a file name."""
+        """A short form of these settings, for a signature or a file name."""
         if self.sample:
             name = f"sample-t{self.temperature:g}-seed{self.seed}"
         else:
@@ -295,20 +353,22 @@ class Decoding:
         return name
 
     def name_for(self, *models: Settings) -> str:
-        """With how a hard model read, if one of these is."""
+        """Return `name`, followed by `hard_read` if any of these models has hard attention."""
         hard = any(each.model_kind == "hard" for each in models)
         return f"{self.name}-{self.hard_read}" if hard else self.name
 
 
 @dataclass(frozen=True, kw_only=True)
 class Captioning(Decoding):
-    """Decoding, and what one may ask of a caption that is to be read rather than scored."""
+    """The settings of search, plus those that make sense only for captions that people read."""
 
     GROUPS: ClassVar = Decoding.GROUPS | {"prefix": "The caption"}
 
     prefix: str = option("", "Start the caption with these words.")
-    alternatives: int = option(0, "Give the N best captions; widens the beam to N.", most=1000)
-    sentence: bool = option(False, "Write it with a capital and a full stop.")
+    alternatives: int = option(
+        0, "Return the N best captions. This widens the beam to at least N.", most=1000
+    )
+    sentence: bool = option(False, "Write the caption with a capital letter and a full stop.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -24,26 +24,27 @@ from show_attend_tell.train.objectives.self_critical import SelfCritical
 from show_attend_tell.train.steps.update import Update
 from show_attend_tell.train.validation import DivergedError, Validation
 
-_ONLY_SMOOTHING = 0.05
+_NEGLIGIBLE_SCORE = 0.05
 
 
 class Machine(NamedTuple):
-    """How a run is carried out, which leaves its result as it is."""
+    """Options for how a run is executed. They do not change its result."""
 
     device: str | None = None
     graphs: bool = True
     tensorboard: bool = False
-    sharers: int = 1  # the jobs on this device, this one included
+    sharers: int = 1  # the number of jobs on this device, including this one
 
 
 def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: Machine) -> None:
+    """Train the run's remaining epochs, and validate and save a checkpoint after each."""
     settings = run.settings
     checkpoint = ranks.on_first(lambda: Checkpoint.read(run.folder))
     history = checkpoint.history
     if history:
         ranks.on_first(lambda: checkpoint.write_metrics(run.folder))
         if run.is_finished(history):
-            note(f"{run.folder} has finished: nothing to do. To go on, use --resume --epochs N.")
+            note(f"{run.folder} has finished already. To train it longer, add --resume --epochs N.")
             return
         note(f"Continuing {run.folder} after epoch {len(history)}.")
 
@@ -55,7 +56,7 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
     update = Update(model.to(device), objective, settings, ranks, machine.graphs)
     if checkpoint.state:
         update.restore(checkpoint.state)
-    checkpoint = checkpoint.with_weights_of(model)  # which frees the copy that was read
+    checkpoint = checkpoint.with_weights_of(model)  # frees the copy of the weights that was read
     corpus = objective.corpus(
         model.tokenizer, caches, caches.training_rows(settings, run.first_rows)
     )
@@ -108,18 +109,21 @@ def _losses(loss: float, objective: Objective, ranks: Ranks) -> Metrics:
 
 
 def _merit(scores: Metrics, select: str) -> tuple[float, float]:
-    """Where no 4-gram matches, BLEU-4 is only the toolkit's smoothing, and CIDEr decides."""
+    """Return a key that sorts epochs from worst to best. CIDEr breaks ties.
+
+    If no 4-gram matches, BLEU-4 is a tiny number that comes from smoothing, and counts as zero.
+    """
     score = scores[f"val_{select}"]
     if select == "loss":
         return -score, scores["val_cider"]
-    return score if score >= _ONLY_SMOOTHING else 0, scores["val_cider"]
+    return score if score >= _NEGLIGIBLE_SCORE else 0, scores["val_cider"]
 
 
 def _require_in_place(folder: Path, caches: Caches) -> None:
     if not (folder / DESCRIPTION).exists():
         raise SatError(
-            f"{folder} was moved or removed during training. Wherever it is now, it holds the "
-            "finished epochs: continue with --resume --out FOLDER."
+            f"{folder} was moved or removed during training. If it was moved, continue from its "
+            "last finished epoch with --resume --out NEW_FOLDER."
         )
     for cache in caches.each:
         cache.require_unchanged()
@@ -127,17 +131,19 @@ def _require_in_place(folder: Path, caches: Caches) -> None:
 
 def _train_epoch(run: Run, epoch: int, update: Update, batches: Batches, ranks: Ranks) -> float:
     # Every random number follows from the seed and the epoch, so no generator has to be saved.
-    order, *own = np.random.SeedSequence([run.settings.seed, epoch]).generate_state(ranks.count + 1)
-    torch.manual_seed(own[ranks.rank])
+    order, *seeds = np.random.SeedSequence([run.settings.seed, epoch]).generate_state(
+        ranks.count + 1
+    )
+    torch.manual_seed(seeds[ranks.rank])
     first = (epoch - 1 - run.schedule_start) * len(batches)
     steps = (run.settings.epochs - run.schedule_start) * len(batches)
-    look_every = 1 if update.reported.is_cpu else 100  # looking makes the host wait for a GPU
+    check_every = 1 if update.reported.is_cpu else 100  # checking for NaN waits for the GPU
     update.reported.zero_()
     with progress(f"Epoch {epoch}", len(batches), "steps") as bar:
         for step, batch in enumerate(batches.epoch(int(order)), first):
             update(batch, (step + 0.5) / steps)
             bar.update()
-            if step % look_every == 0 and not update.reported.isfinite().all():
+            if step % check_every == 0 and not update.reported.isfinite().all():
                 break
     total, count = update.reported.tolist()
     if not (math.isfinite(total) and all(p.isfinite().all() for p in update.model.parameters())):

@@ -101,7 +101,7 @@ def test_options_and_the_vocabulary_reach_the_constructor(toy):
     assert got == (run.vocabulary.words, 2, "a=b.txt", True)
     with pytest.raises(SatError, match="'deep'. Its options, .* are: depth, file, on"):
         train_decoder(toy, decoder=decoder, decoder_options={"deep": 2})
-    with pytest.raises(SatError, match="decoder_options does not apply.*a --decoder of your own"):
+    with pytest.raises(SatError, match="decoder_options does not apply.*a custom --decoder"):
         train_decoder(toy, decoder_options={"depth": 2})
 
 

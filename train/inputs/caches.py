@@ -25,7 +25,7 @@ class Caches:
             if difference := first.encoding.difference(other.encoding):
                 raise SatError(
                     f"{first.path} and {other.path} were encoded in different ways: "
-                    f"{difference}. Extract both alike."
+                    f"{difference}. Run sat-extract with the same flags for both."
                 )
         self.encoding = first.encoding
         self.examples = [example for cache in self.each for example in cache.examples]
@@ -74,7 +74,7 @@ class Caches:
         return by_cache
 
     def views_of(self, row: int) -> list[int]:
-        """The views of a training image that its captions are true of."""
+        """Return the augmented views of this row that training may use. 0 is the plain image."""
         return self._locate(row)[0].training_views
 
     def read(self, rows: Sequence[int], views: Sequence[int] | None = None) -> Inputs:
@@ -92,8 +92,8 @@ class Caches:
             held_out = [row for row, e in enumerate(other.examples) if e.split in ("val", "test")]
             if both := [other.examples[r].id for r in seen.identical_rows(other, held_out)]:
                 raise SatError(
-                    f"{len(both):,} training images of {training.path} are validation or test images "
-                    f"of {other.path}: {first_few(both)}. Give both caches the same splits."
+                    f"{len(both):,} training images of {training.path} are validation or test "
+                    f"images of {other.path}: {first_few(both)}. Give both caches the same splits."
                 )
 
     def _locate(self, row: int) -> tuple[Cache, int]:
