@@ -44,7 +44,10 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
     if history:
         ranks.on_first(lambda: checkpoint.write_metrics(run.folder))
         if run.is_finished(history):
-            note(f"{run.folder} has finished already. To train it longer, add --resume --epochs N.")
+            note(
+                f"{run.folder} has finished, so there is nothing to do. To train it longer, add "
+                "--resume --epochs N."
+            )
             return
         note(f"Continuing {run.folder} after epoch {len(history)}.")
 
