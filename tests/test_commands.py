@@ -75,8 +75,8 @@ def test_the_default_vgg_pipeline_learns_colours_exactly_as_typed(hub_cache, wit
     assert done.stdout.splitlines()[0].split() == " ".join(METRICS.values()).split()
     assert "encoder:vgg16" in done.stdout
     assert Cache(Path("feats.h5")).encoding.shape == (14, 14, 512)
-    said = json.loads(next(Path("runs").rglob("captions.json")).read_text())
-    assert {each["image_id"]: each["caption"] for each in said} == wanted
+    written = json.loads(next(Path("runs").rglob("captions.json")).read_text())
+    assert {each["image_id"]: each["caption"] for each in written} == wanted
 
 
 def test_json_is_one_object_and_all_else_goes_to_standard_error(toy_run, without_java):

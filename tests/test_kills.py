@@ -72,25 +72,25 @@ def kills(processes, work, arguments, reset, from_file=None):
 
 def test_extraction_survives_kills(processes, tmp_path):
     """While it updates a cache, so that planning, copying, filling and publishing are all hit."""
-    photos = {"encoder": Patches(), "device": "cpu"} | make_images(tmp_path / "photos", 40)
-    old = extract_features(out=tmp_path / "old.h5", **photos)
-    make_images(tmp_path / "photos", 120, start=40)
+    flags = {"encoder": Patches(), "device": "cpu"} | make_images(tmp_path / "images", 40)
+    old = extract_features(out=tmp_path / "old.h5", **flags)
+    make_images(tmp_path / "images", 120, start=40)
     before, after = (
         datasets_of(old),
-        datasets_of(extract_features(out=shutil.copy(old, "unbroken.h5"), **photos)),
+        datasets_of(extract_features(out=shutil.copy(old, "unbroken.h5"), **flags)),
     )
     out = tmp_path / "work" / "feats.h5"
     out.parent.mkdir()
 
     for _ in kills(
-        processes, extract_features, {"out": out, **photos}, lambda: shutil.copy(old, out)
+        processes, extract_features, {"out": out, **flags}, lambda: shutil.copy(old, out)
     ):
         assert datasets_of(out) in (before, after)
         for leftover in out.parent.glob("*.partial"):
             if not Cache(leftover, unfinished=True).filled.all():
                 with pytest.raises(SatError, match="not finished"):
                     Cache(leftover)
-        assert datasets_of(extract_features(out=out, **photos)) == after
+        assert datasets_of(extract_features(out=out, **flags)) == after
         assert [p.name for p in out.parent.iterdir() if p.suffix != ".lock"] == ["feats.h5"]
 
 

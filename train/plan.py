@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.messages import SatError, note, shell_command
 from show_attend_tell.shared.settings import SIZES, Settings
 from show_attend_tell.shared.store.run import (
     RUNS,
@@ -116,8 +116,9 @@ def _stored_plan(out: Path, requested: dict[str, Values]) -> Plan:
         )
     if len(requested) > len(plan.trainings):
         raise SatError(
-            f"{out} has {len(plan.trainings)} of these {len(requested)} runs. To finish those, use "
-            f"only --resume --out {out}. To add the others, repeat the first command with them."
+            f"{out} has {len(plan.trainings)} of these {len(requested)} runs, and --resume adds "
+            "none. To add the others, give the sweep's full command without --resume. To finish "
+            f"the existing ones, run: {shell_command('sat-train', '--resume', '--out', out)}"
         )
     trusted = [values.get("decoder", "") for values in requested.values()]
     for run in plan.trainings:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from safetensors import SafetensorError
 
 from show_attend_tell.shared.files import StrPath, write_json
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.messages import SatError, note, shell_command
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store import hub, untrusted
 from show_attend_tell.shared.store.cache import Cache, Encoding
@@ -72,9 +72,10 @@ class Run:
     source_weights: str | None = None  # a hash of the weights that fine-tuning started from
     schedule_start: int = 0  # epochs finished before the current learning-rate schedule began
     tokenizer_version: int = TOKENIZER_VERSION
-    decoder_code: str | None = None  # a hash of the source of the user's own decoder
-    repeat_costs: list[float] = field(default_factory=list)  # for each word; see repeats.py
-    first_rows: bool = False  # an old run's limits took a split's first rows, not a sample
+    decoder_code: str | None = None  # a hash of a custom decoder's source code
+    # For each word of the vocabulary, the penalty that search applies when a caption repeats it.
+    repeat_costs: list[float] = field(default_factory=list)
+    first_rows: bool = False  # whether --limit took a split's first rows instead of a sample
     exported: bool = False  # written by sat-export, so it holds no paths and cannot be resumed
 
     @classmethod
@@ -82,7 +83,7 @@ class Run:
         """Open a run folder, a shipped model by its name, or `hf:OWNER/NAME` on the hub."""
         folder = _downloaded(Path(folder)) if hub.on_hub(folder) else locate_run(folder)
         from_hub = hub.repository_of(folder) is not None
-        if not (from_hub or folder in SHIPPED_RUNS):  # these two may rightly hold symlinks
+        if not (from_hub or folder in SHIPPED_RUNS):  # the hub and installers use symlinks
             untrusted.require_inside(folder, [*SHARED_FILES, LAST, STAGES])
         for name in (DESCRIPTION, METRICS):
             untrusted.require_small(folder / name, SHARED_FILES[name])
@@ -181,6 +182,7 @@ class Run:
         raise SatError(f"The cache of {self.name} is {where}. Name it with --features.")
 
     def require_encoding(self, encoding: Encoding, owner: object) -> None:
+        """Refuse features that were not encoded like the run's. `owner` names their source."""
         if difference := self.encoding.difference(encoding):
             raise SatError(
                 f"{self.name} and {owner} come from different features: "
@@ -190,7 +192,8 @@ class Run:
 
     def require_trained(self) -> None:
         if not (self.folder / BEST).exists():
-            raise SatError(f"{self.folder} has not finished an epoch. Run sat-train --resume.")
+            resume = shell_command("sat-train", "--resume", "--out", self.folder)
+            raise SatError(f"{self.folder} has not finished an epoch. Continue it with: {resume}")
 
     def weights_digest(self) -> str:
         self.require_trained()
@@ -216,13 +219,13 @@ def locate_run(name: StrPath | None) -> Path:
         raise SatError(f"{folder} is a file, and a run is a folder. Name it: {folder.parent}")
     if earlier_stages(folder) and not holds_run(folder):
         raise SatError(
-            f"{folder} has not reached its last stage. Continue it with sat-train --resume --out "
-            f"{folder}, or name {earlier_stages(folder)[-1]}."
+            f"{folder} has not reached its last stage. Name {earlier_stages(folder)[-1]} instead, "
+            f"or finish it with: {shell_command('sat-train', '--resume', '--out', folder)}"
         )
     if not holds_run(folder) and (inside := sorted(folder.glob(f"*/{DESCRIPTION}"))):
         raise SatError(
             f"{folder} is not a run, but holds some. Name one, such as {inside[0].parent}, or "
-            f"score them all with sat-compare {folder}"
+            f"score them all with: {shell_command('sat-compare', folder)}"
         )
     if not (folder / DESCRIPTION).is_file():
         raise SatError(
@@ -257,6 +260,7 @@ def _name(folder: Path) -> str:
 
 
 def training_rows(cache: Cache, settings: Settings, first_rows: bool = False) -> list[int]:
+    """Return the rows of a cache that a run with these settings trains on."""
     rows = cache.rows("train", "restval") if settings.restval else cache.rows("train")
     return rows[: settings.limit or None] if first_rows else cache.sample(rows, settings.limit)
 
@@ -320,5 +324,5 @@ def require_trusted(owner: object, decoder: str, allowed: Trusted) -> None:
     if not is_trusted(decoder, allowed):
         raise SatError(
             f"{owner} was trained with a custom decoder. "
-            f"If you trust that code, add --decoder {decoder}"
+            f"If you trust that code, add {shell_command('--decoder', decoder)}"
         )

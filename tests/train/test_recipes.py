@@ -58,7 +58,7 @@ def test_a_fine_tuning_recipe_resumes_without_its_start(toy, toy_run):
     assert len(Run.open(folder).history()) == 2
 
 
-def test_the_run_that_gives_the_weights_gives_the_sizes(toy, toy_run):
+def test_the_source_runs_sizes_override_the_recipes(toy, toy_run):
     small = written("hidden_size = 8\ndropout = 0.1")
     (folder,) = train_recipe(small, toy, init_from=toy_run, epochs=1)
     settings = Run.open(folder).settings
@@ -84,8 +84,10 @@ def test_ctrl_c_stops_jobs_that_ran_together_and_leaves_them_resumable(toy):
     recipe = written("epochs = 9999\npatience = 9999\nhidden_size = 8\nseed = [0, 1, 2]")
     line = [Path(sys.executable).with_name("sat-train"), "--features", toy, "--config", recipe]
     # Tests that a shell started in the background would pass on that SIGINT is ignored.
-    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen([*line, "--jobs=2"], stderr=subprocess.DEVNULL, preexec_fn=heed) as sweep:
+    allow_sigint = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        [*line, "--jobs=2"], stderr=subprocess.DEVNULL, preexec_fn=allow_sigint
+    ) as sweep:
         while len(list(Path("runs").rglob("metrics.jsonl"))) < 2 and sweep.poll() is None:
             time.sleep(0.05)
         sweep.send_signal(signal.SIGINT)
@@ -193,7 +195,7 @@ def test_under_ranks_an_error_that_others_may_not_share_ends_the_sweep(toy, monk
     assert runner.fit.call_count == 1
 
 
-def test_a_recipe_as_windows_saves_it():
+def test_a_recipe_may_have_a_byte_order_mark_and_flag_spellings():
     content = b"\xef\xbb\xbf# mine\r\nHidden-Size = 8\r\ndropout = 0\r\n"
     assert read_recipe(written(content)).settings == {"hidden_size": 8, "dropout": 0}
 
@@ -219,6 +221,6 @@ def test_a_recipe_as_windows_saves_it():
         ("epochs = 1".encode("utf-16"), "not UTF-8"),
     ],
 )
-def test_mistakes_are_named(content, message):
+def test_a_mistake_in_a_recipe_is_named(content, message):
     with pytest.raises(SatError, match=message):
         read_recipe(written(content))

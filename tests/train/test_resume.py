@@ -65,16 +65,18 @@ def test_a_transformer_resumes_too(toy, interrupted):
 
 
 @pytest.mark.parametrize(
-    ("meddle", "message", "folder"),
+    ("disturb", "message", "folder"),
     [
         (lambda: Path("run").rename("renamed"), "run was moved or removed", "renamed"),
         (lambda: shutil.copyfile("other.h5", "feats.h5"), "feats.h5 was written to", "run"),
     ],
 )
-def test_meddling_during_training_is_noticed(toy, monkeypatch, meddle, message, folder):
+def test_moving_the_run_or_changing_the_cache_during_training_is_an_error(
+    toy, monkeypatch, disturb, message, folder
+):
     shutil.copy(toy, "feats.h5")
     toy_cache(Path("other.h5"), seed=1)
-    monkeypatch.setattr(loop, "announce", lambda *_: meddle())
+    monkeypatch.setattr(loop, "announce", lambda *_: disturb())
     with pytest.raises(SatError, match=message):
         train_decoder(out="run", epochs=3, **QUICK)
     assert [path.parent.name for path in Path().glob("*/last.safetensors")] == [folder]
@@ -111,7 +113,7 @@ def test_a_mistyped_folder_starts_nothing(toy, toy_run):
     assert not Path("runs/tyo").exists()
 
 
-def test_a_source_is_known_by_its_weights(toy, toy_run):
+def test_a_source_run_is_recognised_by_its_weights_and_not_its_path(toy, toy_run):
     tuned = train_decoder(toy, init_from=toy_run, out="tuned", epochs=1)
     assert train_decoder(toy, init_from=toy_run.rename("moved"), out=tuned, epochs=1) == tuned
     train_decoder(toy, out=toy_run, epochs=1, **QUICK)

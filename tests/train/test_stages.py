@@ -50,7 +50,7 @@ def test_stages_equal_the_same_runs_made_one_by_one(toy, recipe):
 
 
 @pytest.mark.parametrize(
-    ("after", "how"),  # so many epochs: within the first stage, between the two, within the last
+    ("after", "how"),  # 1 epoch stops in the first stage, 3 between the two, and 4 in the last
     [(1, "same command"), (1, "named"), (3, "newest"), (3, "recipe"), (4, "newest"), (4, "recipe")],
 )
 def test_any_way_of_resuming_ends_as_the_unbroken_training(monkeypatch, toy, recipe, after, how):
@@ -125,7 +125,7 @@ def test_a_refusal_or_more_epochs_leave_finished_stages_alone(monkeypatch, toy):
     assert [len(Run.open(folder).history()) for folder in folders] == [1, 3, 3]
 
 
-def test_a_run_that_is_only_named_like_a_stage_is_none(toy):
+def test_a_run_named_stage_1_is_not_taken_for_a_stage(toy):
     train_decoder(toy, out="runs/stage-1", epochs=1, **QUICK)
     other = train_decoder(toy, out="runs/other", epochs=1, **QUICK)
     assert train_decoder(resume=True) == other
@@ -168,7 +168,7 @@ def test_all_stages_learn_from_one_cache(monkeypatch, toy, recipe):
     assert Run.open(OUT).all_training_data == Run.open(OUT / "stage-1").all_training_data
 
 
-def test_out_may_be_spelled_another_way(toy, recipe):
+def test_out_may_be_relative_or_absolute(toy, recipe):
     train_recipe(recipe, toy, epochs=1, **QUICK)
     assert train_recipe(recipe, toy, out=OUT.resolve(), epochs=1, **QUICK) == [OUT.resolve()]
 
