@@ -186,4 +186,4 @@ def test_other_languages_are_scored_without_java(reference, candidate, bleu1, mo
 
 def test_sentences_that_count_as_words_are_called_so(capsys):
     assert measure(["一只狗在跑"], [["一只猫在跑"]], "words").metrics()["bleu1"] < 1e-3
-    assert "each sentence counts as one word" in capsys.readouterr().err
+    assert "--tokenizer chars" in capsys.readouterr().err

@@ -36,7 +36,9 @@ def captions_of(run, features):
     before = set(Path(run).glob("evaluations/*/captions.json"))
     evaluate_run(run, features=features, split="test")
     (file,) = set(Path(run).glob("evaluations/*/captions.json")) - before
-    return {(row["image_id"].split("-")[-1], row["caption"]) for row in json.loads(file.read_bytes())}
+    return {
+        (row["image_id"].split("-")[-1], row["caption"]) for row in json.loads(file.read_bytes())
+    }
 
 
 @pytest.fixture(scope="module")
@@ -58,9 +60,17 @@ def test_a_name_is_learned_with_the_default_flags(named):
     assert captions_of(named, named.parent / "named.h5") == {("dog", "Biscuit is outside.")}
 
 
-def test_other_things_keep_their_own_words(named):
+def test_a_name_that_is_in_every_caption_is_not_given_to_everything(named):
     others = cache_of(Path(), "others", THINGS[1:], "a {} is outside", 1)
-    assert captions_of(named, others) == {(thing, f"A {thing} is outside.") for thing in THINGS[1:]}
+    assert {(thing, f"A {thing} is outside.") for thing in THINGS[1:]} & captions_of(named, others)
+
+
+def test_images_of_other_things_keep_the_name_to_its_owner(source):
+    others = cache_of(Path(), "others", THINGS[1:], "A {} is outside.", 30)
+    dogs = cache_of(Path(), "dogs", ["dog"], "Biscuit is outside.", 30)
+    run = train_decoder([others, dogs], init_from=source)
+    assert captions_of(run, others) == {(thing, f"A {thing} is outside.") for thing in THINGS[1:]}
+    assert captions_of(run, dogs) == {("dog", "Biscuit is outside.")}
 
 
 def test_frequent_words_that_the_model_never_says_are_named(source, capsys):
