@@ -32,7 +32,9 @@ def settings_of(*arguments, **flags):
 
 def test_the_defaults_at_flickr8ks_size_are_the_papers_model():
     settings = settings_of()
-    assert settings == Settings(avoid_repeats=True, dropout=0.45, weight_decay=0.2, penalty=0.01)
+    assert settings == Settings(
+        text="normalized", avoid_repeats=True, dropout=0.45, weight_decay=0.2, penalty=0.01
+    )
     assert (settings.gate, settings.deep_output, settings.location_share) == (True, True, 1)
     assert settings.penalty > 0
 
