@@ -111,7 +111,7 @@ def _note_adjustments(scans: Mapping[str, tuple[ImageFacts, Scan]]) -> None:
         if scan.adjustment:
             names[scan.adjustment].append(name)
     for adjustment, adjusted in names.items():
-        note(f"{len(adjusted):,} images {adjustment}: {first_few(adjusted)}.")
+        note(f"Images that {adjustment}: {first_few(adjusted)}.")
 
 
 def _stored_splits(

@@ -64,20 +64,20 @@ def saved(kind, folder="model"):
     return getattr(model, "vision_model", model.base_model).eval(), processor, extra
 
 
-def normalised(encoder, photo):
+def normalised(encoder, image):
     mean, deviation = map(torch.tensor, (encoder.encoding.mean, encoder.encoding.deviation))
-    return ((encoder.prepare(photo) / 255 - mean) / deviation).permute(2, 0, 1)[None]
+    return ((encoder.prepare(image) / 255 - mean) / deviation).permute(2, 0, 1)[None]
 
 
-def assert_encodes_as(encoder, wanted):
+def assert_encodes_as(encoder, expected):
     found = encoder.encode(encoder.prepare(IMAGE)[None]).flatten(1, 2)
-    assert found.shape == wanted.shape
-    assert (found - wanted).norm() < 1e-3 * wanted.norm()
+    assert found.shape == expected.shape
+    assert (found - expected).norm() < 1e-3 * expected.norm()
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @torch.no_grad()
-def test_a_folder_equals_its_own_model_and_processor(kind):
+def test_a_folder_gives_what_its_model_and_processor_give(kind):
     model, processor, extra = saved(kind)
     encoder = Encoder("hf:model", CPU, resize="whole", precision="float32")
     pixels, expected = normalised(encoder, IMAGE), processor(IMAGE, return_tensors="pt")
@@ -90,9 +90,9 @@ def test_a_folder_equals_its_own_model_and_processor(kind):
 @pytest.mark.parametrize("name", ["siglip", "siglip2"])
 def test_siglip_gets_the_pixels_of_its_published_processor(name):
     row = ENCODERS[name]
-    own = hf.AutoImageProcessor.from_pretrained(row.repository, revision=row.revision)
-    interpolation = Image.Resampling(own.resample).name.lower()
-    expected = ((224, 224), interpolation, tuple(own.image_mean), tuple(own.image_std))
+    processor = hf.AutoImageProcessor.from_pretrained(row.repository, revision=row.revision)
+    interpolation = Image.Resampling(processor.resample).name.lower()
+    expected = ((224, 224), interpolation, tuple(processor.image_mean), tuple(processor.image_std))
     assert row.preprocessing == expected
 
 
@@ -105,14 +105,17 @@ def test_siglip_gets_the_pixels_of_its_published_processor(name):
     ],
 )
 @torch.no_grad()
-def test_a_timm_model_equals_its_own(name, as_tokens):
+def test_a_timm_model_gives_what_timm_gives(name, as_tokens):
     torch.manual_seed(0)
     model = timm.create_model(name).eval()
-    torch.save(model.state_dict(), "own.pth")
-    encoder = Encoder(f"timm:{name}", CPU, weights=Path("own.pth"), precision="float32")
-    own, encoding = timm.data.resolve_model_data_config(model), encoder.encoding
-    assert (encoding.size, encoding.interpolation) == (own["input_size"][1:], own["interpolation"])
-    assert (encoding.mean, encoding.deviation) == (own["mean"], own["std"])
+    torch.save(model.state_dict(), "weights.pth")
+    encoder = Encoder(f"timm:{name}", CPU, weights=Path("weights.pth"), precision="float32")
+    config, encoding = timm.data.resolve_model_data_config(model), encoder.encoding
+    assert (encoding.size, encoding.interpolation) == (
+        config["input_size"][1:],
+        config["interpolation"],
+    )
+    assert (encoding.mean, encoding.deviation) == (config["mean"], config["std"])
     assert_encodes_as(encoder, as_tokens(model.forward_features(normalised(encoder, IMAGE))))
 
 
@@ -139,8 +142,8 @@ def test_a_layer_that_the_folders_model_lacks_is_refused():
 def test_a_timm_model_gives_an_earlier_layer_at_another_size(name):
     torch.manual_seed(0)
     model = timm.create_model(name).eval()
-    torch.save(model.state_dict(), "own.pth")
-    options = {"weights": Path("own.pth"), "precision": "float32"}
+    torch.save(model.state_dict(), "weights.pth")
+    options = {"weights": Path("weights.pth"), "precision": "float32"}
     encoder = Encoder(f"timm:{name}", CPU, size=(32, 96), layer=1, **options)
     if name == "test_vit":
         model.set_input_size((32, 96))
@@ -152,10 +155,9 @@ def test_a_timm_model_gives_an_earlier_layer_at_another_size(name):
 
 
 def test_a_model_with_a_fixed_size_refuses_another():
-    torch.save(timm.create_model("mixer_s32_224").state_dict(), "own.pth")
-    config = timm.get_pretrained_cfg("mixer_s32_224")
-    with pytest.raises(SatError, match=f"cannot encode images of 64x64.*{config.input_size[1]}"):
-        Encoder("timm:mixer_s32_224", CPU, weights=Path("own.pth"), size=(64, 64))
+    torch.save(timm.create_model("mixer_s32_224").state_dict(), "weights.pth")
+    with pytest.raises(SatError, match="cannot encode images of 64x64.*--size 224x224"):
+        Encoder("timm:mixer_s32_224", CPU, weights=Path("weights.pth"), size=(64, 64))
 
 
 def run_on(encoder):

@@ -37,8 +37,8 @@ def vgg19_file(tmp_path_factory):
     return file
 
 
-def relative_error(found, wanted):
-    return np.linalg.norm(np.float32(found) - wanted) / np.linalg.norm(wanted)
+def relative_error(found, expected):
+    return np.linalg.norm(np.float32(found) - expected) / np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(("name", "last_relu"), [("vgg19", 35), ("vgg16", 29)])
@@ -53,22 +53,22 @@ def test_vgg_features_equal_torchvisions_last_convolution(name, last_relu):
     torch.save(
         layers.state_dict(prefix="features.") | {"classifier.0.bias": torch.ones(9)}, "vgg.pth"
     )
-    photos = make_images(Path("photos"), 3) | {"resize": "crop"}
+    images = make_images(Path("photos"), 3) | {"resize": "crop"}
     crop = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224), NORMALISED])
     with torch.no_grad():
         batch = torch.stack([crop(load_image(path)) for path in sorted(Path("photos").iterdir())])
-        wanted = layers[: last_relu + 1](batch).permute(0, 2, 3, 1).numpy()
+        expected = layers[: last_relu + 1](batch).permute(0, 2, 3, 1).numpy()
 
     for precision, tolerance in ("float32", 1e-3), ("auto", 0.03):
         cache = extract_features(
-            **photos, encoder=name, weights="vgg.pth", precision=precision, out=f"{precision}.h5"
+            **images, encoder=name, weights="vgg.pth", precision=precision, out=f"{precision}.h5"
         )
         with h5py.File(cache) as file:
             assert (file["features"].shape, file["features"].dtype) == (
                 (3, 14, 14, 512),
                 np.float16,
             )
-            assert relative_error(file["features"][:], wanted) < tolerance
+            assert relative_error(file["features"][:], expected) < tolerance
     fast = Encoder(name, CPU, weights=Path("vgg.pth"), precision="float32").module
     assert any(isinstance(layer, Winograd) for layer in fast.modules())
 
@@ -99,9 +99,9 @@ def published(name, pixels):
 )
 @torch.no_grad()
 def test_the_other_encoders_equal_their_libraries_own(name, channels):
-    encoder, photo = Encoder(name, CPU, resize="whole", precision="float32"), paint(scene("a"))
-    pixels = NORMALISED(transforms.Resize(encoder.encoding.size)(photo))[None]
-    found = encoder.encode(encoder.prepare(photo)[None])
+    encoder, image = Encoder(name, CPU, resize="whole", precision="float32"), paint(scene("a"))
+    pixels = NORMALISED(transforms.Resize(encoder.encoding.size)(image))[None]
+    found = encoder.encode(encoder.prepare(image)[None])
     assert found.shape[1:] == encoder.encoding.shape == (14, 14, channels)
     assert relative_error(found.numpy(), published(name, pixels).numpy()) < 1e-3
 
@@ -187,7 +187,7 @@ def test_a_recorded_grid_is_confirmed_by_the_first_images():
         encoder.encode(encoder.prepare(paint(scene("a")))[None])
 
 
-def test_convolutions_are_not_rounded_to_tf32_and_the_hosts_choice_returns():
+def test_tf32_is_off_while_encoding_and_restored_afterwards():
     convolutions, seen = torch.backends.cudnn.conv, []
 
     class Watching(Patches):
@@ -209,13 +209,16 @@ def test_winograd_takes_only_plain_convolutions():
     assert [type(layer) for layer in network] == [Winograd, Standardised, torch.nn.Conv2d]
 
 
-def test_a_module_is_told_of_its_class_token_and_takes_no_weights():
+def test_a_module_that_returns_a_class_token_is_refused():
     class WithClassToken(Patches):
         def forward(self, images):
             return torch.nn.functional.pad(super().forward(images).flatten(2), (1, 0)).mT
 
     with pytest.raises(SatError, match=r"197 tokens.*class token"):
         Encoder(WithClassToken(), CPU)
+
+
+def test_a_module_takes_no_weights_file():
     with pytest.raises(SatError, match="weights= is for an encoder given by name"):
         Encoder(Patches(), CPU, weights=Path("w.pth"))
 

@@ -105,7 +105,7 @@ def test_an_unreadable_leftover_harms_nothing(extract):
     assert len(Cache(OUT).examples) == 41
 
 
-def test_an_image_cut_short_is_named_and_can_be_skipped(extract, capsys):
+def test_a_truncated_image_is_named_and_can_be_skipped(extract, capsys):
     cut_short("035.png")
     with pytest.raises(SatError, match=r"035\.png cannot be read.*truncated.*--skip-bad"):
         extract()
@@ -137,9 +137,9 @@ def test_missing_images_are_counted_before_any_is_encoded(extract):
 
 @pytest.mark.parametrize("lost", range(4))
 def test_skipping_an_image_leaves_no_drawn_split_empty(lost):
-    photos = make_images(Path("photos"), 4)
+    images = make_images(Path("photos"), 4)
     Path(f"photos/00{lost}.png").write_text("not an image")
-    cache = Cache(extract_features(**photos, encoder=Patches(), skip_bad=True))
+    cache = Cache(extract_features(**images, encoder=Patches(), skip_bad=True))
     assert sorted(example.split for example in cache.examples) == ["test", "train", "val"]
 
 
@@ -163,8 +163,8 @@ def test_known_images_keep_their_splits_when_moved_or_joined_by_others(extract):
 def test_another_set_with_the_same_names_is_refused(extract):
     extract()
     make_images(Path("dogs/photos"), 40, start=100)
-    for photo in Path("dogs/photos").iterdir():
-        photo.rename(photo.with_name("0" + photo.name[1:]))
+    for image in Path("dogs/photos").iterdir():
+        image.rename(image.with_name("0" + image.name[1:]))
     with pytest.raises(SatError, match=r"another data set.*would lose 40 of its 40"):
         extract(images="dogs/photos")
 
@@ -267,7 +267,7 @@ def test_a_caption_file_without_the_test_rows_is_refused(extract):
 
 def test_the_device_is_named(extract, capsys):
     extract(device="cpu")
-    assert "Using cpu" in capsys.readouterr().err.replace("the CPU", "cpu")
+    assert "Using cpu" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -317,19 +317,19 @@ def test_changed_code_or_precision_is_noticed(extract, monkeypatch):
 
 @pytest.mark.parametrize("fitting", [5, 0])
 def test_a_batch_shrinks_until_it_fits(extract, monkeypatch, fitting):
-    extract(out="roomy.h5")
+    extract(out="reference.h5")
     encode = Encoder.encode
 
-    def cramped(self, pixels):
+    def encode_with_little_memory(self, pixels):
         if len(pixels) > fitting:
             cublas = RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")
             raise cublas if len(pixels) % 16 else torch.OutOfMemoryError("CUDA out of memory.")
         return encode(self, pixels)
 
-    monkeypatch.setattr(Encoder, "encode", cramped)
+    monkeypatch.setattr(Encoder, "encode", encode_with_little_memory)
     if fitting:
         extract()
-        assert datasets_of(OUT) == datasets_of("roomy.h5")
+        assert datasets_of(OUT) == datasets_of("reference.h5")
     else:
         with pytest.raises(SatError, match=r"not enough memory .* one image.*--device"):
             extract()
@@ -387,8 +387,8 @@ def test_a_short_caption_file_drops_most_images_only_if_they_are_gone(extract, c
     Path("few.csv").write_text("\n".join(Path("captions.csv").read_text().splitlines()[:6]))
     with pytest.raises(SatError, match="would lose 35 of its 40"):
         extract(captions="few.csv")
-    for photo in sorted(Path("photos").iterdir())[5:]:
-        photo.unlink()
+    for image in sorted(Path("photos").iterdir())[5:]:
+        image.unlink()
     assert extract(captions="few.csv") == 0
     assert "Dropping 35 of the 40 images" in capsys.readouterr().err
 
