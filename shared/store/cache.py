@@ -152,10 +152,6 @@ class Contents:
         return 2 * math.prod(self.encoding.shape)
 
     @property
-    def row_bytes(self) -> int:  # TEMPORARY
-        return self.part_bytes
-
-    @property
     def feature_bytes(self) -> int:
         return self.part_bytes * (sum(self.lengths) or len(self.slots))
 
