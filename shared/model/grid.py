@@ -40,26 +40,26 @@ class GridLayer(nn.Module):
 class PositionCodes(nn.Module):
     """Adds a learned function of the part's index, and optionally of the row and the column.
 
-    The function is a projection of sinusoids, so it sets no limit to an example's size.
+    The function is a projection of sinusoids, so it sets no limit to an example's size. Parts are
+    counted from the end as well as from the start, so that the last one is easy to find.
     """
 
     def __init__(self, channels: int, rows_and_columns: bool) -> None:
         super().__init__()
-        axes = 3 if rows_and_columns else 1
-        weight = torch.randn(axes, 2 * _FREQUENCIES, channels) * (axes * _FREQUENCIES) ** -0.5
-        self.weight = nn.Parameter(weight)
+        weight = torch.randn(4 if rows_and_columns else 2, 2 * _FREQUENCIES, channels)
+        self.weight = nn.Parameter(weight * (2 * _FREQUENCIES) ** -0.5)
 
-    def forward(self, grids: Tensor) -> Tensor:
-        codes = self._codes(grids, 0)[:, None, None]
-        if len(self.weight) > 1:
-            codes = codes + self._codes(grids, 1)[:, None] + self._codes(grids, 2)
+    def forward(self, grids: Tensor, mask: Tensor | None) -> Tensor:
+        """`mask` is (examples, parts, rows, columns)."""
+        part, row, column = (torch.arange(size, device=grids.device) for size in grids.shape[1:4])
+        parts = grids.shape[1] if mask is None else mask.flatten(2).any(2).sum(1, keepdim=True)
+        codes = (self._codes(part, 0) + self._codes(parts - 1 - part, 1))[..., None, None, :]
+        if len(self.weight) > 2:
+            codes = codes + self._codes(row, 2)[:, None] + self._codes(column, 3)
         return grids + codes
 
-    def _codes(self, grids: Tensor, axis: int) -> Tensor:
-        """Return (positions, channels) for the parts (axis 0), the rows (1) or the columns (2)."""
-        positions, powers = (
-            torch.arange(count, device=grids.device, dtype=self.weight.dtype)
-            for count in (grids.shape[1 + axis], _FREQUENCIES)
-        )
-        angles = positions[:, None] * _HIGHEST_FREQUENCY * _FREQUENCY_RATIO**powers
-        return torch.cat([angles.sin(), angles.cos()], 1) @ self.weight[axis]
+    def _codes(self, positions: Tensor, projection: int) -> Tensor:
+        """Return a vector for each position. That of position 0 is zero."""
+        powers = torch.arange(_FREQUENCIES, device=positions.device, dtype=self.weight.dtype)
+        angles = positions.unsqueeze(-1) * _HIGHEST_FREQUENCY * _FREQUENCY_RATIO**powers
+        return torch.cat([angles.sin(), angles.cos() - 1], -1) @ self.weight[projection]

@@ -65,11 +65,11 @@ class Model(nn.Module):
         if self.grid_layer is not None or self.positions is not None:
             shape = (-1, *inputs.layout)
             grids = torch.unflatten(grids, 1, shape)
+            mask = None if inputs.mask is None else torch.unflatten(inputs.mask, 1, shape)
             if self.grid_layer is not None:
-                mask = None if inputs.mask is None else torch.unflatten(inputs.mask, 1, shape)
                 grids = self.grid_layer(grids, mask)
             if self.positions is not None:
-                grids = self.positions(grids)
+                grids = self.positions(grids, mask)
             grids = grids.flatten(1, 3)
         if inputs.sampled is not None:
             first = grids.shape[1] * torch.arange(len(grids), device=grids.device)[:, None]
