@@ -1,6 +1,6 @@
 from .evaluate.captioning.captioner import Captioner as Captioner
 from .evaluate.compare.comparison import compare_runs as compare_runs
-from .evaluate.evaluation import evaluate_run as evaluate_run
+from .evaluate.evaluate_run import evaluate_run as evaluate_run
 from .evaluate.export.folder import export_run as export_run
 from .evaluate.scores.metrics import Metric as Metric
 from .evaluate.scores.predictions import score_captions as score_captions

@@ -1,25 +1,28 @@
 """The result of evaluating one system on one split."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from show_attend_tell.evaluate.scores.scoring import Scores, Statistics
 from show_attend_tell.evaluate.selection import Selection
 from show_attend_tell.shared.examples import Example
-from show_attend_tell.shared.model.search.decoding import Caption
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
+
+if TYPE_CHECKING:  # it imports torch
+    from show_attend_tell.shared.model.search.decoding import Caption
 
 
 @dataclass(frozen=True)
 class Evaluation:
     """A system's caption for each selected example, and the scores of those captions."""
 
-    runs: list[Run]  # several for an ensemble, and none for a file of predictions
+    runs: list[Run]  # several for an ensemble, and none for a predictions file or a baseline
     selection: Selection
     texts: list[str]
     statistics: Statistics
     scores: Scores
-    captions: list[Caption] = field(default_factory=list)  # with maps; only if just decoded
+    captions: "list[Caption]" = field(default_factory=list)  # with maps; only if newly decoded
 
     @property
     def cache(self) -> Cache:

@@ -1,14 +1,13 @@
-"""Evaluations as a run folder keeps them, and which of them may stand for a new one."""
+"""Saves evaluations in the run folder, and finds those that a comparison can reuse."""
 
 import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from show_attend_tell.evaluate.members import present_code
+from show_attend_tell.evaluate.members import decoder_code_digest
 from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.scores.scoring import Scores, Statistics
 from show_attend_tell.evaluate.selection import Selection
@@ -18,7 +17,7 @@ from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.migrations import evaluations as migrations
 from show_attend_tell.shared.store.run import Run, Trusted, is_trusted
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -27,20 +26,25 @@ class SavedEvaluation:
 
     split: str
     decoding: Decoding
-    weights: list[str]  # each member's hash
-    code: list[str | None] | None  # that of each member's own decoder, if it was recorded
+    precision: str  # the one that was used, or "unknown"
+    weights: list[str]  # the hash of each member's weights
+    code: list[str | None] | None  # the hash of each member's custom decoder, if it was recorded
     data: str  # the fingerprint of the images and references
     image_ids: list[str] | None  # in the order of the statistics, if they were recorded
     texts: list[str]
     statistics: Statistics
     scores: Scores
-    format_version: int = FORMAT_VERSION
+    format_version: int
 
 
 def save_evaluation(
-    evaluation: Evaluation, decoding: Decoding, weights: list[str], code: list[str | None]
+    evaluation: Evaluation,
+    decoding: Decoding,
+    precision: str,
+    weights: list[str],
+    code: list[str | None],
 ) -> Path | None:
-    """Store it in the first run, if that can be written to, and return its folder."""
+    """Save the evaluation in its first run and return its folder, or None if that is read-only."""
     run, examples, statistics = evaluation.runs[0], evaluation.examples, evaluation.statistics
     if run.read_only:
         return None
@@ -48,6 +52,7 @@ def save_evaluation(
     details = {
         "split": evaluation.split,
         "decoding": asdict(decoding),
+        "precision": precision,
         "weights": weights,
         "code": code,
         "data": evaluation.cache.fingerprint(evaluation.rows),
@@ -67,15 +72,16 @@ def save_evaluation(
     try:
         write_json(folder / "captions.json", captions)
         write_json(folder / "scores.json", evaluation.scores)
-        write_bytes(folder / "details.json", json.dumps(details).encode())  # last: marks it whole
+        # This file is written last, because readers take it to mean that the folder is complete.
+        write_bytes(folder / "details.json", json.dumps(details).encode())
     except OSError as error:  # the scores are still worth printing
-        note(f"Captions and scores could not be kept in {run.name}: {error.strerror}.")
+        note(f"The captions and scores could not be saved in {run.name}: {error.strerror}.")
         return None
     return folder
 
 
 def saved_evaluations(run: Path, split: str) -> list[SavedEvaluation]:
-    """The newest first."""
+    """Return the run folder's evaluations of a split, the newest first."""
     paths = (run / "evaluations").glob(f"{split}-*/details.json")
     newest_first = sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
     return [evaluation for path in newest_first if (evaluation := _read(path))]
@@ -86,12 +92,12 @@ def _read(path: Path) -> SavedEvaluation | None:
         details = migrations.evaluation(json.loads(path.read_bytes()))
         if details is None or details["format_version"] > FORMAT_VERSION:
             return None
-        said: list[dict[str, Any]] = json.loads(path.with_name("captions.json").read_bytes())
+        captions = json.loads(path.with_name("captions.json").read_bytes())
         stored = details["statistics"]
         tables = {name: np.array(rows) for name, rows in stored["tables"].items()}
         details["statistics"] = Statistics(stored["tokenizer"], tables)
         details["decoding"] = Decoding(**details["decoding"])
-        return SavedEvaluation(texts=[each["caption"] for each in said], **details)
+        return SavedEvaluation(texts=[each["caption"] for each in captions], **details)
     except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError) as error:
         raise SatError(f"{path.parent} is damaged ({error}). Delete that folder.") from None
 
@@ -99,40 +105,43 @@ def _read(path: Path) -> SavedEvaluation | None:
 def of_same_model(
     run: Run, split: str, decoding: Decoding, decoder: Trusted
 ) -> list[SavedEvaluation]:
-    """Those of the run alone, with its present weights and code, and decoded like this."""
-    if run.read_only:  # nothing is kept there, so whatever lies there is a stranger's claim
+    """Return the evaluations that used the run's current weights and code, and this decoding."""
+    if run.read_only:  # we never save there, so any evaluation in it is untrusted
         return []
     weights, name = [run.weights_digest()], decoding.name_for(run.settings)
-    # What float32 gave is as good as anything that a machine chooses.
-    precisions = {decoding.precision, "float32" if decoding.precision == "auto" else None}
-    kept = [
+    saved = [
         each
         for each in saved_evaluations(run.folder, split)
         if each.weights == weights
         and each.decoding.name_for(run.settings) == name
-        and each.decoding.precision in precisions
+        and decoding.precision in ("auto", each.precision)
     ]
-    if not (kept and run.settings.decoder):
-        return kept
+    if not (saved and run.settings.decoder):
+        return saved
     if is_trusted(run.settings.decoder, decoder):
-        code = present_code(run, decoder)
-        return [each for each in kept if each.code == [code]]
+        code = decoder_code_digest(run, decoder)
+        return [each for each in saved if each.code == [code]]
     note(
-        f"Only kept scores of the code that {run.name} was trained with are used. To see "
-        f"whether that code has changed, and score it again, add --decoder {run.settings.decoder}"
+        f"{run.name} has a custom decoder, so only its cached scores are used. To check whether "
+        f"its code has changed, and score it again if so, add --decoder {run.settings.decoder}"
     )
-    return [each for each in kept if each.code in (None, [run.decoder_code])]
+    return [each for each in saved if each.code in (None, [run.decoder_code])]
 
 
 def of_same_images(
-    saved: list[SavedEvaluation], selection: Selection, protocol: str
+    saved: list[SavedEvaluation], selection: Selection, protocol: str, precision: str
 ) -> SavedEvaluation | None:
-    """The newest that came from these images and references, split into today's tokens."""
+    """Return the newest evaluation of this selection, with this protocol and precision.
+
+    A float32 result also satisfies precision=auto. `of_same_model` has checked any other request.
+    """
     references = [text for texts in selection.references for text in texts]
     wanted = selection.cache.fingerprint(selection.rows), protocol
     for each in saved:
-        complete = "meteor" in each.statistics.tables or protocol != "ptb-java"
-        same_tokens = migrations.counts_alike(each.format_version, references)
-        if (each.data, each.statistics.protocol) == wanted and complete and same_tokens:
+        if (
+            (each.data, each.statistics.protocol) == wanted
+            and each.precision in (precision, "float32", "unknown")
+            and migrations.has_current_tokens(each.format_version, references)
+        ):
             return each
     return None

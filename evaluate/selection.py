@@ -1,6 +1,7 @@
-"""Which images of a split are scored: none that the model was trained on."""
+"""Selects the images of a split that are scored, leaving out those that a model was trained on."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,13 +18,15 @@ _NOT_PUBLISHED = "(does not compare with published scores)"
 
 @dataclass(frozen=True)
 class Selection:
+    """The rows of a cache that are scored, and those that were left out."""
+
     cache: Cache
     split: str
     rows: list[int]
     left_out: list[int]
-    known: TrainedOn | None = None  # what the model was trained on; None for another system's
-    trained_on: int | None = None  # how many of `rows` it was, if that can be known
-    limit: int = 0  # the size of the sample, if they are one
+    training_record: TrainedOn | None = None  # None for a system that is not a run
+    trained_on: int | None = None  # how many of `rows` are training images; None if unknown
+    limit: int = 0  # the size of the sample, or 0 for the whole split
 
     @cached_property
     def images(self) -> ScoredImages:
@@ -41,19 +44,19 @@ class Selection:
     def left_out_ids(self) -> list[str]:
         return [self.cache.examples[row].id for row in self.left_out]
 
-    def narrowed(self, sample: Sequence[int], leaked: Collection[int]) -> "Selection":
-        """To a sample of the split, in its order, and without its `leaked` rows."""
-        out = {*leaked, *self.left_out}
-        if not (rows := [row for row in sample if row not in out]):
+    def restricted(self, sample: Sequence[int], leaked: Collection[int] = ()) -> "Selection":
+        """Return the selection of only the `sample` rows, in that order, without `leaked` ones."""
+        excluded = {*leaked, *self.left_out}
+        if not (rows := [row for row in sample if row not in excluded]):
             raise SatError(
                 f"None of these {len(sample):,} {self.split} images is left to score: each is a "
                 "training image, or a copy of one. Name a cache of other images with --features."
             )
         count = self.trained_on
-        if count and self.known and len(rows) < len(self.rows):
-            count = self.known.count_images(self.cache, rows)
+        if count and self.training_record and len(rows) < len(self.rows):
+            count = self.training_record.count_images(self.cache, rows)
         limit = len(sample) if len(sample) < len(self.rows) + len(self.left_out) else 0
-        left_out = [row for row in sample if row in out]
+        left_out = [row for row in sample if row in excluded]
         return replace(self, rows=rows, left_out=left_out, trained_on=count, limit=limit)
 
     def note_left_out(self) -> None:
@@ -64,49 +67,69 @@ class Selection:
                 "The JSON output lists them under left_out_ids."
             )
 
-    def signed(self) -> dict[str, object]:
+    def signature(self) -> dict[str, object]:
+        """Return the fields of a score's signature that describe the data."""
         source = self.cache.contents.source
         splits = source.splits + (f",limit={source.limit}" if source.limit else "")
-        signed: dict[str, object] = {
+        fields: dict[str, object] = {
             "data": source.dataset,
             "split": self.split,
             "splits": splits if splits == "published" else f"{splits} {_NOT_PUBLISHED}",
         }
         for name, count in ("limit", self.limit), ("left_out", len(self.left_out)):
             if count:
-                signed[name] = f"{count} {_NOT_PUBLISHED}" if splits == "published" else count
+                fields[name] = f"{count} {_NOT_PUBLISHED}" if splits == "published" else count
         if self.trained_on and self.split == "train":
-            signed["trained_on"] = f"{self.trained_on} (training images flatter these scores)"
+            fields["trained_on"] = f"{self.trained_on} (training images inflate these scores)"
         elif self.trained_on:
-            signed["trained_on"] = f"{self.trained_on} (copies within the published splits)"
-        return signed
+            fields["trained_on"] = f"{self.trained_on} (copies within the published splits)"
+        return fields
 
 
 def select_images(runs: Sequence[Run], cache: Cache, split: str, limit: int = 0) -> Selection:
-    """For one run or an ensemble."""
-    known = TrainedOn.union([trained_on(run, [cache]) for run in runs])
-    rows, left_out, count = scored_rows(known, cache, split)
+    """Return the images on which a run, or an ensemble of runs, may be scored."""
+    record = TrainedOn.union([trained_on(run, [cache]) for run in runs])
+    rows, left_out, count = scored_rows(record, cache, split)
     if count is None:
         note(
-            f"Whether {runs[0].name} was trained on these images cannot be known: a run that "
-            "keeps no record of its images needs its cache unchanged, and any run that it started "
-            "from."
+            f"These scores may include training images. {runs[0].name} has no record of the images "
+            "that it was trained on, and its cache or the run that it started from is gone or has "
+            "changed."
         )
     elif count and split == "train":
-        at_least = "" if known.complete else "at least "
+        at_least = "" if record.complete else "at least "
         note(f"The model was trained on {at_least}{count:,} of these {len(rows):,} images.")
     elif count:
         note(
-            f"The published test split holds copies of {count:,} of its set's training images. "
-            "They are scored, as they are in every published score."
+            f"The published test split holds copies of {count:,} training images. They are scored "
+            "anyway, so that the result can be compared with published scores."
         )
     # The sample is drawn before any image is left out, so that it is the same for every run.
     sample = cache.sample(cache.rows(split), limit)
-    return Selection(cache, split, rows, left_out, known, count).narrowed(sample, ())
+    return Selection(cache, split, rows, left_out, record, count).restricted(sample)
+
+
+def score_as_for(runs: Sequence[Run]) -> str:
+    """Return the `--score-as` that the runs were trained with, or "auto" if none names one."""
+    named = {run.settings.score_as for run in runs} - {"auto"}
+    if len(named) > 1:
+        raise SatError(
+            "Some of these runs were trained with --score-as coco, and some with --score-as "
+            "written. Choose one for all of them with --score-as."
+        )
+    return min(named, default="auto")
+
+
+def note_changed_cache(run: Run, cache: Cache) -> None:
+    """Tell the user if the cache's training or validation data differ from when the run trained."""
+    with suppress(SatError):  # raised if the cache no longer has those splits
+        if run.training_data(cache) == run.caches[0].training_data:
+            return
+    note(f"{cache.path} has changed since {run.name} was trained.")
 
 
 def check_split(split: str, limit: int) -> None:
     if split not in SPLITS:
         raise SatError(f"split must be one of {', '.join(SPLITS)}, not {split!r}.")
     if limit < 0:
-        raise SatError(f"limit must be 0, for all the images, or more, not {limit}.")
+        raise SatError(f"limit must be a number of images, or 0 for all of them, not {limit}.")

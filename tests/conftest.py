@@ -8,6 +8,7 @@ import torch
 from support import QUICK, Patches, toy_cache
 
 from show_attend_tell import extract_features, train_decoder
+from show_attend_tell.evaluate import user_cache
 from show_attend_tell.extract.catalog import ENCODERS
 
 REAL_DATA = Path(os.environ["SAT_TEST_DATA"]).resolve() if os.environ.get("SAT_TEST_DATA") else None
@@ -23,6 +24,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def with_a_scratch_user_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.getbasetemp() / "user-cache"
+    monkeypatch.setattr(user_cache, "user_cache_path", lambda *_, **__: folder)
 
 
 @pytest.fixture(scope="session")

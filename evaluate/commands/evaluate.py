@@ -1,4 +1,4 @@
-"""`sat-evaluate`."""
+"""The `sat-evaluate` command."""
 
 import json
 from typing import Any
@@ -10,8 +10,10 @@ from show_attend_tell.evaluate.commands.flags import (
     decoder_option,
     json_option,
     limit_option,
+    meteor_option,
     metric_option,
     report_photos_option,
+    score_as_option,
     split_option,
     suggest,
 )
@@ -19,11 +21,12 @@ from show_attend_tell.shared.command import PATH, command, device_option, flags_
 from show_attend_tell.shared.settings import Decoding
 
 _SHARES = {
+    "distinct_captions": "are distinct",
     "copied": "are copied from training",
     "repeating": "repeat themselves",
-    "dangling": "end on a function word",
+    "dangling": "end mid-phrase",
 }
-_AGAINST_BOXES = (
+_BOX_SCORES = (
     "on {phrases:,} phrases: correctness {correctness:.2f} (uniform {uniform:.2f}), pointing "
     "{pointing:.2f} (centre {centre:.2f}), fall {fall:.2f} (random {random_fall:.2f})"
 )
@@ -31,44 +34,49 @@ _AGAINST_BOXES = (
 
 @command(
     example="sat-evaluate --split test --beam 3 --report report.html",
-    usual="split run features by metric limit report json beam decoder device",
+    usual="split run features by metric score-as meteor limit report json beam decoder device",
 )
 @split_option
 @click.option(
     "--run",
     type=PATH,
     multiple=True,
-    help="A run folder; repeat it for an ensemble.  [default: the newest under runs/]",
+    help="A run folder. Repeat the flag for an ensemble.  [default: the newest under runs/]",
 )
-@click.option("--features", type=PATH, help="The cache.  [default: the run's]")
+@click.option("--features", type=PATH, help="The feature cache.  [default: the run's]")
 @by_option
 @metric_option
+@score_as_option
+@meteor_option
 @limit_option
 @click.option(
     "--boxes",
     type=PATH,
-    help="Also score the maps against boxes: Flickr30k Entities' zip or folder, or shapes.",
+    help="Also score the attention maps against bounding boxes. Give the zip file or folder of "
+    "Flickr30k Entities, or the word shapes.",
 )
-@click.option("--report", type=PATH, metavar="FILE.html", help="Also write a page to explore.")
+@click.option(
+    "--report", type=PATH, metavar="FILE.html", help="Also write a web page of the results."
+)
 @report_photos_option
 @json_option
 @flags_of(Decoding)
 @decoder_option
 @device_option
 def main(as_json: bool, **flags: Any) -> None:
-    """Caption a split from the cache, and score it as the COCO toolkit does."""
-    from show_attend_tell.evaluate.evaluation import evaluate_run
-    from show_attend_tell.shared.store.run import newest_run
+    """Caption the images of a split, and score the captions as the COCO toolkit does."""
+    from show_attend_tell.evaluate.evaluate_run import evaluate_run
+    from show_attend_tell.shared.store.run import locate_run
 
-    runs = flags.pop("run") or [newest_run()]
+    runs = flags.pop("run") or [locate_run(None)]
     scores = evaluate_run(runs, **given(flags))
     click.echo(json.dumps(scores) if as_json else _summary(scores))
     trusted = [part for name in flags["decoder"] for part in ("--decoder", name)]
-    if "|encoder:arrays:" in scores["signature"]:  # it cannot read images
+    if "|encoder:arrays:" in scores["signature"]:  # a run on imported arrays cannot read images
         suggest("sat-compare", runs[0], "OTHER_RUN", *trusted)
     else:
         members = [part for run in runs for part in ("--run", run)]
-        suggest("sat-caption", "PHOTO", *members, *trusted)
+        suggest("sat-caption", "IMAGE", *members, *trusted)
 
 
 def _summary(scores: dict[str, Any]) -> str:
@@ -84,5 +92,5 @@ def _summary(scores: dict[str, Any]) -> str:
     ]
     for kind in ("attention", "evidence"):
         if found := scores.get(kind):
-            table.append(f"{kind.title()} {_AGAINST_BOXES.format(**found)}")
+            table.append(f"{kind.title()} {_BOX_SCORES.format(**found)}")
     return "\n".join([*table, signature])

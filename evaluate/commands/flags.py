@@ -1,22 +1,25 @@
-"""Flags that several of this folder's commands take, and their last line."""
+"""Flags that several of the evaluation commands share, and their suggestion of what to run next."""
 
-import shlex
 from pathlib import Path
 
 import click
 
 from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
-from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.messages import note, shell_command
 from show_attend_tell.shared.settings import SPLITS
 
 split_option = click.option(
-    "--split", type=click.Choice(SPLITS), default="val", show_default=True, help="What to score."
+    "--split",
+    type=click.Choice(SPLITS),
+    default="val",
+    show_default=True,
+    help="The split whose images are scored.",
 )
 decoder_option = click.option(
     "--decoder",
     multiple=True,
     metavar="MODULE:CLASS",
-    help="Allow a run's own decoder to be imported.",
+    help="Allow a run's custom decoder to be imported.",
 )
 report_photos_option = click.option(
     "--report-photos",
@@ -24,20 +27,32 @@ report_photos_option = click.option(
     metavar="N",
     default=DEFAULT_REPORT_IMAGES,
     show_default=True,
-    help="The most images on that page.",
+    help="Show at most N images in the report.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 limit_option = click.option(
     "--limit",
     type=click.IntRange(min=0),
     metavar="N",
-    help="For a quick look: a fixed sample of N images from the whole split.",
+    help="Score only a fixed random sample of N images, for a quick look.",
 )
 metric_option = click.option(
     "--metric",
     multiple=True,
     metavar="siglip|MODULE:CLASS",
-    help="A further score: siglip, against the image itself, or your own. Repeat it for more.",
+    help="Add a score: siglip compares the caption with the image, and MODULE:CLASS is a custom "
+    "metric. Repeat the flag to add several.",
+)
+score_as_option = click.option(
+    "--score-as",
+    type=click.Choice(["coco", "written"]),
+    help="coco ignores letter case and punctuation, as published caption scores do. written counts "
+    "both, for text such as formulas.  [default: coco, unless the run was trained with written]",
+)
+meteor_option = click.option(
+    "--meteor/--no-meteor",
+    default=True,
+    help="Compute METEOR, which needs Java and is the slowest score.  [default: on]",
 )
 by_option = click.option(
     "--by", metavar="COLUMN", help="Also score each value of this column of the caption file."
@@ -45,6 +60,5 @@ by_option = click.option(
 
 
 def suggest(*command: str | Path) -> None:
-    """Name the command that usually comes next."""
-    words = [part.as_posix() if isinstance(part, Path) else part for part in command]
-    note(f"Next: {shlex.join(words)}")
+    """Print the command that usually comes next."""
+    note(f"Next: {shell_command(*command)}")

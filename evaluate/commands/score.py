@@ -7,14 +7,22 @@ import click
 import cloup
 
 from show_attend_tell.data.flags import column_options, prediction_column_option
-from show_attend_tell.evaluate.commands.flags import by_option, json_option, metric_option, suggest
+from show_attend_tell.evaluate.commands.flags import (
+    by_option,
+    json_option,
+    meteor_option,
+    metric_option,
+    score_as_option,
+    suggest,
+)
 from show_attend_tell.shared.command import PATH, command
 from show_attend_tell.shared.settings import TOKENIZERS
 
 
 @command(
     example="sat-score predictions.json captions_val2014.json",
-    usual="tokenizer by metric images partial json image-column caption-column prediction-column",
+    usual="tokenizer by metric score-as meteor images partial json "
+    "image-column caption-column prediction-column",
 )
 @click.argument("predictions", type=PATH)
 @click.argument("references", type=PATH)
@@ -25,6 +33,8 @@ from show_attend_tell.shared.settings import TOKENIZERS
 )
 @by_option
 @metric_option
+@score_as_option
+@meteor_option
 @click.option("--images", type=PATH, help="The folder of the images, if a metric needs them.")
 @click.option(
     "--partial",

@@ -1,19 +1,34 @@
-"""What a comparison's table says, whatever it is written in."""
+"""The columns, cells and notes of a comparison's table, shared by all output formats."""
 
 from typing import Any, NamedTuple
 
-from show_attend_tell.evaluate.scores.scoring import METRICS, as_shown
+from show_attend_tell.evaluate.scores.scoring import METRICS, format_score
 
 Comparison = dict[str, Any]  # what --format json prints
 
 COSTS = {"parameters": "Parameters", "flops": "FLOPs", "training_time": "Training time"}
 
-_USUAL_SCORES = ("bleu4", "meteor", "cider")
-_MOST_SETTINGS = 3
-_TELLING = ("architecture", "decoder", "attention", "objective", "encoder")  # these go first
+_DEFAULT_SCORES = ("bleu4", "meteor", "cider", "exact", "edit")
+_MAX_DEFAULT_SETTINGS = 3
+_SETTINGS_SHOWN_FIRST = ("architecture", "decoder", "attention", "objective", "encoder", "augment")
+_SETTING_LABELS = {
+    "augment": "Augmentation",
+    "captions_per_photo": "Captions per image",
+    "clip": "Gradient clipping",
+    "decoder_code": "Decoder code (hash)",
+    "embed_size": "Embedding size",
+    "init_from": "Initialized from",
+    "penalty": "Attention penalty",
+    "restarted_at": "Schedule restarted at epoch",
+    "size": "Image size",
+    "trained_on": "Training images scored",
+    "training_data": "Training data (hash)",
+}
 
 
 class ScoreCell(NamedTuple):
+    """One score of one row, as text."""
+
     mean: str
     deviation: str = ""
     interval: str = ""
@@ -26,7 +41,7 @@ def every_column(comparison: Comparison) -> list[str]:
 
 
 def columns_of(comparison: Comparison) -> list[str]:
-    """Those that were asked for, or the few that a paper's table has."""
+    """Return the columns from `--columns` or, by default, the few that a paper's table has."""
     if comparison["columns"] is not None:
         return list(comparison["columns"])
     rows = comparison["rows"]
@@ -34,24 +49,29 @@ def columns_of(comparison: Comparison) -> list[str]:
     scores = [
         name
         for name in comparison["labels"]
-        if (name in _USUAL_SCORES or name not in METRICS)
+        if (name in _DEFAULT_SCORES or name not in METRICS)
         and any(row["scores"][name]["mean"] is not None for row in rows)
     ]
-    return [*seeds, *_untold(comparison)[:_MOST_SETTINGS], *scores]
+    return [*seeds, *_unnamed_differences(comparison)[:_MAX_DEFAULT_SETTINGS], *scores]
 
 
-def _untold(comparison: Comparison) -> list[str]:
-    """The settings that differ, where the rows' names do not say so already."""
+def _unnamed_differences(comparison: Comparison) -> list[str]:
+    """Return the settings that differ between rows, except those that the rows' names show."""
     rows = [row for row in comparison["rows"] if row["seeds"]]
     if not rows or rows[0]["label"] is not None:
         return []
     names = [name for name in rows[0]["settings"] if name != "finished"]
-    names.sort(key=lambda name: name not in _TELLING)
+    names.sort(key=lambda name: name not in _SETTINGS_SHOWN_FIRST)
     return [name for name in names if not all(f"{name}=" in row["name"] for row in rows)]
 
 
 def heading(comparison: Comparison, column: str) -> str:
-    return str((comparison["labels"] | COSTS).get(column, column))
+    return str(comparison["labels"].get(column) or setting_label(column))
+
+
+def setting_label(column: str) -> str:
+    """Return the heading of any column but a score, such as "Learning rate" for learning_rate."""
+    return (COSTS | _SETTING_LABELS).get(column, column.replace("_", " ").capitalize())
 
 
 def row_name(row: dict[str, Any]) -> str:
@@ -59,6 +79,7 @@ def row_name(row: dict[str, Any]) -> str:
 
 
 def with_leaks(comparison: Comparison, columns: list[str]) -> list[str]:
+    """Add the column `trained_on` if any row was scored on its own training images."""
     leaks = any(row["trained_on"] for row in comparison["rows"])
     return ["trained_on", *columns] if leaks else columns
 
@@ -68,18 +89,18 @@ def score_cell(comparison: Comparison, row: dict[str, Any], metric: str) -> Scor
     if score["mean"] is None:
         return ScoreCell("-")
     mean, deviation, low, high = (
-        as_shown(metric, score[part]) for part in ("mean", "deviation", "low", "high")
+        format_score(metric, score[part]) for part in ("mean", "deviation", "low", "high")
     )
-    # As printed, so that values which read alike are marked alike. A leak wins nothing.
+    # A row that is scored on its own training split is never marked as the best.
     fair = [each for each in rows if comparison["split"] != "train" or not each["trained_on"]]
     means = [each["scores"][metric]["mean"] for each in fair]
-    best = as_shown(metric, max((each for each in means if each is not None), default=None))
+    best = format_score(metric, max((each for each in means if each is not None), default=None))
     return ScoreCell(
         mean=mean,
         deviation="" if score["deviation"] is None else f"± {deviation}",
         interval=f"({low}, {high})",
         p=_p_text(score["p"]),
-        best=len(rows) > 1 and row in fair and mean == best,
+        best=len(rows) > 1 and row in fair and mean == best,  # rounded values can tie
     )
 
 
@@ -89,8 +110,8 @@ def _p_text(p: float | None) -> str:
     return "p<0.001" if p < 0.001 else f"p={p:.3f}"
 
 
-def text_cell(row: dict[str, Any], column: str) -> str:
-    """Of any column but a score."""
+def text_cell(row: dict[str, Any], column: str, rounded: bool = True) -> str:
+    """Return a row's cell in any column that is not a score."""
     if column == "seeds":
         return " ".join(map(str, row["seeds"]))
     if column == "trained_on":
@@ -99,10 +120,19 @@ def text_cell(row: dict[str, Any], column: str) -> str:
         if row[column] is None:
             return "-"
         return _duration(row[column]) if column == "training_time" else _amount(row[column])
-    value = row["settings"][column]
+    value, text_of = row["settings"][column], _readable if rounded else str
     if isinstance(value, dict):
-        return " ".join(f"{key}={each}" for key, each in value.items())
-    return "" if value is None else str(value)
+        return " ".join(f"{key}={text_of(each)}" for key, each in value.items())
+    return "" if value is None else text_of(value)
+
+
+def _readable(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        # A number of up to six digits was probably typed, so it is shown in full.
+        return f"{value:g}" if float(f"{value:g}") == value else f"{value:.3g}"
+    return str(value)
 
 
 def _amount(count: float) -> str:
@@ -119,37 +149,49 @@ def _duration(seconds: float) -> str:
 
 
 def legend(comparison: Comparison, columns: list[str]) -> str:
+    """Return the sentences under the table, which say how to read it."""
     rows = comparison["rows"]
-    photos = f"the {comparison['images']:,} {comparison['split']} images"
-    counts = sorted({len(row["seeds"]) for row in rows if row["seeds"][1:]})
-    if counts:
-        said = [
-            f"Mean ± deviation over {' or '.join(map(str, counts))} seeds (95% interval, which "
-            f"counts a row's seeds and {photos})."
+    images = f"{comparison['images']:,} {comparison['split']} images"
+    if counts := sorted({len(row["seeds"]) for row in rows if row["seeds"][1:]}):
+        sentences = [
+            f"Scores on {images} are the mean ± standard deviation of "
+            f"{' or '.join(map(str, counts))} seeds. The 95% intervals in brackets allow for the "
+            "chance in both the seeds and the images."
         ]
     else:
-        said = [f"Scores of one run each (95% interval over {photos})."]
+        sentences = [f"Scores are on {images}, with 95% intervals in brackets."]
     tested = [len(row["seeds"]) > 1 and len(rows[0]["seeds"]) > 1 for row in rows[1:]]
     if any(tested):
-        said.append("p tests against the first row, and counts both the seeds and the images.")
-    if not all(tested):
-        said.append(
-            "A p needs two seeds or more in its row and in the first: sat-train --seeds 3. "
-            "p_photos, in --format json or csv, says only whether these captions differ."
+        sentences.append("A p under 0.05 is good evidence that a row differs from the first.")
+    if any(row["seeds"] and not has_p for row, has_p in zip(rows[1:], tested, strict=True)):
+        sentences.append(
+            "A p value needs two seeds or more in its row and in the first: sat-train --seeds 3."
         )
-    if comparison["left_out"]:
-        said.append(f"Images left out, as a run was trained on them: {comparison['left_out']:,}.")
+    if any(row.get("baseline") for row in rows):
+        sentences.append(
+            "The constant baseline gives every image the same training caption, and the nearest "
+            "baseline takes a caption from the most similar training images."
+        )
+    if count := comparison["left_out"]:
+        sentences.append(f"Images left out because a run was trained on them: {count:,}.")
     if "trained_on" in columns:
-        said.append("trained_on counts the scored images that are training images or their copies.")
+        sentences.append("Some scored images are training images, or copies of them.")
     if "flops" in columns:
-        said.append("FLOPs are the decoder's, for one caption of mean length with this search.")
-    hidden = [name for name in _untold(comparison) if name not in columns]
+        sentences.append("FLOPs are the decoder's, for one caption of mean length.")
+    hidden = [name for name in _unnamed_differences(comparison) if name not in columns]
     if hidden and comparison["columns"] is None:
-        said.append(f"The rows also differ in {', '.join(hidden)}: --columns adds them.")
-    if comparison["skipped"]:
-        said.append(f"Diverged or untrained, so not here: {'; '.join(comparison['skipped'])}.")
-    return " ".join(said)
+        sentences.append(f"The rows also differ in {', '.join(hidden)}: --columns adds them.")
+    if skipped := "; ".join(comparison["skipped"]):
+        sentences.append(f"Skipped because they diverged or are untrained: {skipped}.")
+    return " ".join(sentences)
 
 
 def signatures(comparison: Comparison) -> list[str]:
-    return list(dict.fromkeys(row["signature"] for row in comparison["rows"]))
+    """Return the part of the signature that all rows share, and then each row's other fields."""
+    fields = [row["signature"].split("|") for row in comparison["rows"]]
+    shared = [field for field in fields[0] if all(field in each for each in fields)]
+    lines = [f"All rows: {'|'.join(shared)}"]
+    for row, each in zip(comparison["rows"], fields, strict=True):
+        if others := [field for field in each if field not in shared]:
+            lines.append(f"{row['name']}: {'|'.join(others)}")
+    return lines

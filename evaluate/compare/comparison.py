@@ -1,37 +1,43 @@
-"""Runs side by side: what differs, how they score, and whether the gaps are more than chance."""
+"""`compare_runs`, the function behind `sat-compare`."""
 
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from show_attend_tell.data.predictions import read_predictions
 from show_attend_tell.evaluate.compare.cells import COSTS, Comparison
-from show_attend_tell.evaluate.compare.costs import costs
-from show_attend_tell.evaluate.compare.entries import Evaluator
 from show_attend_tell.evaluate.compare.rows import Row, differences, find_rows, short_names
 from show_attend_tell.evaluate.compare.same_images import same_images
 from show_attend_tell.evaluate.compare.significance import RESAMPLES, samples_of, summary
 from show_attend_tell.evaluate.members import Runs, folders_of
 from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.scores.metrics import Metrics, load_metrics
-from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS
-from show_attend_tell.evaluate.selection import check_split
+from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES, METRICS, Scorer
+from show_attend_tell.evaluate.selection import Selection, check_split, score_as_for
+from show_attend_tell.evaluate.signature import merged_signature
 from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES, check_report
-from show_attend_tell.shared.files import StrPath, optional_path
+from show_attend_tell.shared.files import StrPath
 from show_attend_tell.shared.messages import SatError, note, progress, without_repeated_notes
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.settings import Decoding, Settings
-from show_attend_tell.shared.store.run import Trusted
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.run import Run, Trusted
+from show_attend_tell.shared.text.words import choose_tokenizer
 
 
 @without_repeated_notes()
 def compare_runs(
-    runs: Runs,
+    runs: Runs = (),
     *,
     split: str = "val",
     features: StrPath | None = None,
     limit: int = 0,
+    baselines: bool = False,
     metric: Metrics = (),
+    score_as: str | None = None,
+    meteor: bool = True,
+    prediction_column: str | None = None,
     label: str | Sequence[str] = (),
     columns: str | Sequence[str] | None = None,
     curves: StrPath | None = None,
@@ -42,60 +48,85 @@ def compare_runs(
     device: str | None = None,
     **decoding: Any,
 ) -> Comparison:
-    """What `sat-compare --format json` prints. The arguments are its flags.
+    """Compare runs, and return what `sat-compare --format json` prints.
 
-    A folder stands for all the runs in it, and a file of predictions is a row of its own.
+    The arguments are the flags of `sat-compare`. A folder stands for all the runs in it, and a file
+    of predictions becomes a row.
     """
     check_split(split, limit)
-    search, further = from_keywords(Decoding, decoding), load_metrics(metric, device)
+    _check_outputs(curves, figure, report, report_photos)
+    search, metrics = from_keywords(Decoding, decoding), load_metrics(metric, device)
+    cache = None if features is None else Cache(Path(features))
     rows, skipped = find_rows(folders_of(runs))
-    _label(rows, [label] if isinstance(label, str) else label)
-    shown = _columns(columns, rows, [*METRICS, *(each.name for each in further)])
-    _check_outputs(rows, curves, figure, report, report_photos)
-
+    if baselines:
+        rows += [Row([], baseline="constant"), Row([], baseline="nearest")]
+    if not rows:
+        raise SatError("There is nothing to compare. Name at least one run, or add --baselines.")
     all_runs = [run for row in rows for run in row.runs]
-    selected = same_images(all_runs, split, optional_path(features), limit)
-    evaluator = Evaluator(*selected, search, further, decoder, device)
-    evaluator.common.note_left_out()
-    entries = evaluator.evaluate_rows(rows, with_maps=report is not None)
-    left_out = evaluator.common.left_out_ids
-    if len({each.statistics.protocol for seeds in entries for each in seeds}) > 1:
-        raise SatError("The runs were tokenized differently. Run sat-evaluate on each, with Java.")
+    if (curves or report) and not all_runs:
+        raise SatError("--curves and --report need at least one run. Name one, or drop that flag.")
+    _set_labels(rows, [label] if isinstance(label, str) else label)
+    shown = _resolve_columns(columns, rows, [*METRICS, *(each.name for each in metrics)])
+    score_as = score_as or score_as_for(all_runs)
 
-    first = entries[0][0].statistics
-    if len(first) < FEW_IMAGES:
-        note("Intervals and p-values from so few images cannot be trusted.")
+    common, selections = same_images(all_runs, split, cache, limit)
+    common.note_left_out()
+    _read_prediction_files(rows, common, prediction_column)
+    # The SigLIP metric need not encode the images if one of the caches is SigLIP's.
+    siglip = (each for each in selections.values() if each.cache.encoding.encoder == "siglip")
+    images, unit = next(siglip, common).images, _common_unit(all_runs, common)
+    scorer = Scorer(common.references, unit, images, metrics, score_as=score_as, meteor=meteor)
+
+    # These import torch, so they come after the checks.
+    from show_attend_tell.evaluate.compare.costs import costs
+    from show_attend_tell.evaluate.compare.evaluator import Evaluator
+
+    evaluator = Evaluator(common, selections, scorer, search, decoder, device)
+    results = [evaluator.evaluate_row(row, with_maps=report is not None) for row in rows]
     comparison: Comparison = {
         "split": split,
-        "images": len(first),
-        "left_out": len(left_out),
-        "left_out_ids": left_out,
+        "images": len(common.rows),
+        "left_out": len(common.left_out),
+        "left_out_ids": common.left_out_ids,
         "resamples": RESAMPLES,
-        "labels": first.labels,
+        "labels": results[0][0].statistics.labels,
         "columns": shown,
         "skipped": skipped,
-        "rows": _results(rows, entries, shown or []),
+        "rows": _summarize(rows, results, shown or []),
     }
-    for row, own, result in zip(rows, entries, comparison["rows"], strict=True):
-        result |= costs(shown or (), row.runs, own[0].texts, search.width, decoder)
+    for row, seeds, summarized in zip(rows, results, comparison["rows"], strict=True):
+        summarized |= costs(shown or (), row.runs, seeds[0], search.width, decoder)
 
     if curves or figure:
         from show_attend_tell.evaluate.compare import figures  # matplotlib is slow to import
     if curves:
         figures.write_curves(Path(curves), rows)
     if figure:
-        figures.write_figure(Path(figure), rows, entries, evaluator)
+        figures.write_figure(Path(figure), rows, results, evaluator)
     if report is not None:
         from show_attend_tell.evaluate.compare.report import write_comparison
 
-        firsts = [each[0] if each[0].runs else None for each in entries]
+        firsts = [each[0] if each[0].runs else None for each in results]
         write_comparison(Path(report), comparison, short_names(rows), firsts, report_photos)
         note(f"The report is in {report}.")
     return comparison
 
 
-def _label(rows: list[Row], labels: Sequence[str]) -> None:
-    if labels and len(labels) != len(rows):
+def _check_outputs(
+    curves: StrPath | None, figure: StrPath | None, report: StrPath | None, report_photos: int
+) -> None:
+    if report is not None:
+        check_report(Path(report), report_photos)
+    for path in filter(None, (curves, figure)):
+        if Path(path).suffix.lower() not in (".pdf", ".svg", ".png"):
+            raise SatError(f"Cannot draw a figure into {path}. Name a PDF, SVG or PNG file.")
+    if curves and figure and Path(curves).resolve() == Path(figure).resolve():
+        raise SatError("--curves and --figure name the same file. Give each a different name.")
+
+
+def _set_labels(rows: list[Row], labels: Sequence[str]) -> None:
+    """Name the rows. The baselines come last, and may be left without labels."""
+    if labels and len(labels) not in (len(rows), sum(not row.baseline for row in rows)):
         raise SatError(
             f"Give one --label for each row, not {len(labels)} for {len(rows)}. The rows are, in "
             f"order: {'; '.join(row.name for row in rows)}."
@@ -104,69 +135,89 @@ def _label(rows: list[Row], labels: Sequence[str]) -> None:
         row.label = text
 
 
-def _columns(
+def _resolve_columns(
     wanted: str | Sequence[str] | None, rows: list[Row], scores: list[str]
 ) -> list[str] | None:
-    """With `settings` replaced by those that differ. Any setting may be asked for by its name."""
+    """Check the names in `--columns`, and replace "settings" with the settings that differ."""
     if wanted is None:
         return None
-    described = [name for row in rows for name in row.described]
-    settings = {*described, *(each.name for each in fields(Settings))} - {"seed"}
+    recorded = [name for row in rows for name in row.settings]
+    settings = {*recorded, *(each.name for each in fields(Settings))} - {"seed"}
     columns: list[str] = []
-    for written in wanted.split(",") if isinstance(wanted, str) else wanted:
-        name = written.strip()
+    for typed in wanted.split(",") if isinstance(wanted, str) else wanted:
+        name = typed.strip()
         name = name if name in scores else name.lower().replace("-", "_")
         if name not in (*scores, *COSTS, "seeds", "settings", *settings):
             raise SatError(
-                f"There is no column {written!r}. Choose from {', '.join([*scores, *COSTS])}, "
+                f"There is no column {typed!r}. Choose from {', '.join([*scores, *COSTS])}, "
                 "seeds, settings (all that differ) or a setting's name. --metric adds scores."
             )
         columns += differences(rows)[0] if name == "settings" else [name]
     return list(dict.fromkeys(columns))
 
 
-def _check_outputs(
-    rows: list[Row],
-    curves: StrPath | None,
-    figure: StrPath | None,
-    report: StrPath | None,
-    report_photos: int,
-) -> None:
-    if report is not None:
-        check_report(Path(report), report_photos)
-    for path in filter(None, (curves, figure)):
-        if Path(path).suffix.lower() not in (".pdf", ".svg", ".png"):
-            raise SatError(f"A figure is a PDF, SVG or PNG file. Name it so, not {path}.")
-    if curves and figure and Path(curves).resolve() == Path(figure).resolve():
-        raise SatError("--curves and --figure are two pictures. Give each a name of its own.")
-    if (curves or report) and not any(row.runs for row in rows):
-        raise SatError("--curves and --report show runs, and only predictions were named.")
+def _read_prediction_files(rows: list[Row], selection: Selection, column: str | None) -> None:
+    cache, ids = selection.cache, [example.id for example in selection.examples]
+    for row in rows:
+        if not (row.runs or row.baseline):
+            predicted = read_predictions(
+                Path(row.paths[0]),
+                cache.examples,
+                cache.path,
+                required=ids,
+                prediction_column=column,
+            )
+            row.predictions = [predicted[each] for each in ids]
 
 
-def _results(
-    rows: list[Row], entries: list[list[Evaluation]], columns: list[str]
+def _common_unit(runs: Sequence[Run], selection: Selection) -> str:
+    """Return what the scores count, "words" or "chars". All the runs must agree."""
+    if not runs:
+        return choose_tokenizer(text for texts in selection.references for text in texts)
+    unit = runs[0].settings.tokenizer
+    for run in runs:
+        if run.settings.tokenizer != unit:
+            raise SatError(
+                f"{runs[0].name} is scored by {unit} and {run.name} by {run.settings.tokenizer}. "
+                "To score both in the same way, run sat-evaluate on one, and give sat-compare the "
+                "captions.json that it saves in place of that run."
+            )
+    return unit
+
+
+def _summarize(
+    rows: list[Row], results: list[list[Evaluation]], columns: list[str]
 ) -> list[dict[str, Any]]:
-    with progress("Resampling", sum(map(len, entries)), "runs") as bar:
-        samples = [samples_of([entry.statistics for entry in own], bar.update) for own in entries]
-    results = []
-    asked = [name for name in columns if name not in (*samples[0], *COSTS, "seeds")]
-    for row, own, settings, ours in zip(
-        rows, entries, differences(rows, asked), samples, strict=True
+    """Return the JSON key `rows`: each row's settings, scores, intervals and p values."""
+    if len({each.statistics.protocol for seeds in results for each in seeds}) > 1:
+        raise SatError(
+            "Java failed partway, so the rows were not all tokenized in the same way. Run the "
+            "command again."
+        )
+    if len(results[0][0].texts) < FEW_IMAGES:
+        note("Intervals and p values from so few images are unreliable.")
+    with progress("Resampling", sum(map(len, results)), "runs") as bar:
+        samples = [samples_of([each.statistics for each in seeds], bar.update) for seeds in results]
+    setting_columns = [name for name in columns if name not in (*samples[0], *COSTS, "seeds")]
+    summaries = []
+    for row, seeds, settings, sample in zip(
+        rows, results, differences(rows, setting_columns), samples, strict=True
     ):
-        baseline = {} if row is rows[0] else samples[0]
-        # One seed that was trained on the scored images flatters the whole row.
-        worst = max(own, key=lambda entry: entry.scores.get("trained_on") or 0)
-        results.append(
+        first = {} if row is rows[0] else samples[0]
+        # One seed that was trained on the scored images inflates the whole row.
+        leaked = max((each.scores.get("trained_on") for each in seeds), key=lambda n: n or 0)
+        summaries.append(
             {
                 "name": row.name,
                 "label": row.label,
                 "runs": row.paths,
+                "baseline": row.baseline,
                 "seeds": [run.settings.seed for run in row.runs],
                 "unfinished": row.unfinished,
                 "settings": settings,
-                "scores": {name: summary(name, ours[name], baseline.get(name)) for name in ours},
-                "signature": worst.scores["signature"],
-                "trained_on": worst.scores.get("trained_on"),
+                "scores": {name: summary(name, sample[name], first.get(name)) for name in sample},
+                "signature": merged_signature([each.scores["signature"] for each in seeds]),
+                "trained_on": leaked,
             }
         )
-    return results
+    return summaries

@@ -1,4 +1,4 @@
-"""What a run costs: its parameters, the arithmetic of one caption, and the time that it trained."""
+"""The cost columns of a comparison: parameters, FLOPs per caption, and training time."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -11,39 +11,42 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from show_attend_tell.evaluate.compare.cells import COSTS
 from show_attend_tell.evaluate.compare.rows import stages_of
+from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.model import Model, load_trained
 from show_attend_tell.shared.store.run import Run, Trusted
 
 
 def costs(
-    wanted: Collection[str], runs: Sequence[Run], said: Sequence[str], width: int, decoder: Trusted
+    wanted: Collection[str], runs: Sequence[Run], first: Evaluation, width: int, decoder: Trusted
 ) -> dict[str, float | None]:
-    """Of a row, whose first run `said` these captions with `width` hypotheses for each."""
+    """Return a row's costs among the `wanted` columns. `first` is its first run's evaluation."""
     found: dict[str, float] = {}
     if runs and {"parameters", "flops"} & {*wanted}:
         model = load_trained(runs[0], torch.device("cpu"), decoder).model.eval()
         found["parameters"] = sum(each.numel() for each in model.parameters())
         if "flops" in wanted:
-            steps = round(fmean(len(model.tokenizer.target(text)) for text in said))
-            found["flops"] = flops(model, runs[0].encoding.shape, steps, width)
+            steps = round(fmean(len(model.tokenizer.target(text)) for text in first.texts))
+            parts = round(fmean(first.cache.parts[row] for row in first.rows))
+            found["flops"] = flops(model, runs[0].encoding.shape, steps, width, parts)
     if runs and "training_time" in wanted:
         found["training_time"] = fmean(map(_training_seconds, runs))
     return {name: found.get(name) for name in wanted if name in COSTS}
 
 
-def flops(model: Model, shape: Sequence[int], steps: int, width: int) -> int:
-    """Of the decoder's matrix products for one image, with a multiply-add as two.
+def flops(model: Model, shape: Sequence[int], steps: int, width: int, parts: int = 1) -> int:
+    """Count the decoder's matrix products for one example of `parts` images or vectors.
 
-    The steps are taken plainly, as torch cannot see into fused kernels, its own included.
+    A multiply-add counts as two. Fused kernels are turned off, as torch cannot count inside them.
     """
-    inputs = Inputs(torch.zeros(1, math.prod(shape[:-1]), shape[-1]), None, Layout(*shape[:2]))
+    rows, columns, channels = shape
+    inputs = Inputs(torch.zeros(1, parts * rows * columns, channels), None, Layout(rows, columns))
     words = torch.full((1, width), model.special.start)
-    by_vector: dict[Any, Any] = {
+    matrix_vector_flops: dict[Any, Any] = {
         torch.ops.aten.mv: lambda matrix, *_, **__: 2 * math.prod(matrix),
         torch.ops.aten.addmv: lambda _bias, matrix, *_, **__: 2 * math.prod(matrix),
     }
-    counter = FlopCounterMode(display=False, custom_mapping=by_vector)
+    counter = FlopCounterMode(display=False, custom_mapping=matrix_vector_flops)
     onednn: Any = torch.backends.mkldnn
     with (
         torch.enable_grad(),

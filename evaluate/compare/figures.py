@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from show_attend_tell.data.image_files import load_cached_image
-from show_attend_tell.evaluate.compare.entries import Evaluator
+from show_attend_tell.evaluate.compare.evaluator import Evaluator
 from show_attend_tell.evaluate.compare.rows import Row, short_names, stages_of
 from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS
@@ -82,13 +82,13 @@ def write_figure(
     """The images are a fixed sample, and not those that flatter some row."""
     common = evaluator.common
     places = [common.rows.index(row) for row in common.cache.sample(common.rows, _PHOTOS)]
-    photos = [_image_at(place, [common, *evaluator.chosen.values()]) for place in places]
+    photos = [_image_at(place, [common, *evaluator.selections.values()]) for place in places]
     cells = []
     for row, own in zip(rows, evaluations, strict=True):
         if not row.runs:
             cells.append([_Cell(own[0].texts[place]) for place in places])
             continue
-        run, chosen = row.runs[0], evaluator.chosen[row.runs[0].folder]
+        run, chosen = row.runs[0], evaluator.selections[row.runs[0].folder]
         captions = evaluator.with_maps(run, [chosen.rows[place] for place in places])
         cells.append([_cell(run, *pair) for pair in zip(captions, photos, strict=True)])
     names = short_names(rows)

@@ -1,4 +1,4 @@
-"""A comparison's rows: runs that differ only in their seed, or another system's predictions."""
+"""Finds a comparison's rows. Runs that differ only in their seed share one row."""
 
 import hashlib
 import json
@@ -9,7 +9,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from show_attend_tell.evaluate.members import encoder_name, open_members, require_numbers
+from show_attend_tell.evaluate.members import open_members, require_finite_weights
+from show_attend_tell.evaluate.signature import dimensions, encoder_name
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.store.hub import on_hub
 from show_attend_tell.shared.store.run import (
@@ -28,162 +29,198 @@ _SEED_IN_NAME = re.compile(r",seed=\d+(?=,|$)|(?<![^/])seed=\d+,|/seed=\d+$")
 
 @dataclass
 class Row:
+    """One row of a comparison: the seeds of one kind of run, a predictions file, or a baseline."""
+
     paths: list[str]  # of its runs, or of its file
-    runs: list[Run] = field(default_factory=list)  # none for a file
-    described: dict[str, Any] = field(default_factory=dict)  # all that sets it apart but the seed
+    runs: list[Run] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)  # what shaped its runs, but the seed
+    baseline: str | None = None  # "constant" or "nearest"
+    predictions: list[str] = field(default_factory=list)  # a file's caption for each scored image
     label: str | None = None
 
     @property
     def unfinished(self) -> bool:
-        return self.described.get("finished") is False
+        return self.settings.get("finished") is False
 
     @property
     def name(self) -> str:
-        if self.label is not None or len(self.paths) == 1:
-            return self.paths[0] if self.label is None else self.label
+        if self.label is not None:
+            return self.label
+        if len(self.paths) < 2:
+            return self.baseline or self.paths[0]
         seedless, *others = {_SEED_IN_NAME.sub("", path) for path in self.paths}
         taken = seedless not in self.paths and holds_run(Path(seedless))
         return f"{self.paths[0]} and {len(self.paths) - 1} more" if others or taken else seedless
 
 
+def run_label(path: str | Path) -> str:
+    """Return a run's name without its parent folders, such as "soft (seed 0)" for soft/seed=0."""
+    path = Path(path).resolve()
+    seed = re.fullmatch(r"seed=(\d+)", path.name)
+    return f"{path.parent.name} (seed {seed[1]})" if seed else path.name
+
+
 def short_names(rows: Sequence[Row]) -> list[str]:
-    """For a picture or a page: without their folders, if that still tells them apart."""
-    short = [row.label or Path(row.name).resolve().name for row in rows]
+    """Return the rows' names without their parent folders, unless two would then be equal."""
+    short = [row.label or run_label(row.name) for row in rows]
     return short if len(set(short)) == len(short) else [row.name for row in rows]
 
 
 def find_rows(paths: Sequence[Path]) -> tuple[list[Row], dict[str, str]]:
-    """The rows, and for each run that cannot be scored, why. A folder stands for the runs in it."""
+    """Return the rows, and why each skipped run cannot be scored. A folder means all its runs."""
     found: dict[Path, Path] = {}
     for path in paths:
         for each in [path] if on_hub(path) else list(_runs_in(path, set())) or [path]:
             found.setdefault(each.resolve(), each)
-    if not found:
-        raise SatError("Name at least one run to compare.")
+    # All are opened first, so that a wrong path is reported before any weights are loaded.
+    opened = {
+        path: _last_trained_stage(path)
+        for path in found.values()
+        if not path.is_file() or path.name in (*SHARED_FILES, LAST)
+    }
     rows: list[Row] = []
     skipped: dict[str, str] = {}
     for path in found.values():
-        if path.is_file() and path.name not in (*SHARED_FILES, LAST):
+        if path not in opened:
             rows.append(Row([path.as_posix()]))
             continue
-        run, whole = _furthest(path)
-        if problem := _problem_of(run):
+        run, is_last_stage = opened[path]
+        if problem := _why_unusable(run):
             skipped[path.as_posix()] = problem
         else:
             assert run is not None
-            _place(rows, path.as_posix(), run, whole)
-    if not rows:
-        raise SatError(
-            "\n".join(f"{name} cannot be scored: {why}" for name, why in skipped.items())
-        )
+            _add_run(rows, path.as_posix(), run, is_last_stage)
+    if skipped and not rows:
+        raise SatError("\n".join(f"{run} cannot be scored: {why}" for run, why in skipped.items()))
     for name, why in skipped.items():
-        note(f"Passing over {name}: {why}")
+        note(f"Skipping {name}: {why}")
     return rows, skipped
 
 
-def _runs_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """The folder, if it is a training, and those at any depth in it, but for its earlier stages."""
-    if not folder.is_dir() or folder.resolve() in seen:
+def _runs_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Yield the runs in and below a folder, but not the earlier stages of a training in stages."""
+    if not folder.is_dir() or folder.resolve() in visited:
         return
-    seen.add(folder.resolve())
+    visited.add(folder.resolve())
     if holds_run(folder) or (folder / STAGES).exists():
         yield folder
     stages = earlier_stages(folder)
     for inner in in_planned_order(folder):
         if inner not in stages and not inner.name.startswith("."):
-            yield from _runs_in(inner, seen)
+            yield from _runs_in(inner, visited)
 
 
-def _furthest(folder: Path) -> tuple[Run | None, bool]:
-    """The last stage that has weights, and whether that is the training's last."""
+def _last_trained_stage(folder: Path) -> tuple[Run | None, bool]:
+    """Return the last stage that has weights, and whether it is the training's final stage."""
     if (folder / BEST).exists() or not (folder / STAGES).exists():
         return open_members([folder])[0], True
     trained = [stage for stage in earlier_stages(folder) if (stage / BEST).exists()]
     if not trained:
         return None, False
-    note(f"{folder} is unfinished: its row is {trained[-1]}. sat-train --resume continues it.")
+    note(
+        f"{folder} is unfinished, so its earlier stage {trained[-1]} is scored. To continue "
+        "training, run sat-train --resume."
+    )
     return Run.open(trained[-1]), False
 
 
-def _problem_of(run: Run | None) -> str | None:
+def _why_unusable(run: Run | None) -> str | None:
     if run is None or not (run.folder / BEST).exists():
-        return "it has not finished an epoch. It diverged or was stopped; see what sat-train said."
+        return "it diverged or was stopped before the end of its first epoch."
     weights = run.best_weights()
     try:
-        require_numbers(run, weights)
+        require_finite_weights(run, weights)
     except SatError as error:
         return f"it diverged. {error}"
     return None
 
 
-def _place(rows: list[Row], path: str, run: Run, whole: bool) -> None:
-    """Among the other seeds of its kind.
+def _add_run(rows: list[Row], path: str, run: Run, is_last_stage: bool) -> None:
+    """Add the run to the row of its other seeds, or else start a new row.
 
-    The same settings and seed twice are no replicates: something else changed, such as the code.
+    Two runs with the same settings and the same seed get separate rows: something that is not
+    recorded, such as the code, must have changed between them.
     """
-    described = _described(run) | ({} if whole else {"finished": False})
-    for row in (row for row in rows if row.described == described):
+    settings = _settings_of(run) | ({} if is_last_stage else {"finished": False})
+    for row in rows:
+        if row.settings != settings or _differ_otherwise(row.runs[0], run):
+            continue
         seeds = [other.settings.seed for other in row.runs]
         if run.settings.seed not in seeds:
             row.paths.append(path)
             row.runs.append(run)
             return
-        # A sweep that gained seeds later may hold its first run under both names.
+        # If seeds were added to a sweep later, it holds its first run under two names.
         twin = seeds.index(run.settings.seed)
-        one_sweep = _SEED_IN_NAME.sub("", path) == _SEED_IN_NAME.sub("", row.paths[twin])
-        if one_sweep and run.weights_digest() == row.runs[twin].weights_digest():
-            note(f"{path} is the same run as {row.paths[twin]}, and counts once.")
+        same_sweep = _SEED_IN_NAME.sub("", path) == _SEED_IN_NAME.sub("", row.paths[twin])
+        if same_sweep and run.weights_digest() == row.runs[twin].weights_digest():
+            note(f"{path} is the same run as {row.paths[twin]}, so it is counted once.")
             return
-    rows.append(Row([path], [run], described))
+    rows.append(Row([path], [run], settings))
 
 
-def _described(run: Run) -> dict[str, Any]:
-    settings, encoding = run.settings, run.encoding
-    described = {name: value for name, value in asdict(settings).items() if settings.applies(name)}
-    del described["seed"]
-    described |= {
+def _settings_of(run: Run) -> dict[str, Any]:
+    """Return what shaped a run, apart from its seed, in the form that a table shows."""
+    encoding, applies = run.encoding, run.settings.applies
+    settings = {name: value for name, value in asdict(run.settings).items() if applies(name)}
+    del settings["seed"]
+    settings |= {
         "init_from": _origin(run),
-        "encoder": encoder_name(run),
+        "encoder": encoder_name(encoding),
         "resize": encoding.resize,
-        "size": "x".join(map(str, encoding.size)),
-        "grid": "x".join(map(str, encoding.shape[:2])),
+        "size": dimensions(encoding.size),
+        "layer": encoding.layer,
+        "grid": dimensions(encoding.shape[:2]),
         "training_data": "+".join(each[:8] for each in run.all_training_data),
+        "augment": "+".join(",".join(each.views) or "none" for each in run.caches),
         "restarted_at": run.schedule_start,
         "finished": run.is_finished(run.history()),
     }
-    return described | ({"decoder_code": run.decoder_code[:8]} if run.decoder_code else {})
+    return settings | ({"decoder_code": run.decoder_code[:8]} if run.decoder_code else {})
+
+
+def _differ_otherwise(first: Run, second: Run) -> bool:
+    """Return whether two runs differ in anything that they record and `_settings_of` omits."""
+
+    def recorded(run: Run) -> dict[str, Any]:
+        skipped = ("folder", "settings", "caches", "init_from", "source_weights", "exported")
+        values = {name: value for name, value in vars(run).items() if name not in skipped}
+        costs = run.repeat_costs if run.settings.avoid_repeats else None
+        return values | {"vocabulary": run.vocabulary.words, "repeat_costs": costs}
+
+    return recorded(first) != recorded(second) or bool(first.encoding.difference(second.encoding))
 
 
 def _origin(run: Run) -> str | None:
-    """What it started from: weights by their digest, and earlier stages by how they were set."""
-    if before := stages_of(run)[:-1]:
-        digest = hashlib.sha256(json.dumps(_described(before[-1])).encode()).hexdigest()
-        return f"stage-{len(before)}@{digest[:8]}"
+    """Identify a run's starting point: earlier stages by their settings, or weights by hash."""
+    if earlier := stages_of(run)[:-1]:
+        digest = hashlib.sha256(json.dumps(_settings_of(earlier[-1])).encode()).hexdigest()
+        return f"stage-{len(earlier)}@{digest[:8]}"
     if run.source_weights is not None:
         return f"weights@{run.source_weights[:8]}"
     return run.init_from and posixpath.normpath(run.init_from.replace("\\", "/"))
 
 
 def stages_of(run: Run) -> list[Run]:
-    """The run, after the stages that led up to it."""
-    before = earlier_stages(run.folder)
-    if run.folder in (beside := earlier_stages(run.folder.parent)):
-        before = beside[: beside.index(run.folder)]
-    return [*map(Run.open, before), run]
+    """Return the stages that led up to the run, followed by the run itself."""
+    earlier = earlier_stages(run.folder)
+    if run.folder in (siblings := earlier_stages(run.folder.parent)):
+        earlier = siblings[: siblings.index(run.folder)]
+    return [*map(Run.open, earlier), run]
 
 
 def differences(rows: Sequence[Row], also: Sequence[str] = ()) -> list[dict[str, Any]]:
-    """Each row's values of what differs between the rows to which it applies, and of `also`."""
-    names = dict.fromkeys(name for row in rows for name in row.described)
-    values = {
-        name: [row.described[name] for row in rows if name in row.described] for name in names
-    }
-    differing = [name for name, own in values.items() if any(each != own[0] for each in own)]
-    return [{name: _readable(row, name) for name in (*differing, *also)} for row in rows]
+    """Return each row's values of the settings that differ between rows, and of those in `also`."""
+    differing = []
+    for name in dict.fromkeys(name for row in rows for name in row.settings):
+        first, *others = (row.settings[name] for row in rows if name in row.settings)
+        if any(value != first for value in others):
+            differing.append(name)
+    return [{name: _shown_value(row, name) for name in (*differing, *also)} for row in rows]
 
 
-def _readable(row: Row, name: str) -> Any:
-    value = row.described.get(name)
+def _shown_value(row: Row, name: str) -> Any:
+    value = row.settings.get(name)
     if name == "init_from" and str(value).startswith("weights@"):
         return f"{row.runs[0].init_from}{str(value).removeprefix('weights')}"
     return value

@@ -1,9 +1,9 @@
-"""Intervals and tests that count the chance in the images, and that in training.
+"""Confidence intervals and p values that allow for chance in both the images and the training.
 
-The images are resampled, the same for every row (Koehn, 2004). Seeds are too few for that: two or
-three of them, resampled, understate their spread. So a row's error is the images' normal term plus
-the seeds' term, which has Student's distribution, as in the Behrens-Fisher test.
-`benchmarks/significance.py` measures how often the result is wrong.
+Images are resampled with the paired bootstrap (Koehn, 2004). Seeds are too few for a bootstrap,
+which would understate their spread. A row's error is therefore modelled as a normal term for the
+images plus a Student's t term for the seeds, as in the Behrens-Fisher test.
+`benchmarks/significance.py` measures the error rates.
 """
 
 import math
@@ -18,114 +18,121 @@ from scipy.special import ndtri, stdtr
 from show_attend_tell.evaluate.scores.scoring import METRICS, Statistics
 
 RESAMPLES = 1000
-# The toolkit's BLEU adds a little to its counts, so with no match it is up to 0.02 and not 0.
-_NOTHING = 0.05
+# Scores below this count as zero. The toolkit smooths BLEU, so no match at all scores up to 0.02.
+_ZERO_SCORE = 0.05
 _ROUNDING = 1e-9
-_NORMAL = ndtri((np.arange(2000) + 0.5) / 2000)  # evenly spaced quantiles
+_NORMAL = ndtri(
+    (np.arange(2000) + 0.5) / 2000
+)  # evenly spaced quantiles of the normal distribution
 
 Array = NDArray[np.float64]
 Summary = dict[str, float | None]
 
-PARTS = ("mean", "deviation", "low", "high", "p", "p_photos")
+SUMMARY_KEYS = ("mean", "deviation", "low", "high", "p", "p_photos")
 
 
 class Sample(NamedTuple):
-    """One score of one row."""
+    """One score of one row, for each seed and each resample of the images."""
 
-    seeds: Array  # (seeds,): on all the images
+    seeds: Array  # (seeds,), the score on all the images
     resampled: Array  # (resamples, seeds)
 
     @property
     def seed_variance(self) -> float:
-        """Of the mean over the seeds."""
+        """The variance of the mean over the seeds."""
         return float(self.seeds.var(ddof=1)) / len(self.seeds)
 
     @property
-    def counted_twice(self) -> float:
-        """Seeds differ by chance on each image. That shows in their spread and the images'."""
-        strays = self.resampled - self.resampled.mean(1, keepdims=True)
-        return float(strays.var(0).mean()) / (len(self.seeds) - 1)
+    def shared_variance(self) -> float:
+        """The variance that is in both the seeds' term and the images': per-image seed noise."""
+        residuals = self.resampled - self.resampled.mean(1, keepdims=True)
+        return float(residuals.var(0).mean()) / (len(self.seeds) - 1)
 
 
 def samples_of(
-    seeds: Sequence[Statistics], done: Callable[[], object] = lambda: None
+    seeds: Sequence[Statistics], on_progress: Callable[[], object] = lambda: None
 ) -> dict[str, Sample | None]:
-    """None for a score that some seed lacks. Sets of one size get equal resamples."""
-    images, whole, resampled = len(seeds[0]), [each.metrics() for each in seeds], []
+    """Resample each score of a row. A score that some seed lacks is None.
+
+    The random seed is fixed, so all rows get the same resamples and tests between them are paired.
+    """
+    images, on_all_images, resampled = len(seeds[0]), [each.metrics() for each in seeds], []
     for each in seeds:
         random = np.random.default_rng(0)
         draws = (random.integers(images, size=images) for _ in range(RESAMPLES))
         resampled.append([each.metrics(drawn) for drawn in draws])
-        done()
+        on_progress()
 
-    def sample(name: str) -> Sample | None:
-        if any(scores[name] is None for scores in whole):
+    def sample_of(name: str) -> Sample | None:
+        if any(scores[name] is None for scores in on_all_images):
             return None
-        by_seed = np.array([[scores[name] for scores in own] for own in resampled])
-        return Sample(np.array([scores[name] for scores in whole]), by_seed.T)
+        by_seed = np.array([[scores[name] for scores in draws] for draws in resampled])
+        return Sample(np.array([scores[name] for scores in on_all_images]), by_seed.T)
 
-    return {name: sample(name) for name in whole[0]}
+    return {name: sample_of(name) for name in on_all_images[0]}
 
 
-def summary(name: str, ours: Sample | None, baseline: Sample | None) -> Summary:
-    """A score's mean, its spread, and the tests against the baseline."""
-    found: Summary = dict.fromkeys(PARTS)
-    if ours is None:
+def summary(name: str, sample: Sample | None, first: Sample | None) -> Summary:
+    """Return a score's mean, deviation and interval, and its p values against the first row."""
+    found: Summary = dict.fromkeys(SUMMARY_KEYS)
+    if sample is None:
         return found
-    found["mean"] = float(ours.seeds.mean())
-    found["low"], found["high"] = interval(ours)
-    if len(ours.seeds) > 1:
-        found["deviation"] = float(ours.seeds.std(ddof=1))
-    if baseline is not None:
-        nothing = name in METRICS and max(ours.seeds.mean(), baseline.seeds.mean()) < _NOTHING
-        found["p_photos"] = 1.0 if nothing else p_of_images(ours, baseline)
-        if min(len(ours.seeds), len(baseline.seeds)) > 1:
-            found["p"] = 1.0 if nothing else p_of_seeds_and_images(ours, baseline)
+    found["mean"] = float(sample.seeds.mean())
+    found["low"], found["high"] = interval(sample)
+    if len(sample.seeds) > 1:
+        found["deviation"] = float(sample.seeds.std(ddof=1))
+    if first is not None:
+        both_zero = name in METRICS and max(sample.seeds.mean(), first.seeds.mean()) < _ZERO_SCORE
+        found["p_photos"] = 1.0 if both_zero else p_of_images(sample, first)
+        if min(len(sample.seeds), len(first.seeds)) > 1:
+            found["p"] = 1.0 if both_zero else p_of_seeds_and_images(sample, first)
     return found
 
 
 def interval(sample: Sample) -> tuple[float, float]:
-    """95%. Of one seed it counts the images alone."""
+    """Return the 95% confidence interval. With one seed, it allows only for the images."""
     means = sample.resampled.mean(1)
     low, high = np.quantile(means, [0.025, 0.975]).tolist()
     if len(sample.seeds) == 1 or sample.seed_variance < _ROUNDING**2:
         return low, high
-    photos = max(0.0, float(means.var()) - sample.counted_twice)
+    image_variance = max(0.0, float(means.var()) - sample.shared_variance)
     seeds, freedom = sample.seed_variance, len(sample.seeds) - 1
-    widest = 20 * math.sqrt(photos + seeds)
-    reach = brentq(lambda gap: _as_far(gap, photos, seeds, freedom) - 0.05, 0, widest)
-    mean, least = float(sample.seeds.mean()), 0.0 if sample.resampled.min() >= 0 else -math.inf
-    return min(low, max(least, mean - reach)), max(high, mean + reach)
+    widest = 20 * math.sqrt(image_variance + seeds)
+    margin = brentq(
+        lambda gap: _tail_probability(gap, image_variance, seeds, freedom) - 0.05, 0, widest
+    )
+    mean, lowest = float(sample.seeds.mean()), 0.0 if sample.resampled.min() >= 0 else -math.inf
+    return min(low, max(lowest, mean - margin)), max(high, mean + margin)
 
 
-def p_of_images(ours: Sample, theirs: Sample) -> float:
-    """Two-sided: how often the gap strays from its own centre by as much as it stands from zero."""
-    gaps = ours.resampled.mean(1) - theirs.resampled.mean(1)
-    as_far = np.abs(gaps - gaps.mean()) >= _gap(ours, theirs)
-    return (int(as_far.sum()) + 1) / (len(gaps) + 1)
+def p_of_images(sample: Sample, first: Sample) -> float:
+    """Return the two-sided p value of the paired bootstrap over images."""
+    gaps = sample.resampled.mean(1) - first.resampled.mean(1)
+    as_extreme = np.abs(gaps - gaps.mean()) >= _gap(sample, first)
+    return (int(as_extreme.sum()) + 1) / (len(gaps) + 1)
 
 
-def p_of_seeds_and_images(ours: Sample, theirs: Sample) -> float:
-    """Two-sided. Seeds that happen to agree do not make it less than the images alone would."""
-    least, rows = p_of_images(ours, theirs), (ours, theirs)
+def p_of_seeds_and_images(sample: Sample, first: Sample) -> float:
+    """Return the two-sided p value over seeds and images. It is never below `p_of_images`."""
+    lowest, rows = p_of_images(sample, first), (sample, first)
     if (seeds := sum(row.seed_variance for row in rows)) < _ROUNDING**2:
-        return least
-    gaps = ours.resampled.mean(1) - theirs.resampled.mean(1)
-    photos = max(0.0, float(gaps.var()) - sum(row.counted_twice for row in rows))
-    # Welch's degrees of freedom allow for one method being steadier. From so few seeds they come
-    # out too low, so they are met halfway by those of equal spreads.
+        return lowest
+    gaps = sample.resampled.mean(1) - first.resampled.mean(1)
+    image_variance = max(0.0, float(gaps.var()) - sum(row.shared_variance for row in rows))
+    # Welch's degrees of freedom allow for unequal variances, but are too low with so few seeds.
+    # They are therefore averaged with the degrees of freedom for equal variances.
     welch = seeds**2 / sum(row.seed_variance**2 / (len(row.seeds) - 1) for row in rows)
     pooled = 2 * (min(len(row.seeds) for row in rows) - 1)
     freedom = max(welch, (welch + pooled) / 2)
-    return max(least, _as_far(_gap(ours, theirs), photos, seeds, freedom))
+    return max(lowest, _tail_probability(_gap(sample, first), image_variance, seeds, freedom))
 
 
-def _gap(ours: Sample, theirs: Sample) -> float:
-    gap = abs(float(ours.seeds.mean() - theirs.seeds.mean()))
+def _gap(sample: Sample, first: Sample) -> float:
+    gap = abs(float(sample.seeds.mean() - first.seeds.mean()))
     return 0.0 if gap < _ROUNDING else gap
 
 
-def _as_far(gap: float, photos: float, seeds: float, freedom: float) -> float:
-    """The chance that the two terms, of these variances, add up to `gap` or more either way."""
-    left_for_seeds = (gap - math.sqrt(photos) * _NORMAL) / math.sqrt(seeds)
+def _tail_probability(gap: float, image_variance: float, seeds: float, freedom: float) -> float:
+    """Return P(|image term + seed term| ≥ gap), given the two terms' variances."""
+    left_for_seeds = (gap - math.sqrt(image_variance) * _NORMAL) / math.sqrt(seeds)
     return min(1.0, 2 * float(stdtr(freedom, -left_for_seeds).mean()))

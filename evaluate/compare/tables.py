@@ -1,9 +1,8 @@
-"""A comparison as text. Names and settings stay text in each format."""
+"""Writes a comparison as Markdown, LaTeX, CSV or JSON, with names and settings escaped."""
 
 import csv
 import io
 import json
-import posixpath
 from typing import Any
 
 from show_attend_tell.evaluate.compare.cells import (
@@ -19,7 +18,8 @@ from show_attend_tell.evaluate.compare.cells import (
     text_cell,
     with_leaks,
 )
-from show_attend_tell.evaluate.compare.significance import PARTS
+from show_attend_tell.evaluate.compare.rows import run_label
+from show_attend_tell.evaluate.compare.significance import SUMMARY_KEYS
 from show_attend_tell.evaluate.escaping import for_latex, for_markdown, for_spreadsheet
 
 
@@ -27,7 +27,7 @@ def format_comparison(comparison: Comparison, form: str) -> str:
     if form == "json":
         return json.dumps(comparison)
     columns = columns_of(comparison)
-    if form == "csv" and comparison["columns"] is None:  # it is read by programs
+    if form == "csv" and comparison["columns"] is None:  # CSV has every column by default
         columns = every_column(comparison)
     write = {"markdown": _markdown, "csv": _csv, "latex": _latex}[form]
     return write(comparison, with_leaks(comparison, columns))
@@ -46,12 +46,12 @@ def _markdown(comparison: Comparison, columns: list[str]) -> str:
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
-    signed = [f"- {for_markdown(signature)}" for signature in signatures(comparison)]
-    return "\n".join([*lines, "", for_markdown(legend(comparison, columns)), "", *signed])
+    signature_lines = [f"- {for_markdown(signature)}" for signature in signatures(comparison)]
+    return "\n".join([*lines, "", for_markdown(legend(comparison, columns)), "", *signature_lines])
 
 
 def _latex(comparison: Comparison, columns: list[str]) -> str:
-    """Intervals and p go on lines of their own, so that the table fits across a page."""
+    """Return a booktabs table. Intervals and p values get extra lines, to keep it narrow."""
 
     def stacked(row: dict[str, Any], column: str) -> tuple[str, str, str]:
         if column not in row["scores"]:
@@ -83,9 +83,12 @@ def _latex(comparison: Comparison, columns: list[str]) -> str:
 
 
 def _names_for_paper(rows: list[dict[str, Any]]) -> list[str]:
-    """Without their folders, unless those tell the rows apart."""
+    """Return the rows' names without their parent folders, unless two would then be equal."""
     whole = list(map(row_name, rows))
-    short = [row_name(row) if row["label"] else posixpath.basename(row_name(row)) for row in rows]
+    short = [
+        row_name(row) if row["label"] else row_name(row | {"name": run_label(row["name"])})
+        for row in rows
+    ]
     return short if len(set(short)) == len(short) else whole
 
 
@@ -102,9 +105,11 @@ def _csv(comparison: Comparison, columns: list[str]) -> str:
         if column in COSTS:
             return {column: _rounded(row[column])}
         if column not in row["scores"]:
-            return {column: text_cell(row, column)}
+            return {column: text_cell(row, column, rounded=False)}
         score = row["scores"][column]
-        return {column if p == "mean" else f"{column}_{p}": _rounded(score[p]) for p in PARTS}
+        return {
+            f"{column}_{key}".removesuffix("_mean"): _rounded(score[key]) for key in SUMMARY_KEYS
+        }
 
     writer = csv.writer(out := io.StringIO(), lineterminator="\n")
     for row in comparison["rows"]:

@@ -1,6 +1,7 @@
-"""Does a model look at what it names? Attention correctness (Liu, Mao, Sha and Yuille, 2017).
+"""Scores attention maps against bounding boxes (Liu, Mao, Sha and Yuille, 2017).
 
-A map could look good and say nothing of the model, so its top tenth is also hidden from it.
+A map can lie on the right object and still say nothing about what the model used. So the map's top
+tenth is also hidden from the model, to measure how far the word's probability falls.
 """
 
 import math
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -36,76 +37,85 @@ _BATCH = 32  # images
 _HIDDEN_SHARE = 0.1
 
 
-class Grounding(NamedTuple):
-    """The figures of one phrase, each from 0 to 1."""
+class PhraseScores(NamedTuple):
+    """The scores of one phrase, each from 0 to 1."""
 
-    correctness: float  # the attention inside its boxes, at the best of its words
-    uniform: float  # the boxes' share of the area
-    pointing: bool  # whether the peak cell's centre is inside, at its last word
-    centre: bool  # whether the image's middle is
+    correctness: float  # the attention inside the boxes, at the phrase's best word
+    uniform: float  # what uniform attention would score
+    pointing: bool  # whether the map's peak is inside the boxes, at the phrase's last word
+    centre: bool  # whether the image's centre is inside the boxes
 
 
-class Named(NamedTuple):
-    """A phrase with boxes."""
+class BoxedPhrase(NamedTuple):
+    """A phrase of a reference caption, with its boxes in the grid's coordinates, from 0 to 1."""
 
-    photo: int  # its place in the batch
-    caption: int  # among that image's
-    steps: list[int]  # at which its words begin
-    corners: Array  # (boxes, 2, 2), as shares of the grid's sides
-    cover: Array  # the share of each cell that is in a box
+    example: int  # its index in the batch
+    caption: int  # its index among that example's captions
+    steps: list[int]  # the decoding step at which each of its words begins
+    corners: Array  # (boxes, 2, 2)
+    coverage: Array  # (rows, columns), the share of each cell that is inside a box
+    image: Array  # (2, 2), the corners of the part of the grid that is not padding
+    real_cells: int  # the number of cells that are not padding
 
 
 def box_scores(
     trained: TrainedModel, cache: Cache, rows: Sequence[int], boxes: Path, decoding: Decoding
 ) -> dict[str, dict[str, float]]:
-    """For attention, and evidence if the model has it: the means of `Grounding`, and the falls."""
-    if cache.encoding.encoder.startswith("arrays:") and cache.encoding.shape[0] == 1:
-        raise SatError(f"The locations in {cache.path} make no grid, so --boxes cannot place them.")
-    annotated = read_boxes(boxes, [cache.examples[row] for row in rows])
-    photos = [(row, own) for row, own in zip(rows, annotated, strict=True) if own]
-    found: dict[str, list[Grounding]] = defaultdict(list)
+    """Return the JSON keys `attention` and, if the model has evidence maps, `evidence`."""
+    if cache.encoding.from_arrays and cache.encoding.shape[0] == 1:
+        raise SatError(
+            f"--boxes needs a grid of features, and {cache.path} has none. Drop --boxes."
+        )
+    if cache.max_parts > 1:
+        raise SatError(
+            f"--boxes needs one image for each example, and {cache.path} has examples of several "
+            "images. Drop --boxes."
+        )
+    captions_by_row = zip(rows, read_boxes(boxes, [cache.examples[r] for r in rows]), strict=True)
+    annotated = [(row, captions) for row, captions in captions_by_row if captions]
+    scores: dict[str, list[PhraseScores]] = defaultdict(list)
     falls: dict[str, list[float]] = defaultdict(list)
     device, random = trained.model.feature_mean.device, np.random.default_rng(0)
-    with progress("Maps against boxes", len(photos), "photos") as bar:
-        for start in range(0, len(photos), _BATCH):
-            batch, captions = zip(*photos[start : start + _BATCH], strict=True)
+    with progress("Scoring maps against boxes", len(annotated), "images") as bar:
+        for start in range(0, len(annotated), _BATCH):
+            batch, captions = zip(*annotated[start : start + _BATCH], strict=True)
             phrases = list(_phrases(trained, cache, batch, captions))
             inputs = Inputs.read(cache, batch).to(device)
             targets = _targets(trained, captions).to(device)
             maps = _maps(trained, inputs, targets, decoding)
-            for kind, own in maps.items():
-                found[kind] += [_of_phrase(own[p.steps, p.photo, p.caption], p) for p in phrases]
+            for kind, values in maps.items():
+                scores[kind] += [_score(values[p.steps, p.example, p.caption], p) for p in phrases]
             for kind, fall in _falls(trained, inputs, targets, decoding, phrases, maps, random):
                 falls[kind] += fall
             bar.update(len(batch))
-    if not found["attention"]:
+    if not scores["attention"]:
         raise SatError(
-            f"{boxes} has no boxes for these images' captions. Images are matched by their Flickr "
-            "numbers, and captions by their text."
+            f"{boxes} has no boxes for these images' captions. Check that the images are named by "
+            "their Flickr numbers, and that their captions are Flickr30k's."
         )
-    if len(photos) < len(rows):
-        note(f"{boxes} has captions of {len(photos):,} of the {len(rows):,} images.")
+    if len(annotated) < len(rows):
+        note(f"{boxes} has boxes for only {len(annotated):,} of the {len(rows):,} images.")
     return {
-        kind: dict(zip(Grounding._fields, np.mean(own, 0).tolist(), strict=True))
-        | {"phrases": len(own), "fall": fmean(falls[kind]), "random_fall": fmean(falls["random"])}
-        for kind, own in found.items()
+        kind: dict(zip(PhraseScores._fields, np.mean(each, 0).tolist(), strict=True))
+        | {"phrases": len(each), "fall": fmean(falls[kind]), "random_fall": fmean(falls["random"])}
+        for kind, each in scores.items()
     }
 
 
 def _targets(trained: TrainedModel, captions: Sequence[list[BoxedCaption]]) -> Tensor:
-    """(steps, images, captions)."""
+    """Return the captions as padded token ids: (steps, examples, captions)."""
     tokenizer, pad = trained.model.tokenizer, trained.model.special.pad
-    most = max(map(len, captions))
+    max_captions = max(map(len, captions))
     ids = [
-        tokenizer.target(own[i].text) if i < len(own) else [pad]
-        for own in captions
-        for i in range(most)
+        tokenizer.target(texts[i].text) if i < len(texts) else [pad]
+        for texts in captions
+        for i in range(max_captions)
     ]
     targets = pad_sequence([torch.tensor(each) for each in ids], padding_value=pad)
-    return targets.view(-1, len(captions), most)
+    return targets.view(-1, len(captions), max_captions)
 
 
-def _said(
+def _forward(
     trained: TrainedModel, inputs: Inputs, targets: Tensor, decoding: Decoding
 ) -> TeacherForced:
     policy = reading_policy(trained, inputs, Decoding(hard_read=decoding.hard_read))
@@ -119,12 +129,12 @@ def _said(
 def _maps(
     trained: TrainedModel, inputs: Inputs, targets: Tensor, decoding: Decoding
 ) -> dict[str, Array]:
-    """Each is (steps, images, captions, rows, columns)."""
+    """Return the maps of each kind: (steps, examples, captions, rows, columns)."""
     policy = reading_policy(trained, inputs, Decoding(hard_read=decoding.hard_read))
     if both := word_maps(trained, inputs, targets, policy):
         return {"attention": both[0].cpu().numpy(), "evidence": both[1].cpu().numpy()}
-    if (alpha := _said(trained, inputs, targets, decoding).alpha) is None:
-        raise SatError("This model has no attention to hold against boxes. Drop --boxes.")
+    if (alpha := _forward(trained, inputs, targets, decoding).alpha) is None:
+        raise SatError("This model has no attention maps to compare with boxes. Drop --boxes.")
     return {
         "attention": torch.unflatten(alpha, 3, (-1, inputs.layout.columns)).float().cpu().numpy()
     }
@@ -135,88 +145,94 @@ def _falls(
     inputs: Inputs,
     targets: Tensor,
     decoding: Decoding,
-    phrases: list[Named],
+    phrases: list[BoxedPhrase],
     maps: dict[str, Array],
     random: np.random.Generator,
 ) -> Iterator[tuple[str, list[float]]]:
-    """How far the probability of a phrase's last word falls when a map's top tenth is hidden.
+    """Yield how far the probability of each phrase's last word falls without the map's top tenth.
 
-    A hidden cell holds the training images' mean, from the caption's first word on. That takes a
-    pass of its own for each phrase, so only each image's first caption with a phrase counts.
+    A hidden cell is set to the training images' mean, for the whole caption. Each phrase needs a
+    separate forward pass, so only each image's first caption with a phrase is used.
     """
-    first = {phrase.photo: phrase.caption for phrase in reversed(phrases)}
-    places = [(p.steps[-1], p.photo, p.caption) for p in phrases if p.caption == first[p.photo]]
-    if not places:
+    first_caption = {phrase.example: phrase.caption for phrase in reversed(phrases)}
+    phrases = [phrase for phrase in phrases if phrase.caption == first_caption[phrase.example]]
+    if not phrases:
         return
-    step, photo, caption = map(list, zip(*places, strict=True))
-    inputs = Inputs.concatenate([inputs.example(index) for index in photo])
-    features, targets = inputs.features, targets[: max(step) + 1, photo, caption, None]
+    step = [phrase.steps[-1] for phrase in phrases]
+    example, caption = [p.example for p in phrases], [p.caption for p in phrases]
+    inputs = Inputs.concatenate([inputs.example(index) for index in example])
+    targets = targets[: max(step) + 1, example, caption, None]
 
-    def probability(seen: Tensor) -> Tensor:
-        log_p, _ = _said(trained, replace(inputs, features=seen), targets, decoding).log_p()
+    def probability(features: Tensor) -> Tensor:
+        log_p, _ = _forward(trained, replace(inputs, features=features), targets, decoding).log_p()
         return log_p[step, range(len(step)), 0].exp()
 
-    whole, mean = probability(features), trained.model.feature_mean.to(features)
-    weights = {kind: own[step, photo, caption] for kind, own in maps.items()}
+    before, mean = probability(inputs.features), trained.model.feature_mean.to(inputs.features)
+    weights = {kind: values[step, example, caption] for kind, values in maps.items()}
     weights["random"] = random.random(weights["attention"].shape)
-    for kind, own in weights.items():
-        top = torch.from_numpy(own).flatten(1).topk(math.ceil(_HIDDEN_SHARE * features.shape[1]))
-        hidden = features.clone()
-        hidden[torch.arange(len(inputs))[:, None], top.indices] = mean
-        yield kind, (whole - probability(hidden)).tolist()
+    for kind, values in weights.items():
+        ranking, hidden = torch.from_numpy(values).flatten(1), inputs.features.clone()
+        if inputs.mask is not None:
+            ranking = ranking.masked_fill(~inputs.mask.cpu(), -1)
+        for index, phrase in enumerate(phrases):
+            top = ranking[index].topk(math.ceil(_HIDDEN_SHARE * phrase.real_cells))
+            hidden[index, top.indices] = mean
+        yield kind, (before - probability(hidden)).tolist()
 
 
-def _seen(example: Example, encoding: Encoding) -> Array:
-    """The corners of what the grid covers, as shares of the image's sides: (2, 2)."""
+def _on_grid(boxes: ArrayLike, example: Example, encoding: Encoding) -> Array:
+    """Convert boxes from shares of the image's sides to shares of the grid's: (boxes, 2, 2)."""
     image = example.images[0]
-    size = image.width or 1, image.height or 1  # arrays made elsewhere have no size
-    box = seen_box(size, encoding)
-    corners: Array = np.reshape(box, (2, 2)) / size
+    size = image.width or 1, image.height or 1  # imported arrays have no image size
+    start, end = np.reshape(seen_box(size, encoding), (2, 2)) / size
+    corners: Array = (np.reshape(boxes, (-1, 2, 2)) - start) / (end - start)
     return corners
 
 
 def _phrases(
     trained: TrainedModel, cache: Cache, rows: Sequence[int], captions: Sequence[list[BoxedCaption]]
-) -> Iterator[Named]:
-    for photo, (row, own) in enumerate(zip(rows, captions, strict=True)):
-        seen = _seen(cache.examples[row], cache.encoding)
-        for caption, (text, phrases) in enumerate(own):
+) -> Iterator[BoxedPhrase]:
+    grid, mask = cache.encoding.shape[:2], cache.mask(rows)
+    for index, (row, boxed_captions) in enumerate(zip(rows, captions, strict=True)):
+        (image,) = _on_grid((0, 0, 1, 1), cache.examples[row], cache.encoding).clip(0, 1)
+        real_cells = math.prod(grid) if mask is None else int(mask[index].sum())
+        for caption, (text, phrases) in enumerate(boxed_captions):
             for phrase in phrases:
-                corners = (np.reshape(phrase.boxes, (-1, 2, 2)) - seen[0]) / (seen[1] - seen[0])
-                cover = _coverage(corners, *cache.encoding.shape[:2])
-                steps = _positions(trained, text, phrase)
-                # Boxes that the crop leaves out, or that fill it, score alike wherever one looks.
-                if steps and 1e-9 < cover.mean() < 1 - 1e-9:
-                    yield Named(photo, caption, steps, corners, cover)
+                corners = _on_grid(phrase.boxes, cache.examples[row], cache.encoding)
+                coverage, steps = _coverage(corners, *grid), _word_steps(trained, text, phrase)
+                # Every map scores the same on a box that fills the image or is cropped away.
+                if steps and 1e-9 < coverage.mean() < (image[1] - image[0]).prod() - 1e-9:
+                    yield BoxedPhrase(index, caption, steps, corners, coverage, image, real_cells)
 
 
-def _positions(trained: TrainedModel, text: str, phrase: Phrase) -> list[int]:
+def _word_steps(trained: TrainedModel, text: str, phrase: Phrase) -> list[int]:
+    """Return the decoding step at which each word of the phrase begins."""
     tokenizer = trained.model.tokenizer
     before, through = (tokenizer.encode(text[:end].rstrip()) for end in (phrase.start, phrase.end))
     words = tokenizer.words_in(through)
     return [w.tokens.start for w in words if w.tokens.start >= len(before) and w.text != " "]
 
 
-def _of_phrase(maps: Array, phrase: Named) -> Grounding:
-    corners, cover = phrase.corners, phrase.cover
-    row, column = np.unravel_index(maps[-1].argmax(), cover.shape)
-    peak = ((column + 0.5) / cover.shape[1], (row + 0.5) / cover.shape[0])
-    return Grounding(
-        correctness=min(1.0, float((maps * cover).sum((1, 2)).max())),
-        uniform=float(cover.mean()),
+def _score(maps: Array, phrase: BoxedPhrase) -> PhraseScores:
+    corners, coverage = phrase.corners, phrase.coverage
+    row, column = np.unravel_index(maps[-1].argmax(), coverage.shape)
+    peak = ((column + 0.5) / coverage.shape[1], (row + 0.5) / coverage.shape[0])
+    return PhraseScores(
+        correctness=min(1.0, float((maps * coverage).sum((1, 2)).max())),
+        uniform=float(coverage.sum()) / phrase.real_cells,
         pointing=bool(_inside(corners, np.array(peak))),
-        centre=bool(_inside(corners, np.array([0.5, 0.5]))),
+        centre=bool(_inside(corners, phrase.image.mean(0))),
     )
 
 
 def _coverage(corners: Array, rows: int, columns: int) -> Array:
-    """The share of each cell that lies in any of the boxes: (rows, columns).
+    """Return the share of each cell that lies in any of the boxes: (rows, columns).
 
     The edges of cells and of boxes cut the image into pieces, each wholly inside or outside.
     """
 
     def cut(axis: int, cells: int) -> tuple[Array, Array]:
-        """The pieces' middles, and the share of each cell that each piece is."""
+        """Return the pieces' middles along one axis, and each piece's share of each cell."""
         edges = np.union1d(np.linspace(0, 1, cells + 1), corners[..., axis].clip(0, 1))
         middles = (edges[:-1] + edges[1:]) / 2
         in_cell = np.arange(cells)[:, None] == np.floor(middles * cells)
@@ -227,6 +243,6 @@ def _coverage(corners: Array, rows: int, columns: int) -> Array:
 
 
 def _inside(corners: Array, points: Array) -> NDArray[np.bool_]:
-    """Whether each (x, y) lies in any of the (boxes, 2, 2)."""
+    """Return whether each (x, y) point lies in any of the boxes."""
     points = points[..., None, :]
     return np.asarray(((corners[:, 0] <= points) & (points <= corners[:, 1])).all(-1).any(-1))

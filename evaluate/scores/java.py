@@ -1,7 +1,7 @@
-"""The COCO toolkit's two Java programs, driven directly.
+"""Runs the COCO toolkit's two Java programs, the PTB tokenizer and METEOR.
 
-pycocoevalcap's own wrappers take Java's error text for captions, write into site-packages, lose
-count of lines at unusual white space, and hang when METEOR dies.
+pycocoevalcap's wrappers are not used. They mistake Java's error messages for captions, write into
+site-packages, lose count of lines at unusual white space, and hang when METEOR dies.
 """
 
 import os
@@ -10,20 +10,30 @@ import subprocess
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
+
+T = TypeVar("T")
 
 GET_JAVA = (
     "Install it with `apt install default-jre-headless` or `conda install -c conda-forge openjdk`."
 )
-# As in the toolkit, which lists its bracket tokens in upper case and so never drops them.
+# The tokens that the toolkit drops. It also lists brackets, but in upper case, which never matches.
 _PUNCTUATION = {"''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"}
-# METEOR dies where numbers are written with a decimal comma.
+# METEOR crashes in locales that write numbers with a decimal comma.
 _LOCALE = "-Duser.language=en -Duser.country=US -Dfile.encoding=UTF-8"
+# These programs run for seconds, so they are fastest with only the quick compiler and one thread.
+_QUICK_START = (
+    "-XX:+IgnoreUnrecognizedVMOptions",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:ActiveProcessorCount=1",
+    "-XX:-UsePerfData",
+)
 _PTB_TOKENIZER = (
     "-cp stanford-corenlp-3.4.1.jar edu.stanford.nlp.process.PTBTokenizer -preserveLines -lowerCase"
 )
@@ -31,7 +41,7 @@ _SECONDS_TO_START, _SECONDS_PER_LINE = 300, 0.1
 
 
 class JavaError(Exception):
-    """Java is absent or failed; the message says which."""
+    """Java is not installed, or a Java program failed."""
 
 
 class JavaProgram:
@@ -44,9 +54,8 @@ class JavaProgram:
         # _JAVA_OPTIONS overrides both the command line and JAVA_TOOL_OPTIONS.
         options = f"{os.environ.get('_JAVA_OPTIONS', '')} {_LOCALE}"
         try:
-            # METEOR cannot read a path with a space, so it runs in its folder, on relative paths.
             self._process = subprocess.Popen(
-                [java, *arguments],
+                [java, *_QUICK_START, *arguments],
                 cwd=toolkit_folder(folder),
                 env={**os.environ, "_JAVA_OPTIONS": options},
                 stdin=subprocess.PIPE,
@@ -62,9 +71,9 @@ class JavaProgram:
         process = self._process
         assert process.stdout is not None
         timeout = threading.Timer(_SECONDS_TO_START + _SECONDS_PER_LINE * len(lines), process.kill)
-        for thread in timeout, threading.Thread(target=self._send, args=(lines, last)):
-            thread.daemon = True
-            thread.start()
+        timeout.daemon = True
+        timeout.start()
+        in_background(lambda: self._send(lines, last))
         output = list(process.stdout if last else islice(process.stdout, len(lines)))
         answers = [line.decode(errors="replace").rstrip("\r\n") for line in output]
         status = process.wait() if last or len(answers) < len(lines) else 0
@@ -96,6 +105,20 @@ def _stop(process: "subprocess.Popen[bytes]", errors: IO[bytes]) -> None:
         process.kill()
 
 
+def in_background(function: Callable[[], T]) -> "Future[T]":
+    """Call a function in a thread. Unlike an executor's, that thread never delays Python's exit."""
+    future: Future[T] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return future
+
+
 def ptb_tokenize(captions: Sequence[str]) -> list[str]:
     """Return each caption as the COCO toolkit tokenizes it: lower case, without punctuation."""
     lines = [" ".join(caption.split()) for caption in captions]
@@ -104,6 +127,7 @@ def ptb_tokenize(captions: Sequence[str]) -> list[str]:
 
 
 def toolkit_folder(name: str) -> Path:
+    """Return a subfolder of the installed pycocoevalcap package."""
     toolkit = find_spec("pycocoevalcap")
     assert toolkit is not None
     assert toolkit.submodule_search_locations

@@ -1,4 +1,8 @@
-"""METEOR 1.5 (Denkowski and Lavie, 2014) from the jar's statistics, which can be resampled."""
+"""METEOR 1.5 (Denkowski and Lavie, 2014).
+
+The Java program aligns each caption with its references and returns counts. The score is computed
+from those counts here, so that any resample of the images can be scored without Java.
+"""
 
 from collections.abc import Sequence
 
@@ -6,24 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from show_attend_tell.evaluate.scores.java import JavaError, JavaProgram
+from show_attend_tell.evaluate.scores.paraphrases import paraphrase_table
 
-# The jar's parameters for English, and its weights for exact, stem, synonym and paraphrase matches.
+# METEOR's parameters for English, and its weights for exact, stem, synonym and paraphrase matches.
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
 _STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 
-# Its 23 numbers. Pairs are (candidate, reference); a stage has content words, then function words.
-_LENGTHS, _FUNCTION_WORDS, _STAGES, _CHUNKS, _MATCHED = (
-    slice(0, 2),
-    slice(2, 4),
-    slice(4, 20),
-    20,
-    slice(21, 23),
-)
+# Positions among the 23 counts of a caption. Each pair of counts is (caption, reference).
+_LENGTHS, _FUNCTION_WORDS = slice(0, 2), slice(2, 4)
+_STAGES = slice(4, 20)  # for each kind of match: a pair for content words, then for function words
+_CHUNKS, _MATCHED = 20, slice(21, 23)
 
 
-def start_meteor() -> JavaProgram:
-    arguments = "-Xmx2G -jar meteor-1.5.jar - - -stdio -l en -norm -a data/paraphrase-en.gz"
-    return JavaProgram("meteor", arguments.split())
+def start_meteor(references: Sequence[str]) -> JavaProgram:
+    """Start METEOR, with the paraphrases that these tokenized references can match."""
+    arguments = "-Xmx2G -jar meteor-1.5.jar - - -stdio -l en -norm -a"
+    return JavaProgram("meteor", [*arguments.split(), str(paraphrase_table(references))])
 
 
 def meteor_statistics(
@@ -44,8 +46,8 @@ def meteor_statistics(
     return table
 
 
-def meteor(total: NDArray[np.float64]) -> float:
-    """×100, from `meteor_statistics` added over a corpus."""
+def meteor_score(total: NDArray[np.float64]) -> float:
+    """Return METEOR, from 0 to 100, given `meteor_statistics` summed over the images."""
     content, function = np.tensordot(_STAGE_WEIGHTS, total[_STAGES].reshape(4, 2, 2), 1)
     matches = _DELTA * content + (1 - _DELTA) * function
     if not matches.all():

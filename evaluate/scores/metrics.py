@@ -1,43 +1,54 @@
-"""What a score is, the COCO toolkit's four, and finding further ones by name."""
+"""The `Metric` base class, the standard metrics, and loading other metrics by name."""
 
+import copy
+import inspect
 import pkgutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pycocoevalcap.rouge.rouge import Rouge
+from rapidfuzz.distance import LCSseq
 
-from show_attend_tell.evaluate.scores import meteor
 from show_attend_tell.evaluate.scores.images import ScoredImages
-from show_attend_tell.evaluate.scores.java import JavaError, JavaProgram
+from show_attend_tell.evaluate.scores.java import JavaProgram
+from show_attend_tell.evaluate.scores.meteor import meteor_score, meteor_statistics
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.ngrams import CiderD, bleu, bleu_counts
+from show_attend_tell.shared.text.scoring import edit_similarity, exact_match
 
 Table = NDArray[np.float64]  # (images,) or (images, numbers)
 
 
 @dataclass(frozen=True)
 class MetricInput:
-    """What a metric is shown. Each list has an item for each image."""
+    """What `Metric.statistics` is given. Each list has one item for each image."""
 
     captions: list[str]
     references: list[list[str]]
-    protocol: str  # how the text was tokenized, as the signature names it
-    tokenized: list[str]  # the captions in lower case, with spaces between their tokens
+    tokenized: list[str]  # the captions' scored tokens, with spaces between them
     tokenized_references: list[list[str]]
     photos: ScoredImages
+    unit: str  # what a token is: "words" or "chars"
 
-    def tokens(self) -> list[tuple[list[str], list[list[str]]]]:
+    def token_lists(self) -> list[tuple[list[str], list[list[str]]]]:
+        """Return, for each image, the tokens of its caption and of each of its references."""
         pairs = zip(self.tokenized, self.tokenized_references, strict=True)
-        return [(ours.split(), [text.split() for text in theirs]) for ours, theirs in pairs]
+        return [(caption.split(), [text.split() for text in texts]) for caption, texts in pairs]
+
+    def copy(self) -> "MetricInput":
+        """Return a copy that a custom metric may change without affecting any other score."""
+        examples, rows = copy.deepcopy(self.photos.examples), list(self.photos.rows)
+        photos = replace(self.photos, examples=examples, rows=rows)
+        return replace(copy.deepcopy(replace(self, photos=ScoredImages())), photos=photos)
 
 
 class Metric(ABC):
-    """Statistics for each image, and a score from any resample of them."""
+    """A score that is computed from per-image statistics, so that images can be resampled."""
 
     name: str  # its key in JSON; by default the class's name in lower case
     label: str  # its heading in a table
@@ -48,19 +59,19 @@ class Metric(ABC):
 
     @property
     def table(self) -> str:
-        """What its statistics are kept under. Metrics that share them are measured once."""
+        """The name under which its statistics are stored. The four BLEU scores share one."""
         return self.name
 
     @abstractmethod
     def statistics(self, captioned: MetricInput) -> ArrayLike | None:
-        """A number, or a row of numbers, for each image. None if the score does not apply."""
+        """Return a number or a row of numbers for each image, or None if it does not apply."""
 
     def score(self, rows: Table) -> float:
-        """From the statistics of some images, in which one may come several times."""
+        """Return the score of some images' statistics. An image may be included several times."""
         return float(rows.mean())
 
     def signature(self, photos: ScoredImages) -> str:
-        """How a signature names it, with any setting that changes its value."""
+        """Return the metric's name in a signature, with any setting that changes its value."""
         return self.name
 
 
@@ -71,7 +82,7 @@ class Bleu(Metric):
         self.name, self.label, self._order = f"bleu{order}", f"BLEU-{order}", order
 
     def statistics(self, captioned: MetricInput) -> ArrayLike:
-        return [bleu_counts(ours, theirs) for ours, theirs in captioned.tokens()]
+        return [bleu_counts(*pair) for pair in captioned.token_lists()]
 
     def score(self, rows: Table) -> float:
         return float(bleu(rows.sum(0))[self._order - 1])
@@ -80,91 +91,128 @@ class Bleu(Metric):
 class Meteor(Metric):
     name, label = "meteor", "METEOR (English)"
 
-    _program: JavaProgram | None = None  # started once, for all the rows of a comparison
+    def __init__(self, program: "Future[JavaProgram] | None" = None) -> None:
+        self._program = program
 
     def statistics(self, captioned: MetricInput) -> ArrayLike | None:
-        if captioned.protocol != "ptb-java":
+        if self._program is None:
             return None
-        note("Scoring METEOR. Java first loads its paraphrases, which can take 20 seconds.")
-        try:
-            self._program = self._program or meteor.start_meteor()
-            return meteor.meteor_statistics(
-                self._program, captioned.tokenized, captioned.tokenized_references
-            )
-        except JavaError as error:
-            note(f"{error}, so METEOR is missing. It needs 2 GB of memory.")
-            return None
+        program = self._program.result()
+        return meteor_statistics(program, captioned.tokenized, captioned.tokenized_references)
 
     def score(self, rows: Table) -> float:
-        return meteor.meteor(rows.sum(0))
+        return meteor_score(rows.sum(0))
 
 
 class RougeL(Metric):
+    """The F-score of the longest common subsequence (Lin, 2004), as the COCO toolkit defines it."""
+
     name, label = "rouge_l", "ROUGE-L"
+    _BETA = 1.2
 
     def statistics(self, captioned: MetricInput) -> ArrayLike:
-        pairs = zip(captioned.tokenized, captioned.tokenized_references, strict=True)
-        return [100 * Rouge().calc_score([ours], theirs) for ours, theirs in pairs]
+        return list(map(self._f_score, captioned.tokenized, captioned.tokenized_references))
+
+    def _f_score(self, caption: str, references: list[str]) -> float:
+        tokens, *wanted = (text.split(" ") for text in (caption, *references))
+        common = [LCSseq.similarity(tokens, each) for each in wanted]
+        if not any(common):
+            return 0.0
+        precision = max(common) / len(tokens)
+        recall = max(length / len(each) for length, each in zip(common, wanted, strict=True))
+        return 100 * (1 + self._BETA**2) * precision * recall / (recall + self._BETA**2 * precision)
 
 
 class Cider(Metric):
     name, label = "cider", "CIDEr"
 
     def statistics(self, captioned: MetricInput) -> ArrayLike | None:
-        pairs = captioned.tokens()
-        cider = CiderD(theirs for _, theirs in pairs)
-        if not any(any(cider(theirs, theirs)) for _, theirs in pairs):
-            note("CIDEr is missing: it weighs words by how few images have them, and all do.")
+        pairs = captioned.token_lists()
+        cider = CiderD(references for _, references in pairs)
+        if not any(any(cider(references, references)) for _, references in pairs):
+            note(
+                "CIDEr is missing. It ignores words that are in the references of every image, and "
+                "here all words are."
+            )
             return None
-        return [100 * cider([ours], theirs)[0] for ours, theirs in pairs]
+        return [100 * cider([caption], references)[0] for caption, references in pairs]
 
 
-STANDARD: Sequence[Metric] = (*map(Bleu, (1, 2, 3, 4)), Meteor(), RougeL(), Cider())
-
-Metrics = str | Metric | Sequence[str | Metric]
-
-
-def load_metrics(wanted: Metrics, device: str | None = None) -> list[Metric]:
-    """Those that `--metric` names."""
-    named = [wanted] if isinstance(wanted, str | Metric) else dict.fromkeys(wanted)
-    metrics = [each if isinstance(each, Metric) else _named(each, device) for each in named]
-    taken = {*_OTHER_KEYS, *(key for each in STANDARD for key in (each.name, each.table))}
-    for metric in metrics:
-        if metric.name in taken:
-            raise SatError(f"The key {metric.name!r} is taken. Give that metric another `name`.")
-        taken.add(metric.name)
-    return metrics
+class Exact(Metric):
+    def statistics(self, captioned: MetricInput) -> ArrayLike:
+        return list(map(exact_match, captioned.captions, captioned.references))
 
 
-# Of the scores as JSON, and of a comparison's columns.
-_OTHER_KEYS = (
+class Edit(Metric):
+    def statistics(self, captioned: MetricInput) -> ArrayLike:
+        pairs = zip(captioned.captions, captioned.references, strict=True)
+        return [edit_similarity(caption, texts, captioned.unit) for caption, texts in pairs]
+
+
+STANDARD: Sequence[Metric] = (
+    *map(Bleu, (1, 2, 3, 4)),
+    Meteor(),
+    RougeL(),
+    Cider(),
+    Exact(),
+    Edit(),
+)
+
+Metrics = str | Metric | type[Metric] | Sequence[str | Metric | type[Metric]]
+
+# The other keys of the JSON output, and the other columns of a comparison.
+_RESERVED_NAMES = (
     *("bleu_without_brevity_penalty", "images", "signature", "labels", "groups", "unfinished"),
-    *("trained_on", "left_out", "left_out_ids", "wording", "attention", "evidence"),
+    *("trained_on", "left_out", "left_out_ids", "wording", "attention", "evidence", "warnings"),
     *("seeds", "settings", "parameters", "flops", "training_time"),
 )
 
 
-def _named(name: str, device: str | None) -> Metric:
-    short, _, folder = name.partition("=")
-    if short == "siglip":  # by its path, as it imports this module, and torch
-        kind = pkgutil.resolve_name("show_attend_tell.evaluate.scores.siglip:SigLIP")
-        siglip: Metric = kind(folder or None, device)
-        return siglip
+def load_metrics(wanted: Metrics, device: str | None = None) -> list[Metric]:
+    """Return the metrics that `--metric` names. Each is a name, a `Metric` or its class."""
+    listed = wanted if isinstance(wanted, Sequence) and not isinstance(wanted, str) else [wanted]
+    metrics = [_load(each, device) for i, each in enumerate(listed) if each not in listed[:i]]
+    taken = {*_RESERVED_NAMES, *(key for each in STANDARD for key in (each.name, each.table))}
+    for metric in metrics:
+        if clash := taken & {metric.name, metric.table}:
+            raise SatError(f"The metric name {min(clash)!r} is taken. Set another `name` on it.")
+        taken |= {metric.name, metric.table}
+    return metrics
+
+
+def _load(wanted: object, device: str | None) -> Metric:
+    if isinstance(wanted, Metric):
+        return wanted
+    if isinstance(wanted, str) and wanted.partition("=")[0] == "siglip":
+        # Imported by name, because that module imports this one, and torch.
+        siglip = pkgutil.resolve_name("show_attend_tell.evaluate.scores.siglip:SigLIP")
+        metric: Metric = siglip(wanted.partition("=")[2] or None, device)
+        return metric
+    kind = _import_class(wanted) if isinstance(wanted, str) else wanted
+    if not (isinstance(kind, type) and issubclass(kind, Metric)) or inspect.isabstract(kind):
+        raise SatError(f"{wanted} must be a show_attend_tell.Metric with a method `statistics`.")
+    try:
+        inspect.signature(kind).bind()
+    except TypeError:
+        raise SatError(
+            f"The metric {kind.__name__} needs arguments. Give them defaults, or pass an instance."
+        ) from None
+    return kind()
+
+
+def _import_class(name: str) -> object:
     if ":" not in name:
         raise SatError(
-            f"There is no further metric {name!r}. Choose siglip, or your own as module:Class. "
-            "BLEU, METEOR, ROUGE-L and CIDEr are always scored."
+            f"There is no extra metric {name!r}. Choose siglip, or a custom one as module:Class. "
+            "BLEU, METEOR, ROUGE-L, CIDEr, exact and edit are always scored."
         )
-    # As `python -m` would, but last, so that the user's files shadow no library.
+    # The current folder is searched last, so that the user's files cannot shadow a library.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        kind = pkgutil.resolve_name(name)
+        return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise SatError(
             f"Cannot import the metric {name!r}: {error}. "
             "Write it as module:Class, with the module in this folder or on PYTHONPATH."
         ) from None
-    if not (isinstance(kind, type) and issubclass(kind, Metric)) or kind.__abstractmethods__:
-        raise SatError(f"{name} must be a show_attend_tell.Metric with a method `statistics`.")
-    return kind()

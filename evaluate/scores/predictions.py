@@ -28,6 +28,8 @@ def score_captions(
     tokenizer: str | None = None,
     by: str | None = None,
     metric: Metrics = (),
+    score_as: str | None = None,
+    meteor: bool = True,
     images: StrPath | None = None,
     partial: bool = False,
     image_column: str | None = None,
@@ -74,7 +76,10 @@ def score_captions(
         # Check both sides, because a word segmenter may have added spaces to only one of them.
         tokenizer = choose_tokenizer(text for texts in reference_lists for text in texts)
         tokenizer = choose_tokenizer(captions) if tokenizer == "words" else tokenizer
-    scorer = Scorer(reference_lists, tokenizer, scored_images, load_metrics(metric))
+    metrics, score_as = load_metrics(metric), score_as or "auto"
+    scorer = Scorer(
+        reference_lists, tokenizer, scored_images, metrics, score_as=score_as, meteor=meteor
+    )
     digest = hashlib.sha256(json.dumps(sorted(reference_lists)).encode()).hexdigest()
     return scorer.statistics(captions).scores({"references": digest[:8]}, groups)
 

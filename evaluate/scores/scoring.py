@@ -1,90 +1,87 @@
-"""Captions into statistics, and those into scores."""
+"""Turns captions into per-image statistics, and those into scores."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from show_attend_tell import __version__
-from show_attend_tell.evaluate.scores.english import is_english
 from show_attend_tell.evaluate.scores.images import ScoredImages
-from show_attend_tell.evaluate.scores.java import GET_JAVA, JavaError, find_java, ptb_tokenize
-from show_attend_tell.evaluate.scores.metrics import (
-    STANDARD,
-    Bleu,
-    Cider,
-    Meteor,
-    Metric,
-    MetricInput,
-    RougeL,
-    Table,
-)
+from show_attend_tell.evaluate.scores.java import JavaError, in_background
+from show_attend_tell.evaluate.scores.meteor import start_meteor
+from show_attend_tell.evaluate.scores.metrics import STANDARD, Meteor, Metric, MetricInput, Table
+from show_attend_tell.evaluate.scores.references import References, cleaned, score_as_of
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.ngrams import bleu
-from show_attend_tell.shared.text.scoring import scored_tokens
-from show_attend_tell.shared.text.words import MARKER
-from show_attend_tell.shared.text.writing import as_seen, is_turkish, lacks_spaces, lower
 
 METRICS = {metric.name: metric.label for metric in STANDARD}
-FEW_IMAGES = 100
+FEW_IMAGES = 100  # with fewer, CIDEr and the intervals are unreliable
 
 Scores = dict[str, Any]  # what --json prints
-Places = NDArray[np.int64] | list[int] | slice  # of images
-ALL = slice(None)
+
+_PYTHON_METRICS = {metric.table: metric for metric in STANDARD if metric.name != "meteor"}
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """What each image adds to each score, so that any resample of the images can be scored."""
+    """What each image contributes to each score, so that any resample of them can be scored."""
 
-    protocol: str  # how the text was tokenized, as the signature names it
-    tables: dict[str, Table]  # without those of the metrics that do not apply
-    further: tuple[Metric, ...] = ()  # beyond the standard ones
-    further_signed: str = ""
+    protocol: str  # how the text was tokenized; see `References`
+    tables: dict[str, Table]  # a metric that does not apply has none
+    extra: tuple[Metric, ...] = ()  # the metrics from --metric
+    extra_signature: str = ""
 
     def __len__(self) -> int:
         return len(next(iter(self.tables.values())))
 
     @property
     def labels(self) -> dict[str, str]:
-        return METRICS | {metric.name: metric.label for metric in self.further}
+        """Each score's heading, by its JSON key."""
+        return METRICS | {metric.name: metric.label for metric in self.extra}
 
     @property
     def cider(self) -> Table:
-        """Each image's, on the toolkit's scale, for putting them in order."""
+        """Each image's CIDEr, on the toolkit's scale of 0 to 10. Zeros if CIDEr is missing."""
         return self.tables.get("cider", np.zeros(len(self))) / 100
 
-    def metrics(self, images: Places = ALL) -> dict[str, float | None]:
-        """The scores of all the images, or of those at these places."""
-        rows = {name: table[images] for name, table in self.tables.items()}
+    def metrics(
+        self, images: NDArray[np.int64] | list[int] | None = None
+    ) -> dict[str, float | None]:
+        """Return the scores of the images at these indices, by default of all."""
+        indices = np.arange(len(self)) if images is None else images
+        # Indexing with an array copies, so a custom `score` cannot change the statistics.
+        rows = {name: table[indices] for name, table in self.tables.items()}
         return {
             metric.name: _score(metric, rows[metric.table]) if metric.table in rows else None
-            for metric in (*STANDARD, *self.further)
+            for metric in (*STANDARD, *self.extra)
         }
 
     def scores(
-        self, settings: dict[str, object], groups: dict[str, list[int]] | None = None
+        self, signature: dict[str, object], groups: dict[str, list[int]] | None = None
     ) -> Scores:
-        """A group is scored from the same statistics, so CIDEr has the whole set's weights."""
-        unpenalised = bleu(self.tables["bleu"].sum(0), brevity_penalty=False)
-        further = {"metrics": self.further_signed} if self.further else {}
-        signed = settings | further | {"tokenizer": self.protocol, "version": __version__}
+        """Return the JSON output. `signature` describes the data and the system.
+
+        Groups are scored from the same statistics, so their CIDEr uses the whole set's weights.
+        """
+        fields = signature | ({"metrics": self.extra_signature} if self.extra else {})
+        fields |= {"score_as": score_as_of(self.protocol), "tokenizer": self.protocol}
+        fields["version"] = __version__
+        unpenalized = bleu(self.tables["bleu"].sum(0), brevity_penalty=False)
         scores: Scores = {
             **self.metrics(),
-            "bleu_without_brevity_penalty": unpenalised.tolist(),
+            "bleu_without_brevity_penalty": unpenalized.tolist(),
             "images": len(self),
-            "signature": "|".join(f"{name}:{value}" for name, value in signed.items()),
+            "signature": "|".join(f"{name}:{value}" for name, value in fields.items()),
         }
-        if self.further:
-            scores["labels"] = {metric.name: metric.label for metric in self.further}
+        if self.extra:
+            scores["labels"] = {metric.name: metric.label for metric in self.extra}
         if groups is not None:
             scores["groups"] = {
-                value: {"images": len(places), **self.metrics(places)}
-                for value, places in groups.items()
+                value: {"images": len(indices), **self.metrics(indices)}
+                for value, indices in groups.items()
             }
         return scores
 
@@ -92,7 +89,7 @@ class Statistics:
 class Scorer:
     """Scores the captions of any number of systems against one set of references.
 
-    `unit` is what the scores count, "words" or "chars". `metrics` are beyond the standard ones.
+    `unit` is what the scores count, "words" or "chars". `metrics` are added to the standard ones.
     """
 
     def __init__(
@@ -101,73 +98,62 @@ class Scorer:
         unit: str = "words",
         images: ScoredImages | None = None,
         metrics: Sequence[Metric] = (),
+        *,
+        score_as: str = "auto",
+        meteor: bool = True,
     ) -> None:
-        self.references, self.unit = references, unit
+        self.references = References(references, unit, score_as)
         self._images, self._extra = images or ScoredImages(), tuple(metrics)
-        self._standard = (Bleu(4), Meteor(), RougeL(), Cider())
-        self._flat = [text for texts in references for text in texts]
-        self.english = is_english(self._flat)
-        use_toolkit = unit == "words" and self.english and find_java()
-        self.protocol = "ptb-java" if use_toolkit else f"python-{unit}"
+        self._wants_meteor = meteor
+        self._meteor: Meteor | None = None
+
+    def start(self) -> None:
+        """Start the Java programs in the background, so that they are ready when captions are."""
+        if self.references.suit_java:
+            tokenized = self.references.start_tokenizing()
+            if self._wants_meteor and self._meteor is None:
+                self._meteor = Meteor(in_background(lambda: start_meteor(tokenized.result())))
 
     def statistics(self, captions: Sequence[str], cached: Statistics | None = None) -> Statistics:
-        """Measure one caption for each image. The standard metrics are taken from `cached`."""
-        if cached is not None and not self._extra:
-            return cached
-        captioned, tables = self.metric_input(captions), dict(cached.tables if cached else {})
-        # Custom metrics go first, so that a faulty one fails before the wait for METEOR.
-        for metric in (*self._extra, *(() if cached else self._standard)):
-            if (rows := metric.statistics(captioned)) is not None:
-                tables[metric.table] = _checked(metric, rows, len(captions))
-        names = "+".join(metric.signature(self._images) for metric in self._extra)
-        return Statistics(self.protocol, tables, self._extra, names)
+        """Measure one caption for each image. What `cached` holds is not measured again."""
+        tables = dict(cached.tables if cached else {})
+        if not self._wants_meteor:
+            tables.pop("meteor", None)
+        missing = [metric for name, metric in _PYTHON_METRICS.items() if name not in tables]
+        needs_meteor = self._wants_meteor and self.references.suit_java and "meteor" not in tables
+        if needs_meteor:
+            self.start()
+        if missing or needs_meteor or self._extra:
+            tables |= self._measure(self.metric_input(captions), missing, needs_meteor)
+        signature = "+".join(metric.signature(self._images) for metric in self._extra)
+        return Statistics(self.references.protocol, tables, self._extra, signature)
 
     def metric_input(self, captions: Sequence[str]) -> MetricInput:
+        """Clean and tokenize one caption for each image."""
         if len(captions) < FEW_IMAGES:
             note(
-                f"CIDEr weighs words by the set, so with under {FEW_IMAGES} images it says little."
+                "CIDEr weighs words by how rare they are in the scored set, so it is unreliable "
+                f"with under {FEW_IMAGES} images."
             )
+        references, texts = self.references, cleaned(captions)
+        references.note_limits()
+        tokenized = references.tokenize(texts)
+        return MetricInput(texts, references.texts, *tokenized, self._images, references.unit)
 
-        def split(texts: list[str]) -> tuple[list[str], list[list[str]]]:
-            rest = iter(texts[len(captions) :])
-            return texts[: len(captions)], [list(islice(rest, len(r))) for r in self.references]
-
-        texts = [as_seen(text) for text in (*captions, *self._flat)]
-        if any(map(MARKER.search, texts)):
-            note("Start, end and padding tokens were removed before scoring.")
-            texts = [MARKER.sub(" ", text) for text in texts]
-        tokenized = self._tokenize(texts)
-        if not any(tokenized[len(captions) :]):
-            raise SatError("The references hold no words, so there is nothing to score against.")
-        return MetricInput(*split(texts), self.protocol, *split(tokenized), self._images)
-
-    def _tokenize(self, texts: list[str]) -> list[str]:
-        """The references choose the tokeniser, so that all systems are scored alike."""
-        if self.unit == "chars":
-            note("Scores count characters. METEOR is missing, as it is defined on English words.")
-        elif self.english:
-            try:
-                self.protocol = "ptb-java"
-                return ptb_tokenize(texts)
-            except JavaError as error:
-                note(
-                    f"{error}, so METEOR is missing and the other scores use the Python tokeniser "
-                    f"instead of the COCO toolkit's. {GET_JAVA}"
-                )
-        else:
-            note(
-                "The references are not in English. METEOR and the toolkit's tokeniser are for "
-                "English, so METEOR is missing and the other scores use the Python tokeniser."
-            )
-        self.protocol = f"python-{self.unit}"
-        if self.unit == "words" and lacks_spaces(self._flat):
-            note(
-                "The references have no spaces, so a sentence counts as one word and these scores "
-                "say little. --tokenizer chars counts characters, in sat-train and in sat-score."
-            )
-        if is_turkish(texts):
-            texts = [lower(text, turkish=True) for text in texts]
-        return [" ".join(scored_tokens(text, self.unit)) for text in texts]
+    def _measure(
+        self, captioned: MetricInput, metrics: list[Metric], with_meteor: bool
+    ) -> dict[str, Table]:
+        # Java computes METEOR while Python computes the others.
+        meteor = self._meteor if with_meteor and self.references.suit_java else None
+        pending = in_background(lambda: meteor.statistics(captioned) if meteor else None)
+        results = [(metric, metric.statistics(captioned.copy())) for metric in self._extra]
+        results += [(metric, metric.statistics(captioned)) for metric in metrics]
+        try:
+            results.append((Meteor(), pending.result()))
+        except JavaError as error:
+            note(f"{error}, so METEOR is missing. It needs up to 2 GB of memory.")
+        count = len(captioned.captions)
+        return {m.table: _as_table(m, rows, count) for m, rows in results if rows is not None}
 
 
 def _score(metric: Metric, rows: Table) -> float:
@@ -176,38 +162,39 @@ def _score(metric: Metric, rows: Table) -> float:
     return score
 
 
-def _checked(metric: Metric, rows: ArrayLike, photos: int) -> Table:
+def _as_table(metric: Metric, rows: ArrayLike, images: int) -> Table:
     try:
-        table = np.asarray(rows, np.float64)
+        table = np.array(rows, np.float64)
     except (TypeError, ValueError):
         table = np.empty(0)
-    if table.shape[:1] != (photos,) or not np.isfinite(table).all():
+    if table.shape[:1] != (images,) or not np.isfinite(table).all():
         raise SatError(
             f"The statistics of {metric.label} must be a finite number, or a row of them, for "
-            f"each of the {photos:,} images."
+            f"each of the {images:,} images."
         )
     return table
 
 
-def as_shown(name: str, value: float | None) -> str:
-    """A further metric may be on any scale."""
+def format_score(name: str, value: float | None) -> str:
+    """Return a score with one decimal, or with four digits if its metric's scale is unknown."""
     if value is None:
         return "-"
     return f"{value:.1f}" if name in METRICS or abs(value) >= 100 else f"{value:#.4g}"
 
 
 def score_table(scores: Scores) -> str:
-    """The scores as a person reads them. The last line is their signature."""
+    """Return the scores as a text table. The last line is their signature."""
     labels = METRICS | scores.get("labels", {})
     groups = scores.get("groups", {})
     rows = [list(labels.values())]
-    rows += [[as_shown(name, each[name]) for name in labels] for each in (scores, *groups.values())]
-    widths = [max(7, *map(len, column)) for column in zip(*rows, strict=True)]
+    for each in (scores, *groups.values()):
+        rows.append([format_score(name, each[name]) for name in labels])
+    widths = [max(6, *map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
-    if groups:  # last, where a name of any length or script upsets no column
+    if groups:  # Names go last, where their length and script cannot misalign a column.
         lines[0] += "   Images  Group"
         for line, (name, group) in enumerate([("(all)", scores), *groups.items()], 1):
             lines[line] += f"  {group['images']:>7,}  {' '.join(name.split()) or '(none)'}"
-    unpenalised = " ".join(f"{value:.1f}" for value in scores["bleu_without_brevity_penalty"])
-    lines.append(f"BLEU-1 to 4 without the brevity penalty: {unpenalised}")
+    unpenalized = " ".join(f"{value:.1f}" for value in scores["bleu_without_brevity_penalty"])
+    lines.append(f"BLEU-1 to 4 without the brevity penalty: {unpenalized}")
     return "\n".join([*lines, f"{scores['images']:,} images; {scores['signature']}"])

@@ -1,4 +1,4 @@
-"""A caption against the image itself, as in CLIPScore (Hessel et al., 2021), but with SigLIP."""
+"""Scores a caption against the image itself, like CLIPScore (Hessel et al., 2021) with SigLIP."""
 
 import functools
 import json
@@ -29,66 +29,74 @@ _BATCH = 32
 class SigLIP(Metric):
     """100 times the cosine between the caption's embedding and the image's.
 
-    CLIPScore cuts the cosine off at 0. SigLIP's is often below, so that would only make ties.
+    CLIPScore clips the cosine at 0. SigLIP's is often negative, so clipping would create ties.
     """
 
     name, label = "siglip", "SigLIP"
 
     def __init__(self, folder: str | None = None, device: str | None = None) -> None:
-        """`folder` holds a copy of the published model's files."""
+        """Load the model from `folder`, or by default from the Hugging Face hub."""
         if folder is not None and (absent := [f for f in _FILES if not Path(folder, f).is_file()]):
-            raise SatError(f"{folder} has no {absent[0]}, which {_PUBLISHED.repository} has.")
+            raise SatError(f"{folder} has no {absent[0]}. Copy it from {_PUBLISHED.repository}.")
         self._folder, self._device = folder, choose_device(device)
-        self._seen: tuple[ScoredImages, Tensor] | None = None  # shared by a comparison's rows
+        self._embeddings: tuple[object, Tensor] | None = None  # reused for a comparison's rows
 
     def statistics(self, captioned: MetricInput) -> ArrayLike | None:
-        if not is_english([text for own in captioned.references for text in own]):
-            note("The SigLIP score is missing, as its model reads only English.")
+        if not is_english([text for texts in captioned.references for text in texts]):
+            note("The SigLIP score is missing, because its model reads only English.")
             return None
-        note("The SigLIP score favours captioners that were trained on SigLIP's own grids.")
-        if self._seen is None or self._seen[0] is not captioned.photos:
-            self._seen = captioned.photos, self._image_embeddings(captioned.photos)
-        texts = self._embedded("captions", captioned.captions, self._of_texts)
-        return (100 * (self._seen[1] * texts).sum(1)).numpy()
+        note("The SigLIP score favours captioners that were trained on SigLIP features.")
+        images = captioned.photos
+        if any(len(example.images) > 1 for example in images.examples):
+            raise SatError(
+                "The SigLIP score compares a caption with one image, and these examples have "
+                "several. Drop --metric siglip."
+            )
+        # Each row is given a copy of the images, but all copies share the same `load` function.
+        if self._embeddings is None or self._embeddings[0] is not images.load:
+            self._embeddings = images.load, self._image_embeddings(images)
+        texts = self._embed("captions", captioned.captions, self._from_texts)
+        return (100 * (self._embeddings[1] * texts).sum(1)).numpy()
 
     def signature(self, photos: ScoredImages) -> str:
-        cropped = _has_grids(photos) and photos.cache and photos.cache.encoding.resize == "crop"
+        uses_cache = _has_siglip_features(photos)
+        cropped = uses_cache and photos.cache and photos.cache.encoding.resize == "crop"
         return "siglip-crop" if cropped else "siglip"
 
-    def _image_embeddings(self, photos: ScoredImages) -> Tensor:
-        def of_grids(rows: Sequence[int]) -> Any:
-            assert photos.cache is not None
-            grids = photos.cache.read_finite(rows)
+    def _image_embeddings(self, images: ScoredImages) -> Tensor:
+        def from_features(rows: Sequence[int]) -> Any:
+            assert images.cache is not None
+            grids = images.cache.read_finite(rows)
             return self._model.vision_model.head(torch.from_numpy(grids).to(self._device).float())
 
-        def of_files(places: Sequence[int]) -> Any:
+        def from_files(indices: Sequence[int]) -> Any:
             size, method, mean, deviation = _PUBLISHED.preprocessing
-            resized = [resize_image(photos.open(p), "whole", size, method) for p in places]
+            resized = [resize_image(images.open(index), "whole", size, method) for index in indices]
             squares = torch.from_numpy(np.stack(resized))
             scaled = (squares / 255 - torch.tensor(mean)) / torch.tensor(deviation)
-            seen = self._model.vision_model(scaled.permute(0, 3, 1, 2).to(self._device))
-            return seen.pooler_output
+            output = self._model.vision_model(scaled.permute(0, 3, 1, 2).to(self._device))
+            return output.pooler_output
 
-        if _has_grids(photos):
-            return self._embedded("photos", photos.rows, of_grids)
-        return self._embedded("photos", range(len(photos.names)), of_files)
+        if _has_siglip_features(images):
+            return self._embed("images", images.rows, from_features)
+        return self._embed("images", range(len(images.names)), from_files)
 
-    def _of_texts(self, texts: Sequence[str]) -> Any:
+    def _from_texts(self, texts: Sequence[str]) -> Any:
         ids = [each.ids for each in self._tokenizer.encode_batch(list(texts))]
         return self._model.text_model(torch.tensor(ids, device=self._device)).pooler_output
 
     @torch.no_grad()
-    def _embedded(
+    def _embed(
         self, unit: str, items: Sequence[Any], embed: Callable[[Sequence[Any]], Tensor]
     ) -> Tensor:
-        """Unit vectors. An item that comes twice is embedded once."""
-        places = {item: place for place, item in enumerate(dict.fromkeys(items))}
-        distinct, parts = list(places), []
+        """Return a unit vector for each item. Duplicates are embedded only once."""
+        indices = {item: index for index, item in enumerate(dict.fromkeys(items))}
+        distinct, parts = list(indices), []
         with progress("SigLIP", len(distinct), unit) as bar:
             for start in range(0, len(distinct), _BATCH):
                 parts.append(F.normalize(embed(distinct[start : start + _BATCH])).cpu())
                 bar.update(len(parts[-1]))
-        return torch.cat(parts)[[places[item] for item in items]]
+        return torch.cat(parts)[[indices[item] for item in items]]
 
     @functools.cached_property
     def _model(self) -> Any:
@@ -97,19 +105,22 @@ class SigLIP(Metric):
         from transformers import SiglipConfig, SiglipModel
 
         stored = json.loads(self._file("config.json").read_bytes())
-        text = stored["text_config"] | {"bos_token_id": None, "eos_token_id": None}  # or it warns
+        text = stored["text_config"] | {
+            "bos_token_id": None,
+            "eos_token_id": None,
+        }  # avoids a warning
         config = SiglipConfig(text_config=text, vision_config=stored["vision_config"])
-        with torch.device("meta"):  # or it would first draw 200 million weights
+        with torch.device("meta"):  # skips the random initialization
             model: Any = SiglipModel(config)
         model.load_state_dict(load_file(self._file("model.safetensors")), assign=True)
-        for tower in model.text_model, model.vision_model:  # the file does not hold these
+        for tower in model.text_model, model.vision_model:  # the file has no position ids
             count = tower.embeddings.position_ids.numel()
             tower.embeddings.position_ids = torch.arange(count)[None]
         return model.eval().to(self._device)
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
-        """It lowers the case and drops punctuation. The model was trained on padded text."""
+        """SigLIP's tokenizer, set to pad each text to full length, as in the model's training."""
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_file(str(self._file("tokenizer.json")))
@@ -125,11 +136,11 @@ class SigLIP(Metric):
         return download(_PUBLISHED.repository, name, _PUBLISHED.revision, then=then)[0]
 
 
-def _has_grids(photos: ScoredImages) -> bool:
-    """Whether their cache holds what the published model's pooling head takes."""
-    if photos.cache is None:
+def _has_siglip_features(images: ScoredImages) -> bool:
+    """Return whether the cached features can go straight into SigLIP's pooling head."""
+    if images.cache is None:
         return False
-    encoding = photos.cache.encoding
+    encoding = images.cache.encoding
     published = encoding.encoder == "siglip" and encoding.weights_file is None
-    published = published and encoding.layer is None and encoding.resize != "pad"
-    return published and encoding.shape[:2] == (14, 14) and encoding.size == (224, 224)
+    unchanged = encoding.resize != "pad" and encoding.layer is None
+    return published and unchanged and (encoding.shape[:2], encoding.size) == ((14, 14), (224, 224))

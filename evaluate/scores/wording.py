@@ -1,4 +1,4 @@
-"""What a good CIDEr can hide: captions that stutter, trail off, or are all alike."""
+"""Faults that a good CIDEr can hide: captions that repeat, end mid-phrase, or are all alike."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -6,31 +6,55 @@ from statistics import fmean
 from show_attend_tell.shared.text.ngrams import repeats_itself
 from show_attend_tell.shared.text.scoring import scored_tokens
 
-Words = Sequence[str]
-
-# English words that leave a caption hanging. Those that people do end captions on are left out:
-# "looks on", "walks by", "behind her".
+# English words that cannot end a sentence. Prepositions that people do end captions on are left
+# out, as in "looks on" and "walks by".
 FUNCTION_WORDS = frozenset(
     {"a", "an", "the", "his", "its", "their", "that"}
     | {"and", "or", "but", "as", "while", "is", "are"}
     | {"at", "for", "from", "in", "into", "near", "next", "of", "onto", "to", "under", "with"}
 )
+# A model has collapsed if the references have this many times as many distinct captions.
+_COLLAPSE_RATIO = 10
 
 
-def ends_on_function_word(words: Words) -> bool:
-    """For English."""
-    return bool(words) and words[-1] in FUNCTION_WORDS
+def caption_faults(texts: Sequence[str], unit: str, english: bool) -> list[tuple[bool, bool]]:
+    """Return whether each caption repeats three words, and whether it ends on a function word."""
+    return [
+        (repeats_itself(words), english and bool(words) and words[-1] in FUNCTION_WORDS)
+        for words in _words_of(texts, unit, english)
+    ]
 
 
 def wording_figures(
-    captions: Sequence[str], unit: str, english: bool, copied: float | None
+    texts: Sequence[str], unit: str, english: bool, copied: float | None
 ) -> dict[str, float | None]:
-    """Shares are from 0 to 1. `copied` is that of the captions that are training captions."""
-    said = [scored_tokens(caption, "words" if english else unit) for caption in captions]
+    """Return the JSON key `wording`. `copied` is the share of texts that are training captions."""
+    word_lists = _words_of(texts, unit, english)
+    repeating, dangling = zip(*caption_faults(texts, unit, english), strict=True)
     return {
-        "mean_length": fmean(map(len, said)),
-        "distinct_words": len({word for words in said for word in words}),
+        "mean_length": fmean(map(len, word_lists)),
+        "distinct_words": len({word for words in word_lists for word in words}),
+        "distinct_captions": len(set(texts)) / len(texts),
         "copied": copied,
-        "repeating": fmean(map(repeats_itself, said)),
-        "dangling": fmean(map(ends_on_function_word, said)) if english else None,
+        "repeating": fmean(repeating),
+        "dangling": fmean(dangling) if english else None,
     }
+
+
+def collapse_warning(texts: Sequence[str], references: Sequence[Sequence[str]]) -> str | None:
+    """Return a warning if there is one caption only, or far fewer than the references call for."""
+    distinct, wanted = len(set(texts)), len({min(each).casefold() for each in references})
+    if distinct >= wanted or distinct > max(1, wanted / _COLLAPSE_RATIO):
+        return None
+    captions = "the same caption" if distinct == 1 else f"only {distinct:,} different captions"
+    return (
+        f"The model has collapsed: it gives {captions} to {len(texts):,} images, which have "
+        f"{wanted:,} different references. Train it for more epochs or on more images, or try "
+        "another encoder."
+    )
+
+
+def _words_of(texts: Sequence[str], unit: str, english: bool) -> list[list[str]]:
+    """Return each text's words in lower case, without punctuation. English is never split finer."""
+    token_lists = (scored_tokens(text, "words" if english else unit, "written") for text in texts)
+    return [[t.lower() for t in tokens if any(map(str.isalnum, t))] for tokens in token_lists]

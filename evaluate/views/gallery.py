@@ -7,15 +7,13 @@ from PIL import Image
 
 from show_attend_tell.data.image_files import load_cached_image
 from show_attend_tell.evaluate.result import Evaluation
-from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS, ends_on_function_word
+from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS, caption_faults
 from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
 from show_attend_tell.evaluate.views.page import drawable_caption, thumbnail
 from show_attend_tell.extract.resizing import seen_box
 from show_attend_tell.shared.messages import note, progress
 from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.search.evidence import find_evidence
-from show_attend_tell.shared.text.ngrams import repeats_itself
-from show_attend_tell.shared.text.scoring import scored_tokens
 from show_attend_tell.shared.text.words import tokenize
 
 _BYTES_PER_IMAGE = 19_500  # with its captions and maps: 1,000 and the page stay under 20 MB
@@ -77,13 +75,13 @@ def _described(results: list[Evaluation], place: int) -> dict[str, Any]:
         expected = FUNCTION_WORDS.union(" ", *(tokenize(r, tokenizer) for r in example.captions))
         # As the evaluation's own figures count them.
         english = result.scores["wording"]["dangling"] is not None
-        words = scored_tokens(caption.text, "words" if english else tokenizer)
+        ((repeats, dangles),) = caption_faults([caption.text], tokenizer, english)
         captions.append(
             drawable_caption(caption, size, seen_box(size, encoding))
             | {
                 "cider": round(100 * result.statistics.cider[place], 1),
-                "repeats": repeats_itself(words),
-                "dangles": english and ends_on_function_word(words),
+                "repeats": repeats,
+                "dangles": dangles,
                 "novel": [i for i, word in enumerate(caption.words) if word not in expected],
             }
         )

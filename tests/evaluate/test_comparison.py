@@ -4,17 +4,26 @@ import shutil
 import statistics
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import safetensors.torch
+import torch
 from click.testing import CliRunner
 from support import QUICK, ROOT, random_model, toy_cache
 
-from show_attend_tell import SatError, compare_runs, evaluate_run, train_decoder, train_recipe
+from show_attend_tell import (
+    SatError,
+    compare_runs,
+    evaluate_run,
+    train_decoder,
+    train_recipe,
+    write_cache,
+)
+from show_attend_tell.evaluate import evaluation
 from show_attend_tell.evaluate.commands.compare import main
 from show_attend_tell.evaluate.compare.costs import flops
-from show_attend_tell.evaluate.scores import meteor, scoring
+from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
 
 pytestmark = pytest.mark.usefixtures("without_java")
@@ -203,6 +212,72 @@ def test_a_sweep_that_gained_seeds_has_no_extra_row(toy_run):
     assert (row["name"], row["seeds"]) == ("sweep/clip=1", [0, 1])
 
 
+def test_a_run_on_augmented_images_is_not_a_seed_of_the_plain_row(toy_run):
+    for name, seed in ("plain/1", 1), ("augmented/0", 0), ("augmented/1", 1), ("augmented/2", 2):
+        run = Run.open(copy_of(toy_run, name, seed=seed))
+        if "augmented" in name:
+            replace(run, caches=[replace(run.caches[0], views=["crop1"])]).save()
+    rows = compare_runs([toy_run, "plain", "augmented"])["rows"]
+    assert [(row["seeds"], row["settings"]) for row in rows] == [
+        ([0, 1], {"augment": "none"}),
+        ([0, 1, 2], {"augment": "crop1"}),
+    ]
+
+
+@pytest.mark.parametrize("change", [{"max_steps": 3}, {"first_rows": True}])
+def test_any_other_recorded_difference_separates_two_seeds(toy_run, change):
+    replace(Run.open(copy_of(toy_run, "other", seed=1)), **change).save()
+    assert [row["seeds"] for row in compare_runs([toy_run, "other"])["rows"]] == [[0], [1]]
+
+
+def test_cached_scores_of_another_precision_are_not_used(toy_run, capsys):
+    evaluate_run(toy_run, precision="bfloat16")
+    (row,) = compare_runs(toy_run, precision="float32")["rows"]
+    assert "|precision:float32|" in row["signature"]
+    assert "Evaluating" in capsys.readouterr().err
+
+
+def test_a_row_whose_seeds_were_scored_in_two_precisions_names_both(toy_run, monkeypatch):
+    other = copy_of(toy_run, "other", seed=1)
+    evaluate_run(toy_run, precision="float32")
+    monkeypatch.setattr(evaluation, "product_dtype", lambda *_: torch.bfloat16)
+    (row,) = compare_runs([toy_run, other])["rows"]
+    assert "|precision:float32 or bfloat16|" in row["signature"]
+
+
+def test_old_cached_scores_gain_exact_and_edit(released, capsys):
+    scores = compare_runs("hard", split="test")["rows"][0]["scores"]
+    assert "Evaluating" not in capsys.readouterr().err
+    new = evaluate_run("hard", split="test", precision="float32")
+    assert (scores["exact"]["mean"], scores["edit"]["mean"]) == (new["exact"], new["edit"])
+
+
+def test_predictions_keyed_by_imgid_are_scored_against_their_own_images():
+    names, numbers = [f"{row + 1}.tif" for row in range(60)], list(range(60))
+    texts = [f"there is thing number {row} here" for row in numbers]
+    features = write_cache(
+        np.eye(60)[:, None],
+        names,
+        [[text] for text in texts],
+        splits=["train"] * 40 + ["val"] * 10 + ["test"] * 10,
+        columns={"imgid": numbers},
+        encoder="any",
+        out="feats.h5",
+    )
+    predictions = [{"image_id": row, "caption": texts[row]} for row in range(40, 50)]
+    Path("ours.json").write_text(json.dumps(predictions))
+    (row,) = compare_runs("ours.json", features=features)["rows"]
+    assert row["scores"]["exact"]["mean"] == 100
+
+
+def test_the_prediction_column_is_passed_on(toy):
+    lines = [f"{e.id},{e.captions[0]},no such thing is here" for e in Cache(toy).examples]
+    Path("two.csv").write_text("\n".join(["image,first,second", *lines]))
+    for column, exact in ("first", 100), ("second", 0):
+        (row,) = compare_runs("two.csv", features=toy, prediction_column=column)["rows"]
+        assert row["scores"]["exact"]["mean"] == exact
+
+
 def test_a_source_is_known_by_its_weights(toy_run):
     for seed, (source, weights) in enumerate([("a", "1" * 64), ("./b", "1" * 64), ("a", "2" * 64)]):
         run = Run.open(copy_of(toy_run, f"tuned/{seed}", seed=seed))
@@ -234,7 +309,7 @@ def test_a_diverged_run_is_named_and_blocks_nothing(toy, toy_run):
     safetensors.torch.save_file(weights, toy_run / "best.safetensors")
     result = CliRunner().invoke(main, ["runs"], catch_exceptions=False)
     assert result.stdout.count("\n| runs/") == 1
-    assert "not here: runs/r/learning_rate=1e+30; runs/toy" in result.stdout
+    assert "untrained: runs/r/learning_rate=1e+30; runs/toy" in result.stdout
     with pytest.raises(SatError, match="toy cannot be scored: it diverged"):
         compare_runs(toy_run)
 
@@ -257,28 +332,13 @@ def test_predictions_are_a_row_scored_against_the_runs_references(toy, toy_run):
         compare_runs("other.json")
 
 
-def test_meteor_starts_once_for_all_rows(toy_run, monkeypatch):
-    started = []
-
-    def start(*_):  # a perfect match of two words for the first nine captions, then no match
-        matches = iter([2] * 9 + [0] * 9)
-        answers = (f"2 2 0 0 {m} {m} {'0 ' * 14}{m / 2} {m} {m}" for m in matches)
-        started.append(SimpleNamespace(exchange=lambda lines: [next(answers) for _ in lines]))
-        return started[-1]
-
-    monkeypatch.setattr(scoring, "ptb_tokenize", lambda texts: [text.lower() for text in texts])
-    monkeypatch.setattr(meteor, "JavaProgram", start)
-    rows = compare_runs([toy_run, copy_of(toy_run, "again", clip=1)])["rows"]
-    assert (len(started), [row["scores"]["meteor"]["mean"] for row in rows]) == (1, [100, 0])
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ({"label": ["a", "b"]}, "not 2 for 1. The rows are, in order: .*toy"),
         ({"columns": "cider,blue"}, "no column 'blue'"),
         ({"curves": "curves.jpg"}, "PDF, SVG or PNG"),
-        ({"curves": "a.pdf", "figure": "a.pdf"}, "a name of its own"),
+        ({"curves": "a.pdf", "figure": "a.pdf"}, "a different name"),
     ],
 )
 def test_bad_flags_are_refused_before_any_work(toy_run, flags, message):
@@ -293,7 +353,7 @@ def test_costs_and_settings_as_columns(toy_run):
     heading, _, line = (
         [c.strip() for c in each.split("|")] for each in result.stdout.split("\n")[:3]
     )
-    assert heading[1:-1] == ["run", "CIDEr", "Parameters", "FLOPs", "Training time", "hidden_size"]
+    assert heading[1:-1] == ["run", "CIDEr", "Parameters", "FLOPs", "Training time", "Hidden size"]
     assert (line[1], line[-2]) == ("Soft", "24")
     assert result.stderr.splitlines()[-1].startswith("Next")
 
@@ -316,6 +376,13 @@ def test_flops_worked_out_by_hand():
     transformer, _ = random_model(architecture="transformer")
     one, two, three = (flops(transformer.eval(), (3, 3, 6), steps, 1) for steps in (1, 2, 3))
     assert (three - two) - (two - one) == 2 * 2 * 2 * embed  # two layers attend to one word more
+
+
+@pytest.mark.parametrize("architecture", ["lstm", "transformer"])
+def test_flops_count_every_image_of_an_example(architecture):
+    model, _ = random_model(architecture=architecture)
+    two_images = flops(model.eval(), (3, 3, 6), steps=2, width=1, parts=2)
+    assert two_images == flops(model, (6, 3, 6), steps=2, width=1) > flops(model, (3, 3, 6), 2, 1)
 
 
 def test_curves_and_captions_are_drawn_with_their_words_as_text(shapes_run):

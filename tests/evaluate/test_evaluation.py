@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 from click.testing import CliRunner
-from support import QUICK, TINY_TRANSFORMER, Patches, make_images, toy_cache
+from support import QUICK, TINY_TRANSFORMER, Patches, make_images, run_command, toy_cache
 from textbook import END
 
 from show_attend_tell import (
@@ -26,6 +26,8 @@ from show_attend_tell.evaluate import saved
 from show_attend_tell.evaluate.commands.evaluate import main
 from show_attend_tell.evaluate.scores.scoring import METRICS
 from show_attend_tell.evaluate.scores.wording import wording_figures
+from show_attend_tell.evaluate.signature import model_signature
+from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.run import Run
 
 pytestmark = pytest.mark.usefixtures("without_java")
@@ -64,7 +66,7 @@ def test_kept_captions_score_the_same_from_coco_references_with_the_images_gone(
     scores = evaluate_run(run, split="train")
     (kept,) = run.glob("evaluations/*/captions.json")
     assert json.loads(kept.read_text())[0]["image_id"] >= 500
-    again = score_captions(kept, "coco.json")
+    again = score_captions(kept, "coco.json", partial=True)
     assert [again[name] for name in METRICS] == [scores[name] for name in METRICS]
     assert "splits:seeded (does not compare with published scores)" in scores["signature"]
 
@@ -90,7 +92,7 @@ def test_unfinished_captions_are_counted(toy_run, capsys):
     safetensors.torch.save_file(weights, toy_run / "best.safetensors")
     assert evaluate_run(toy_run)["unfinished"] == 9
     limit = Run.open(toy_run).max_steps
-    assert f"Captions cut off at the limit of {limit} words: 9." in capsys.readouterr().err
+    assert f"Captions cut off at the limit of {limit} tokens: 9." in capsys.readouterr().err
 
 
 def test_an_ensemble(toy, toy_run):
@@ -140,13 +142,55 @@ def test_a_signature_names_the_transformer(toy):
     assert "|model:transformer|" in evaluate_run(run)["signature"]
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_signature_names_the_precision(toy_run, precision):
+    assert f"|precision:{precision}|" in evaluate_run(toy_run, precision=precision)["signature"]
+
+
+def test_a_signature_names_the_precision_that_auto_chose(toy_run):
+    assert re.search(r"\|precision:b?float\d\d\|", evaluate_run(toy_run)["signature"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "fields"),
+    [
+        ({}, "|resize:crop|grid:"),
+        ({"size": (64, 320), "resize": "pad", "layer": 2}, "|resize:pad|size:64x320|layer:2|grid:"),
+        ({"encoder": "timm:any"}, "|resize:crop|size:224x224|grid:"),
+    ],
+)
+def test_a_signature_names_an_unusual_size_layer_or_padding(shapes_run, changes, fields):
+    run = Run.open(shapes_run)
+    encoding = dataclasses.replace(run.encoding, **{"encoder": "resnet18", **changes})
+    found = model_signature([dataclasses.replace(run, encoding=encoding)], Decoding(), "", [None])
+    assert fields in "|".join(f"{name}:{value}" for name, value in found.items())
+
+
+def test_wrong_arguments_are_reported_before_torch_is_imported(toy_run):
+    script = """
+import sys
+from click.testing import CliRunner
+from show_attend_tell.evaluate.commands import compare, evaluate
+for command, line in [
+    (evaluate, "--run absent"), (evaluate, "--features absent.h5"), (evaluate, "--beam 0"),
+    (evaluate, "--boxes absent.zip"), (evaluate, "--metric absent"), (evaluate, "--by absent"),
+    (compare, "runs absent"), (compare, "runs --features absent.h5"),
+    (compare, "runs --curves curves.jpg"),
+]:
+    result = CliRunner().invoke(command.main, line, catch_exceptions=False)
+    assert result.exit_code and "torch" not in sys.modules, line
+"""
+    done = run_command("python", "-c", script)
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_read_only_run_still_gets_its_scores(toy_run, monkeypatch, capsys):
     def refuse(*_):
         raise OSError(errno.EROFS, "Read-only file system")
 
     monkeypatch.setattr(saved, "write_json", refuse)
     assert evaluate_run(toy_run)["images"] == 9
-    assert "could not be kept" in capsys.readouterr().err
+    assert "could not be saved" in capsys.readouterr().err
 
 
 def test_damaged_runs_are_explained(toy_run):
@@ -178,7 +222,7 @@ def test_weights_that_are_no_numbers_are_named(shapes_run, value):
 def test_a_grid_that_holds_no_number_is_named(toy, toy_run, value):
     with h5py.File(shutil.copy(toy, "spoilt.h5"), "r+") as file:
         file["features"][45, 1, 2, 3] = value
-    with pytest.raises(SatError, match="spoilt.h5 is damaged: the grid of 45.jpg holds NaN"):
+    with pytest.raises(SatError, match="spoilt.h5 is damaged: the features of 45.jpg hold NaN"):
         evaluate_run(toy_run, features="spoilt.h5")
 
 
@@ -187,6 +231,7 @@ def test_wording_figures_worked_out_by_hand():
     assert wording_figures(captions, "words", english=True, copied=0.25) == {
         "mean_length": (7 + 4 + 4 + 5) / 4,
         "distinct_words": len(["a", "dog", "and", "man", "looks", "on", "'s", "ball"]),
+        "distinct_captions": 1,
         "copied": 0.25,
         "repeating": 2 / 4,
         "dangling": 1 / 4,
@@ -194,6 +239,7 @@ def test_wording_figures_worked_out_by_hand():
     assert wording_figures(["一只狗一只狗", "一只猫"], "chars", english=False, copied=None) == {
         "mean_length": 4.5,
         "distinct_words": 4,
+        "distinct_captions": 1,
         "copied": None,
         "repeating": 0.5,
         "dangling": None,

@@ -77,7 +77,7 @@ def annotate(size, boxes):
 
 def scores(boxes, resize="whole", shape=(2, 2), decoding=None, **settings):
     """Of a random model, on an image with annotations and one without."""
-    encoding = Encoding("any", "", resize, 224, (), (), (*shape, 6))
+    encoding = Encoding("any", "", resize, (224, 224), (), (), (*shape, 6))
     examples = [replace(ENTRY, id="78.jpg"), ENTRY]
     create_cache(Path("feats.h5"), Contents(encoding, Source("own", None, "given"), examples))
     cache = Cache(Path("feats.h5"), unfinished=True)
@@ -214,7 +214,7 @@ def test_what_cannot_be_measured_is_refused():
     folder = annotate((400, 200), [("1", 0, 0, 100, 100)])
     with pytest.raises(SatError, match="no attention"):
         scores(folder, attention="none")
-    with pytest.raises(SatError, match="no folder or whole zip file at absent.zip"):
+    with pytest.raises(SatError, match="zip file at absent.zip"):
         scores(Path("absent.zip"))
     with pytest.raises(SatError, match="lacks the folders"):
         scores(folder / "Sentences")

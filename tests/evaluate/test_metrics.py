@@ -16,7 +16,7 @@ from support import make_images, toy_cache
 
 from show_attend_tell import SatError, compare_runs, evaluate_run, score_captions, write_cache
 from show_attend_tell.evaluate.commands import evaluate, score
-from show_attend_tell.evaluate.scores import scoring
+from show_attend_tell.evaluate.scores import references as reference_module
 from show_attend_tell.evaluate.scores.english import is_english
 from show_attend_tell.evaluate.scores.images import ScoredImages
 from show_attend_tell.evaluate.scores.metrics import Metric
@@ -86,6 +86,45 @@ def test_a_metric_written_from_the_manual_of_0_2_0_sees_what_that_promises():
     assert list(seen["columns"]) == [{"kind": "x"}, {"kind": "y"}]
 
 
+class Vandal(Metric):
+    """Changes everything that it is given."""
+
+    def statistics(self, captioned):
+        for captions, references in (
+            (captioned.captions, captioned.references),
+            (captioned.tokenized, captioned.tokenized_references),
+        ):
+            for caption, texts in zip(captions, references, strict=True):
+                texts.append(caption)
+        captioned.photos.names.reverse()
+        captioned.photos.columns[0]["changed"] = True
+        return [1.0] * len(captioned.captions)
+
+    def score(self, rows):
+        rows += 1
+        return rows.mean()
+
+
+class Witness(Metric):
+    def statistics(self, captioned):
+        self.seen = captioned.references, captioned.photos.names, captioned.photos.columns
+        return [0] * len(captioned.captions)
+
+
+def test_a_metric_cannot_change_another_score(toy_run):
+    Path("wrong.json").write_text(json.dumps({f"{row}.jpg": "a cow" for row in range(60)}))
+    alone, after = Witness(), Witness()
+    clean, spoilt = (
+        compare_runs([toy_run, "wrong.json"], metric=metrics)["rows"][1]["scores"]
+        for metrics in ([alone], [Vandal(), after])
+    )
+    assert (spoilt.pop("vandal")["mean"], spoilt, after.seen) == (2, clean, alone.seen)
+
+
+def test_a_metrics_class_may_be_given_for_an_instance(toy_run):
+    assert evaluate_run(toy_run, metric=Witness)["witness"] == 0
+
+
 def returning(rows, **attributes):
     return type("Mine", (Metric,), {"statistics": lambda *_: rows, **attributes})()
 
@@ -93,9 +132,13 @@ def returning(rows, **attributes):
 @pytest.mark.parametrize(
     ("metric", "message"),
     [
-        ("spice", "no further metric 'spice'"),
+        ("spice", "no extra metric 'spice'"),
         ("absent:Class", "Cannot import"),
         ("json:JSONDecoder", "must be a show_attend_tell.Metric"),
+        (5, "must be a show_attend_tell.Metric"),
+        (Metric, "with a method `statistics`"),
+        (type("Needy", (Witness,), {"__init__": lambda self, size: None}), "needs arguments"),
+        (returning([1, 2], table="bleu"), "'bleu' is taken"),
         ("siglip=nowhere", "nowhere has no config.json"),
         (returning([1, 2], score=lambda *_: np.nan), "Mine gave nan"),
         (returning([1, 2], name="images"), "'images' is taken"),
@@ -133,7 +176,7 @@ def test_a_caches_columns_group_an_evaluation(toy_run):
     printed = CliRunner().invoke(evaluate.main, ["--features", features, "--by", "animal"]).stdout
     ends = [line.split()[-2:] for line in printed.splitlines()[:5]]
     assert ends == [["Images", "Group"], ["9", "(all)"], ["3", "0"], ["3", "1"], ["3", "2"]]
-    with pytest.raises(SatError, match="the caption file had none"):
+    with pytest.raises(SatError, match="There is no column 'animal'"):
         evaluate_run(toy_run, by="animal")
 
 
@@ -161,7 +204,7 @@ def test_cider_is_missing_where_no_word_has_weight(references, cider):
     ],
 )
 def test_other_languages_get_no_english_meteor_whatever_their_letters(captions, monkeypatch):
-    monkeypatch.delattr(scoring, "ptb_tokenize")
+    monkeypatch.delattr(reference_module, "ptb_tokenize")
     texts = captions.split("|")
     assert measure(texts, [[text] for text in texts]).metrics()["meteor"] is None
 
@@ -239,7 +282,7 @@ def test_siglip_is_the_models_own_cosine_from_images_or_from_grids(tiny_siglip, 
     captioned = Scorer([["a"]] * 3, "words", ScoredImages.in_cache(cache, range(3))).metric_input(
         said
     )
-    with pytest.raises(SatError, match="000.png is gone"):
+    with pytest.raises(SatError, match="000.png is missing"):
         SigLIP(folder).statistics(captioned)
-    cache.encoding = replace(cache.encoding, encoder="siglip", pixels=224)
+    cache.encoding = replace(cache.encoding, encoder="siglip", size=(224, 224))
     np.testing.assert_allclose(SigLIP(folder).statistics(captioned), wanted, atol=0.05)

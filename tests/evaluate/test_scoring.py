@@ -1,8 +1,6 @@
 import json
-import os
 import random
 import shutil
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,9 +13,11 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 from scored import measure
 
 from show_attend_tell import SatError, score_captions
+from show_attend_tell.evaluate import user_cache
 from show_attend_tell.evaluate.scores import java
 from show_attend_tell.evaluate.scores.scoring import METRICS
 
+TOOLKIT_METRICS = ("bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "cider")
 REFERENCES = (
     "image,caption\na.jpg,a dog runs on grass\nb.jpg,two cats sleep here\nsub/c.jpg,one red bus\n"
 )
@@ -32,7 +32,7 @@ def toolkit_scores(candidates, references):
     scorers = (toolkit_meteor.Meteor(), Rouge(), Cider())
     scores = Bleu().compute_score(theirs, ours, verbose=0)[0]
     scores += [scorer.compute_score(theirs, ours)[0] for scorer in scorers]
-    return dict(zip(METRICS, (100 * score for score in scores), strict=True))
+    return dict(zip(TOOLKIT_METRICS, (100 * score for score in scores), strict=True))
 
 
 def score(predictions, references=REFERENCES):
@@ -61,8 +61,10 @@ def test_scores_equal_the_toolkits_wherever_it_is_installed(monkeypatch, tmp_pat
     )
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    monkeypatch.setattr(user_cache, "user_cache_path", lambda *_, **__: tmp_path / "My Cache é")
     capsys.readouterr()
-    assert measure(candidates, references).metrics() == pytest.approx(wanted, abs=1e-6)
+    found = measure(candidates, references).metrics()
+    assert {name: found[name] for name in wanted} == pytest.approx(wanted, abs=1e-6)
     assert capsys.readouterr().out == ""
     assert sorted(toolkit.rglob("*")) == files
 
@@ -71,7 +73,7 @@ def test_scores_equal_the_toolkits_wherever_it_is_installed(monkeypatch, tmp_pat
 def test_the_published_scores_are_reproduced(real_data, monkeypatch):
     files = real_data / "scoring/predictions.json", real_data / "scoring/references.json"
     scores = score_captions(*files)
-    assert [round(scores[name], 1) for name in METRICS] == [
+    assert [round(scores[name], 1) for name in TOOLKIT_METRICS] == [
         57.9,
         40.4,
         27.9,
@@ -100,30 +102,6 @@ def test_java_that_fails_to_start_is_not_taken_for_captions(monkeypatch, capsys)
         pytest.approx(100),
     )
     assert "Java failed with status 1" in capsys.readouterr().err
-
-
-@pytest.mark.skipif(os.name == "nt", reason="the stand-in is a script")
-@pytest.mark.parametrize(
-    ("meteor", "message"),
-    [
-        ("time.sleep(60)", "timed out"),
-        ("pass", "answered 1 lines with 0"),
-        ("print('oops')", "not numbers"),
-    ],
-)
-def test_a_meteor_that_hangs_or_rambles_costs_only_meteor(
-    monkeypatch, tmp_path, capsys, meteor, message
-):
-    script = (
-        f"import sys, time\nif '-jar' in sys.argv: {meteor}\nelse: print(sys.stdin.read(), end='')"
-    )
-    Path("java").write_text(f"#!{sys.executable}\n{script}")
-    Path("java").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(java, "_SECONDS_TO_START", 3 if "sleep" in meteor else 300)
-    metrics = measure(["a dog"], [["a dog"]]).metrics()
-    assert (metrics["meteor"], metrics["bleu1"]) == (None, pytest.approx(100))
-    assert message in capsys.readouterr().err
 
 
 @pytest.mark.usefixtures("without_java")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from show_attend_tell.evaluate.compare.tables import format_comparison
-from show_attend_tell.evaluate.escaping import for_spreadsheet
+from show_attend_tell.evaluate.escaping import for_latex, for_spreadsheet
 from show_attend_tell.evaluate.scores.scoring import METRICS
 
 
@@ -38,9 +38,9 @@ def headings(markdown):
 def test_few_columns_by_default_and_the_rest_are_named():
     rows = [row(f"sweep/gate={n}", gate=n, a=n, b=n, c=n, d=n) for n in (0, 1)]
     printed = table("markdown", *rows)
-    assert headings(printed) == ["run", "a", "b", "c", "BLEU-4", "CIDEr"]
+    assert headings(printed) == ["run", "A", "B", "C", "BLEU-4", "CIDEr", "Exact", "Edit"]
     assert "also differ in d:" in printed
-    assert headings(table("markdown", *rows, columns=["cider", "d"])) == ["run", "CIDEr", "d"]
+    assert headings(table("markdown", *rows, columns=["cider", "d"])) == ["run", "CIDEr", "D"]
     assert {"seeds", "gate", "d", "bleu1_p_photos"} < {*table("csv", *rows).split(",")}
 
 
@@ -50,7 +50,7 @@ def test_only_p_marks_a_difference_and_its_floor_is_no_value():
     assert "sat-train --seeds 3" in lone
     seeded = [row("a", seeds=(0, 1)), *(row("b", p=p, seeds=(0, 1)) for p in (1 / 1001, 0.0421))]
     printed = table("markdown", *seeded)
-    assert (printed.count("p<0.001"), printed.count("p=0.042")) == (2, 2)
+    assert (printed.count("p<0.001"), printed.count("p=0.042")) == (4, 4)
     assert "--seeds" not in printed
 
 
@@ -76,9 +76,38 @@ def test_latex_is_booktabs_with_the_best_fair_value_bold():
     )
     lines = table("latex", *rows).splitlines()
     assert [line for line in lines if "rule" in line] == [r"\toprule", r"\midrule", r"\bottomrule"]
-    assert [line[0] for line in lines if line.count(r"\textbf{20.0}") == 2] == ["b", "c"]
+    assert [line[0] for line in lines if r"\textbf{20.0}" in line] == ["b", "c"]
     assert sum(r"\textbf" in line for line in lines) == 2
     assert any(line.startswith(r"\'e{[}U+72D7{]}{-}- & 0 & 10.0 &") for line in lines)
+
+
+@pytest.mark.parametrize("character", "’‘“”≥≤µ°±×→≈…€«»Δ½²")
+def test_latex_typesets_typographic_quotes_and_symbols(character):
+    assert (for_latex(character).isascii(), "U+" in for_latex(character)) == (True, False)
+
+
+def test_settings_are_named_and_rounded_for_people_but_not_in_csv():
+    rows = [
+        row("a", learning_rate=0.0009333333333333333, gate=True),
+        row("b", learning_rate=0.99995, gate=False),
+    ]
+    printed = table("markdown", *rows)
+    assert headings(printed)[1:3] == ["Learning rate", "Gate"]
+    assert ("| 0.000933 " in printed, "| 0.99995 " in printed, "| no " in printed) == (True,) * 3
+    assert ",0.0009333333333333333," in table("csv", *rows)
+
+
+def test_what_the_signatures_share_is_printed_once():
+    rows = [row(name) | {"signature": f"data:own|model:{name}|beam:3"} for name in "ab"]
+    assert table("latex", *rows).splitlines()[-3:] == [
+        "% All rows: data:own|beam:3",
+        "% a: model:a",
+        "% b: model:b",
+    ]
+
+
+def test_a_single_seed_is_named_after_its_run():
+    assert "\nsoft (seed 0) &" in table("latex", row("runs/soft/seed=0"), row("runs/hard"))
 
 
 def test_latex_names_a_folder_only_to_tell_rows_apart():
@@ -94,7 +123,9 @@ def test_latex_names_a_folder_only_to_tell_rows_apart():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
 def test_latex_compiles_whatever_the_names():
-    every = "".join(map(chr, [*range(32, 0x460), *range(0x2010, 0x2030), 0x72D7, 0x1F415]))
+    every = "".join(
+        map(chr, [*range(32, 0x460), *range(0x2010, 0x2300), 0x27E8, 0x27E9, 0x72D7, 0x1F415])
+    )
     rows = [row(mark + every[at : at + 60]) for at in range(0, len(every), 60) for mark in "[*"]
     printed = table("latex", row("a\nb", p=1e-4, seeds=(0, 1)), *rows)
     Path("paper.tex").write_text(

@@ -9,7 +9,7 @@ import pytest
 import regex
 from scored import measure
 
-from show_attend_tell.evaluate.scores import scoring
+from show_attend_tell.evaluate.scores import references as reference_module
 from show_attend_tell.evaluate.scores.scoring import score_table
 from show_attend_tell.shared.store.migrations.runs import word_splitter
 from show_attend_tell.shared.text.words import choose_tokenizer, detokenize, tokenize
@@ -93,7 +93,7 @@ def test_nothing_is_lost_and_tokenising_twice_changes_nothing(script):
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_caption_scores_in_full_against_itself_however_it_is_typed(script, monkeypatch):
-    monkeypatch.delattr(scoring, "ptb_tokenize")  # no such score may depend on Java
+    monkeypatch.delattr(reference_module, "ptb_tokenize")  # no such score may depend on Java
     draw = random.Random(script)
     marks = [mark for mark in characters(r"\p{P}") if not mark.isascii() and mark not in "＃％＆＠"]
     captions = [random_words(draw, script, 6) for _ in range(8)]
@@ -177,7 +177,7 @@ def test_text_without_spaces_is_read_as_characters(captions, tokenizer, capsys):
     ],
 )
 def test_other_languages_are_scored_without_java(reference, candidate, bleu1, monkeypatch, capsys):
-    monkeypatch.delattr(scoring, "ptb_tokenize")
+    monkeypatch.delattr(reference_module, "ptb_tokenize")
     scores = measure([candidate], [[reference]]).scores({})
     assert (scores["bleu1"], scores["meteor"]) == (pytest.approx(bleu1, abs=1e-3), None)
     assert "not in English" in capsys.readouterr().err

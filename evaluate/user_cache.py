@@ -1,0 +1,48 @@
+"""Files that are slow to compute and safe to delete, stored in the user's cache folder."""
+
+import gzip
+import hashlib
+import json
+import os
+import threading
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from show_attend_tell import __version__
+from show_attend_tell.shared.files import write_bytes
+
+MAX_FILES = 16  # of each kind
+_WRITING = threading.Lock()  # threads of one process would share a temporary file
+
+
+def cache_path(kind: str, key: object) -> Path:
+    """Return the file for a result. `key` is all that the result depends on, as JSON data."""
+    digest = hashlib.sha256(json.dumps([__version__, key]).encode()).hexdigest()
+    return user_cache_path("show-attend-tell", appauthor=False) / kind / f"{digest[:32]}.gz"
+
+
+def read_cached(path: Path) -> bytes | None:
+    """Return the content of a cached file, or None if it is absent or damaged."""
+    try:
+        content = gzip.decompress(path.read_bytes())
+    except (OSError, EOFError, zlib.error):
+        return None
+    with suppress(OSError):
+        os.utime(path)  # the least recently used files are deleted first
+    return content or None
+
+
+def write_cached(path: Path, content: bytes) -> bool:
+    """Store a file as gzip, and return whether that worked. Several commands may do so at once."""
+    try:
+        with _WRITING:
+            write_bytes(path, gzip.compress(content, compresslevel=1))
+    except OSError:
+        return False
+    with suppress(OSError):  # another command may be deleting or reading the same files
+        for old in sorted(path.parent.iterdir(), key=lambda p: p.stat().st_mtime_ns)[:-MAX_FILES]:
+            old.unlink()
+    return True
