@@ -30,7 +30,7 @@ class Converted(NamedTuple):
     """An 8-bit image, with what was done to make it."""
 
     image: Image.Image
-    adjustment: str = ""  # completes the sentence "These images ..."
+    adjustment: str = ""  # what was done, as a phrase that starts with "were"
     # `SCALING` if the pixels depend on these rules. None if Pillow and the bit depth suffice.
     scaling: str | None = None
 
@@ -44,13 +44,14 @@ def to_8_bits(bands: Bands) -> Converted:
     is_plain &= not (bands.white_is_zero or (bands.planar and values.dtype != np.uint8))
     if bands.white_is_zero:
         levels = 255 - levels
+        adjustments.append("were inverted because they store white as zero")
     mode = "RGB" if count == 3 else "L"
     if bands.alpha is not None:
         is_plain &= values.dtype == np.uint8
         opacity = _opacity(values[..., bands.alpha], bands.bits)
         levels, mode = np.dstack([levels, opacity]), mode + ("a" if bands.premultiplied else "A")
     if values.shape[2] > len(mode):
-        adjustments.append(f"have {values.shape[2]} bands, and were read from the first {count}")
+        adjustments.append(f"were read from the first {count} of their {values.shape[2]} bands")
         is_plain = False
     image = Image.frombytes(mode, levels.shape[1::-1], levels.tobytes())
     image = image.convert(mode.upper())  # which undoes the premultiplication
@@ -88,7 +89,7 @@ def _scaled(values: NDArray[Any], bits: int | None) -> tuple[NDArray[np.uint8], 
         levels = np.rint((values - np.float64(low)) * (255 / (high - low)))
         return (
             _as_bytes(levels),
-            "use a narrow or unusual range, which was stretched to 8 bits",
+            "were stretched to 8 bits from a narrow or unusual range",
             False,
         )
     if white == 1:

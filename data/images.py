@@ -117,10 +117,6 @@ def scan_image(source: ImageSource, name: str | None = None) -> Scan:
     return Scan(image_hash, converted.adjustment, converted.scaling)
 
 
-def hash_image(source: ImageSource, name: str | None = None) -> str:
-    return scan_image(source, name).perceptual_hash
-
-
 def inspect_image(source: ImageSource, name: str | None = None) -> ImageFacts:
     """Return an image file's SHA-256, length and upright size, without decoding it."""
     with _open(source, name) as (file, size, _):

@@ -1,4 +1,4 @@
-"""The model card, in the format of the Hugging Face hub."""
+"""Writes the model card, in the format of the Hugging Face hub."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ _ONNX_HEADING = "\n## Without torch\n"
 
 
 def model_card(source: Run, shared: Run, onnx: bool) -> str:
-    """A run that was exported before keeps its card, which may hold its owner's terms."""
+    """Return the card. An earlier export keeps its card, which may hold its owner's terms."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
@@ -29,12 +29,12 @@ def model_card(source: Run, shared: Run, onnx: bool) -> str:
         first_stage = next(map(Run.open, earlier_stages(source.folder)), source)
         card = templates.get_template("card.md").render(
             run=shared,
-            own_weights=source.encoding.weights_file is not None,
+            custom_weights=source.encoding.weights_file is not None,
             megabytes=(shared.folder / BEST).stat().st_size / 1e6,
             fine_tuned=source.init_from is not None,
             shipped_source=public_source(first_stage.init_from),
             data=_data(source),
-            scores=_kept_scores(source),
+            scores=_cached_scores(source),
             metrics=METRICS,
         )
     return card + _ONNX_HEADING + templates.get_template("onnx.md").render() if onnx else card
@@ -62,13 +62,13 @@ def _data(run: Run) -> list[tuple[str, int, int]]:
     return data
 
 
-def _kept_scores(run: Run) -> list[dict[str, Any]]:
-    """Of these weights alone: the newest for each set of images and way of decoding."""
-    alone, newest = [run.weights_digest()], {}
+def _cached_scores(run: Run) -> list[dict[str, Any]]:
+    """Return the newest scores of these weights, for each set of images and way of decoding."""
+    weights, newest = [run.weights_digest()], {}
     for split in ("test", "val"):
         for each in saved_evaluations(run.folder, split):
             decoding = each.decoding.name_for(run.settings)
-            if each.weights == alone and (each.data, decoding) not in newest:
+            if each.weights == weights and (each.data, decoding) not in newest:
                 data = each.scores["signature"].partition("|")[0].removeprefix("data:")
                 described = {"data": data, "split": split, "decoding": decoding}
                 newest[each.data, decoding] = each.scores | described

@@ -2,22 +2,14 @@
 
 import importlib.util
 import os
-import shlex
 import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING
 
-from torch import nn
-
-from show_attend_tell.evaluate.export.card import model_card
-from show_attend_tell.evaluate.members import load_members, open_members
-from show_attend_tell.extract.encoder import encoder_of
-from show_attend_tell.shared.files import StrPath, optional_path
-from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.model.search.repeats import for_run
-from show_attend_tell.shared.runtime.device import choose_device
-from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.files import StrPath, optional_path, require_file
+from show_attend_tell.shared.messages import SatError, note, shell_command
 from show_attend_tell.shared.store.hub import repository_of
 from show_attend_tell.shared.store.run import (
     BEST,
@@ -27,10 +19,13 @@ from show_attend_tell.shared.store.run import (
     Run,
     Trusted,
     holds_run,
-    newest_run,
+    locate_run,
 )
 from show_attend_tell.shared.store.trained_on import shareable_record
 from show_attend_tell.shared.store.untrusted import public_source, replace_paths
+
+if TYPE_CHECKING:
+    from torch import nn
 
 ONNX = "onnx"  # the name of the subfolder
 
@@ -43,7 +38,7 @@ def export_run(
     int8: bool = False,
     overwrite: bool = False,
     weights: StrPath | None = None,
-    encoder: nn.Module | None = None,
+    encoder: "nn.Module | None" = None,
     decoder: Trusted = None,
 ) -> Path:
     """Write a folder that gives the run's captions and scores anywhere, and return it.
@@ -52,14 +47,21 @@ def export_run(
     needs that module as `encoder`.
     """
     folder, onnx = Path(out), onnx or int8
-    [source] = open_members([newest_run() if run is None else Path(run)])
-    source.require_trained()
+    run = locate_run(run)
+    if weights is not None and not Path(weights).is_dir():
+        require_file(Path(weights), "file of encoder weights")
     _require_free(folder, overwrite)
     if onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise SatError(
             '--onnx needs more packages. In the project\'s folder, run: pip install ".[onnx]"'
         )
 
+    # These import torch, so they come after the checks.
+    from show_attend_tell.evaluate.export.card import model_card
+    from show_attend_tell.evaluate.members import open_members
+
+    [source] = open_members([run])
+    source.require_trained()
     beside = folder.resolve().parent
     beside.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".sat-export-", dir=beside) as scratch:
@@ -69,10 +71,7 @@ def export_run(
             os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # turn off usage reports
             from show_attend_tell.evaluate.export.onnx_files import write_onnx
 
-            cpu = choose_device("cpu")
-            [trained] = load_members([source], cpu, decoder)
-            network = encoder_of(source, encoder, optional_path(weights), cpu, "float32")
-            write_onnx(shared.folder / ONNX, trained, network, for_run(Decoding(), source), int8)
+            write_onnx(shared.folder / ONNX, source, encoder, optional_path(weights), decoder, int8)
         _publish(shared.folder, folder)
 
     if source.encoding.weights_file:
@@ -82,7 +81,7 @@ def export_run(
         )
     note(
         f"The model is in {folder}. Add your terms of use to its {CARD}. To upload it, run:"
-        f"\n  hf upload OWNER/NAME {shlex.quote(folder.as_posix())} ."
+        f"\n  {shell_command('hf', 'upload', 'OWNER/NAME', folder, '.')}"
     )
     return folder
 
@@ -125,8 +124,8 @@ def _write_run(source: Run, folder: Path) -> Run:
     record.save(folder)
     if not record.complete:
         note(
-            "The export cannot recognise all of its training images, because a cache that it was "
-            "trained on is missing or has changed. Its scores will say so."
+            "The export cannot recognise all of its training images, so they may get into its "
+            "scores. If you can, export the original run with its unchanged cache in place."
         )
     try:
         return Run.open(folder)  # this applies the limits for shared runs

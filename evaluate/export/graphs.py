@@ -1,7 +1,7 @@
-"""A captioner as three modules from tensors to tensors, which is all that ONNX can hold."""
+"""Wraps a captioner as three modules that take and return only tensors, as ONNX requires."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -18,55 +18,54 @@ Named = dict[str, Tensor]  # a graph's inputs or outputs
 
 
 class EncoderGraph(nn.Module):
-    """`photos`, (images, pixels, pixels, 3) bytes, to `grids`, (images, locations, channels)."""
+    """Maps `photos`, (images, height, width, 3) bytes, to `grids`: (images, cells, channels)."""
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.grids = encoder.module
 
     def forward(self, inputs: Named) -> Named:
-        # Rounded as in a cache, from which the decoder learned.
+        # Round to float16, as in the cache that the decoder was trained on.
         return {"grids": self.grids(inputs["photos"]).flatten(1, 2).half().float()}
 
 
 class StartGraph(nn.Module):
-    """`grids` to each `memory_N`, and each `state_N` as (images, 1, ...)."""
+    """Maps `grids` and an optional `mask` to the decoder's `memory_N` and initial `state_N`."""
 
-    def __init__(self, trained: TrainedModel) -> None:
+    def __init__(self, trained: TrainedModel, layout: Layout) -> None:
         super().__init__()
-        self.model = trained.model
-        self._policy = reading_policy(
-            trained, _inputs(torch.empty(1)), Decoding()
-        )  # for all images
+        self.model, self._layout = trained.model, layout
+        # The policy for one example broadcasts to a batch of any size.
+        self._policy = reading_policy(trained, Inputs(torch.empty(1), None, layout), Decoding())
 
     def forward(self, inputs: Named) -> Named:
-        memory, state = self.model.start(_inputs(inputs["grids"]), 1, self._policy)
-        found: list[Tensor] = []
-        _with_tensors(memory, found.append)
-        return _numbered("memory", found) | _numbered("state", state)
+        memory, state = self.start(inputs)
+        tensors: list[Tensor] = []
+        _map_tensors(memory, tensors.append)
+        return _numbered("memory", tensors) | _numbered("state", state)
 
-    def memory(self, grids: Tensor) -> Any:
-        """In the form that the decoder gives it."""
-        return self.model.start(_inputs(grids), 1, self._policy)[0]
+    def start(self, inputs: Named) -> tuple[Any, Iterable[Tensor]]:
+        """Return the memory and the state in the decoder's own types."""
+        batch = Inputs(inputs["grids"], inputs.get("mask"), self._layout)
+        return self.model.start(batch, 1, self._policy)
 
 
 class StepGraph(nn.Module):
-    """The last `words`, (images, beams), with the memory and the state, to the next words' `log_p`.
+    """Maps the last `words`, (examples, beams), the memory and the state to the next `log_p`.
 
-    Also gives each `next_state_N` and, if the decoder attends, `attention` over the locations.
+    It also returns each `next_state_N` and, if the decoder attends, `attention`.
     """
 
-    def __init__(self, trained: TrainedModel, memory: Any) -> None:
-        """`memory` is any example of the decoder's."""
+    def __init__(self, trained: TrainedModel, sample_memory: Any) -> None:
         super().__init__()
         self.decoder, self._special = trained.model.decoder, trained.model.special
-        # In a function, so that torch does not take its tensors for weights.
-        self._memory: Callable[[], Any] = lambda: memory
+        # It is wrapped in a function so that torch does not export its tensors as weights.
+        self._sample_memory: Callable[[], Any] = lambda: sample_memory
 
     def forward(self, inputs: Named) -> Named:
         words, previous = inputs["words"], inputs["words"].flatten()
-        given, state = _each("memory", inputs), tuple(_each("state", inputs))
-        memory = _with_tensors(self._memory(), lambda _: next(given))
+        tensors, state = iter(_with_prefix("memory", inputs)), _with_prefix("state", inputs)
+        memory = _map_tensors(self._sample_memory(), lambda _: next(tensors))
         step = self.decoder.step(memory, state, self.decoder.embed(words), None)
         logits = self.decoder.logits(step.output.flatten(0, 1), previous).float()
         log_p = ban_special_tokens(logits, previous, self._special).log_softmax(-1)
@@ -76,30 +75,26 @@ class StepGraph(nn.Module):
         return outputs | _numbered("next_state", step.state)
 
 
-def _inputs(grids: Tensor) -> Inputs:
-    return Inputs(grids, None, Layout(1, 1))
+def _numbered(prefix: str, tensors: Iterable[Tensor]) -> Named:
+    """Name copies of the tensors. ONNX would merge two outputs that are the same tensor."""
+    return {f"{prefix}_{number}": tensor.clone() for number, tensor in enumerate(tensors)}
 
 
-def _numbered(name: str, tensors: Any) -> Named:
-    """Copies, since two outputs that are one tensor would have one name."""
-    return {f"{name}_{number}": tensor.clone() for number, tensor in enumerate(tensors)}
+def _with_prefix(prefix: str, inputs: Named) -> tuple[Tensor, ...]:
+    return tuple(tensor for name, tensor in inputs.items() if name.startswith(prefix))
 
 
-def _each(name: str, inputs: Named) -> Iterator[Tensor]:
-    return iter([tensor for key, tensor in inputs.items() if key.startswith(name)])
-
-
-def _with_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
-    """A decoder's memory, which may be any object, with each tensor in it changed."""
+def _map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
+    """Apply `change` to each tensor in a decoder's memory, which may be any object."""
     if isinstance(value, Tensor):
         return change(value)
     if isinstance(value, dict):
-        return {key: _with_tensors(each, change) for key, each in value.items()}
+        return {key: _map_tensors(each, change) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        parts = [_with_tensors(each, change) for each in value]
+        parts = [_map_tensors(each, change) for each in value]
         return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
     if hasattr(value, "__dict__") and not callable(value):
         changed = copy.copy(value)
-        vars(changed).update(_with_tensors(vars(value), change))
+        vars(changed).update(_map_tensors(vars(value), change))
         return changed
     return value

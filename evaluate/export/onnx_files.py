@@ -1,4 +1,4 @@
-"""Writing a captioner as ONNX, and checking the files against torch. See `docs/sharing.md`."""
+"""Writes a captioner as ONNX files, and checks them against torch."""
 
 import logging
 import sys
@@ -18,115 +18,114 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from show_attend_tell.evaluate.export.graphs import EncoderGraph, Named, StartGraph, StepGraph
-from show_attend_tell.extract.encoder import Encoder
+from show_attend_tell.evaluate.export.onnx_settings import onnx_settings
+from show_attend_tell.evaluate.members import load_members
+from show_attend_tell.extract.encoder import encoder_of
 from show_attend_tell.shared.files import write_json
 from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.shared.model.inputs import Layout
+from show_attend_tell.shared.model.mask_check import require_mask_support
 from show_attend_tell.shared.model.model import TrainedModel
-from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.text.tokenizer import Tokenizer
+from show_attend_tell.shared.store.run import Run, Trusted
 
-FORMAT_VERSION = 1
-# The largest difference from torch, relative to the size of a result. Grids are float16.
-_TOLERANCE, _TOLERANCE_IN_8_BITS = 2e-3, 0.15
-_FEWEST_QUANTISED = 4096  # numbers in a weight
+# The largest allowed difference from torch, relative to the size of an output.
+_TOLERANCE, _INT8_TOLERANCE = 2e-3, 0.15
+_MIN_QUANTISED_SIZE = 4096  # smaller weights stay in float32
 
 
 class Sizes(NamedTuple):
-    images: int
+    """The sizes of one set of sample inputs."""
+
+    examples: int
     beams: int
     steps: int
+    parts: int  # the images or vectors of each example
 
 
-# An axis that differs between the first two may have any size. torch would take a 1 as fixed.
-_TRACED, _VARIED, _SMALLEST = Sizes(2, 3, 5), Sizes(3, 4, 6), Sizes(1, 1, 2)
-_AXES = {(_TRACED.images, _VARIED.images): "images", (_TRACED.beams, _VARIED.beams): "beams"}
+# An axis whose size differs between the first two is exported as dynamic. torch fixes a size of 1.
+_SAMPLE_SIZES = _TRACED, _VARIED, _ = Sizes(2, 3, 5, 2), Sizes(3, 4, 6, 4), Sizes(1, 1, 2, 1)
+_AXIS_NAMES = {
+    (_TRACED.examples, _VARIED.examples): "images",
+    (_TRACED.beams, _VARIED.beams): "beams",
+}
 
 
 @torch.no_grad()
 def write_onnx(
-    folder: Path, trained: TrainedModel, encoder: Encoder, usual: Decoding, int8: bool
+    folder: Path,
+    run: Run,
+    module: nn.Module | None,
+    weights: Path | None,
+    decoder: Trusted,
+    int8: bool,
 ) -> None:
-    """`usual` is how `sat-caption` decodes this run with no flag."""
+    """Write the graphs and `captioner.json` in a new folder. A run on arrays has no encoder.
+
+    `module` is a custom encoder, and `weights` is the file of a named one.
+    """
+    cpu, encoder = torch.device("cpu"), None
+    [trained] = load_members([run], cpu, decoder)
+    if not run.encoding.from_arrays:
+        encoder = encoder_of(run, module, weights, cpu, "float32")
     folder.mkdir()
     trained.model.eval()
-    encode, start = EncoderGraph(encoder), StartGraph(trained)
-    photos = _photos(_VARIED.images, encoder.encoding.pixels)
-    grids = encode({"photos": photos})["grids"]
-    step = StepGraph(trained, start.memory(grids))
+    if run.encoding.resize == "pad":
+        require_mask_support(trained.model, run.settings)
+    start = StartGraph(trained, Layout(*run.encoding.shape[:2]))
+    starts = [_start_inputs(run, trained, sizes) for sizes in _SAMPLE_SIZES]
+    step = StepGraph(trained, start.start(starts[0])[0])
+    steps = [
+        list(_step_inputs(step, start(inputs), sizes, trained.model.special.start))
+        for inputs, sizes in zip(starts, _SAMPLE_SIZES, strict=True)
+    ]
+    _write_graph(folder / "start.onnx", start, [[inputs] for inputs in starts], int8)
+    _write_graph(folder / "step.onnx", step, steps, int8)
+    if encoder is not None:
+        images = [[{"photos": _images(each.examples, run.encoding.size)}] for each in _SAMPLE_SIZES]
+        _write_graph(folder / "encoder.onnx", EncoderGraph(encoder), images, int8)
+    write_json(folder / "captioner.json", onnx_settings(run, trained.model.tokenizer))
 
-    def steps(sizes: Sizes) -> list[Named]:
-        return list(_step_inputs(start, step, grids, sizes, trained.model.special.start))
 
-    all_sizes = (_TRACED, _VARIED, _SMALLEST)
-    inputs: dict[str, tuple[nn.Module, list[list[Named]]]] = {
-        "start": (start, [[{"grids": grids[: sizes.images]}] for sizes in all_sizes]),
-        "step": (step, [steps(sizes) for sizes in all_sizes]),
-        "encoder": (encode, [[{"photos": photos[: sizes.images]}] for sizes in all_sizes]),
-    }
-    for name, (graph, (traced, varied, smallest)) in inputs.items():
-        note(f"Writing {name}.onnx, and checking it against torch.")
-        file, model = folder / f"{name}.onnx", _traced(name, graph.eval(), traced[-1], varied[-1])
+def _write_graph(file: Path, graph: nn.Module, samples: list[list[Named]], int8: bool) -> None:
+    """Export one graph and check it. `samples` has a list of inputs for each of the sizes."""
+    note(f"Writing {file.name}, and checking it against torch.")
+    traced, varied, smallest = samples
+    model = _trace(file.name, graph.eval(), traced[-1], varied[-1])
+    _save(model, file)
+    _check(file, graph, [*varied, *smallest], _TOLERANCE)
+    if int8:
+        _quantise(model)
         _save(model, file)
-        _check(file, graph, [*varied, *smallest], _TOLERANCE)
-        if int8:
-            _quantise(model)
-            _save(model, file)
-            _check(file, graph, smallest, _TOLERANCE_IN_8_BITS)
-    write_json(folder / "captioner.json", _description(trained, encoder, usual))
+        _check(file, graph, smallest, _INT8_TOLERANCE)
 
 
-def _description(trained: TrainedModel, encoder: Encoder, usual: Decoding) -> dict[str, Any]:
-    encoding, tokenizer = encoder.encoding, trained.model.tokenizer
-    costs = (
-        torch.tensor(trained.repeat_costs)
-        if usual.repeats == "avoid"
-        else torch.zeros(len(tokenizer))
-    )
-    return {
-        "format_version": FORMAT_VERSION,
-        "resize": encoding.resize,
-        "pixels": encoding.pixels,
-        "interpolation": encoding.interpolation,
-        "grid": encoding.shape[:2],
-        "start": trained.model.special.start,
-        "end": trained.model.special.end,
-        "max_steps": trained.max_steps,
-        "beam": usual.beam,
-        "length_penalty": usual.length_penalty,
-        "vocabulary": _pieces(tokenizer),
-        "repeat_costs": costs.tolist(),  # for saying each token again
-    }
-
-
-def _pieces(tokenizer: Tokenizer) -> list[str]:
-    """What each id adds to a caption, with its space, so that a reader only has to join them."""
-    said = [index for index in range(len(tokenizer)) if index not in tokenizer.special]
-    # Each is spelled between two ordinary words, since the ends of a caption are trimmed.
-    word = next((index for index in said if tokenizer.decode([index]).strip().isalpha()), said[0])
-    before = len(tokenizer.decode([word]))
-    after = len(tokenizer.decode([word, word])) - before
-    pieces = [""] * len(tokenizer)
-    for index in said:
-        pieces[index] = tokenizer.decode([word, index, word])[before:-after]
-    if partial := sum("\N{REPLACEMENT CHARACTER}" in piece for piece in pieces):
-        note(f"{partial:,} tokens are parts of a character, which only your tokenizer can join.")
-    return pieces
-
-
-def _photos(count: int, pixels: int) -> Tensor:
-    """Smooth patches of colour, as (count, pixels, pixels, 3) bytes."""
+def _images(count: int, size: tuple[int, int]) -> Tensor:
+    """Return smooth patches of colour, as (count, height, width, 3) bytes."""
     coarse = torch.rand(count, 3, 7, 7, generator=torch.Generator().manual_seed(0))
-    smooth = F.interpolate(coarse, (pixels, pixels), mode="bilinear")
+    smooth = F.interpolate(coarse, size, mode="bilinear")
     return (255 * smooth).byte().permute(0, 2, 3, 1).contiguous()
 
 
-def _step_inputs(
-    start: StartGraph, step: StepGraph, grids: Tensor, sizes: Sizes, first_word: int
-) -> Iterator[Named]:
-    """What each step of a search is given, when words are drawn by their probability."""
-    generator, shape = torch.Generator().manual_seed(0), (sizes.images, sizes.beams)
+def _start_inputs(run: Run, trained: TrainedModel, sizes: Sizes) -> Named:
+    """Return random features with the statistics of the training data, and a mask if needed."""
+    rows, columns, channels = run.encoding.shape
+    # A custom decoder that was trained on single images may rely on their number of locations.
+    is_fixed = run.settings.decoder and run.settings.positions == "none" and rows * columns > 1
+    shape = (sizes.examples, rows * columns * (1 if is_fixed else sizes.parts))
+    generator, model = torch.Generator().manual_seed(0), trained.model
+    noise = torch.randn(*shape, channels, generator=generator)
+    inputs = {"grids": model.feature_mean + model.feature_deviation * noise}
+    if run.encoding.resize == "pad":
+        inputs["mask"] = torch.rand(shape, generator=generator) < 0.7
+        inputs["mask"][:, 0] = True
+    return inputs
+
+
+def _step_inputs(step: StepGraph, started: Named, sizes: Sizes, first_word: int) -> Iterator[Named]:
+    """Yield the inputs of each step of a search that samples its words."""
+    generator, shape = torch.Generator().manual_seed(0), (sizes.examples, sizes.beams)
     inputs = {"words": torch.full(shape, first_word)}
-    for name, tensor in start({"grids": grids[: sizes.images]}).items():
+    for name, tensor in started.items():
         widened = tensor.repeat_interleave(sizes.beams, 1) if name.startswith("state") else tensor
         inputs[name] = widened.contiguous()
     for _ in range(sizes.steps):
@@ -138,10 +137,11 @@ def _step_inputs(
         inputs["words"] = words.view(shape)
 
 
-def _traced(name: str, graph: nn.Module, inputs: Named, varied: Named) -> ir.Model:
-    free = {
+def _trace(name: str, graph: nn.Module, inputs: Named, varied: Named) -> ir.Model:
+    """Export a graph. Each axis whose size differs in `varied` may then have any size."""
+    dynamic_axes = {
         key: {
-            axis: _AXES.get(sizes, f"{key}_axis_{axis}")
+            axis: _AXIS_NAMES.get(sizes, f"{key}_axis_{axis}")
             for axis, sizes in enumerate(zip(tensor.shape, varied[key].shape, strict=True))
             if sizes[0] != sizes[1]
         }
@@ -149,12 +149,12 @@ def _traced(name: str, graph: nn.Module, inputs: Named, varied: Named) -> ir.Mod
     }
     outputs = list(graph(inputs))
     try:
-        with _quietly(), _lengths_left_free(graph):
+        with _without_warnings(), _symbolic_len(graph):
             program = torch.onnx.export(
                 graph,
                 (),
                 kwargs={"inputs": inputs},
-                dynamic_shapes={"inputs": free},
+                dynamic_shapes={"inputs": dynamic_axes},
                 input_names=list(inputs),
                 output_names=outputs,
                 verbose=False,
@@ -162,18 +162,18 @@ def _traced(name: str, graph: nn.Module, inputs: Named, varied: Named) -> ir.Mod
     except torch.onnx.OnnxExporterError as error:
         cause = next(iter(str(error.__cause__ or error).strip().splitlines()), "")
         raise SatError(
-            f"torch cannot write {name}.onnx: {cause} The code must not branch on a tensor's "
-            "values, or on the number of images, beams or steps. Or export without --onnx."
+            f"torch cannot export {name}: {cause} Change the code so that it does not branch on a "
+            "tensor's values or on the number of images, beams or steps, or leave out --onnx."
         ) from error
     assert program is not None
-    # torch notes the file and line that each node came from, which are paths of the owner's.
+    # torch records each node's source file, which would reveal paths on this machine.
     ClearMetadataAndDocStringPass()(program.model)
     return program.model
 
 
 @contextmanager
-def _lengths_left_free(graph: nn.Module) -> Iterator[None]:
-    """Python's `len` must give a plain number, which would fix that axis at its traced size."""
+def _symbolic_len(graph: nn.Module) -> Iterator[None]:
+    """Make `len(tensor)` keep its axis dynamic. The built-in would fix it at the traced size."""
 
     def length(value: Any) -> Any:
         return value.shape[0] if isinstance(value, Tensor) else len(value)
@@ -187,8 +187,8 @@ def _lengths_left_free(graph: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter warns of its own internals."""
+def _without_warnings() -> Iterator[None]:
+    """Silence the exporter, whose warnings are about its own internals."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -199,19 +199,19 @@ def _quietly() -> Iterator[None]:
 
 
 def _save(model: ir.Model, file: Path) -> None:
-    """Weights beside the graph are mapped by onnxruntime, and those inside it are copied twice."""
+    """Save the weights in a file of their own, which onnxruntime maps instead of copying."""
     ir.save(model, file, external_data=f"{file.name}.data")
 
 
 def _quantise(model: ir.Model) -> None:
-    """Store each large weight as bytes, with a scale for each output. Sums stay in float32."""
+    """Store each large weight as int8, with one scale per output. Arithmetic stays in float32."""
     graph, tape = model.graph, ir.tape.Tape(model.graph)
     for name, value in list(graph.initializers.items()):
         assert value.const_value is not None
         weight = value.const_value.numpy()
-        if weight.dtype != np.float32 or weight.ndim < 2 or weight.size < _FEWEST_QUANTISED:
+        if weight.dtype != np.float32 or weight.ndim < 2 or weight.size < _MIN_QUANTISED_SIZE:
             continue
-        if not np.isfinite(weight).all():  # a mask
+        if not np.isfinite(weight).all():  # a mask of minus infinity cannot be scaled
             continue
         by_column = any(use.node.op_type == "MatMul" and use.idx == 1 for use in value.uses())
         inner = (-2,) if by_column else tuple(range(1, weight.ndim)) if weight.ndim == 4 else (-1,)
@@ -227,21 +227,24 @@ def _quantise(model: ir.Model) -> None:
     graph.sort()
 
 
-def _check(file: Path, graph: Callable[[Named], Named], cases: list[Named], most: float) -> None:
+def _check(
+    file: Path, graph: Callable[[Named], Named], cases: list[Named], tolerance: float
+) -> None:
+    """Refuse a file whose outputs differ from torch's."""
     try:
         session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
         results = [session.run(None, {k: x.numpy() for k, x in each.items()}) for each in cases]
-    except Exception as error:  # onnxruntime's errors share no base
+    except Exception as error:  # onnxruntime's errors have no common base class
         raise SatError(
             f"onnxruntime cannot run {file.name}, so nothing was written: {error}"
         ) from None
     for inputs, found in zip(cases, results, strict=True):
         for (name, wanted), array in zip(graph(inputs).items(), found, strict=True):
-            if not _close(torch.from_numpy(array), wanted, most):
+            if not _close(torch.from_numpy(array), wanted, tolerance):
                 remedy = (
                     "Export without --int8."
-                    if most == _TOLERANCE_IN_8_BITS
-                    else "All that changes between images or steps must be a tensor in the "
+                    if tolerance == _INT8_TOLERANCE
+                    else "Keep everything that changes between images or steps as a tensor in the "
                     "decoder's memory or state."
                 )
                 raise SatError(
@@ -249,8 +252,8 @@ def _check(file: Path, graph: Callable[[Named], Named], cases: list[Named], most
                 )
 
 
-def _close(found: Tensor, wanted: Tensor, most: float) -> bool:
+def _close(found: Tensor, wanted: Tensor, tolerance: float) -> bool:
     if found.shape != wanted.shape or not torch.equal(found.isfinite(), wanted.isfinite()):
         return False
     found, wanted = (x[x.isfinite()].double() for x in (found, wanted))
-    return bool((found - wanted).norm() <= most * wanted.norm() + 1e-6)
+    return bool((found - wanted).norm() <= tolerance * wanted.norm() + 1e-6)

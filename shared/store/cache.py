@@ -58,10 +58,6 @@ class Encoding:
         """Return whether the features were computed elsewhere and stored by `write_cache`."""
         return self.encoder.startswith("arrays:")
 
-    @property
-    def pixels(self) -> int:  # TEMPORARY
-        return self.size[0]
-
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoding":
         values: dict[str, Any] = {

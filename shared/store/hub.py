@@ -1,4 +1,4 @@
-"""Files of the Hugging Face hub. Its client caches them, retries, and shows the progress."""
+"""Downloads files from the Hugging Face hub, whose client does the caching and the retries."""
 
 import re
 from contextlib import suppress
@@ -10,20 +10,20 @@ _COMMIT = re.compile("[0-9a-f]{40}")
 
 
 class NoSuchFileError(SatError):
-    """The repository exists, and does not hold this file."""
+    """Raised if a repository exists but does not have the requested file."""
 
 
 class TooLargeError(SatError):
-    """The file is over the limit that was set for it."""
+    """Raised if a file is larger than the caller allows."""
 
 
 def on_hub(name: Path | str) -> bool:
-    """Whether this is `hf:OWNER/NAME`, which may have been made a path on its way here."""
+    """Return whether a name, or a path made from one, has the form `hf:OWNER/NAME`."""
     return Path(name).as_posix().startswith("hf:")
 
 
 def is_repository(name: str) -> bool:
-    """Whether this is `OWNER/NAME`, as the hub allows them."""
+    """Return whether this is an `OWNER/NAME` that the hub allows."""
     from huggingface_hub.errors import HFValidationError
     from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
@@ -35,7 +35,7 @@ def is_repository(name: str) -> bool:
 
 
 def repository_of(folder: Path) -> str | None:
-    """`OWNER/NAME`, if the folder is that repository's copy in the hub's cache."""
+    """Return `OWNER/NAME` if the folder is a repository's copy in the hub's local cache."""
     folder = folder.resolve()
     if folder.parent.name != "snapshots":
         return None
@@ -54,16 +54,16 @@ def download(
     then: str = "name it with --weights",
     most_bytes: int | None = None,
 ) -> tuple[Path, str]:
-    """A file, and the commit that it is from. Once a commit's file is here, nothing is asked.
+    """Return a file's local path and its commit. A cached file of a given commit needs no network.
 
-    `then` says what to do with a copy that was fetched by hand.
+    `then` ends the error message: it says what to do with a copy that was downloaded by hand.
     """
     from huggingface_hub import hf_hub_download, hf_hub_url, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     url = hf_hub_url(repository, file, revision=revision)
     absent = NoSuchFileError(f"{repository} on the hub has no {file}. Check the name.")
-    # A path, None if the hub has not been asked, or a mark that it had no such file.
+    # This is a path, or None if the file is not cached, or a marker if it is known not to exist.
     cached = try_to_load_from_cache(repository, file, revision=revision)
     if cached and _COMMIT.fullmatch(revision or ""):
         if not isinstance(cached, str):
@@ -72,10 +72,10 @@ def download(
     if most_bytes is not None:
         _require_at_most(url, most_bytes)
     if not cached:
-        note(f"Downloading {file} of {repository}, once.")
+        note(f"Downloading {file} of {repository}. It is cached for the next time.")
     try:
         path = Path(hf_hub_download(repository, file, revision=revision))
-    except Exception as error:  # each client has its own family of network errors
+    except Exception as error:  # each version of the client raises different network errors
         unreachable = isinstance(error, LocalEntryNotFoundError)
         if isinstance(error, EntryNotFoundError) and not unreachable:
             raise absent from None
@@ -92,7 +92,7 @@ def _require_at_most(url: str, most_bytes: int) -> None:
     from huggingface_hub import get_hf_file_metadata
 
     size = None
-    with suppress(Exception):  # the download tries again, and says what is wrong
+    with suppress(Exception):  # if this request fails, the download reports the cause
         size = get_hf_file_metadata(url).size
     if size is not None and size > most_bytes:
         raise TooLargeError(

@@ -108,7 +108,8 @@ class TrainedOn:
 
     def save(self, folder: Path) -> None:
         arrays = {name: np.atleast_1d(value) for name, value in vars(self).items()}
-        write_bytes(folder / TRAINED_ON, safetensors.numpy.save(arrays))
+        not_empty = {name: array for name, array in arrays.items() if array.size}
+        write_bytes(folder / TRAINED_ON, safetensors.numpy.save(not_empty))
 
 
 class ScoredRows(NamedTuple):
@@ -180,7 +181,8 @@ def shareable_record(run: Run) -> TrainedOn:
 
 def _read(path: Path) -> TrainedOn:
     try:
-        stored = migrations.record(safetensors.numpy.load(path.read_bytes()))
+        empty = {name: value for name, value in vars(TrainedOn()).items() if np.ndim(value)}
+        stored = empty | migrations.record(safetensors.numpy.load(path.read_bytes()))
         public, private, unsorted = (
             stored[name].astype(np.int64, casting="equiv").ravel() for name in _DIGEST_FIELDS
         )

@@ -1,22 +1,27 @@
-"""A run folder may come from anyone. What it cannot make us read, write or allocate."""
+"""Limits what a run folder, which may come from anyone, can make us read, write or allocate."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.settings import Settings
 
-_FREE_PARAMETERS = 50_000_000  # a decoder this small is built whatever its file holds
+_ALWAYS_ALLOWED_PARAMETERS = 50_000_000  # a smaller model is built whatever its file's size
+_MAX_SHARED_PIXELS = 1024 * 1024
+_MAX_FEATURES_PER_IMAGE = 2**28
+_NO_CONTROLS = r"^\P{Cc}*$"  # control characters could act on the terminal that prints them
 
 
 def require_inside(folder: Path, files: Iterable[str]) -> None:
-    """Refuse links that lead out of the folder, from these files or where scores are kept."""
-    inside, kept = folder.resolve(), folder / "evaluations"
-    for paths in ([folder / name for name in files], [kept], kept.glob("*"), kept.glob("*/*")):
+    """Refuse these files, and cached evaluations, if they are links that lead out of the folder."""
+    inside, evaluations = folder.resolve(), folder / "evaluations"
+    named = [*(folder / name for name in files), evaluations]
+    for paths in named, evaluations.glob("*"), evaluations.glob("*/*"):
         for path in paths:
             try:
                 escapes = not path.resolve().is_relative_to(inside)
@@ -24,61 +29,99 @@ def require_inside(folder: Path, files: Iterable[str]) -> None:
                 escapes = True
             if escapes:
                 raise SatError(
-                    f"{path} is a link that leads out of the run. Put the file itself there."
+                    f"{path} is a link that leads out of the run. Replace it with the file itself."
                 )
             if path.exists() and not (path.is_file() or path.is_dir()):
-                raise SatError(f"{path} is not an ordinary file. Restore it.")
+                raise SatError(f"{path} is not an ordinary file. Get the run again.")
 
 
 def require_small(path: Path, most_bytes: int) -> None:
     if path.exists() and path.stat().st_size > most_bytes:
-        raise SatError(f"{path} is over the limit of {most_bytes // 10**6:,} MB for that file.")
-
-
-def require_backed(settings: Settings, words: int, channels: int, weights: Path) -> None:
-    """Refuse, before it is built, a decoder that is far larger than its stored weights."""
-    embed, hidden = settings.embed_size, settings.hidden_size
-    if settings.architecture == "transformer":
-        least = embed * (2 * words + 2 * channels + settings.layers * (6 * embed + 2 * hidden))
-    else:
-        least = words * embed + 4 * hidden * (embed + hidden + channels)
-    if weights.exists() and least > max(_FREE_PARAMETERS, weights.stat().st_size // 2):
         raise SatError(
-            f"{weights.parent} asks for a decoder of {least / 1e6:,.0f} million parameters, and "
-            f"{weights.name} is too small to hold them. Restore the run."
+            f"{path} is over the limit of {most_bytes // 10**6:,} MB for that file, so it was not "
+            "read. Get the run again."
         )
 
 
-_NO_CONTROLS = r"^\P{Cc}*$"  # of text that is printed to a terminal
+def require_backed(settings: Settings, words: int, channels: int, weights: Path) -> None:
+    """Refuse to build a model that is far larger than its file of weights could hold."""
+    embed, hidden, grid = settings.embed_size, settings.hidden_size, settings.grid_layer
+    # This is a lower bound on the number of parameters.
+    parameters, channels = grid * (channels + 18 * grid), grid or channels
+    parameters += 32 * channels * (settings.positions != "none")
+    if settings.architecture == "transformer":
+        parameters += 2 * embed * (words + channels + settings.layers * (3 * embed + hidden))
+    else:
+        parameters += words * embed + 4 * hidden * (embed + hidden + channels)
+    if weights.exists() and parameters > max(
+        _ALWAYS_ALLOWED_PARAMETERS, weights.stat().st_size // 2
+    ):
+        raise SatError(
+            f"{weights.parent} asks for a decoder of {parameters / 1e6:,.0f} million parameters, "
+            f"but {weights.name} is too small to hold them. Get the run again."
+        )
+
+
+_Word = Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]
+_PerChannel = Annotated[list[Annotated[float, Field(allow_inf_nan=False)]], Field(max_length=3)]
 
 
 class _Encoding(BaseModel, strict=True):
     encoder: Annotated[str, Field(pattern=_NO_CONTROLS)]
+    resize: Literal["crop", "whole", "pad"]
+    interpolation: Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
     size: Annotated[list[Annotated[int, Field(ge=0, le=4096)]], Field(min_length=2, max_length=2)]
+    mean: _PerChannel
+    deviation: _PerChannel
     layer: Annotated[int, Field(ge=0, le=1024)] | None
-    shape: list[Annotated[int, Field(ge=1, le=2**20)]]
-    revision: Annotated[str, Field(pattern=r"^\w+$")] | None  # the hub's client makes it a path
+    shape: Annotated[list[Annotated[int, Field(ge=1, le=2**20)]], Field(min_length=3, max_length=3)]
+    ordered: bool
+    scaling: _Word | None
+    revision: _Word | None  # the hub's client uses it in a path
 
 
 class _Settings(BaseModel, strict=True):
     decoder: Annotated[str, Field(pattern=r"^([\w.-]+:\w+)?$")]  # it is printed as a flag to type
 
 
+class _Writing(BaseModel, strict=True):
+    capitalized: bool = False
+    ending: Annotated[str, Field(max_length=2, pattern=_NO_CONTROLS)] = ""
+
+
 class _AnyRun(BaseModel, strict=True):
-    """The limits of every `run.json`, which no training comes near."""
+    """The limits of every `run.json`. No real training comes near them."""
 
     encoding: _Encoding
     settings: _Settings
+    writing: _Writing
     max_steps: Annotated[int, Field(ge=1, le=10_000)]
     vocabulary: Annotated[list[str], Field(min_length=4)]
+    repeat_costs: list[Annotated[float, Field(ge=0, le=100)]]
+    first_rows: bool = False
+
+    @model_validator(mode="after")
+    def _check_costs(self) -> Self:
+        if len(self.repeat_costs) != len(self.vocabulary):
+            raise ValueError("repeat_costs needs one number for each word of the vocabulary")
+        return self
 
 
 class _SharedEncoding(_Encoding):
     weights: Annotated[str, Field(pattern="^[0-9a-f]{0,64}$")]
-    size: Annotated[list[Annotated[int, Field(ge=0, le=1024)]], Field(min_length=2, max_length=2)]
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if math.prod(self.size) > _MAX_SHARED_PIXELS:
+            raise ValueError(f"size must have at most {_MAX_SHARED_PIXELS:,} pixels")
+        if math.prod(self.shape) > _MAX_FEATURES_PER_IMAGE:
+            raise ValueError(f"shape must have at most {_MAX_FEATURES_PER_IMAGE:,} values")
+        return self
 
 
 class _SharedRun(_AnyRun):
+    """The stricter limits of an export, or of a run from the hub."""
+
     encoding: _SharedEncoding
     max_steps: Annotated[int, Field(ge=1, le=2048)]
     vocabulary: Annotated[
@@ -88,21 +131,25 @@ class _SharedRun(_AnyRun):
 
 
 def require_within_limits(stored: dict[str, Any], shared: bool, origin: str) -> None:
+    """Refuse a `run.json` whose values are out of bounds. `origin` names the run in the error."""
     try:
         (_SharedRun if shared else _AnyRun).model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
         raise SatError(
-            f"The run.json of {origin} is damaged, or asks for too much. "
-            f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
+            f"The run.json of {origin} is damaged or exceeds a limit "
+            f"({'.'.join(map(str, first['loc'])) or 'run'}: {first['msg']}). Get the run again."
         ) from None
 
 
 def without_paths(stored: dict[str, Any], origin: str) -> dict[str, Any]:
-    """A shared `run.json`, with no path left to follow."""
+    """Return a shared `run.json` without its paths. Refuse one that cannot do without them."""
 
     def refuse(path: str) -> str:
-        raise SatError(f"{origin} names the path {path!r}, which a shared run may not.")
+        raise SatError(
+            f"{origin} names the path {path!r}, but a shared run may not read local files. "
+            "Ask its author to export it again."
+        )
 
     encoder = stored["encoding"]["encoder"]
     replace_paths([encoder.partition(":")[2], stored["settings"]["decoder_options"]], refuse)
@@ -115,12 +162,12 @@ def without_paths(stored: dict[str, Any], origin: str) -> dict[str, Any]:
 
 
 def public_source(init_from: str | None) -> str | None:
-    """A shipped model's name is no path, and decides how a run that started from it decodes."""
+    """Return `init_from` if it names a shipped model, and None if it is a path."""
     return init_from if init_from in ("general", "pretrained") else None
 
 
 def replace_paths(value: Any, replacement: Callable[[str], str]) -> Any:
-    """JSON with each text that says where a file is replaced. A bare file name does not."""
+    """Replace each path inside a JSON value. A file name without a folder is not a path."""
     if isinstance(value, dict):
         pairs = (replace_paths(list(pair), replacement) for pair in value.items())
         return dict(pairs)
@@ -130,10 +177,10 @@ def replace_paths(value: Any, replacement: Callable[[str], str]) -> Any:
 
 
 def _is_path(text: str) -> bool:
-    path = PureWindowsPath(text)  # which parts at either kind of slash
+    path = PureWindowsPath(text)  # it splits at both kinds of slash
     if ".." in path.parts or len(path.parts) > 2:
         return True
-    # One slash may also be a name on the hub, such as openai-community/gpt2.
+    # Text with one slash may also be a name on the hub, such as openai-community/gpt2.
     from_a_root = bool(path.root) or text.startswith(("~/", "~\\", "./", ".\\"))
     to_a_file = len(path.parts) == 2 and bool(re.fullmatch(r"\.[a-z]+\d?", path.suffix))
     return bool(path.name) and (from_a_root or to_a_file)

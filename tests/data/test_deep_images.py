@@ -101,7 +101,7 @@ def test_white_is_zero_is_inverted_at_any_depth(values):
 def test_an_infrared_band_is_ignored_whatever_the_file_calls_it(meaning, factor):
     content = tiff(np.dstack([RGB, INFRARED]) * factor, photometric="rgb", extrasamples=[meaning])
     assert error(content, RGB) == 0
-    assert "have 4 bands" in scan_image(content).adjustment
+    assert "first 3 of their 4 bands" in scan_image(content).adjustment
 
 
 @pytest.mark.parametrize("compression", [None, "lzw", "zlib"])
@@ -160,6 +160,7 @@ def test_a_run_of_the_earlier_rule_reads_an_image_on_which_both_rules_agree(cont
     assert load_image(content, scaling="brightest-pixel") == load_image(content)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Pillow warns of damaged tags
 @pytest.mark.parametrize("compression", [None, "lzw"])
 def test_a_damaged_tiff_is_read_or_refused_with_a_message(compression):
     content, rng = tiff(GREY * 16, compression=compression), np.random.default_rng(0)

@@ -23,8 +23,6 @@ def record(stored: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     # Formats 2 and 3 had one array for all digests. Format 2 had no perceptual hashes.
     hashes = stored.get("perceptual_hashes", np.empty((0, _FORMAT_3_HASH_BYTES), np.int8))
     return {
-        "public": stored["digests"].ravel()[:0],
-        "private": stored["digests"].ravel()[:0],
         "unsorted": stored["digests"],
         "perceptual_hashes": np.pad(hashes, ((0, 0), (0, HASH_BYTES - _FORMAT_3_HASH_BYTES))),
         "complete": stored["complete"],

@@ -1,4 +1,4 @@
-"""Runs from the hub, here a server of our own, and folders from anyone."""
+"""Untrusted runs: folders from anyone, and repositories on a local stand-in for the hub."""
 
 import hashlib
 import json
@@ -86,6 +86,7 @@ def edit(folder, changes):
 def test_a_run_on_the_hub_is_scored_and_tuned_and_then_works_offline(hub, shared, toy_run, toy):
     (shared / "evil.py").write_text("raise SystemExit")
     wanted = evaluate_run(toy_run, split="test")
+    wanted["wording"]["copied"] = None
     assert Run.open(Path("hf:ann/toy")).name == "hf:ann/toy"
     cached = set(Path("cache").rglob("*"))
     assert evaluate_run("hf:ann/toy", split="test", features=toy) == wanted
@@ -98,7 +99,7 @@ def test_a_run_on_the_hub_is_scored_and_tuned_and_then_works_offline(hub, shared
     assert (tuned.init_from, tuned.exported) == ("hf:ann/toy", False)
 
 
-def test_a_new_upload_is_taken(hub, shared):
+def test_a_new_upload_is_downloaded(hub, shared):
     (shared / "README.md").unlink()  # which a run can do without
     Run.open(Path("hf:ann/toy"))
     edit(shared, {"max_steps": 77})
@@ -108,6 +109,11 @@ def test_a_new_upload_is_taken(hub, shared):
 
 def test_the_name_survives_becoming_a_windows_path(hub, shared):
     assert Run.open(PureWindowsPath("hf:ann/toy")).name == "hf:ann/toy"
+
+
+def test_a_run_for_long_text_lines_is_within_the_limits(shared):
+    edit(shared, {"encoding": {"size": [64, 2048]}})
+    assert Run.open(shared).encoding.size == (64, 2048)
 
 
 def test_a_503_is_tried_again(hub, shared):
@@ -156,7 +162,7 @@ def test_its_paths_are_not_followed(hub, shared, toy, toy_run, from_hub):
         run.features_path()
 
 
-def test_a_shipped_source_is_no_path(toy_run):
+def test_the_name_of_a_shipped_source_model_is_kept(toy_run):
     edit(toy_run, {"init_from": "general"})
     assert Run.open(export_run(toy_run, out="out")).init_from == "general"
 
@@ -176,6 +182,16 @@ def test_its_encoder_is_not_looked_for_on_this_disk(shared):
         ({"max_steps": "9"}, "max_steps: .* valid integer"),
         ({"encoding": {"size": [224, 10**5]}}, "encoding.size"),
         ({"encoding": {"shape": [3, 3, 10**9]}}, "encoding.shape"),
+        ({"encoding": {"size": [4096, 4096]}}, "size must have at most"),
+        ({"encoding": {"shape": [2**20, 2**20, 8]}}, "shape must have at most"),
+        ({"encoding": {"layer": -1}}, "encoding.layer"),
+        ({"encoding": {"resize": "\x1b[2J"}}, "encoding.resize"),
+        ({"encoding": {"scaling": "\x1b[2J"}}, "encoding.scaling"),
+        ({"encoding": {"ordered": "yes"}}, "encoding.ordered"),
+        ({"writing": {"ending": "." * 99}}, "writing.ending"),
+        ({"repeat_costs": [1.0]}, "one number for each word"),
+        ({"repeat_costs": [float("nan")]}, "repeat_costs.0"),
+        ({"settings": {"grid_layer": 8192}}, "too small to hold them"),
         ({"encoding": {"revision": "../../x"}}, "encoding.revision"),
         ({"encoding": {"encoder": "hf:/home/you"}}, "names the path '/home/you'"),
         ({"encoding": {"encoder": "hf:.."}}, "names the path"),
@@ -189,14 +205,14 @@ def test_its_encoder_is_not_looked_for_on_this_disk(shared):
         ({"vocabulary": ["a", "b", "c", "\x1b[2J"]}, "vocabulary.3"),
     ],
 )
-def test_what_it_may_not_ask_for(shared, changes, message):
+def test_values_beyond_the_limits_are_refused(shared, changes, message):
     edit(shared, changes)
     with pytest.raises(SatError, match=message):
         Run.open(shared)
 
 
 @pytest.mark.parametrize("text", ["[" * 10**5, "[]", " " * (20 * 10**6 + 1)], ids=len)
-def test_a_description_that_is_none_gets_one_message(shared, text):
+def test_an_unreadable_run_json_gets_one_message(shared, text):
     (shared / "run.json").write_text(text)
     with pytest.raises(SatError, match="is damaged|over the limit of 20 MB"):
         Run.open(shared)

@@ -1,0 +1,53 @@
+"""Builds `captioner.json`, which tells a reader of the ONNX files how to resize and search."""
+
+from typing import Any
+
+from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.model.search.repeats import for_run
+from show_attend_tell.shared.settings import Decoding
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.text.as_written import WrittenVocabulary
+from show_attend_tell.shared.text.tokenizer import Special, Tokenizer
+
+FORMAT_VERSION = 2
+
+
+def onnx_settings(run: Run, tokenizer: Tokenizer) -> dict[str, Any]:
+    """Return the settings with which `sat-caption` captions by default."""
+    encoding, special = run.encoding, Special(*tokenizer.special)
+    decoding, (height, width) = for_run(Decoding(), run), encoding.size
+    settings = {
+        "format_version": FORMAT_VERSION,
+        "resize": encoding.resize,
+        "pixels": height if height == width else [height, width],
+        "interpolation": encoding.interpolation,
+        "grid": encoding.shape[:2],
+        "start": special.start,
+        "end": special.end,
+        "max_steps": run.max_steps,
+        "beam": decoding.beam,
+        "length_penalty": decoding.length_penalty,
+        "repeat_costs": run.repeat_costs if decoding.repeats == "avoid" else [0] * len(tokenizer),
+    }
+    if isinstance(tokenizer, WrittenVocabulary):
+        capitalized, ending = tokenizer.writing.capitalized, tokenizer.writing.ending
+        return settings | {"tokens": tokenizer.words, "capitalized": capitalized, "ending": ending}
+    return settings | {"vocabulary": token_texts(tokenizer)}
+
+
+def token_texts(tokenizer: Tokenizer) -> list[str]:
+    """Return what each id adds to a caption, with its space, so that a reader can join them."""
+    ids = [index for index in range(len(tokenizer)) if index not in tokenizer.special]
+    # Decode each token between two ordinary words, because the ends of a caption are trimmed.
+    word = next((index for index in ids if tokenizer.decode([index]).strip().isalpha()), ids[0])
+    before = len(tokenizer.decode([word]))
+    after = len(tokenizer.decode([word, word])) - before
+    texts = [""] * len(tokenizer)
+    for index in ids:
+        texts[index] = tokenizer.decode([word, index, word])[before:-after]
+    if partial := sum("\N{REPLACEMENT CHARACTER}" in text for text in texts):
+        note(
+            f"{partial:,} tokens are only part of a character, so captioner.json cannot spell "
+            "them. Decode the ONNX model's ids with your tokenizer."
+        )
+    return texts
