@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import regex
 
 from show_attend_tell.evaluate.scores.java import toolkit_folder
-from show_attend_tell.shared.text.words import MARKER
+from show_attend_tell.shared.text.writing import MARKER
 
 _WORD = regex.compile(r"[\p{L}\p{M}]+(?:['’]\p{L}+)?")
 # WordNet lists nearly every pair of letters as an abbreviation, so short words are listed here.

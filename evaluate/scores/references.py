@@ -14,8 +14,7 @@ from show_attend_tell.evaluate.scores.java import (
 )
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.scoring import resolve_score_as, scored_tokens
-from show_attend_tell.shared.text.words import MARKER
-from show_attend_tell.shared.text.writing import as_seen, is_turkish, lacks_spaces, lower
+from show_attend_tell.shared.text.writing import MARKER, as_seen, is_turkish, lacks_spaces, lower
 
 TOOLKIT = "ptb-java"
 

@@ -24,7 +24,7 @@ from show_attend_tell.shared.text.tokenizer import (
     commonest_words,
 )
 from show_attend_tell.shared.text.words import Splitter, characters_of, is_clitic, tokenize
-from show_attend_tell.shared.text.writing import PLAIN, Writing
+from show_attend_tell.shared.text.writing import MARKER, PLAIN, Writing
 
 # "<" is always cut off as a sign of its own, so no caption can contain these.
 JOINER, NO_ENDING = "<+>", "<no-ending>"
@@ -55,7 +55,7 @@ def pieces_of(text: str) -> list[str]:
 
 def split_as_written(caption: str, unit: str = "words", writing: Writing = PLAIN) -> list[str]:
     """Return a caption's characters, or its words and signs with their joiners."""
-    text = " ".join(caption.split())
+    text = " ".join((MARKER.sub(" ", caption) if writing.wrapped else caption).split())
     if unit == "chars":
         return characters_of(text)
     body = text.removesuffix(writing.ending)

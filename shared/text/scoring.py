@@ -6,8 +6,8 @@ from rapidfuzz.distance import Levenshtein
 
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.text.as_written import pieces_of
-from show_attend_tell.shared.text.words import MARKER, characters_of, is_punctuation, tokenize
-from show_attend_tell.shared.text.writing import as_seen, lower
+from show_attend_tell.shared.text.words import characters_of, is_punctuation, tokenize
+from show_attend_tell.shared.text.writing import MARKER, as_seen, lower
 
 PROTOCOLS = ("coco", "written")
 _MAX_DROPPED_SHARE = 0.25

@@ -12,6 +12,7 @@ from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.text.writing import (
     ENDING,
     JOINERS,
+    MARKER,
     PLAIN,
     SENTENCE_END,
     UNSPACED_LETTER,
@@ -28,11 +29,6 @@ Splitter = Callable[[str, str, Writing], list[str]]  # the signature of `tokeniz
 
 _SIGNS_READ_AS_WORDS = "#%&@"
 _CLITIC = re.compile(r" (?=(?:'s|'re|'ve|'ll|'d|'m|n't|\.)(?: |$))")
-# Other tools' special tokens. They would always match, and raise BLEU-4 by several points.
-MARKER = re.compile(
-    r"(?i:<(?:start|end|bos|eos|sos|pad|/?s|(?:start|end)_of_\w+)>|\b(?:start|end)seq\b)"
-    r"|<\|\w+\|>|\[(?:CLS|SEP|PAD|BOS|EOS|DEC|ENC|START|END)\]"
-)
 _MARKER_IN_DIGESTS = re.compile(r"(?i)<(?:start|end|bos|eos|sos|pad|/?s)>|\b(?:start|end)seq\b")
 
 _TYPESET = str.maketrans("’\u2010\u2011＃％＆＠", "'--#%&@")

@@ -21,6 +21,11 @@ _DOTTED_I = regex.compile("i\u0307+")
 SENTENCE_END = regex.compile(
     r"(?<!\b(?i:\p{L}|mrs?|ms|dr|st|mt|no|vs|approx))[.!?।؟]+\s+(?=[\p{L}\p{N}])|[。！？]\s*(?=\p{L})"
 )
+# Other tools' special tokens. They would always match, and raise BLEU-4 by several points.
+MARKER = regex.compile(
+    r"(?i:<(?:start|end|bos|eos|sos|pad|/?s|(?:start|end)_of_\w+)>|\b(?:start|end)seq\b)"
+    r"|<\|\w+\|>|\[(?:CLS|SEP|PAD|BOS|EOS|DEC|ENC|START|END)\]"
+)
 ENDING = regex.compile(r" ?\p{Sentence_Terminal}$")
 
 _OUTLIER_SHARE = 0.1  # a convention counts only if more than this share of captions follow it
@@ -35,6 +40,7 @@ class Writing(NamedTuple):
     sentences: bool = False  # normalized text: the full stops between sentences are tokens
     capitalized: bool = False  # text as written: most captions start with a capital
     ending: str = ""  # text as written: the full stop that most captions end with
+    wrapped: bool = False  # text as written: most captions have another tool's start or end token
 
     @classmethod
     def of(cls, captions: Sequence[str], as_written: bool = False) -> "Writing":
@@ -42,11 +48,14 @@ class Writing(NamedTuple):
         if not as_written:
             paragraphs = len(list(filter(SENTENCE_END.search, captions)))
             return cls(is_turkish(captions), paragraphs > _OUTLIER_SHARE * len(captions))
+        half = len(captions) / 2
+        if wrapped := len(list(filter(MARKER.search, captions))) > half:
+            captions = [MARKER.sub(" ", caption).strip() for caption in captions]
         capitals = sum(caption[:1].isupper() for caption in captions)
         found = (ENDING.search(caption[-2:]) for caption in captions)
         ((ending, count),) = Counter(each[0] if each else "" for each in found).most_common(1)
-        half = len(captions) / 2
-        return cls(capitalized=capitals > half, ending=ending if count > half else "")
+        ending = ending if count > half else ""
+        return cls(capitalized=capitals > half, ending=ending, wrapped=wrapped)
 
 
 PLAIN = Writing()

@@ -76,6 +76,11 @@ def test_decoding_a_training_captions_ids_gives_it_back(seed, unit):
     assert decoded == [" ".join(text.split()) for text in captions]
 
 
+def test_start_and_end_tokens_around_every_caption_are_not_learned():
+    vocabulary = vocabulary_for(["<start> A dog. <end>", "startseq A cat. endseq"])
+    assert sorted(vocabulary.words[4:]) == ["a", "cat", "dog"]
+
+
 def test_the_forms_of_a_word_share_one_id():
     vocabulary = vocabulary_for(["a dog", "a dog", "a Dog", "a DOG"])
     assert len({vocabulary.encode(f"a {word}")[1] for word in ("dog", "Dog", "DOG")}) == 1

@@ -7,14 +7,13 @@ from typing import Any
 
 from show_attend_tell.shared.store.migrations.caches import encoding
 from show_attend_tell.shared.text.words import (
-    MARKER,
     Splitter,
     detokenize,
     english_words,
     is_punctuation,
     tokenize,
 )
-from show_attend_tell.shared.text.writing import TURKISH_LETTER, Writing
+from show_attend_tell.shared.text.writing import MARKER, TURKISH_LETTER, Writing
 
 Stored = dict[str, Any]
 
