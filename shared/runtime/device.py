@@ -90,6 +90,10 @@ def _activate(device: torch.device) -> None:
     try:
         if device.type == "cuda":
             torch.cuda.set_device(device)
+            # From 2.14, torch compiles its own Triton kernel for some batched matrix products, and
+            # crashes if there is no C compiler (pytorch#196977). Use cuBLAS for them instead.
+            if overrides := getattr(torch.backends, "python_native", None):
+                overrides.disable_operations("bmm")
         (torch.ones(1, device=device) + 1).item()
     except RuntimeError as error:
         advice = None if is_out_of_memory(error) else install_advice(torch.__version__)
