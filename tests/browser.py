@@ -1,4 +1,4 @@
-"""Headless Chromium, and what the tests of the pages ask of it."""
+"""Headless Chromium, and the actions that the tests of the pages use."""
 
 import io
 import os
@@ -29,11 +29,16 @@ class Browser(webdriver.Chrome):
         options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
         super().__init__(options, webdriver.ChromeService(DRIVER))
 
-    def visit(self, url, width=DESK, theme="light"):
-        screen = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": width == PHONE}
+    def visit(self, url, width=DESK, theme="light", height=900):
+        screen = {
+            "width": width,
+            "height": height,
+            "deviceScaleFactor": 1,
+            "mobile": width <= PHONE,
+        }
         scheme = {"name": "prefers-color-scheme", "value": theme}
         self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-        self.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": width == PHONE})
+        self.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": width <= PHONE})
         self.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [scheme]})
         self.point(0, 0)
         self.get(url)
@@ -52,7 +57,7 @@ class Browser(webdriver.Chrome):
         return WebDriverWait(self, 30, poll_frequency=0.02).until(lambda _: condition())
 
     def box(self, element, scroll="nearest"):
-        """Where it is on the screen, once scrolled to."""
+        """Scroll to the element, and return its rectangle on the screen."""
         script = "arguments[0].scrollIntoView({block: arguments[1]});"
         script += "return arguments[0].getBoundingClientRect().toJSON()"
         return self.execute_script(script, element, scroll)
@@ -75,6 +80,20 @@ class Browser(webdriver.Chrome):
     def brightness(self, element):
         self.box(element, "center")
         return np.asarray(Image.open(io.BytesIO(element.screenshot_as_png)).convert("L"), int)
+
+    def on_screen(self, selector):
+        """Whether the whole element is in the window, without scrolling to it."""
+        script = "const box = arguments[0].getBoundingClientRect();"
+        script += "return box.top >= 0 && box.bottom <= innerHeight"
+        return self.execute_script(script, self.one(selector))
+
+    def choose(self, **values):
+        """Set the controls that have these ids."""
+        script = """for (const [id, value] of Object.entries(arguments[0])) {
+            const control = Object.assign(document.getElementById(id), { value });
+            for (const kind of ["input", "change"]) control.dispatchEvent(new Event(kind));
+        }"""
+        self.execute_script(script, values)
 
     def overflows(self):
         return self.execute_script(

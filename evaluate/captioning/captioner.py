@@ -1,135 +1,58 @@
-"""Captioning images directly, with the encoder and preprocessing that a run recorded."""
+"""Captioning new images, with the encoder and the preprocessing that a run recorded."""
 
 import functools
 import io
-import os
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from show_attend_tell.data.images import MAX_PIXELS, BadImageError, as_viewed, load_image
+from show_attend_tell.evaluate.captioning.image_input import ImageInput, read_image
+from show_attend_tell.evaluate.captioning.notebook import DisplayableCaption, Preview
 from show_attend_tell.evaluate.members import Runs, folders_of, load_members, open_members
-from show_attend_tell.extract.encoder import encoder_of
-from show_attend_tell.extract.resizing import Box, seen_box
+from show_attend_tell.evaluate.views.maps import Backdrop
+from show_attend_tell.extract.encoder import Encoder, encoder_of
+from show_attend_tell.extract.features import example_features
+from show_attend_tell.extract.resizing import Box, image_mask, seen_box
 from show_attend_tell.shared.files import StrPath, optional_path
-from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.fast.kernels import plain_kernels
 from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.search.decoding import Caption, batch_size, decode
 from show_attend_tell.shared.model.search.evidence import Trace, find_evidence
 from show_attend_tell.shared.model.search.repeats import for_run
 from show_attend_tell.shared.options import from_keywords
-from show_attend_tell.shared.runtime.device import choose_device
+from show_attend_tell.shared.runtime.device import announce_device, choose_device, product_dtype
 from show_attend_tell.shared.settings import Captioning
 from show_attend_tell.shared.store.run import GENERAL, Trusted
 
-ImageInput = StrPath | bytes | BinaryIO | Image.Image | NDArray[Any] | Tensor
-
-_CHANNELS = (1, 3, 4)  # grey, RGB, RGBA
-
-
-def viewed(photo: ImageInput) -> Image.Image:
-    if isinstance(photo, Image.Image):
-        return as_viewed(photo)
-    if isinstance(photo, Tensor):
-        pixels = (photo.float() if photo.is_floating_point() else photo).numpy(force=True)
-        return _from_pixels(pixels, usual_axis=0)
-    if isinstance(photo, np.ndarray):
-        return _from_pixels(photo, usual_axis=2)
-    if isinstance(photo, str | os.PathLike):
-        return load_image(Path(photo))
-    if isinstance(photo, bytes):
-        return load_image(photo)
-    if hasattr(photo, "read") and not isinstance(photo, io.TextIOBase):
-        with suppress(AttributeError, OSError):  # a stream has no start to go back to
-            photo.seek(0)  # as one file may be captioned, and then drawn
-        return load_image(photo)
-    raise BadImageError(
-        "An image is a path, bytes, a binary file, a PIL image, an array or a tensor, not "
-        f"{type(photo).__name__}. Give several to caption_all, in a list."
-    )
-
-
-def _from_pixels(pixels: NDArray[Any], usual_axis: int) -> Image.Image:
-    """Channels may come first or last. Where both could be, they are on the `usual_axis`."""
-    shape = pixels.shape
-    if pixels.ndim == 2:
-        pixels, usual_axis = pixels[..., None], 2
-    axes = [a for a in (usual_axis, 0, 2) if pixels.ndim == 3 and pixels.shape[a] in _CHANNELS]
-    if not axes or not pixels.size:
-        raise BadImageError(
-            "An image's shape is (height, width), with 1, 3 or 4 channels first or last, not "
-            f"{shape}. Give a batch to caption_all."
-        )
-    pixels = np.moveaxis(pixels, axes[0], 2)
-    if pixels[..., 0].size > MAX_PIXELS:
-        raise BadImageError(f"The image has more than {MAX_PIXELS:,} pixels. Scale it down.")
-
-    white = 1 if pixels.dtype.kind in "fb" else 255
-    # Resampling leaves floating-point pixels a hair outside their range.
-    if pixels.dtype.kind not in "fbiu" or not -0.01 <= pixels.min() <= pixels.max() <= white + 0.01:
-        raise BadImageError(
-            "Pixels are whole numbers from 0 to 255, or floating-point from 0 to 1. Give them "
-            "without the encoder's normalisation, which is done for you."
-        )
-    if white == 1:
-        pixels = (255 * pixels.clip(0, 1)).round()
-    pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
-    return as_viewed(Image.fromarray(pixels.astype(np.uint8)))
-
+# One image, or the images of one example in a list or a tuple.
+ExampleInput = ImageInput | list[Any] | tuple[ImageInput, ...]
 
 _BATCH = 16
-_PREVIEW_PIXELS = 256
-_MOST_GRIDS = 256  # that wait for their captions' evidence to be read: up to about 100 MB
+_MAX_PENDING = 256  # captions that hold their features until their evidence is read
 
 
-class Preview(NamedTuple):
-    """An image in about the memory of its attention maps, so that captions can be kept in bulk."""
+class _Prepared(NamedTuple):
+    """One image, resized for the encoder."""
 
-    jpeg: bytes
-    box: Box  # the part that the grid covers
-
-    @classmethod
-    def of(cls, photo: Image.Image, box: Box) -> "Preview":
-        scale = _PREVIEW_PIXELS / max(photo.size)
-        size = (max(1, round(photo.width * scale)), max(1, round(photo.height * scale)))
-        photo.resize(size, reducing_gap=1).save(jpeg := io.BytesIO(), "JPEG")
-        left, top, right, bottom = (edge * scale for edge in box)
-        return cls(jpeg.getvalue(), (left, top, right, bottom))
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ImageCaption(Caption):
-    """A `Caption` that was made from an image, and not from a cached grid."""
-
-    _preview: Preview = field(repr=False)
-
-    def _repr_png_(self) -> bytes | None:
-        from show_attend_tell.evaluate.views.pictures import SCREEN_DPI, Picture
-
-        if self.attention is None:
-            return None
-        photo = Image.open(io.BytesIO(self._preview.jpeg))
-        return Picture.of(photo, self, self._preview.box, "evidence").as_png(SCREEN_DPI)
+    pixels: Tensor
+    mask: NDArray[Any] | None
+    preview: Preview
 
 
 class Captioner:
-    """A run's decoder with its encoder; by default, the "general" one in the package.
+    """A run's decoder together with its encoder. The default run is the shipped "general" model.
 
-    Several runs are an ensemble. `weights` is the encoder's file, if it has moved; `encoder` is
-    the module, if the cache was made with your own. `decoding` are `sat-caption`'s other flags,
-    and each call may change them.
+    A list of runs is an ensemble. `weights` is the encoder's weights file, if it has moved.
+    `encoder` is the module that made the run's cache, if that was a custom one. `decoding` takes
+    the other flags of `sat-caption` as keywords, and each call may override them.
     """
 
     def __init__(
@@ -142,78 +65,159 @@ class Captioner:
         device: str | None = None,
         **decoding: Any,
     ) -> None:
-        self._decoding, where = from_keywords(Captioning, decoding), choose_device(device)
-        self._generator = torch.Generator(where).manual_seed(self._decoding.seed)
+        self._decoding, torch_device = from_keywords(Captioning, decoding), choose_device(device)
+        self._generator = torch.Generator(torch_device).manual_seed(self._decoding.seed)
         self._runs = runs = open_members(folders_of(run) or [GENERAL])
-        self._unread: deque[weakref.ref[Trace]] = deque()
+        self._pending: deque[weakref.ref[Trace]] = deque()
+        self._warned = False
         self.name = " + ".join(each.name for each in runs)
         self.encoding = runs[0].encoding
+        self._layout, precision = Layout(*self.encoding.shape[:2]), self._decoding.precision
         note(f"Using the {self.name} decoder, on {self.encoding.encoder}.")
-        with torch.inference_mode(False):  # evidence takes a gradient
-            self._models = load_members(runs, where, decoder)
-        self._encoder = encoder_of(
-            runs[0], encoder, optional_path(weights), where, self._decoding.precision
-        )
+        announce_device(torch_device, product_dtype(torch_device, precision))
+        with torch.inference_mode(False):  # evidence maps need gradients
+            self._models = load_members(runs, torch_device, decoder)
+        self._encoder: Encoder | None = None
+        if not self.encoding.from_arrays:
+            path = optional_path(weights)
+            self._encoder = encoder_of(runs[0], encoder, path, torch_device, precision)
 
     @functools.cached_property
     def weights(self) -> list[str]:
-        """Each member's hash."""
+        """The hash of each run's decoder weights."""
         return [run.weights_digest() for run in self._runs]
 
     @property
     def decoding_name(self) -> str:
+        """The decoding settings, as a signature gives them."""
         return for_run(self._decoding, self._runs[0]).name_for(*(r.settings for r in self._runs))
 
-    def caption(self, photo: ImageInput, *, given: str | None = None, **decoding: Any) -> Caption:
-        """The words, their probabilities and their maps for one image.
+    def caption(
+        self,
+        image: ExampleInput | None = None,
+        *,
+        features: NDArray[Any] | Tensor | None = None,
+        given: str | None = None,
+        **decoding: Any,
+    ) -> Caption:
+        """Return one caption, with its words' probabilities and maps.
 
-        That is a path, a file's bytes, a binary file, a PIL image, an array or a tensor. With a
-        `given` caption there is no search: the result is what the model makes of those words.
+        `image` is a path, a file's bytes, a binary file, a PIL image, an array or a tensor. A list
+        of those is one example of several images. Pass `features` instead to caption one example's
+        array, in the form that `write_cache` was given. With `given`, nothing is generated: the
+        model scores that text and finds its maps.
         """
-        return next(self.caption_all([photo], given=given, **decoding))
+        if features is None and image is not None:
+            return next(self.caption_all([image], given=given, **decoding))
+        if features is None or image is not None:
+            raise SatError("Pass either an image or features=, and not both.")
+        locations = torch.from_numpy(example_features(features, self.encoding))
+        inputs = Inputs(locations[None], None, self._layout)
+        (caption,) = self._decode(inputs, given, *self._search_settings(decoding))
+        return DisplayableCaption(**vars(caption), _previews=[])
 
     def caption_all(
-        self, photos: Iterable[ImageInput], *, given: str | None = None, **decoding: Any
+        self, images: Iterable[ExampleInput], *, given: str | None = None, **decoding: Any
     ) -> Iterator[Caption]:
-        """`caption` for each image in turn, computed in batches."""
-        wanted = from_keywords(Captioning, vars(self._decoding) | decoding)
-        wanted = for_run(wanted, self._runs[0])
-        generator = self._generator
-        if "seed" in decoding:
-            generator = torch.Generator(generator.device).manual_seed(wanted.seed)
-        photos, size = iter(photos), min(_BATCH, batch_size(wanted))
-        while batch := [self._prepared(viewed(photo)) for photo in islice(photos, size)]:
-            squares, previews = zip(*batch, strict=True)
-            grids = self._encoder.encode(torch.stack(squares))
-            inputs = Inputs(grids.flatten(1, 2), None, Layout(*grids.shape[1:3]))
-            # Beside the encoder's, the search's time is too short to be worth loading a kernel.
-            with plain_kernels():
-                captions = list(decode(self._models, [inputs], wanted, generator, given))
-            for index, (caption, preview) in enumerate(zip(captions, previews, strict=True)):
-                if caption.trace is not None and caption.attention is not None:
-                    self._keep(inputs.example(index), caption.trace)
-                yield ImageCaption(**vars(caption), _preview=preview)
+        """Yield what `caption` returns for each item, and compute them in batches."""
+        settings, generator = self._search_settings(decoding)
+        examples, size = iter(images), min(_BATCH, batch_size(settings))
+        while batch := [self._prepare(example) for example in islice(examples, size)]:
+            if any(example[1:] for example in batch):
+                self._warn_if_order_is_unknown()
+            captions = self._decode(self._encode(batch), given, settings, generator)
+            for caption, example in zip(captions, batch, strict=True):
+                previews = [image.preview for image in example]
+                yield DisplayableCaption(**vars(caption), _previews=previews)
 
-    def seen_box(self, photo: ImageInput) -> Box:
-        """The part of the upright image that attention's grid covers: left, top, right, bottom."""
-        return seen_box(viewed(photo).size, self.encoding)
+    def seen_box(self, image: ImageInput) -> Box:
+        """Return the area of the upright image that the maps cover: left, top, right, bottom."""
+        return seen_box(read_image(image).size, self.encoding)
 
-    def draw(self, photo: ImageInput, caption: Caption, maps: str = "evidence") -> Image.Image:
-        """The paper's picture, with a panel for each word. `maps` may also be "attention"."""
+    def draw(
+        self, image: ExampleInput | None, caption: Caption, maps: str = "evidence"
+    ) -> Image.Image:
+        """Return a picture with a panel for each word. `maps` is "evidence" or "attention".
+
+        `image` is what was captioned, or None for a caption of features.
+        """
         from show_attend_tell.evaluate.views.pictures import Picture
 
-        upright = viewed(photo)
-        png = Picture.of(upright, caption, self.seen_box(upright), maps).as_png()
+        images = [] if image is None else _images_of(image)
+        backdrops = [Backdrop.of(read_image(each), self.encoding) for each in images]
+        png = Picture.of(backdrops or [Backdrop.blank(caption)], caption, maps).as_png()
         return Image.open(io.BytesIO(png)).convert("RGB")
 
-    def _prepared(self, photo: Image.Image) -> tuple[Tensor, Preview]:
-        return self._encoder.prepare(photo), Preview.of(photo, seen_box(photo.size, self.encoding))
+    def _search_settings(self, overrides: dict[str, Any]) -> tuple[Captioning, torch.Generator]:
+        """Return one call's settings. Its random numbers continue unless it gives a seed."""
+        settings = from_keywords(Captioning, vars(self._decoding) | overrides)
+        generator = self._generator
+        if "seed" in overrides:
+            generator = torch.Generator(generator.device).manual_seed(settings.seed)
+        return for_run(settings, self._runs[0]), generator
 
-    def _keep(self, inputs: Inputs, trace: Trace) -> None:
-        """A grid outweighs its maps 30 times, so captions kept in bulk trade one for the other."""
-        trace.inputs = inputs
-        self._unread.append(weakref.ref(trace))
-        if len(self._unread) > _MOST_GRIDS:
-            oldest = filter(None, [self._unread.popleft()() for _ in range(_BATCH)])
-            if unread := {each: each.inputs for each in oldest if each.inputs is not None}:
-                find_evidence(list(unread), Inputs.concatenate(list(unread.values())))
+    def _require_encoder(self) -> Encoder:
+        if self._encoder is None:
+            raise SatError(
+                f"{self.name} was trained on arrays made elsewhere, so it cannot read images. "
+                "In Python, pass it such an array: Captioner(run).caption(features=array)."
+            )
+        return self._encoder
+
+    def _warn_if_order_is_unknown(self) -> None:
+        if self._runs[0].settings.positions == "none" and not self._warned:
+            self._warned = True
+            note(
+                f"Several images get one caption here, but {self.name} was not trained to tell an "
+                "example's images apart. For one caption each, remove --together, or in Python "
+                "pass the images to caption_all."
+            )
+
+    def _prepare(self, example: ExampleInput) -> list[_Prepared]:
+        encoder, prepared = self._require_encoder(), []
+        for each in _images_of(example):
+            image = read_image(each, self.encoding.scaling)
+            mask, backdrop = (
+                image_mask(image.size, self.encoding),
+                Backdrop.of(image, self.encoding),
+            )
+            prepared.append(_Prepared(encoder.prepare(image), mask, Preview.of(backdrop)))
+        return prepared
+
+    def _encode(self, batch: Sequence[Sequence[_Prepared]]) -> Inputs:
+        pixels = torch.stack([image.pixels for example in batch for image in example])
+        grids = torch.cat([self._require_encoder().encode(each) for each in pixels.split(_BATCH)])
+        examples = []
+        for example, parts in zip(batch, grids.split(list(map(len, batch))), strict=True):
+            masks = [torch.from_numpy(image.mask) for image in example if image.mask is not None]
+            mask = torch.cat(masks)[None] if masks else None
+            examples.append(Inputs(parts.flatten(0, 2)[None], mask, self._layout))
+        return Inputs.concatenate(examples)
+
+    def _decode(
+        self, inputs: Inputs, given: str | None, settings: Captioning, generator: torch.Generator
+    ) -> list[Caption]:
+        # The fast kernels take longer to load than they would save on a few images.
+        with plain_kernels():
+            captions = list(decode(self._models, [inputs], settings, generator, given))
+        for index, caption in enumerate(captions):
+            if caption.trace is not None and caption.attention is not None:
+                caption.trace.inputs = inputs.example(index)
+                self._pending.append(weakref.ref(caption.trace))
+        if len(self._pending) > _MAX_PENDING:
+            self._release_oldest_features()
+        return captions
+
+    def _release_oldest_features(self) -> None:
+        """Compute the evidence of the oldest captions, since features take far more memory."""
+        oldest = filter(None, [self._pending.popleft()() for _ in range(_BATCH)])
+        if pending := {trace: trace.inputs for trace in oldest if trace.inputs is not None}:
+            find_evidence(list(pending), Inputs.concatenate(list(pending.values())))
+
+
+def _images_of(example: ExampleInput) -> Sequence[ImageInput]:
+    if not isinstance(example, list | tuple):
+        return [example]
+    if not example:
+        raise SatError("The list of images is empty. An example needs at least one image.")
+    return example

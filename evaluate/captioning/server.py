@@ -1,8 +1,7 @@
-"""Running `sat-serve`: the page answers at once, and says so while the models load."""
+"""Running the server of `sat-serve`. It serves the page while the models are still loading."""
 
 import errno
 import ipaddress
-import logging
 import socket
 import threading
 from collections.abc import Iterator, Sequence
@@ -17,44 +16,50 @@ from PIL import Image
 from waitress import wasyncore
 from waitress.server import create_server
 
-from show_attend_tell.evaluate.views.limits import MOST_UPLOAD_BYTES
-from show_attend_tell.shared.messages import SatError, note
+from show_attend_tell.evaluate.views.limits import MAX_UPLOAD_BYTES
+from show_attend_tell.shared.messages import SatError, note, without_repeated_notes
 from show_attend_tell.shared.settings import Decoding
 
 _ALTERNATIVES = 3
+_MAX_CONNECTIONS = 100
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open the server's socket, or raise a SatError that says why it cannot be opened."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise SatError(
-                f"Port {port} is in use, perhaps by another sat-serve. Stop that, or choose "
-                "another --port; 0 takes any free one."
+                f"Port {port} is in use, perhaps by another sat-serve. Stop that program, or "
+                "choose another --port. --port 0 takes any free one."
             ) from None
         raise SatError(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Check --host and --port."
         ) from None
     if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-        note("Whoever can reach this machine can use the page: it has no password.")
+        note("The page has no password, so anyone who can reach this machine can use it.")
     return listener
 
 
 def url_of(listener: socket.socket) -> str:
+    """Return the address at which a browser on this machine finds the page."""
     host, port, *_ = listener.getsockname()
     address = ipaddress.ip_address(host)
-    here = address.is_loopback or address.is_unspecified
-    if address.version == 6:  # Flask's TRUSTED_HOSTS cannot hold such an address
-        host = "localhost" if here else socket.gethostname().lower()
+    local = address.is_loopback or address.is_unspecified
+    if address.version == 6:  # Flask's TRUSTED_HOSTS cannot hold an IPv6 address
+        host = "localhost" if local else socket.gethostname().lower()
     elif address.is_unspecified:
         host = "127.0.0.1"
     return f"http://{host}:{port}/"
 
 
 def trusted_hosts(host: str) -> list[str]:
-    """This machine's names, and any IPv4 address: another site can only point a name here."""
+    """Return the Host headers to accept: this machine's names, and every IPv4 address.
+
+    Other names are refused, so that a web site cannot reach the server by DNS rebinding.
+    """
     any_address = [f".{last}" for last in range(256)]
     return ["localhost", host.lower(), socket.gethostname().lower(), *any_address]
 
@@ -67,38 +72,42 @@ def serve(
     decoding: Decoding,
     **loading: Any,
 ) -> None:
-    """Until interrupted. `loading` are `Captioner`'s other arguments."""
-    # Only now, so that a busy port is known before torch is imported.
+    """Serve until interrupted. `loading` holds further arguments of `Captioner`."""
+    # These import torch, which is slow, so a busy port is reported before them.
     from show_attend_tell.evaluate.captioning.captioner import Captioner
     from show_attend_tell.evaluate.captioning.routes import make_app
 
     captioners: Future[list[Captioner]] = Future()
     names = [run.as_posix() for run in runs] or ["general"]
     folders: Sequence[Path | None] = runs or [None]
-    # More would widen the beam, and the page's caption would not be that of sat-caption.
+    # More alternatives would widen the beam, and the caption could differ from sat-caption's.
     alternatives = min(_ALTERNATIVES, decoding.width) if decoding.width > 1 else 0
     app = make_app(names, captioners, trusted_hosts(host), alternatives, origins)
-    with answering(listener, app):
+    with running_server(listener, app):
         print(url_of(listener), flush=True)
-        loaded = [Captioner(run, **loading, **vars(decoding)) for run in folders]
-        for captioner in loaded:  # the first image is slow, so let it not be the user's
+        with without_repeated_notes():
+            loaded = [Captioner(run, **loading, **vars(decoding)) for run in folders]
+        for captioner in loaded:  # warm up, because the first image is slow
             _ = captioner.caption(Image.new("RGB", (64, 64))).evidence
         captioners.set_result(loaded)
-        note("Ready: open that address in a browser. Ctrl+C stops it.")
+        note("Ready. Open that address in a browser, and press Ctrl+C here to stop.")
         while True:
-            sleep(3600)  # which, unlike waiting for a thread, Ctrl+C ends on Windows too
+            sleep(3600)  # on Windows, Ctrl+C interrupts sleep, but not Thread.join
 
 
 @contextmanager
-def answering(listener: socket.socket, app: Flask) -> Iterator[None]:
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # images do wait their turn
+def running_server(listener: socket.socket, app: Flask) -> Iterator[None]:
+    """Serve the app in background threads, for the duration of the block."""
     connections: dict[Any, Any] = {}
-    server: Any = create_server(  # its stubs do not know the trigger
+    server: Any = create_server(  # the type stubs lack `trigger`
         app,
         map=connections,
         sockets=[listener],
-        # The app explains its limit. Far past that, the upload is not even read.
-        max_request_body_size=4 * MOST_UPLOAD_BYTES,
+        # With a thread for each connection, /api/status never queues behind uploads.
+        threads=_MAX_CONNECTIONS,
+        connection_limit=_MAX_CONNECTIONS,
+        # The app refuses a large upload with a clear message. A far larger one is not even read.
+        max_request_body_size=4 * MAX_UPLOAD_BYTES,
     )
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
@@ -107,3 +116,4 @@ def answering(listener: socket.socket, app: Flask) -> Iterator[None]:
     finally:
         server.trigger.pull_trigger(lambda: wasyncore.close_all(connections))
         thread.join()
+        server.task_dispatcher.shutdown(timeout=0)

@@ -12,8 +12,8 @@ from show_attend_tell.shared.command import PATH, command, device_option, flags_
 from show_attend_tell.shared.settings import Decoding
 
 
-def _as_origins(_context: object, _flag: object, typed: tuple[str, ...]) -> list[str]:
-    """As a browser names them: in lower case, and without a usual port or a last slash."""
+def _parse_origins(_context: object, _flag: object, typed: tuple[str, ...]) -> list[str]:
+    """Return the origins as a browser sends them: in lower case, with no default port or slash."""
     origins = [
         re.sub(r"^(http:.*):80$|^(https:.*):443$", r"\1\2", t.lower().rstrip("/")) for t in typed
     ]
@@ -33,14 +33,15 @@ def _as_origins(_context: object, _flag: object, typed: tuple[str, ...]) -> list
     type=PATH,
     metavar="DIR",
     multiple=True,
-    help="A folder, hf:OWNER/NAME or pretrained; several stand side by side.  [default: general]",
+    help="The model: a run folder, hf:OWNER/NAME or pretrained. Repeat it to show several side "
+    "by side.  [default: general]",
 )
 @click.option(
     "--host",
     metavar="ADDRESS",
     default="127.0.0.1",
     show_default=True,
-    help="Where to listen; 0.0.0.0 lets other machines in.",
+    help="The address to listen on. 0.0.0.0 lets other machines connect.",
 )
 @click.option(
     "--port",
@@ -48,28 +49,30 @@ def _as_origins(_context: object, _flag: object, typed: tuple[str, ...]) -> list
     metavar="N",
     default=8000,
     show_default=True,
-    help="0 takes any free port.",
+    help="The port to listen on. 0 takes any free port.",
 )
 @click.option(
     "--allow-origin",
     "origins",
     metavar="URL",
     multiple=True,
-    callback=_as_origins,
-    help="Let this site's pages call the routes; repeat it for more, or give * for all.",
+    callback=_parse_origins,
+    help="Let this site's pages call the API. Repeat it for more sites, or give * for all.",
 )
-@click.option("--weights", type=PATH, help="The runs' encoder weights, if they are a local file.")
+@click.option("--weights", type=PATH, help="Load the runs' encoder weights from this local file.")
 @flags_of(Decoding)
 @decoder_option
 @device_option
 def main(runs: tuple[Path, ...], host: str, port: int, origins: list[str], **flags: Any) -> None:
-    """Serve a page for trying images, and print its address.
+    """Serve a web page for captioning images and correcting the captions.
 
     Programs can POST an image to /api/caption, in the multipart field image, and get what
     sat-caption --json prints.
     """
+    from show_attend_tell.evaluate.captioning.finding import check_model_files
     from show_attend_tell.evaluate.captioning.server import listen, serve
 
+    check_model_files(runs, flags["weights"])
     loading = {name: flags.pop(name) for name in ("weights", "decoder", "device")}
     decoding = Decoding(**given(flags))
     with listen(host, port) as listener, suppress(KeyboardInterrupt):

@@ -106,7 +106,7 @@ def compare_runs(
     if report is not None:
         from show_attend_tell.evaluate.compare.report import write_comparison
 
-        firsts = [each[0] if each[0].runs else None for each in results]
+        firsts = [each[0] for each in results]
         write_comparison(Path(report), comparison, short_names(rows), firsts, report_photos)
         note(f"The report is in {report}.")
     return comparison

@@ -17,8 +17,9 @@ from show_attend_tell.evaluate.compare.rows import Row, short_names, stages_of
 from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS
 from show_attend_tell.evaluate.selection import Selection
-from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Lights, save_figure
-from show_attend_tell.extract.resizing import seen_box
+from show_attend_tell.evaluate.views.figures import save_figure
+from show_attend_tell.evaluate.views.maps import MAP_NAMES, Backdrop, WordMaps, tile
+from show_attend_tell.evaluate.views.words import WrittenWords
 from show_attend_tell.shared.files import replacing
 from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.model.search.decoding import Caption
@@ -82,7 +83,7 @@ def write_figure(
     """The images are a fixed sample, and not those that flatter some row."""
     common = evaluator.common
     places = [common.rows.index(row) for row in common.cache.sample(common.rows, _PHOTOS)]
-    photos = [_image_at(place, [common, *evaluator.selections.values()]) for place in places]
+    photos = [_images_at(place, [common, *evaluator.selections.values()]) for place in places]
     cells = []
     for row, own in zip(rows, evaluations, strict=True):
         if not row.runs:
@@ -93,30 +94,43 @@ def write_figure(
         cells.append([_cell(run, *pair) for pair in zip(captions, photos, strict=True)])
     names = short_names(rows)
     texts = [cell.text for own in cells for cell in own]
-    _save(lambda: _side_by_side(names, photos, cells), path, [*names, *texts])
+    _save(lambda: _side_by_side(names, list(map(tile, photos)), cells), path, [*names, *texts])
 
 
-def _image_at(place: int, candidates: Sequence[Selection]) -> Image.Image:
-    for chosen in candidates:
-        entry = chosen.cache.examples[chosen.rows[place]]
-        if photo := load_cached_image(chosen.cache.contents.source, entry):
-            photo.thumbnail((_PANEL_PIXELS, _PANEL_PIXELS))
-            return photo
-    note("The figure shows blanks for images that are gone, or that the cache never had.")
-    return Image.new("RGB", (_PANEL_PIXELS, _PANEL_PIXELS), "grey")
+def _images_at(place: int, candidates: Sequence[Selection]) -> list[Image.Image]:
+    """Return small copies of an example's images, from the first cache that still finds each."""
+    sources = [(each.cache.contents.source, each.examples[place]) for each in candidates]
+    images = []
+    for position in range(max(len(example.images) for _, example in sources)):
+        found = (
+            load_cached_image(source, example, position)
+            for source, example in sources
+            if position < len(example.images)
+        )
+        if (image := next(filter(None, found), None)) is None:
+            note("The figure shows blanks for images that are gone, or that the cache never had.")
+            image = Image.new("RGB", (_PANEL_PIXELS, _PANEL_PIXELS), "grey")
+        image.thumbnail((_PANEL_PIXELS, _PANEL_PIXELS))
+        images.append(image)
+    return images
 
 
-def _cell(run: Run, caption: Caption, photo: Image.Image) -> _Cell:
+def _cell(run: Run, caption: Caption, images: list[Image.Image]) -> _Cell:
     if caption.attention is None:
         return _Cell(caption.text)
-    lights = Lights.of(caption, "evidence")
-    box = seen_box(photo.size, run.encoding)
-    telling = [
-        at for at, word in enumerate(caption.words) if word not in {*FUNCTION_WORDS, "on", " "}
+    maps, words = WordMaps.of(caption, "evidence"), WrittenWords.of(caption).words
+    if run.encoding.from_arrays:
+        backdrops = [Backdrop.blank(caption)]
+    else:
+        backdrops = [Backdrop.of(image, run.encoding) for image in images]
+    content_words = [
+        index
+        for index, word in enumerate(words)
+        if word.lower() not in {*FUNCTION_WORDS, "on"} and any(map(str.isalnum, word))
     ]
-    spread = np.linspace(0, len(telling) - 1, min(_MAPS, len(telling))).round().astype(int)
-    maps = [(caption.words[telling[n]], lights.on(photo, telling[n], box)) for n in spread]
-    return _Cell(caption.text, maps, lights.kind)
+    spread = np.linspace(0, len(content_words) - 1, min(_MAPS, len(content_words)))
+    shown = [content_words[n] for n in spread.round().astype(int)]
+    return _Cell(caption.text, [(words[n], maps.overlay(backdrops, n)) for n in shown], maps.kind)
 
 
 def _side_by_side(names: list[str], photos: list[Image.Image], cells: list[list[_Cell]]) -> Figure:

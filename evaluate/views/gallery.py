@@ -1,94 +1,116 @@
-"""A split's images and captions as the data that `web/gallery.js` searches."""
+"""The examples of a split with their captions, as the data that `web/gallery.js` shows."""
 
 import json
 from typing import Any
-
-from PIL import Image
 
 from show_attend_tell.data.image_files import load_cached_image
 from show_attend_tell.evaluate.result import Evaluation
 from show_attend_tell.evaluate.scores.wording import FUNCTION_WORDS, caption_faults
 from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
-from show_attend_tell.evaluate.views.page import drawable_caption, thumbnail
-from show_attend_tell.extract.resizing import seen_box
+from show_attend_tell.evaluate.views.maps import Backdrop
+from show_attend_tell.evaluate.views.page import caption_data, thumbnail
+from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import note, progress
 from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.search.evidence import find_evidence
-from show_attend_tell.shared.text.words import tokenize
+from show_attend_tell.shared.text.scoring import scored_tokens
 
-_BYTES_PER_IMAGE = 19_500  # with its captions and maps: 1,000 and the page stay under 20 MB
-_LEAST_THUMBNAIL_BYTES = 4000
-_SIDE, _SIDE_OF_FEW = 360, 500
+_BYTES_PER_EXAMPLE = 19_500  # including captions and maps, so that 1,000 stay under 20 MB
+_MIN_THUMBNAIL_BYTES = 4000
+_THUMBNAIL_SIDE, _LARGE_THUMBNAIL_SIDE = 360, 500  # the second is for reports of few examples
+_PANORAMIC = 2.5  # an image with a higher aspect ratio gets a thumbnail twice as wide
 _BATCH = 64
 
 
-def gallery_of(results: list[Evaluation], names: list[str], chosen: list[int]) -> dict[str, Any]:
-    """`results` are of one split, and `chosen` are places in it."""
-    if len(chosen) < (total := len(results[0].rows)):
+def gallery_data(results: list[Evaluation], names: list[str], indices: list[int]) -> dict[str, Any]:
+    """Return the examples at these indices of a split, with the caption that each result gave."""
+    if len(indices) < (total := len(results[0].rows)):
         note(
-            f"The report holds {len(chosen):,} of the {total:,} images. "
-            f"--report-photos {total} puts all in."
+            f"The report shows {len(indices):,} of the {total:,} images. "
+            f"To show all, add --report-photos {total}."
         )
-    for result in results:
-        find_evidence_of(result, chosen)
-    photos = [_described(results, place) for place in chosen]
-    room = _BYTES_PER_IMAGE * max(len(photos), DEFAULT_REPORT_IMAGES) - len(json.dumps(photos))
-    most_bytes = max(room // len(photos), _LEAST_THUMBNAIL_BYTES)
-    side = _SIDE if most_bytes < 2 * _BYTES_PER_IMAGE else _SIDE_OF_FEW
+    decoded = [result for result in results if result.captions]
+    for result in decoded:
+        compute_evidence(result, indices)
+    with_images = [result for result in decoded if not result.cache.encoding.from_arrays]
+    # The summary counts faults with the same function, so the filters agree with it.
+    unit, english = decoded[0].runs[0].settings.tokenizer, _is_english(decoded[0])
+    faults = [caption_faults(result.texts, unit, english) for result in results]
+    examples = [
+        {
+            "name": results[0].examples[index].id,
+            "index": index,
+            "images": _images(with_images[0].examples[index]) if with_images else [],
+            "references": results[0].examples[index].captions,
+            "captions": [
+                _caption(result, index) | {"repeats": each[index][0], "dangles": each[index][1]}
+                for result, each in zip(results, faults, strict=True)
+            ],
+        }
+        for index in indices
+    ]
+    if missing := _add_thumbnails(examples, with_images):
+        note(f"The report shows blanks for images that were moved or changed: {missing}.")
+    from_arrays = len(with_images) < len(decoded)
+    return {"models": names, "examples": examples, "missing": missing, "from_arrays": from_arrays}
 
-    with progress("Writing the report", len(photos), "photos") as bar:
-        for photo in sorted(photos, key=lambda photo: photo["place"]):  # as Parquet is best read
-            found = (_image_at(photo["place"], result) for result in results)
-            image = next(filter(None, found), None)
-            photo["picture"] = image and thumbnail(image, side, most_bytes)
-            bar.update()
-    if absent := sum(photo["picture"] is None for photo in photos):
-        note(f"The report shows blanks for images that are missing or have changed: {absent}.")
-    return {"runs": names, "photos": photos, "absent": absent}
 
-
-def find_evidence_of(result: Evaluation, places: list[int]) -> None:
-    """Give the captions at these places their `evidence`, from the cache's grids."""
-    captions = {result.rows[place]: result.captions[place] for place in places}
+def compute_evidence(result: Evaluation, indices: list[int]) -> None:
+    """Compute the evidence maps of the captions at these indices, from the cached features."""
+    captions = {result.rows[index]: result.captions[index] for index in indices}
     traces = {row: c.trace for row, c in captions.items() if c.trace and c.attention is not None}
     rows = sorted(traces)
-    with progress("Finding evidence", len(rows), "photos") as bar:
+    with progress("Computing evidence maps", len(rows), "images") as bar:
         for start in range(0, len(rows), _BATCH):
             batch = rows[start : start + _BATCH]
             find_evidence([traces[row] for row in batch], Inputs.read(result.cache, batch))
             bar.update(len(batch))
 
 
-def _image_at(place: int, result: Evaluation) -> Image.Image | None:
-    return load_cached_image(
-        result.cache.contents.source, result.cache.examples[result.rows[place]]
-    )
+def _is_english(result: Evaluation) -> bool:
+    return result.scores["wording"]["dangling"] is not None
 
 
-def _described(results: list[Evaluation], place: int) -> dict[str, Any]:
-    example = results[0].cache.examples[results[0].rows[place]]
-    size = example.images[0].width or 1, example.images[0].height or 1
-    captions = []
-    for result in results:
-        caption, encoding = result.captions[place], result.cache.encoding
-        tokenizer = result.runs[0].settings.tokenizer
-        expected = FUNCTION_WORDS.union(" ", *(tokenize(r, tokenizer) for r in example.captions))
-        # As the evaluation's own figures count them.
-        english = result.scores["wording"]["dangling"] is not None
-        ((repeats, dangles),) = caption_faults([caption.text], tokenizer, english)
-        captions.append(
-            drawable_caption(caption, size, seen_box(size, encoding))
-            | {
-                "cider": round(100 * result.statistics.cider[place], 1),
-                "repeats": repeats,
-                "dangles": dangles,
-                "novel": [i for i, word in enumerate(caption.words) if word not in expected],
-            }
+def _images(example: Example) -> list[dict[str, Any]]:
+    return [{"name": each.name, "size": (each.width, each.height)} for each in example.images]
+
+
+def _caption(result: Evaluation, index: int) -> dict[str, Any]:
+    """Return one caption with its CIDEr and, if a run generated it, its words and maps."""
+    entry = {"text": result.texts[index], "cider": round(100 * result.statistics.cider[index], 1)}
+    if not result.captions:
+        return entry
+    caption, example = result.captions[index], result.examples[index]
+    encoding, unit = result.cache.encoding, result.runs[0].settings.tokenizer
+    known = FUNCTION_WORDS.union(*(scored_tokens(text, unit) for text in example.captions))
+    words = enumerate(caption.words)
+    entry["novel"] = [at for at, word in words if not known.issuperset(scored_tokens(word, unit))]
+    if encoding.from_arrays:
+        return (
+            entry
+            | caption_data(caption, [], encoding)
+            | {"blank": Backdrop.blank(caption).image.size}
         )
-    return {
-        "name": example.id,
-        "place": place,
-        "size": size,
-        "references": example.captions,
-        "captions": captions,
-    }
+    return entry | caption_data(caption, [each["size"] for each in _images(example)], encoding)
+
+
+def _add_thumbnails(examples: list[dict[str, Any]], results: list[Evaluation]) -> int:
+    """Give each image a "picture", within the report's size. Return how many were not found."""
+    if not (count := sum(len(example["images"]) for example in examples)):
+        return 0
+    budget = _BYTES_PER_EXAMPLE * max(len(examples), DEFAULT_REPORT_IMAGES)
+    max_bytes = max((budget - len(json.dumps(examples))) // count, _MIN_THUMBNAIL_BYTES)
+    side = _THUMBNAIL_SIDE if max_bytes < 2 * _BYTES_PER_EXAMPLE else _LARGE_THUMBNAIL_SIDE
+    missing = 0
+    with progress("Writing the report", count, "images") as bar:
+        # In the split's order, a Parquet file is read in one pass.
+        for example in sorted(examples, key=lambda example: example["index"]):
+            sources = [(r.cache.contents.source, r.examples[example["index"]]) for r in results]
+            for position, entry in enumerate(example["images"]):
+                found = (load_cached_image(*source, position) for source in sources)
+                if image := next(filter(None, found), None):
+                    factor = 2 if image.width > _PANORAMIC * image.height else 1
+                    entry["picture"] = thumbnail(image, factor * side, max_bytes)
+                missing += image is None
+                bar.update()
+    return missing

@@ -1,9 +1,11 @@
-"""A template from `web/`, its style, its scripts and its data as one page that fetches nothing."""
+"""Rendering a template from `web/`, with its style, scripts and data, as a single HTML file."""
 
 import base64
 import hashlib
 import io
 import math
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +13,24 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from show_attend_tell.evaluate.scores.scoring import FEW_IMAGES
-from show_attend_tell.evaluate.views.pictures import MAP_NAMES, Lights
-from show_attend_tell.extract.resizing import Box
+from show_attend_tell.evaluate.views.maps import MAP_NAMES, WordMaps
+from show_attend_tell.evaluate.views.words import WrittenWords
+from show_attend_tell.extract.resizing import seen_box
 from show_attend_tell.shared.model.search.decoding import Caption
+from show_attend_tell.shared.store.cache import Encoding
 
 _WEB = Path(__file__).with_name("web")
+_WEBP_QUALITY = 60
 
 
 def render_page(template: str, data: dict[str, Any], **values: Any) -> bytes:
-    """The scripts get `data`, and the template gets that and the `values`."""
+    """Return the page's HTML. Its scripts get `data`, and its template gets `data` and `values`."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_WEB), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["sha256"] = _sha256
-    environment.globals |= {"few_images": FEW_IMAGES, "source": _source}
+    environment.globals["source"] = _source
     page = environment.get_template(template).render(data=data, **values)
     return page.encode(errors="replace")
 
@@ -36,44 +40,42 @@ def _source(*names: str) -> str:
 
 
 def _sha256(script: str) -> str:
-    """As a content security policy names the one script that may run."""
+    """Return the hash by which the content security policy allows this script, and no other."""
     return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
-_QUALITY = 60
-
-
-def drawable_caption(caption: Caption, size: tuple[int, int], box: Box) -> dict[str, Any]:
-    """`box` is the part of an image of this `size` that the grid covers."""
+def caption_data(
+    caption: Caption, image_sizes: Sequence[tuple[int, int]], encoding: Encoding
+) -> dict[str, Any]:
+    """Return what `web/viewer.js` needs to show a caption of images of these (width, height)."""
     kinds = [] if caption.attention is None else MAP_NAMES
-    maps = {
-        lights.kind: {
-            "grid": lights.levels.shape[1:],
-            "levels": base64.b64encode(lights.levels.tobytes()).decode(),
-            "hard": lights.hard,
-        }
-        for lights in (Lights.of(caption, kind) for kind in kinds)
-    }
-    return {
-        "text": caption.text,
-        "words": caption.words,
+    boxes = [np.divide(seen_box(size, encoding), size * 2).round(4) for size in image_sizes]
+    return WrittenWords.of(caption)._asdict() | {
         "finished": caption.finished,
         "probabilities": [round(value, 4) for value in caption.probabilities],
         "gates": None if caption.gates is None else [round(gate, 2) for gate in caption.gates],
-        "unknown": caption.unknown,
-        "box": np.divide(box, size * 2).round(4).tolist(),
-        "maps": maps,
+        "boxes": [box.tolist() for box in boxes] or [[0, 0, 1, 1]],
+        "maps": {
+            maps.kind: {"grid": maps.levels.shape[2:], "levels": _pack(maps), "smooth": maps.smooth}
+            for maps in (WordMaps.of(caption, kind) for kind in kinds)
+        },
     }
 
 
-def thumbnail(photo: Image.Image, side: int, most_bytes: float = math.inf) -> str:
-    """A data URI of the image, no larger than `side` and scaled down until it fits the bytes."""
+def _pack(maps: WordMaps) -> str:
+    """Return the maps' bytes in base 64. A run of zeros is written as one zero and its length."""
+    packed = re.sub(rb"\0{1,255}", lambda zeros: bytes([0, len(zeros[0])]), maps.levels.tobytes())
+    return base64.b64encode(packed).decode()
+
+
+def thumbnail(image: Image.Image, max_side: int, max_bytes: float = math.inf) -> str:
+    """Return the image as a data URI, scaled down until it is within both limits."""
     while True:
-        scale = min(1, side / max(photo.size))
-        size = math.ceil(photo.width * scale), math.ceil(photo.height * scale)
-        small = photo.resize(size, reducing_gap=2)
-        small.save(content := io.BytesIO(), "WEBP", quality=_QUALITY, method=2)
+        scale = min(1, max_side / max(image.size))
+        size = math.ceil(image.width * scale), math.ceil(image.height * scale)
+        small = image.resize(size, reducing_gap=2)
+        small.save(content := io.BytesIO(), "WEBP", quality=_WEBP_QUALITY, method=2)
         uri = "data:image/webp;base64," + base64.b64encode(content.getvalue()).decode()
-        if len(uri) <= most_bytes:
+        if len(uri) <= max_bytes:
             return uri
-        side = int(0.95 * max(size) * math.sqrt(most_bytes / len(uri)))
+        max_side = int(0.95 * max(size) * math.sqrt(max_bytes / len(uri)))

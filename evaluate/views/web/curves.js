@@ -1,18 +1,19 @@
-// Learning curves, from `curves.py`: the epoch that was kept ringed, and any epoch's values to be read.
+// Draws the learning curves that `curves.py` prepares. A ring marks the best epoch.
 
 const CHART = { width: 300, height: 170, left: 40, right: 290, top: 10, bottom: 134 };
-const LINE_COLOURS = 6; // as many as the style has
+const LINE_COLOURS = 6; // the number of .series-N classes in the style sheet
 
+/** Creates an SVG element. */
 function shape(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
 }
 
-/** A few round numbers from `low` to `high`, at least `finest` apart. */
-function ticks(low, high, finest = 0) {
-  const rough = Math.max((high - low) / 5, finest) || 1;
+/** Returns a few round numbers from `low` to `high`, at least `minStep` apart. */
+function ticks(low, high, minStep = 0) {
+  const rough = Math.max((high - low) / 5, minStep) || 1;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
   const first = Math.ceil(low / step);
@@ -20,7 +21,7 @@ function ticks(low, high, finest = 0) {
   return Array.from({ length: count }, (_, i) => Number(((first + i) * step).toPrecision(6)));
 }
 
-function chart({ title, lines }) {
+function chart({ title, explanation, lines }) {
   const { width, height, left, right, top, bottom } = CHART;
   const points = lines.flatMap((line) => line.points);
   const last = Math.max(...points.map(([epoch]) => epoch));
@@ -49,19 +50,19 @@ function chart({ title, lines }) {
   });
 
   const readout = element("ul", { ariaLive: "polite" });
-  let chosen = null;
-  /** Each line's value at an epoch, or at the one that was kept (null). */
+  let selected = null;
+  /** Shows each line's value at an epoch, or at its best epoch if `epoch` is null. */
   function read(epoch) {
-    chosen = epoch === null ? null : Math.min(last, Math.max(1, epoch));
-    for (const end of ["x1", "x2"]) cursor.setAttribute(end, chosen ? x(chosen) : -10);
+    selected = epoch === null ? null : Math.min(last, Math.max(1, epoch));
+    for (const end of ["x1", "x2"]) cursor.setAttribute(end, selected ? x(selected) : -10);
     readout.replaceChildren(...lines.map(({ name, points, best }, index) => {
-      const at = chosen ?? best;
+      const at = selected ?? best;
       const value = points.find(([epoch]) => epoch === at)?.[1].toFixed(2) ?? "–";
       return element("li", {},
         element("span", { className: series(index) }, "● "),
         lines.length > 1 && element("bdi", {}, name), lines.length > 1 && ": ",
         element("b", {}, value),
-        points.length ? ` at epoch ${at}${at === best ? ", the one kept" : ""}` : " not recorded");
+        points.length ? ` at epoch ${at}${at === best ? ", the best" : ""}` : " not recorded");
     }));
   }
   svg.onpointermove = svg.onpointerdown = ({ clientX }) => {
@@ -73,14 +74,15 @@ function chart({ title, lines }) {
   svg.addEventListener("blur", () => read(null));
   svg.onkeydown = ({ key }) => {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
-    if (step) read((chosen ?? lines[0].best) + step);
+    if (step) read((selected ?? lines[0].best) + step);
   };
   read(null);
-  return element("figure", { className: "chart" }, element("figcaption", {}, title), svg, readout);
+  return element("figure", { className: "chart" },
+    element("figcaption", {}, title, element("small", {}, explanation)), svg, readout);
 }
 
 $(".charts").append(...data.charts.map(chart));
-const allAlike = new Set(data.validation.map(({ text }) => text)).size === 1;
-$("#validation").append(...(allAlike
+const sameForAll = new Set(data.validation.map(({ text }) => text)).size === 1;
+$("#validation").append(...(sameForAll
   ? [element("li", {}, data.validation[0].text)]
   : data.validation.map(({ name, text }) => element("li", {}, element("bdi", {}, name), `: ${text}`))));

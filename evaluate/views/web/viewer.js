@@ -1,13 +1,16 @@
-// What every page has: a photo, lit where the model looked for a word of its caption.
-// A page's scripts follow this one in one module. Users' text enters the page only as text nodes.
+// The viewer that every page uses: an example's images, highlighted by the map of one word.
+// A page's other scripts follow this one in a single module.
+// Users' text enters the page only as text nodes, never as HTML.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const $ = (selector) => document.querySelector(selector);
+const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
+/** Creates an element. Children that are false, null, 0 or empty are skipped. */
 function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.filter(Boolean));
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.filter(Boolean));
+  return node;
 }
 
 $("#theme").onclick = () => {
@@ -19,20 +22,20 @@ $("#theme").onclick = () => {
 };
 
 $("#maps").addEventListener("change", () => {
-  for (const each of document.querySelectorAll(".viewer:has(.lit)")) each.relight();
+  for (const each of document.querySelectorAll(".viewer:has(.active)")) each.redraw();
 });
 
-/** The kind of map that is wanted, or attention where a caption has no other. */
+/** Returns the kind of map that the menu selects, or "attention" if the caption lacks that kind. */
 const mapKind = ({ maps }) => ($("#maps").value in maps ? $("#maps").value : "attention");
 
 const UPSAMPLING = 8;
-const BLUR = 0.6; // in cells
-const SHADE = 0.7; // of black, where the model does not look
-const GLOW = 0.4; // of the lamp, where it looks most, so that a dark object shows as lit
-const LAMP = [255, 236, 170];
+const BLUR = 0.6; // the Gaussian's standard deviation, in grid cells
+const SHADE_OPACITY = 0.7; // of the black that covers the image where the map is zero
+const TINT_OPACITY = 0.4; // of the tint at the map's peak, which makes dark objects stand out too
+const TINT = [255, 236, 170];
 
-/** Each row upsampled with a Gaussian, and the result transposed. Twice makes a smooth map. */
-function spread(values, rows, columns) {
+/** Upsamples each row with a Gaussian, and transposes the result. Two calls smooth both axes. */
+function upsampleRows(values, rows, columns) {
   const result = new Float32Array(rows * columns * UPSAMPLING);
   for (let x = 0; x < columns * UPSAMPLING; x++) {
     const centre = (x + 0.5) / UPSAMPLING - 0.5;
@@ -48,120 +51,153 @@ function spread(values, rows, columns) {
   return result;
 }
 
-function paintLight(canvas, { grid: [rows, columns], levels, hard }, word) {
-  const bytes = atob(levels).slice(word * rows * columns, (word + 1) * rows * columns);
-  let map = Array.from(bytes, (byte) => byte.charCodeAt(0));
-  if (!hard) map = spread(spread(map, rows, columns), columns * UPSAMPLING, rows);
-  const scale = hard ? 1 : UPSAMPLING;
-  const image = new ImageData((canvas.width = columns * scale), (canvas.height = rows * scale));
-  const peak = map.reduce((a, b) => Math.max(a, b));
-  map.forEach((value, place) => {
-    const lit = value / peak;
-    const glow = GLOW * lit ** 2;
-    const opacity = SHADE * (1 - lit) ** 1.5 + glow;
-    image.data.set([...LAMP.map((colour) => (colour * glow) / opacity), 255 * opacity], 4 * place);
+/** Decodes a caption's maps into a string of one character for each cell. See `page.py`. */
+const decodeLevels = (levels) => atob(levels).replace(/\0([^])/g, (_, count) => "\0".repeat(count.charCodeAt(0)));
+
+/** Paints one word's map, on one canvas for each image. All the images share one scale. */
+function paintMaps(canvases, { grid: [rows, columns], levels, smooth }, word) {
+  const [bytes, cells, scale] = [decodeLevels(levels), rows * columns, smooth ? UPSAMPLING : 1];
+  const maps = canvases.map((_, image) => {
+    const start = (word * canvases.length + image) * cells;
+    const map = Array.from(bytes.slice(start, start + cells), (byte) => byte.charCodeAt(0));
+    return smooth ? upsampleRows(upsampleRows(map, rows, columns), columns * UPSAMPLING, rows) : map;
   });
-  canvas.getContext("2d").putImageData(image, 0, 0);
+  const peak = Math.max(...maps.map((map) => map.reduce((a, b) => Math.max(a, b))));
+  canvases.forEach((canvas, image) => {
+    const pixels = new ImageData((canvas.width = columns * scale), (canvas.height = rows * scale));
+    maps[image].forEach((value, pixel) => {
+      const tint = TINT_OPACITY * (value / peak) ** 2;
+      const opacity = SHADE_OPACITY * (1 - value / peak) ** 1.5 + tint;
+      pixels.data.set([...TINT.map((colour) => (colour * tint) / opacity), 255 * opacity], 4 * pixel);
+    });
+    canvas.getContext("2d").putImageData(pixels, 0, 0);
+    canvas.classList.toggle("pixelated", !smooth);
+  });
 }
 
-/** The photo, and a function that lights it for a word, or for none (null). */
-function photoFrame({ name, picture, size: [width, height] }, caption) {
-  const frame = element("div", { className: "frame" }, picture
-    ? element("img", { src: picture, alt: name, draggable: false })
-    : element("span", { className: "quiet" }, "Photo not found"));
-  frame.style.setProperty("--aspect", width / height);
-  if (!caption.maps.attention) return [frame, () => {}];
-
-  const canvas = element("canvas", { className: "light", hidden: true, width: 1, height: 1 });
-  const [left, top, right, bottom] = caption.box;
+/** Returns a canvas that covers `box`: left, top, right and bottom, as fractions of the image. */
+function mapCanvas([left, top, right, bottom]) {
+  const canvas = element("canvas", { className: "map", hidden: true, width: 1, height: 1 });
   const box = { left, top, width: right - left, height: bottom - top };
-  for (const [side, share] of Object.entries(box)) canvas.style[side] = `${100 * share}%`;
-  canvas.classList.toggle("cropped", box.width * box.height < 1);
-  const label = element("span", { className: "kind" });
-  frame.append(canvas, label);
-  return [frame, (word) => {
-    canvas.hidden = label.hidden = word === null;
-    if (word === null) return;
-    const kind = (label.textContent = mapKind(caption));
-    canvas.classList.toggle("hard", caption.maps[kind].hard);
-    paintLight(canvas, caption.maps[kind], word);
+  for (const [side, fraction] of Object.entries(box)) canvas.style[side] = `${100 * fraction}%`;
+  canvas.classList.toggle("cropped", left > 0 || top > 0);
+  return canvas;
+}
+
+const PANORAMIC = 2.5; // images that are wider than this, for their height, get more of the page's width
+
+/** Returns how many of an example's images go in a row, and the aspect ratio of them all together. */
+function arrange(images) {
+  const across = images.length <= 3 ? images.length : Math.ceil(Math.sqrt(images.length));
+  const [width, height] = images[0].size;
+  return { across, aspect: (across * width) / (Math.ceil(images.length / across) * height) };
+}
+
+/** Returns the element that holds the images, and a function that shows a word's map (or none, for null). */
+function imageStage(images, caption) {
+  const canvases = caption.boxes.map(mapCanvas);
+  const frames = images.map(({ name, picture, size: [width, height] }, index) => {
+    const frame = element("div", { className: "frame", title: images.length > 1 ? name : "" },
+      picture && element("img", { src: picture, alt: name, draggable: false }),
+      !picture && name && element("span", { className: "muted" }, "Image not found"),
+      canvases[index]);
+    frame.style.setProperty("--aspect", width / height);
+    return element("div", { className: "slot" }, frame);
+  });
+  const stage = element("div", { className: "stage" }, ...frames);
+  const { across, aspect } = arrange(images);
+  stage.style.setProperty("--across", across);
+  stage.style.setProperty("--shape", aspect);
+  stage.classList.toggle("panoramic", aspect > PANORAMIC);
+  return [stage, (word) => {
+    if (!caption.maps.attention) return;
+    for (const canvas of canvases) canvas.hidden = word === null;
+    if (word !== null) paintMaps(canvases, caption.maps[mapKind(caption)], word);
   }];
 }
 
-/** The caption's words, with spaces only where its text has them: not in Chinese, nor in "it's". */
-function captionLine({ text, words, probabilities, unknown, novel = [] }) {
-  const line = element("p", { className: "caption", dir: "auto" });
-  let end = 0;
+/** Returns the caption exactly as it is written, with a span around each word. */
+function captionLine({ words, gaps, probabilities, unknown, novel = [] }) {
+  const line = element("p", { className: "caption", dir: "auto" }, gaps[0]);
   words.forEach((word, index) => {
-    if (word === " ") return;
-    if (text[end] === " ") line.append(text[end++]);
-    end += word.length;
     const span = element("span", { className: "word", role: "button", tabIndex: -1 }, word);
     span.dataset.index = index;
     span.classList.toggle("novel", novel.includes(index));
-    span.classList.toggle("unknown", unknown.includes(word));
+    span.classList.toggle("unknown", unknown.includes(index));
     span.style.setProperty("--probability", `${100 * probabilities[index]}%`);
-    line.append(span);
+    line.append(word.trim() ? span : word, gaps[index + 1]);
   });
   return line;
 }
 
-function wordFacts({ words, probabilities, gates, unknown }, index) {
+/** Returns the parts of the line that gives a word's probability, its gate and the kind of its map. */
+function wordDetails(caption, index) {
+  const { words, probabilities, gates, unknown, maps } = caption;
   const probability = probabilities[index] < 0.005 ? "under 0.01" : probabilities[index].toFixed(2);
   return [
     element("b", {}, element("bdi", {}, words[index])),
-    unknown.includes(words[index]) ? ": a word that the model does not know" : `: probability ${probability}`,
+    unknown.includes(index) ? ": not in the model's vocabulary" : `: probability ${probability}`,
     gates ? `, gate ${gates[index].toFixed(2)}` : "",
+    ...(maps.attention ? [" ", element("span", { className: "tag kind" }, mapKind(caption))] : []),
   ];
 }
 
-/** A photo and one caption, for mouse, touch and keyboard. */
-function viewer(photo, caption) {
-  const [frame, lightFor] = photoFrame(photo, caption);
+/**
+ * Returns a viewer of one caption and its images, for mouse, touch and keyboard.
+ * `pinnedWord` is the index of a word whose map is shown at first.
+ * `onPin` is called with the index of the word that the user pins, or with null when none is pinned.
+ */
+function viewer(images, caption, pinnedWord = null, onPin = () => {}) {
+  const [stage, showMap] = imageStage(images, caption);
   const line = captionLine(caption);
   const words = [...line.children];
-  const readout = element("p", { className: "readout quiet", ariaLive: "polite" });
+  const readout = element("p", { className: "readout muted", ariaLive: "polite" });
   const hint = caption.maps.attention ? "Point at a word, or tap it" : "This model has no attention";
-  let kept = null;
-  let pinned = false; // by a click or a tap, and not just by the keyboard passing through
+  const indexOf = (span) => span && Number(span.dataset.index);
+  let selected = words.find((span) => indexOf(span) === pinnedWord) ?? null;
+  let pinned = selected !== null; // false if the word merely has the keyboard's focus
 
   function show(span) {
-    const index = span && Number(span.dataset.index);
-    for (const word of words) word.classList.toggle("lit", word === span);
-    readout.replaceChildren(...(span ? wordFacts(caption, index) : [hint]));
-    lightFor(index);
+    for (const word of words) word.classList.toggle("active", word === span);
+    readout.replaceChildren(...(span ? wordDetails(caption, indexOf(span)) : [hint]));
+    showMap(indexOf(span));
   }
 
-  function keep(span, pin = false) {
-    [kept, pinned] = [span, pin];
+  function showSelected() {
     for (const word of words) {
-      word.ariaPressed = word === span;
-      word.tabIndex = word === (span ?? words[0]) ? 0 : -1; // one stop of Tab for each caption
+      word.ariaPressed = word === selected;
+      word.tabIndex = word === (selected ?? words[0]) ? 0 : -1; // Tab stops once in each caption
     }
-    show(span);
+    show(selected);
+  }
+
+  function select(span, pin = false) {
+    if (pin || pinned) onPin(pin ? indexOf(span) : null);
+    [selected, pinned] = [span, pin];
+    showSelected();
   }
 
   for (const word of words) {
     word.onpointerenter = (event) => event.pointerType !== "touch" && show(word);
-    word.onclick = () => keep(word === kept && pinned ? null : word, true);
-    word.onfocus = () => word.matches(":focus-visible") && keep(word);
+    word.onclick = () => select(word === selected && pinned ? null : word, true);
+    word.onfocus = () => word !== selected && word.matches(":focus-visible") && select(word);
   }
-  // Only leaving the whole line puts the light out, so that it does not flash between words.
-  line.onpointerleave = () => show(kept);
-  line.addEventListener("focusout", (event) => pinned || line.contains(event.relatedTarget) || keep(null));
-  frame.onclick = () => keep(null);
+  // Hide the map only when the pointer leaves the whole line, so that it does not flicker between words.
+  line.onpointerleave = () => show(selected);
+  line.addEventListener("focusout", (event) => pinned || line.contains(event.relatedTarget) || select(null));
+  stage.onclick = () => select(null);
   line.onkeydown = (event) => {
     const here = words.indexOf(event.target);
     const right = getComputedStyle(line).direction === "rtl" ? -1 : 1;
     const next = { ArrowRight: here + right, ArrowLeft: here - right, Home: 0, End: words.length - 1 };
     if (event.key in next) words[next[event.key]]?.focus();
-    else if (event.key === "Escape") keep(null);
+    else if (event.key === "Escape") select(null);
     else if (event.key === "Enter" || event.key === " ") event.target.click();
     else return;
     event.preventDefault();
   };
-  keep(null);
-  if (!words.length) line.append(element("i", { className: "quiet" }, "No words"));
-  const stage = element("div", { className: "stage" }, frame);
-  return element("div", { className: "viewer", relight: () => show(line.querySelector(".lit")) }, stage, line, readout);
+  showSelected();
+  if (!line.textContent) line.append(element("i", { className: "muted" }, "No words"));
+  const redraw = () => show(line.querySelector(".active"));
+  return element("div", { className: "viewer", redraw }, stage, line, readout);
 }

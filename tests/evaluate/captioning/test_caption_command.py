@@ -11,14 +11,15 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from support import Patches
+from pages import caption_of
+from support import Patches, run_command
 from tqdm import tqdm
 
 from show_attend_tell import Captioner, score_captions
 from show_attend_tell.data.sets.shapes import paint, scene
-from show_attend_tell.evaluate.captioning import files
+from show_attend_tell.evaluate.captioning import batch, printing
+from show_attend_tell.evaluate.captioning.finding import ExampleFiles
 from show_attend_tell.evaluate.commands.caption import main
-from show_attend_tell.shared.model.search.decoding import Caption
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def caption(shapes_run, monkeypatch):
     return run
 
 
-def test_json_and_a_images_own_caption_given_back(caption):
+def test_json_and_a_generated_caption_that_is_given_back(caption):
     found = json.loads(caption(["a.png"], "a.png", "--json", "--alternatives", "3").stdout)
     assert list(found) == ["image", "caption", "score", "words", "probabilities", "alternatives"]
     assert found["alternatives"][0] == {"caption": found["caption"], "score": found["score"]}
@@ -58,7 +59,7 @@ def test_json_and_a_images_own_caption_given_back(caption):
 def test_an_unknown_word_is_named_and_kept(caption):
     result = caption(["a.png"], "a.png", "--given", "a Zebra")
     assert result.stdout.startswith("a.png\ta Zebra\t-")
-    assert "the model lacks: Zebra." in result.stderr
+    assert "not in the vocabulary: Zebra." in result.stderr
     assert "beam" not in result.stderr
     assert "beam3" in caption([], "a.png").stderr
 
@@ -74,6 +75,9 @@ def test_an_unknown_word_is_named_and_kept(caption):
         "--maps-format pdf",
         "--maps attention",
         "--given a --alternatives 2",
+        "--together --format sidecar",
+        "--together --format coco",
+        "--alternatives 2 --format coco",
     ],
 )
 def test_flags_that_would_be_ignored_are_refused(caption, flags):
@@ -88,15 +92,13 @@ def test_csv_is_a_caption_file_that_a_spreadsheet_does_not_run(caption, without_
     assert all(row["caption"][0].isupper() and float(row["score"]) < 0 for row in rows)
 
     Path("captions.csv").write_text(table, encoding="utf-8")
-    said = [{"image_id": n, "caption": r["caption"]} for n, r in zip(names, rows, strict=True)]
-    Path("said.json").write_text(json.dumps(said))
-    assert score_captions("said.json", "captions.csv")["bleu1"] == pytest.approx(100)
+    printed = [{"image_id": n, "caption": r["caption"]} for n, r in zip(names, rows, strict=True)]
+    Path("printed.json").write_text(json.dumps(printed))
+    assert score_captions("printed.json", "captions.csv")["bleu1"] == pytest.approx(100)
 
 
 def test_a_caption_is_no_formula_either(capsys):
-    nothing = dict.fromkeys(["attention", "gates", "cells", "probabilities", "alternatives"])
-    found = Caption(text="@ home", words=["@", "home"], score=-1, finished=True, **nothing)
-    files.printer("csv", scored=False)(Path("a.png"), found)
+    printing.print_csv([(ExampleFiles([Path("a.png")], "a"), caption_of("@ home", score=-1))])
     assert capsys.readouterr().out == "image,caption,score\na.png,'@ home,-1.0000\n"
 
 
@@ -105,14 +107,14 @@ def test_sidecars_replace_nothing_unasked(caption):
     Path("p/mine.txt").write_text("my own words")
     names = ["p/mine.png", "p/twin.jpg", "p/twin.png", "p/deep/v1.2.png"]
     result = caption(names, "p", "p/twin.jpg", "--format", "sidecar")
-    said = dict(line.split("\t") for line in result.stdout.splitlines())
-    assert list(said) == [str(Path("p/twin.jpg")), str(Path("p/deep/v1.2.png"))]
+    printed = dict(line.split("\t") for line in result.stdout.splitlines())
+    assert list(printed) == [str(Path("p/twin.jpg")), str(Path("p/deep/v1.2.png"))]
     written = [Path(name).read_text() for name in ("p/twin.txt", "p/deep/v1.2.txt")]
-    assert written == [text + "\n" for text in said.values()]
+    assert written == [text + "\n" for text in printed.values()]
     assert Path("p/mine.txt").read_text() == "my own words"
-    for words in ("without --overwrite: 1 (", "twin.png would share twin.txt with twin.jpg"):
+    for words in ("already have a text file: 1 (", "twin.png would share twin.txt with twin.jpg"):
         assert words in result.stderr
-    assert "passed over" not in result.stderr
+    assert "extension" not in result.stderr
 
     assert caption([], "p", "--format", "sidecar").stdout == ""
     caption([], "p", "--format", "sidecar", "--overwrite", "--given", "a red cross")
@@ -150,8 +152,8 @@ def test_a_full_disk_leaves_no_sidecar_and_empties_none(caption, monkeypatch):
 
 @pytest.mark.parametrize("form", ["png", "pdf", "svg"])
 def test_a_picture_replaces_only_its_own_earlier_copy(caption, monkeypatch, form):
-    def drawn(photo, *flags):
-        result = caption([photo], photo, "--attention-maps=m", f"--maps-format={form}", *flags)
+    def drawn(image, *flags):
+        result = caption([image], image, "--attention-maps=m", f"--maps-format={form}", *flags)
         kind, path = re.fullmatch(
             r"Maps of (.*) are in (.*)\.", result.stderr.splitlines()[-2]
         ).groups()
@@ -167,20 +169,87 @@ def test_a_picture_replaces_only_its_own_earlier_copy(caption, monkeypatch, form
         assert drawn("x/a.png", "--given=red") == ("evidence", "a-4")
 
 
+def test_the_coco_format_has_the_ids_of_the_file_names(caption):
+    names = ["test2014/000000000042.jpg", "test2014/COCO_test2014_000000000005.jpg"]
+    results = json.loads(caption(names, "test2014", "--format", "coco").stdout)
+    texts = [line.split("\t")[1] for line in caption([], "test2014").stdout.splitlines()]
+    assert results == [{"image_id": 42, "caption": texts[0]}, {"image_id": 5, "caption": texts[1]}]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("dog.jpg", "these have none"), ("COCO_val2014_000000000005.jpg", "have the COCO id 5")],
+)
+def test_the_coco_format_refuses_a_name_without_an_id_of_its_own(caption, name, message):
+    result = caption(["p/000000000005.jpg", f"p/{name}"], "p", "--format=coco", exit_code=1)
+    assert (result.stdout, message in result.stderr, name in result.stderr) == ("", True, True)
+
+
+def test_together_gives_the_named_images_one_caption_in_their_order(caption):
+    result = caption(["b.png", "a.png"], "b.png", "a.png", "--together", "--json")
+    assert json.loads(result.stdout)["image"] == ["b.png", "a.png"]
+
+
+def test_together_gives_each_folder_one_caption_and_one_picture(caption):
+    names = [str(Path(name)) for name in ("one/f2.png", "one/f10.png", "two/f1.png")]
+    flags = ["--together", "--given=red", "--attention-maps=maps", "--maps-format=svg"]
+    lines = caption(names, "one", "two", *flags).stdout.splitlines()
+    assert [line.split("\t")[0] for line in lines] == [f"{names[0]} + {names[1]}", names[2]]
+    assert {path.stem for path in Path("maps").iterdir()} == {"one.attention", "two.attention"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [("p", "subfolders"), ("p/q a.png", "both folders and files"), ("a.png absent.png", "1 of 1")],
+)
+def test_together_refuses_an_unclear_or_incomplete_example(caption, arguments, message):
+    result = caption(["a.png", "p/q/b.png"], "--together", *arguments.split(), exit_code=1)
+    assert (result.stdout, message in result.stderr) == ("", True)
+
+
+def test_wildcards_are_expanded_where_the_shell_does_not(caption):
+    lines = caption(["a.png", "b.png", "c.jpg"], "*.png").stdout.splitlines()
+    assert [line.split("\t")[0] for line in lines] == ["a.png", "b.png"]
+
+
+def test_it_names_its_device(caption):
+    assert "Using cpu" in caption(["a.png"], "a.png", "--device", "cpu").stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "caption absent.png",
+        "caption a.png --run absent",
+        "caption a.png --weights absent.pt",
+        "serve --port 0 --run absent",
+    ],
+)
+def test_a_missing_file_is_reported_before_torch_is_imported(line):
+    Path("a.png").touch()
+    name, *arguments = line.split()
+    script = (
+        "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules));"
+        f"from show_attend_tell.evaluate.commands.{name} import main; main()"
+    )
+    result = run_command("python", "-c", script, *arguments)
+    assert (result.returncode, result.stdout, "absent" in result.stderr) == (1, "False\n", True)
+
+
 def test_a_folder_has_a_bar_and_a_last_line(caption, monkeypatch):
-    monkeypatch.setattr(files, "progress", lambda label, total, _: tqdm(None, label, total))
+    monkeypatch.setattr(batch, "progress", lambda label, total, _: tqdm(None, label, total))
     Path("p").mkdir()
     Path("p/bad.png").touch()
-    said = caption(["p/a.png", "p/b.png"], "p", exit_code=1).stderr
-    assert re.search(r"Captioning: 100%.* 3/3", said)
-    assert "Images captioned: 2 " in said
-    assert "sat-serve --run " in said.splitlines()[-2]
+    printed = caption(["p/a.png", "p/b.png"], "p", exit_code=1).stderr
+    assert re.search(r"Captioning: 100%.* 3/3", printed)
+    assert "Images captioned: 2 " in printed
+    assert "sat-serve --run " in printed.splitlines()[-2]
 
 
-def test_files_passed_over_are_counted(caption):
+def test_skipped_files_are_counted(caption):
     result = caption(["p/a.png", "p/b.cr2", "p/deep/c.mov", "p/a.attention.png"], "p")
     assert len(result.stdout.splitlines()) == 1
-    assert f"not named like images: 2 ({Path('p/b.cr2')}, " in result.stderr
+    assert f"without an image's extension: 2 ({Path('p/b.cr2')}, " in result.stderr
 
 
 def test_long_names_are_shortened_for_pictures(caption):

@@ -73,9 +73,9 @@ def test_it_names_fewer_things_twice_by_default_and_its_signature_says_so(withou
         replace(Run.open(run), exported=False).save()  # so that it keeps its captions
         signature = evaluate_run(run, features=cache, repeats=repeats)["signature"]
         assert ("-fewrepeats" in signature) == (repeats == "auto")
-        kept = json.loads(next(run.glob("evaluations/*/captions.json")).read_text())
-        said = [[word for word in each["caption"].split() if len(word) > 4] for each in kept]
-        twice[repeats] = sum(len(set(words)) < len(words) for words in said)
+        saved = json.loads(next(run.glob("evaluations/*/captions.json")).read_text())
+        words_of = [[word for word in each["caption"].split() if len(word) > 4] for each in saved]
+        twice[repeats] = sum(len(set(words)) < len(words) for words in words_of)
     assert twice["auto"] < twice["allow"]
 
 
@@ -83,8 +83,8 @@ def test_it_sees_dogs(real_data):
     siglip = ENCODERS["siglip"]
     if not try_to_load_from_cache(siglip.repository, "model.safetensors", revision=siglip.revision):
         pytest.skip("needs SigLIP, which is too large to download for a test")
-    photos = real_data / "flickr8k/Flicker8k_Dataset"
+    images = real_data / "flickr8k/Flicker8k_Dataset"
     names = ["1032122270_ea6f0beedb.jpg", "1000268201_693b08cb0e.jpg"]
-    dogs, girl = Captioner().caption_all(photos / name for name in names)
+    dogs, girl = Captioner().caption_all(images / name for name in names)
     assert {"dogs", "girl"} & {*dogs.words} == {"dogs"}
     assert {"dogs", "girl"} & {*girl.words} == {"girl"}
