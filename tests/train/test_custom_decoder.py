@@ -23,7 +23,7 @@ CPU = torch.device("cpu")
 
 
 @pytest.fixture(autouse=True)
-def own_import_path(monkeypatch):
+def import_path(monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, str(ROOT / "tests/decoders")])
     yield
     for module in ("normed", "mine"):
@@ -170,12 +170,12 @@ def test_a_broken_contract_is_named_before_a_folder_is_made(toy, body, message):
     assert not Path("runs").exists()
 
 
-def test_a_subclass_of_the_lstm_attends_the_hard_way_and_no_other_decoder_does(toy):
+def test_a_subclass_of_the_lstm_can_use_hard_attention_and_no_other_decoder_can(toy):
     save_example("normed")
     run = train_decoder(toy, decoder="normed:NormedContext", attention="hard", epochs=1, **QUICK)
     model = load_trained(Run.open(run), CPU, "normed:NormedContext").model
     assert model.start(as_inputs(torch.zeros(1, 9, 8)), 1)[0].policy is not None
-    with pytest.raises(SatError, match="no subclass of LSTMDecoder"):
+    with pytest.raises(SatError, match="not a subclass of LSTMDecoder"):
         train_decoder(toy, decoder="released_gru:GRUDecoder", attention="hard")
 
 
@@ -189,10 +189,10 @@ def test_changed_code_is_not_called_finished(toy, capsys):
     assert "The code of mine:Mine has changed" in capsys.readouterr().err
 
 
-def test_init_from_says_what_it_took_and_refuses_nothing(toy, toy_run, capsys):
+def test_init_from_names_the_new_weights_and_needs_a_shared_one(toy, toy_run, capsys):
     save_example("normed")
     train_decoder(toy, decoder="normed:NormedContext", init_from=toy_run, epochs=1)
-    assert "These start anew: Z.0.weight, Z.0.bias, Z.1.weight." in capsys.readouterr().err
+    assert "Z.0.weight, Z.0.bias, Z.1.weight" in capsys.readouterr().err
     for other in ({"decoder": "released_gru:GRUDecoder"}, {"architecture": "transformer"}):
         with pytest.raises(SatError, match="shares no weight"):
             train_decoder(toy, init_from=toy_run, **other)

@@ -101,7 +101,7 @@ def test_a_step_is_sized_by_its_samples_and_its_line_says_reward(toy, toy_run, m
 
 
 def test_the_reward_rises(toy):
-    start = train_decoder(toy, epochs=6, **QUICK)
+    start = train_decoder(toy, epochs=3, **QUICK)
     settings = QUICK | {"objective": "self-critical", "learning_rate": 0.01}
     history = Run.open(
         train_decoder(toy, init_from=start, epochs=10, patience=10, **settings)

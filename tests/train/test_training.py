@@ -134,12 +134,12 @@ def test_select_picks_the_epoch(toy, monkeypatch, select, best):
     assert max(record["epoch"] for record in history if record["best"]) == best
 
 
-@pytest.mark.parametrize(("limits", "photos"), [({}, 9), ({"val_limit": 4}, 4), ({"limit": 5}, 5)])
-def test_the_validation_loss_is_the_textbooks(toy, limits, photos):
+@pytest.mark.parametrize(("limits", "images"), [({}, 9), ({"val_limit": 4}, 4), ({"limit": 5}, 5)])
+def test_the_validation_loss_is_the_textbooks(toy, limits, images):
     run, cache = Run.open(train_decoder(toy, epochs=1, **limits, **QUICK)), Cache(toy)
     pairs = [
         (row, text)
-        for row in cache.sample(cache.rows("val"), photos)
+        for row in cache.sample(cache.rows("val"), images)
         for text in cache.examples[row].captions
     ]
     captions = [run.vocabulary.target(text) for _, text in pairs]
@@ -223,8 +223,8 @@ def test_only_the_commands_retune_the_allocator(toy, monkeypatch):
 
 def test_text_without_spaces_is_trained_as_characters_unless_told(toy_run):
     captions = [["一只狗在草地上跑"], ["一只猫在沙发上睡觉"], ["一只狗在睡觉"]]
-    grids = np.random.default_rng(0).random((3, 9, 8))
-    cache = write_cache(grids, list("abc"), captions, encoder="toy")
+    grids = np.random.default_rng(0).random((3, 3, 3, 8))
+    cache = write_cache(grids, list("abc"), captions, encoder="toy", channels_first=False)
     for given, wanted in (
         ({}, "chars"),
         ({"init_from": toy_run}, "chars"),
@@ -299,7 +299,7 @@ def test_a_loss_of_nan_stops_and_keeps_the_last_good_epoch(toy, monkeypatch):
 def test_a_damaged_grid_is_named_and_the_learning_rate_is_not_blamed(toy, row, value):
     with h5py.File(shutil.copy(toy, "feats.h5"), "r+") as file:
         file["features"][row, 1, 1, 1] = value
-    with pytest.raises(SatError, match=f"feats.h5 is damaged: the grid of {row}.jpg"):
+    with pytest.raises(SatError, match=f"feats.h5 is damaged: the features of {row}.jpg"):
         train_decoder(epochs=1, **QUICK)
 
 
@@ -429,7 +429,7 @@ def test_a_schedule_rises_then_falls_to_zero(schedule, points):
 
 def test_word_dropout_hides_its_share_of_real_words_from_the_decoder():
     (model, settings), fed = random_model(word_dropout=0.3), []
-    model.decoder.E.register_forward_hook(lambda _, words, __: fed.append(words[0]))
+    model.embed = lambda words: fed.append(words) or model.decoder.embed(words)
     targets = as_targets([[[4] * 9 + [2], [5, 2]]] * 100)
     Likelihood(settings)(model, Batch(as_inputs(torch.randn(100, 3, 6)), targets, None, None), None)
     true = words_fed(targets)
@@ -446,7 +446,7 @@ def test_word_dropout_hides_its_share_of_real_words_from_the_decoder():
         ({"attention": "firm"}, "'soft', 'hard' or 'none'"),
         ({"epoch": 3}, "Did you mean epochs"),
         ({"min_count": 10**6}, "No word occurs often enough"),
-        ({"device": "cuda:99"}, "no device"),
+        ({"device": "cuda:99"}, "no NVIDIA GPU|no cuda:99"),
         ({"objective": "self-critical"}, "--init-from"),
     ],
     ids=str,

@@ -7,6 +7,8 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.text.tokenizer import Tokenizer
 
+_FULL_STOPS = (".", "!", "?", "。")
+
 
 class Typed(NamedTuple):
     """Typed text. It is returned as it was typed, whatever the model's vocabulary makes of it."""
@@ -47,7 +49,7 @@ class Typed(NamedTuple):
         if self.complete:
             return self.text
         rest = tokenizer.continuation(ids, len(self.ids)) if self.ids else tokenizer.decode(ids)
-        if self.text.endswith(rest.strip()) and not rest.strip().isalnum():
+        if rest.strip() in _FULL_STOPS and self.text.endswith(rest.strip()):
             rest = ""  # the model only added the full stop that was typed already
         return " ".join((self.text + rest).split())  # a language model may break its lines
 

@@ -1,4 +1,4 @@
-"""What can be checked of the Triton kernels without a card."""
+"""What can be checked of the Triton kernels without a GPU."""
 
 import os
 import re
@@ -36,7 +36,7 @@ def test_a_step_keeps_within_its_launches_and_bytes(plain, most_launches, most_b
 
 
 @pytest.mark.parametrize(("capability", "dtype"), [(75, torch.float16), (90, torch.bfloat16)])
-def test_each_compiles_for_a_card_and_spills_no_register(capability, dtype, monkeypatch):
+def test_each_compiles_for_a_gpu_and_spills_no_register(capability, dtype, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
     from show_attend_tell.shared.model.fast import gpu
@@ -49,12 +49,12 @@ def test_each_compiles_for_a_card_and_spills_no_register(capability, dtype, monk
     calls["_gru_backward"] = gpu.cells._gru_backward, (*[state, gates, gates] * 2, state, *sizes)
     assert len(calls) == len(kernel_names(gpu))
 
-    card = SimpleNamespace(
+    gpu = SimpleNamespace(
         get_current_device=lambda: f"sm_{capability}",
         get_current_stream=lambda device: 0,
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
-    monkeypatch.setattr(triton.runtime.driver, "_active", card)
+    monkeypatch.setattr(triton.runtime.driver, "_active", gpu)
     for name, (kernel, arguments) in calls.items():
         types = [x.dtype if isinstance(x, torch.Tensor) else x for x in arguments]
         Path("kernel.cubin").write_bytes(kernel.warmup(*types, grid=(1,)).asm["cubin"])

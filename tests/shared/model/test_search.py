@@ -18,12 +18,12 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.search.beam import roll_out
 from show_attend_tell.shared.model.search.decoding import decode
-from show_attend_tell.shared.model.search.repeats import REPEAT_COST, for_run, share_repeating
+from show_attend_tell.shared.model.search.repeats import for_run
 from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
-from show_attend_tell.shared.settings import Captioning, Decoding
+from show_attend_tell.shared.settings import Captioning, Decoding, Settings
 from show_attend_tell.shared.store.migrations.runs import word_splitter
-from show_attend_tell.shared.store.run import GENERAL, PRETRAINED, Run
+from show_attend_tell.shared.store.run import GENERAL, Run
 from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
 from show_attend_tell.shared.text.words import as_sentence
 
@@ -97,7 +97,7 @@ def test_any_given_caption_has_the_textbooks_probabilities():
     model, grids, every = exhaustive(0)
     for (text, finished), log_p in random.Random(0).sample(sorted(every.items()), 30):
         (found,) = captions([model], grids, given=text.upper() + ".", no_repeat=1, prefix="d")
-        assert (found.text, found.finished) == (text, finished)
+        assert (found.text, found.finished) == (text.upper() + ".", finished)
         assert found.score == pytest.approx(sum(log_p) / len(log_p) ** 0.7, abs=1e-4)
         assert np.log(found.probabilities) == pytest.approx(log_p[: len(found.words)], abs=1e-4)
 
@@ -113,7 +113,7 @@ def test_any_given_caption_has_the_textbooks_probabilities():
         ("transformer", 2, {"alternatives": 4, "no_repeat": 2, "prefix": "c"}),
     ],
 )
-def test_a_images_own_caption_given_back_is_that_caption(kind, members, search):
+def test_a_found_caption_given_back_has_the_same_score_and_maps(kind, members, search):
     settings = {"architecture" if kind == "transformer" else "attention": kind}
     models, grids = [trained(s, **settings) for s in range(members)], torch.randn(5, 6, 6)
     for grid, found in zip(grids, captions(models, grids, **search), strict=True):
@@ -130,10 +130,10 @@ def test_a_images_own_caption_given_back_is_that_caption(kind, members, search):
 def test_avoiding_repeats_is_exhaustive_search_with_a_cost_for_each(seed, monkeypatch):
     (model, grids, every), words = exhaustive(seed), ["dog", "stove", "and", "und"]
     monkeypatch.setattr(model.model, "tokenizer", Vocabulary([*SPECIAL_TOKENS, *words]))
-    wanted = {}
+    model, wanted = dataclasses.replace(model, repeat_costs=[0.0] * 4 + [3.0, 3.0, 0.0, 0.0]), {}
     for (text, finished), log_p in every.items():
         said = [words["abcd".index(letter)] for letter in text.split()]
-        cost = REPEAT_COST * sum(max(0, said.count(noun) - 1) for noun in ("dog", "stove"))
+        cost = 3 * sum(max(0, said.count(noun) - 1) for noun in ("dog", "stove"))
         if finished:
             wanted[" ".join(said)] = (sum(log_p) - cost) / len(log_p) ** 0.7, log_p[:-1]
 
@@ -148,16 +148,10 @@ def test_avoiding_repeats_is_exhaustive_search_with_a_cost_for_each(seed, monkey
     assert "dog dog" in finished
 
 
-def test_only_a_word_that_is_charged_makes_a_caption_repeat():
-    free = ["A man with a dog with a ball", "Ein Hund und ein Hund", "a cat"]
-    assert share_repeating([*free, "A Red circle and a red square."]) == 0.25
-
-
-def test_repeats_are_avoided_unasked_only_by_english_runs_that_were_set_to():
-    general, pretrained = Run.open(GENERAL), Run.open(PRETRAINED)
-    german = dataclasses.replace(general, vocabulary=Vocabulary([*SPECIAL_TOKENS, "ein", "und"]))
-    chosen = [for_run(Decoding(), run).repeats for run in (general, pretrained, german)]
-    assert chosen == ["avoid", "allow", "allow"]
+def test_repeats_are_avoided_unasked_only_by_runs_that_were_set_to():
+    general = Run.open(GENERAL)
+    other = dataclasses.replace(general, settings=Settings(avoid_repeats=False))
+    assert [for_run(Decoding(), run).repeats for run in (general, other)] == ["avoid", "allow"]
     for flags in ({"sample": True}, {"repeats": "allow"}):
         assert for_run(Decoding(**flags), general).repeats == "allow"
 
@@ -185,7 +179,7 @@ def test_a_hard_model_that_reads_the_expected_context_is_the_soft_model():
 @pytest.mark.parametrize(
     ("search", "message"),
     [
-        ({"given": " ... "}, "holds no words"),
+        ({"given": " ... "}, "has no words"),
         ({"prefix": "a " * 7}, "has 7 words.*stop at 6"),
         ({"sample": True, "alternatives": 2}, "come from beam search"),
     ],
@@ -199,8 +193,8 @@ def test_what_cannot_be_said_is_refused(search, message):
 def test_unknown_words_are_read_as_such_and_stay_as_typed(settings):
     model, grid = trained(0, **settings), torch.randn(1, 6, 6)
     (found,) = captions([model], grid, given="A Zebra b yak, Zebra.")
-    assert (found.text, found.unknown) == ("a Zebra b yak Zebra", ["Zebra", "yak"])
-    assert found.words == found.text.split()
+    assert (found.text, found.unknown) == ("A Zebra b yak, Zebra.", ["Zebra", "yak"])
+    assert found.words == ["A", "Zebra", "b", "yak", "Zebra"]
     forced = teacher_forced(model.model.eval(), as_inputs(grid), as_targets([[[4, 3, 5, 3, 3]]]))
     np.testing.assert_allclose(found.attention, forced.alpha.detach().view(-1, 2, 3), atol=1e-5)
     assert found.probabilities[1] == pytest.approx(forced.log_p()[0][1].exp().item(), 1e-3)

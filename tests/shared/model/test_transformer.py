@@ -138,7 +138,7 @@ def test_a_subclass_trains_exactly_as_the_built_in_one(toy):
     assert outcome_of(train_decoder(toy, **settings)) == wanted
     del settings["architecture"]
     assert outcome_of(train_decoder(toy, **settings)) == wanted
-    with pytest.raises(SatError, match="no subclass of TransformerDecoder"):
+    with pytest.raises(SatError, match="not a subclass of TransformerDecoder"):
         train_decoder(toy, architecture="transformer", decoder="show_attend_tell:LSTMDecoder")
 
 

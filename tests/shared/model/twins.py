@@ -1,4 +1,4 @@
-"""The Triton kernels against float64, on a card or in the interpreter.
+"""The Triton kernels against float64, on a GPU or in the interpreter.
 
 The interpreter is chosen as Triton is imported, so `test_gpu_kernels.py` runs this file in a
 process of its own. `make gpu-check` runs it too.
@@ -29,7 +29,7 @@ KERNELS = kernel_names(gpu)
 pytestmark = [] if kernels.interpreted() else [pytest.mark.gpu]
 
 DEVICE = torch.device("cpu" if kernels.interpreted() else "cuda:0")
-# The interpreter truncates to bfloat16, where a card rounds.
+# The interpreter truncates to bfloat16, where a GPU rounds.
 TOLERANCES = {torch.float32: 2e-5, torch.float16: 1.5e-3, torch.bfloat16: 1.5e-2}
 each_dtype = pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 
@@ -53,10 +53,10 @@ def launched(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def types_of_this_card(request):
+def types_of_this_gpu(request):
     wants_bfloat16 = DEVICE.type == "cuda" and "bfloat16" in request.node.name
     if wants_bfloat16 and not torch.cuda.is_bf16_supported(including_emulation=False):
-        pytest.skip("this card has no bfloat16")
+        pytest.skip("this GPU has no bfloat16")
 
 
 @pytest.fixture
