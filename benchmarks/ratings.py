@@ -1,7 +1,7 @@
-"""How well scores agree with people: Kendall's tau-c on Flickr8k-Expert (Hodosh et al., 2013).
+"""Measures how well scores agree with people's ratings, as Kendall's tau-c on Flickr8k-Expert.
 
-As in Hessel et al. (2021), each of a pair's three ratings counts, and pairs whose caption is one of
-the image's references are left out.
+The ratings are from Hodosh et al. (2013). As in Hessel et al. (2021), each of a pair's three
+ratings counts, and pairs whose caption is one of the image's references are left out.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from show_attend_tell.shared.store.cache import Cache
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cache", type=Path, help="Flickr8k's, with its test images")
+    parser.add_argument("cache", type=Path, help="A Flickr8k cache that has the test images")
     parser.add_argument("text", type=Path, help="The folder Flickr8k_text")
     arguments = parser.parse_args()
 

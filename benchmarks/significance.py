@@ -1,8 +1,9 @@
-"""How often sat-compare's p is under 0.05, on simulated rows. It takes about a minute.
+"""Measures how often sat-compare's p is under 0.05, on simulated rows. It takes about a minute.
 
-A seed's score on an image is the image's difficulty, plus what suits the method, plus chance on
-that image, plus the seed's own level. "Seed noise" is the deviation of that level, in units of the
-standard error that the images alone give to the gap between two runs.
+A seed's score on an image is the sum of four terms: the image's difficulty, how well the image
+suits the method, noise on that image, and the seed's overall level. "Seed noise" is the standard
+deviation of that level, in units of the standard error that the images alone give to the difference
+between two runs.
 """
 
 import argparse
@@ -18,31 +19,31 @@ from show_attend_tell.evaluate.compare.significance import (
     p_of_seeds_and_images,
 )
 
-PHOTOS, RESAMPLES = 200, 400
+IMAGES, RESAMPLES = 200, 400
 
 
 def rates(seeds, noise, errors, trials, suits=0.5, unequal=1.0):
-    """The shares of trials with p < 0.05, with p_photos < 0.05, and whose interval holds the truth.
+    """Return how often p < 0.05, p_photos < 0.05, and the interval contains the true mean.
 
-    The rows truly differ by `errors` standard errors. `suits` is the share of a gap's variance over
-    the images that all seeds have in common, and `unequal` the second row's seed noise over the
-    first's.
+    The two rows truly differ by `errors` standard errors. `suits` is the share of the per-image
+    variance that all seeds of a method have in common. `unequal` is the ratio of the second row's
+    seed noise to the first's.
     """
     random = np.random.default_rng(0)
-    times = random.multinomial(PHOTOS, np.full(PHOTOS, 1 / PHOTOS), RESAMPLES) / PHOTOS
-    unit = math.sqrt(2 / PHOTOS)
+    resample_weights = random.multinomial(IMAGES, np.full(IMAGES, 1 / IMAGES), RESAMPLES) / IMAGES
+    unit = math.sqrt(2 / IMAGES)
     levels = noise * unit, noise * unit * unequal
     error = math.sqrt(unit**2 * (suits + (1 - suits) / seeds) + np.square(levels).sum() / seeds)
 
     def row(difficulty, mean, level):
-        scores = mean + difficulty + random.normal(0, math.sqrt(suits), (PHOTOS, 1))
-        scores = scores + random.normal(0, math.sqrt(1 - suits), (PHOTOS, seeds))
+        scores = mean + difficulty + random.normal(0, math.sqrt(suits), (IMAGES, 1))
+        scores = scores + random.normal(0, math.sqrt(1 - suits), (IMAGES, seeds))
         scores += random.normal(0, level, seeds)
-        return Sample(scores.mean(0), times @ scores)
+        return Sample(scores.mean(0), resample_weights @ scores)
 
     found = []
     for trial in range(trials):
-        difficulty = random.normal(0, 1, (PHOTOS, 1))
+        difficulty = random.normal(0, 1, (IMAGES, 1))
         first, second = row(difficulty, 0, levels[0]), row(difficulty, errors * error, levels[1])
         low, high = interval(first) if trial % 10 == 0 else (np.nan, np.nan)  # it is slow
         covered = np.nan if np.isnan(low) else low <= 0 <= high

@@ -21,7 +21,6 @@ from show_attend_tell.shared.command import PATH, command, device_option, flags_
 from show_attend_tell.shared.settings import Decoding
 
 _SHARES = {
-    "distinct_captions": "are distinct",
     "copied": "are copied from training",
     "repeating": "repeat themselves",
     "dangling": "end mid-phrase",
@@ -87,7 +86,8 @@ def _summary(scores: dict[str, Any]) -> str:
     shares = [f"{wording[k]:.1%} {label}" for k, label in _SHARES.items() if wording[k] is not None]
     table += [
         f"Captions: mean length {wording['mean_length']:.1f}, "
-        f"{wording['distinct_words']:,} distinct words",
+        f"{wording['distinct_words']:,} distinct words, "
+        f"{wording['distinct_captions']:.1%} distinct captions",
         f"  {', '.join(shares)}",
     ]
     for kind in ("attention", "evidence"):

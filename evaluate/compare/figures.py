@@ -1,4 +1,4 @@
-"""A comparison's pictures for a paper: learning curves, and captions with their maps."""
+"""Draws a comparison's figures for a paper: learning curves, and captions with their maps."""
 
 import textwrap
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 from PIL import Image
 
 from show_attend_tell.data.image_files import load_cached_image
@@ -25,16 +26,20 @@ from show_attend_tell.shared.messages import note
 from show_attend_tell.shared.model.search.decoding import Caption
 from show_attend_tell.shared.store.run import Run
 
-_CURVES = {"val_loss": "Validation loss", "val_bleu4": "Validation BLEU-4"}
-_CURVES |= {"val_cider": "Validation CIDEr"}
-_DASHES = ("-", "--", "-.", ":")  # so that the lines differ in grey too
+_CURVES = {
+    "val_loss": "Validation loss",
+    "val_bleu4": "Validation BLEU-4",
+    "val_cider": "Validation CIDEr",
+}
+_DASHES = ("-", "--", "-.", ":")  # so that the lines can be told apart when printed in grey
 
-_PHOTOS, _MAPS = 3, 3  # across the figure, and under each caption
+_EXAMPLES = 3  # across the figure
+_MAPS = 3  # under each caption
 _PANEL_PIXELS = 400
 
 
 def write_curves(path: Path, rows: Sequence[Row]) -> None:
-    """A row's line is its mean over the seeds, in a band from the lowest to the highest."""
+    """Draw each row's mean over its seeds, in a band from the lowest seed to the highest."""
     rows = [row for row in rows if row.runs]
     names = short_names(rows)
 
@@ -61,17 +66,19 @@ def write_curves(path: Path, rows: Sequence[Row]) -> None:
     _save(draw, path, names)
 
 
-def _by_epoch(seeds: Sequence[Run], key: str) -> np.ndarray[tuple[int, int], np.dtype[np.float64]]:
-    """(seeds, epochs), through all stages, and as far as every seed went."""
+def _by_epoch(seeds: Sequence[Run], key: str) -> NDArray[np.float64]:
+    """Return a (seeds, epochs) array over all stages, up to the last epoch that every seed has."""
     histories = [[e.get(key) for stage in stages_of(run) for e in stage.history()] for run in seeds]
     epochs = min(map(len, histories))
     return np.array([history[:epochs] for history in histories], np.float64)
 
 
 class _Cell(NamedTuple):
+    """One row's caption for one example."""
+
     text: str
-    maps: Sequence[tuple[str, Image.Image]] = ()  # each under its word
-    kind: str | None = None
+    maps: Sequence[tuple[str, Image.Image]] = ()  # a few of its words, each with its map
+    kind: str | None = None  # of the maps: "attention" or "evidence"
 
 
 def write_figure(
@@ -80,26 +87,26 @@ def write_figure(
     evaluations: Sequence[Sequence[Evaluation]],
     evaluator: Evaluator,
 ) -> None:
-    """The images are a fixed sample, and not those that flatter some row."""
+    """Draw each row's captions for a fixed random sample of images, so that none is favoured."""
     common = evaluator.common
-    places = [common.rows.index(row) for row in common.cache.sample(common.rows, _PHOTOS)]
-    photos = [_images_at(place, [common, *evaluator.selections.values()]) for place in places]
+    indices = [common.rows.index(row) for row in common.cache.sample(common.rows, _EXAMPLES)]
+    images = [_images_at(index, [common, *evaluator.selections.values()]) for index in indices]
     cells = []
-    for row, own in zip(rows, evaluations, strict=True):
+    for row, seeds in zip(rows, evaluations, strict=True):
         if not row.runs:
-            cells.append([_Cell(own[0].texts[place]) for place in places])
+            cells.append([_Cell(seeds[0].texts[index]) for index in indices])
             continue
-        run, chosen = row.runs[0], evaluator.selections[row.runs[0].folder]
-        captions = evaluator.with_maps(run, [chosen.rows[place] for place in places])
-        cells.append([_cell(run, *pair) for pair in zip(captions, photos, strict=True)])
+        run, selection = row.runs[0], evaluator.selections[row.runs[0].folder]
+        captions = evaluator.with_maps(run, [selection.rows[index] for index in indices])
+        cells.append([_cell(run, *pair) for pair in zip(captions, images, strict=True)])
     names = short_names(rows)
-    texts = [cell.text for own in cells for cell in own]
-    _save(lambda: _side_by_side(names, list(map(tile, photos)), cells), path, [*names, *texts])
+    texts = [cell.text for row_cells in cells for cell in row_cells]
+    _save(lambda: _side_by_side(names, list(map(tile, images)), cells), path, [*names, *texts])
 
 
-def _images_at(place: int, candidates: Sequence[Selection]) -> list[Image.Image]:
+def _images_at(index: int, candidates: Sequence[Selection]) -> list[Image.Image]:
     """Return small copies of an example's images, from the first cache that still finds each."""
-    sources = [(each.cache.contents.source, each.examples[place]) for each in candidates]
+    sources = [(each.cache.contents.source, each.examples[index]) for each in candidates]
     images = []
     for position in range(max(len(example.images) for _, example in sources)):
         found = (
@@ -108,7 +115,7 @@ def _images_at(place: int, candidates: Sequence[Selection]) -> list[Image.Image]
             if position < len(example.images)
         )
         if (image := next(filter(None, found), None)) is None:
-            note("The figure shows blanks for images that are gone, or that the cache never had.")
+            note("Some image files are missing, so the figure shows grey squares in their index.")
             image = Image.new("RGB", (_PANEL_PIXELS, _PANEL_PIXELS), "grey")
         image.thumbnail((_PANEL_PIXELS, _PANEL_PIXELS))
         images.append(image)
@@ -133,14 +140,14 @@ def _cell(run: Run, caption: Caption, images: list[Image.Image]) -> _Cell:
     return _Cell(caption.text, [(words[n], maps.overlay(backdrops, n)) for n in shown], maps.kind)
 
 
-def _side_by_side(names: list[str], photos: list[Image.Image], cells: list[list[_Cell]]) -> Figure:
-    """The images across the top. Under them, for each row, a line of captions and one of maps."""
+def _side_by_side(names: list[str], images: list[Image.Image], cells: list[list[_Cell]]) -> Figure:
+    """Lay out the images across the top, and under them each row's captions and maps."""
     heights = [1.8]
-    for own in cells:
-        lines = max(len(textwrap.wrap(cell.text, 44)) for cell in own)
-        heights += [0.16 * lines + 0.12, 1.1 if any(cell.maps for cell in own) else 0.01]
-    figure = Figure((1.2 + 3 * len(photos), sum(heights) + 0.5), layout="constrained")
-    widths = [1.2, *[1] * (_MAPS * len(photos))]
+    for row_cells in cells:
+        lines = max(len(textwrap.wrap(cell.text, 44)) for cell in row_cells)
+        heights += [0.16 * lines + 0.12, 1.1 if any(cell.maps for cell in row_cells) else 0.01]
+    figure = Figure((1.2 + 3 * len(images), sum(heights) + 0.5), layout="constrained")
+    widths = [1.2, *[1] * (_MAPS * len(images))]
     grid = figure.add_gridspec(
         len(heights), len(widths), height_ratios=heights, width_ratios=widths
     )
@@ -155,21 +162,25 @@ def _side_by_side(names: list[str], photos: list[Image.Image], cells: list[list[
         beside.text(
             0, 1, textwrap.fill(name.replace(",", ", "), 15), va="top", fontsize=9, weight="bold"
         )
-    for column, photo in enumerate(photos):
+    for column, image in enumerate(images):
         span = slice(1 + _MAPS * column, 1 + _MAPS * (column + 1))
-        blank(0, span).imshow(photo)
-        for number, own in enumerate(cells):
-            text = textwrap.fill(own[column].text, 44)
+        blank(0, span).imshow(image)
+        for number, row_cells in enumerate(cells):
+            text = textwrap.fill(row_cells[column].text, 44)
             blank(1 + 2 * number, span).text(0.5, 1, text, ha="center", va="top", fontsize=9)
-            for at, (word, picture) in enumerate(own[column].maps):
-                axes = blank(2 + 2 * number, span.start + at)
-                axes.imshow(picture)
+            for position, (word, overlay) in enumerate(row_cells[column].maps):
+                axes = blank(2 + 2 * number, span.start + position)
+                axes.imshow(overlay)
                 axes.set_title(word[:16], y=-0.04, pad=0, va="top", fontsize=8)
-    drawn = {name: own[0].kind for name, own in zip(names, cells, strict=True) if own[0].kind}
-    legend = [MAP_NAMES[kind] for kind in dict.fromkeys(drawn.values())]
+    kinds = {
+        name: row_cells[0].kind
+        for name, row_cells in zip(names, cells, strict=True)
+        if row_cells[0].kind
+    }
+    legend = [MAP_NAMES[kind] for kind in dict.fromkeys(kinds.values())]
     if len(legend) > 1:
-        plain = ", ".join(name for name, kind in drawn.items() if kind == "attention")
-        legend.append(f"Attention is drawn for {plain}.")
+        with_attention = ", ".join(name for name, kind in kinds.items() if kind == "attention")
+        legend.append(f"Attention is kinds for {with_attention}.")
     figure.supxlabel(" ".join(legend), fontsize=8, color="0.35", wrap=True)
     return figure
 

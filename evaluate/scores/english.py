@@ -43,6 +43,7 @@ def _is_foreign(caption: str) -> bool:
     return 2 * sum(map(_is_known, words)) <= len(words) and bool(words)
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def _is_known(word: str) -> bool:
     if len(word) <= 2:
         return word in _SHORT_WORDS.split()

@@ -28,7 +28,7 @@ from show_attend_tell.shared.store.run import Run
 
 pytestmark = pytest.mark.usefixtures("without_java")
 
-# The toy cache's images, so that 5 of the 14 in val are among its training images.
+# Other splits of the toy cache: 5 of these 14 validation images are toy_run's training images.
 MIXED = ["val"] * 5 + ["train"] * 37 + ["val"] * 9 + ["test"] * 9
 
 
@@ -37,7 +37,7 @@ def ciders(comparison):
 
 
 def copy_of(run, folder, cache=None, **settings):
-    """The same weights, as if they had been trained otherwise."""
+    """Copy a run, as if its weights had been trained with other settings or on another cache."""
     copy = Run.open(Path(shutil.copytree(run, folder)))
     caches = [replace(copy.caches[0], features=[str(Path(cache).resolve())])] if cache else None
     replace(copy, settings=replace(copy.settings, **settings), caches=caches or copy.caches).save()
@@ -60,7 +60,7 @@ def test_seeds_become_one_row_and_p_needs_two_on_each_side(toy, toy_run):
     assert cider["p_photos"] <= rows[1]["scores"]["cider"]["p"] < 0.05
 
 
-def test_runs_are_decoded_as_the_flags_say_whatever_they_keep(toy_run, capsys):
+def test_runs_are_decoded_as_the_flags_say_whatever_is_cached(toy_run, capsys):
     evaluate_run(toy_run, beam=2)
     assert "decoding:beam3-lp0.7|" in compare_runs(toy_run)["rows"][0]["signature"]
     assert "so few images" in capsys.readouterr().err
@@ -107,19 +107,19 @@ def test_an_evaluation_of_older_weights_is_not_used(toy):
     assert [old] != ciders(compare_runs(run)) == [evaluate_run(run)["cider"]]
 
 
-def test_kept_scores_stand_only_for_the_data_that_they_came_from(toy, toy_run, capsys):
-    run = copy_of(toy_run, "run", cache=shutil.copy(toy, "own.h5"))
-    own = evaluate_run(run)["cider"]
+def test_cached_scores_are_reused_only_for_the_same_images_and_references(toy, toy_run, capsys):
+    run = copy_of(toy_run, "run", cache=shutil.copy(toy, "expected.h5"))
+    expected = evaluate_run(run)["cider"]
     other = toy_cache(Path("other.h5"), animals=("cow", "pig", "hen"))
-    theirs = evaluate_run(run, features=other)["cider"]
-    assert ciders(compare_runs(run)) == [own] != [theirs]
+    other_result = evaluate_run(run, features=other)["cider"]
+    assert ciders(compare_runs(run)) == [expected] != [other_result]
     assert "Evaluating" not in capsys.readouterr().err
 
-    Path("own.h5").unlink()
+    Path("expected.h5").unlink()
     with pytest.raises(SatError, match="Name it with --features"):
         compare_runs(run)
-    toy_cache(Path("own.h5"), animals=("dog", "pig", "hen"))
-    assert theirs < ciders(compare_runs(run))[0] < own
+    toy_cache(Path("expected.h5"), animals=("dog", "pig", "hen"))
+    assert other_result < ciders(compare_runs(run))[0] < expected
 
 
 @pytest.fixture
@@ -127,12 +127,12 @@ def released():
     shutil.copytree(ROOT / "tests/fixtures/v2-kinds", Path(), dirs_exist_ok=True)
     shutil.copy(ROOT / "tests/fixtures/v2/feats.h5", "feats.h5")
     stored = json.loads(Path("hard/run.json").read_bytes())
-    # Without the absolute path, at which this machine may have some other cache.
+    # Drop the absolute path, because this machine may have some other cache there.
     Path("hard/run.json").write_text(json.dumps(stored | {"features": ["../feats.h5"]}))
     return json.loads(Path("expected.json").read_bytes())
 
 
-def test_an_old_hard_runs_kept_scores_say_how_it_read(released, capsys):
+def test_an_old_hard_runs_cached_scores_say_how_it_read(released, capsys):
     for flags, read in ({}, "expected"), ({"hard_read": "location"}, "location"):
         comparison = compare_runs("hard", split="test", **flags)
         assert ciders(comparison) == [pytest.approx(released["hard"][read])]
@@ -143,14 +143,14 @@ def test_an_old_hard_runs_kept_scores_say_how_it_read(released, capsys):
 @pytest.mark.parametrize(
     "change", [('"trained_on": 0', '"trained_on": 5'), ('r": "python-words', 'r": "ptb-java')]
 )
-def test_old_scores_of_leaked_images_or_other_tokens_do_not_stand(released, capsys, change):
+def test_old_scores_of_leaked_images_or_other_tokens_are_not_reused(released, capsys, change):
     for details in Path("hard").rglob("details.json"):
         details.write_text(details.read_text().replace(*change))
     compare_runs("hard", split="test")
     assert "Evaluating" in capsys.readouterr().err
 
 
-def test_the_scores_in_a_shared_folder_are_not_believed(toy_run, monkeypatch, capsys):
+def test_the_scores_in_a_shared_folder_are_not_trusted(toy_run, monkeypatch, capsys):
     evaluate_run(toy_run)
     monkeypatch.setattr(Run, "read_only", True)
     compare_runs(toy_run)
@@ -182,8 +182,8 @@ def test_a_folder_stands_for_its_runs_at_any_depth_and_notes_come_once(toy_run, 
     rows = compare_runs("runs")["rows"]
     assert [row["name"] for row in rows] == ["runs/sweep/clip=1", "runs/toy", "runs/toy/inner"]
     assert rows[2]["scores"]["cider"]["p_photos"] == 1
-    said = capsys.readouterr().err
-    assert (said.count("Evaluating"), said.count("CIDEr weighs words")) == (3, 1)
+    printed = capsys.readouterr().err
+    assert (printed.count("Evaluating"), printed.count("CIDEr weighs words")) == (3, 1)
 
 
 def test_a_sweeps_rows_and_labels_follow_its_recipe(toy):
@@ -278,7 +278,7 @@ def test_the_prediction_column_is_passed_on(toy):
         assert row["scores"]["exact"]["mean"] == exact
 
 
-def test_a_source_is_known_by_its_weights(toy_run):
+def test_fine_tuned_runs_share_a_row_only_if_their_source_weights_are_equal(toy_run):
     for seed, (source, weights) in enumerate([("a", "1" * 64), ("./b", "1" * 64), ("a", "2" * 64)]):
         run = Run.open(copy_of(toy_run, f"tuned/{seed}", seed=seed))
         replace(run, init_from=source, source_weights=weights).save()
@@ -315,17 +315,24 @@ def test_a_diverged_run_is_named_and_blocks_nothing(toy, toy_run):
 
 
 def test_predictions_are_a_row_scored_against_the_runs_references(toy, toy_run):
-    own = evaluate_run(toy_run)["cider"]
-    (kept,) = toy_run.rglob("captions.json")
+    expected = evaluate_run(toy_run)["cider"]
+    (captions_file,) = toy_run.rglob("captions.json")
     more = [{"image_id": name, "caption": "a cow"} for name in ("0.jpg", "elsewhere.jpg")]
-    Path("other.json").write_text(json.dumps(more + json.loads(kept.read_text())[::-1]))
+    Path("other.json").write_text(json.dumps(more + json.loads(captions_file.read_text())[::-1]))
     comparison = compare_runs([toy_run, "other.json"], label=["Ours", "Theirs"], report="both.html")
-    assert ciders(comparison) == [own, own]
-    theirs = comparison["rows"][1]
-    assert (theirs["name"], theirs["seeds"], theirs["trained_on"]) == ("Theirs", [], None)
-    assert (theirs["scores"]["cider"]["p"], theirs["scores"]["cider"]["p_photos"]) == (None, 1)
+    assert ciders(comparison) == [expected, expected]
+    other_result = comparison["rows"][1]
+    assert (other_result["name"], other_result["seeds"], other_result["trained_on"]) == (
+        "Theirs",
+        [],
+        None,
+    )
+    assert (other_result["scores"]["cider"]["p"], other_result["scores"]["cider"]["p_photos"]) == (
+        None,
+        1,
+    )
     assert "Theirs" in Path("both.html").read_text("utf-8")
-    assert ciders(compare_runs("other.json", features=toy)) == [own]
+    assert ciders(compare_runs("other.json", features=toy)) == [expected]
     with pytest.raises(SatError, match="no caption for 9 of the 9 images"):
         compare_runs([toy_run, "other.json"], split="test")
     with pytest.raises(SatError, match="Name it with --features"):
@@ -357,6 +364,8 @@ def test_costs_and_settings_as_columns(toy_run):
     assert (line[1], line[-2]) == ("Soft", "24")
     assert result.stderr.splitlines()[-1].startswith("Next")
 
+
+def test_parameters_and_training_time_are_the_runs(toy_run):
     run = Run.open(toy_run)
     (row,) = compare_runs(toy_run, columns=["parameters", "training_time"])["rows"]
     weights = [each for name, each in run.best_weights().items() if name.startswith("decoder.")]
@@ -364,7 +373,7 @@ def test_costs_and_settings_as_columns(toy_run):
     assert row["training_time"] == pytest.approx(sum(epoch["seconds"] for epoch in run.history()))
 
 
-def test_flops_worked_out_by_hand():
+def test_flops_on_a_worked_example():
     words, channels, places, embed, hidden, keys = 11, 6, 9, 16, 24, 12
     once = 2 * (channels * hidden + hidden * hidden) + places * channels * keys
     attention = hidden * keys + places * keys + places * channels + hidden
@@ -373,9 +382,12 @@ def test_flops_worked_out_by_hand():
     model, _ = random_model(words=words, channels=channels, gate=True, deep_output=True)
     wanted = 2 * (once + 5 * 3 * (attention + gates + output))
     assert flops(model.eval(), (3, 3, channels), steps=5, width=3) == wanted
+
+
+def test_a_transformers_flops_grow_with_the_words_before_each_step():
     transformer, _ = random_model(architecture="transformer")
     one, two, three = (flops(transformer.eval(), (3, 3, 6), steps, 1) for steps in (1, 2, 3))
-    assert (three - two) - (two - one) == 2 * 2 * 2 * embed  # two layers attend to one word more
+    assert (three - two) - (two - one) == 2 * 2 * 2 * 16  # two layers of width 16
 
 
 @pytest.mark.parametrize("architecture", ["lstm", "transformer"])
@@ -391,6 +403,6 @@ def test_curves_and_captions_are_drawn_with_their_words_as_text(shapes_run):
     curves, figure = (Path(name).read_text("utf-8") for name in ("out/curves.svg", "figure.svg"))
     assert all(text in curves for text in (">_$x$<", ">&lt;b&gt;<", "Validation CIDEr"))
     assert all(text in figure for text in (">_$x$<", ">&lt;b&gt;<", "Evidence:"))
-    said = json.loads(next(runs[0].rglob("captions.json")).read_text())
-    assert any(f">{each['caption']}<" in figure for each in said)
+    printed = json.loads(next(runs[0].rglob("captions.json")).read_text())
+    assert any(f">{each['caption']}<" in figure for each in printed)
     assert figure.count("<image") > 3 + 2 * 3

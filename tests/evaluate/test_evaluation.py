@@ -33,11 +33,15 @@ from show_attend_tell.shared.store.run import Run
 pytestmark = pytest.mark.usefixtures("without_java")
 
 
-def test_each_different_evaluation_is_kept(toy_run, capsys):
+def test_the_newest_run_is_scored_and_its_signature_says_how(toy_run, capsys):
     scores = evaluate_run(split="test")
     assert "Using the newest run, runs/toy" in capsys.readouterr().err
     for part in ("split:test", "encoder:arrays:toy", "decoding:beam3-lp0.7", "does not compare"):
         assert part in scores["signature"]
+
+
+def test_captions_and_scores_are_saved_in_the_run(toy_run):
+    scores = evaluate_run(split="test")
     (folder,) = (toy_run / "evaluations").iterdir()
     assert json.loads((folder / "scores.json").read_text()) == scores
     captions = json.loads((folder / "captions.json").read_text())
@@ -47,13 +51,16 @@ def test_each_different_evaluation_is_kept(toy_run, capsys):
     assert details["image_ids"] == [each["image_id"] for each in captions]
     assert np.mean(details["statistics"]["tables"]["cider"]) == scores["cider"]
 
+
+def test_only_a_different_evaluation_gets_a_new_folder(toy_run):
+    evaluate_run(split="test")
     evaluate_run(split="test")
     evaluate_run(split="test", beam=1)
     evaluate_run(split="test", features=toy_cache(Path("other.h5"), seed=1))
     assert len(list((toy_run / "evaluations").iterdir())) == 3
 
 
-def test_kept_captions_score_the_same_from_coco_references_with_the_images_gone():
+def test_saved_captions_score_the_same_from_coco_references_with_the_images_gone():
     make_images(Path("photos"), 20)
     images = [{"id": 500 + n, "file_name": f"{n:03}.png"} for n in range(20)]
     notes = [
@@ -64,9 +71,9 @@ def test_kept_captions_score_the_same_from_coco_references_with_the_images_gone(
     Path("photos").rename("gone")
     run = train_decoder(epochs=8, **QUICK)
     scores = evaluate_run(run, split="train")
-    (kept,) = run.glob("evaluations/*/captions.json")
-    assert json.loads(kept.read_text())[0]["image_id"] >= 500
-    again = score_captions(kept, "coco.json", partial=True)
+    (captions_file,) = run.glob("evaluations/*/captions.json")
+    assert json.loads(captions_file.read_text())[0]["image_id"] >= 500
+    again = score_captions(captions_file, "coco.json", partial=True)
     assert [again[name] for name in METRICS] == [scores[name] for name in METRICS]
     assert "splits:seeded (does not compare with published scores)" in scores["signature"]
 
@@ -95,13 +102,20 @@ def test_unfinished_captions_are_counted(toy_run, capsys):
     assert f"Captions cut off at the limit of {limit} tokens: 9." in capsys.readouterr().err
 
 
-def test_an_ensemble(toy, toy_run):
+def test_a_soft_and_a_hard_run_form_an_ensemble(toy, toy_run):
     hard = train_decoder(toy, init_from=toy_run, attention="hard", epochs=1)
     scores = evaluate_run([toy_run, hard])
     assert "model:soft+hard|decoding:beam3-lp0.7-expected|" in scores["signature"]
+    assert scores["bleu2"] > 70
+
+
+def test_the_signature_says_how_a_hard_model_read(toy, toy_run):
+    hard = train_decoder(toy, init_from=toy_run, attention="hard", epochs=1)
     assert "-lp0.7-location|" in evaluate_run(hard, hard_read="location")["signature"]
     assert next(hard.glob("evaluations/*")).name.startswith("val-beam3-lp0.7-location-")
-    assert scores["bleu2"] > 70
+
+
+def test_an_ensemble_needs_one_vocabulary(toy, toy_run):
     with pytest.raises(SatError, match="different vocabularies"):
         evaluate_run([toy_run, train_decoder(toy, max_words=8, epochs=1, **QUICK)])
 
@@ -118,8 +132,13 @@ def test_training_images_are_left_out_and_named(toy_run, capsys):
     assert "5 of 14 images are not scored" in capsys.readouterr().err
     assert scores["left_out_ids"] == [f"{n}.jpg" for n in range(5)]
 
+
+def test_the_training_split_is_scored_when_asked_for(toy_run):
     as_asked = evaluate_run(toy_run, split="train", limit=7)
     assert [as_asked[key] for key in ("images", "left_out", "trained_on")] == [7, 0, 7]
+
+
+def test_a_split_of_only_training_images_is_refused(toy_run):
     leaked = toy_cache(Path("leaked.h5"), splits=["val"] * 9 + ["train"] * 42 + ["test"] * 9)
     with pytest.raises(SatError, match="trained on all 9 val images"):
         evaluate_run(toy_run, features=leaked)
@@ -207,7 +226,7 @@ def test_damaged_runs_are_explained(toy_run):
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf])
-def test_weights_that_are_no_numbers_are_named(shapes_run, value):
+def test_nan_or_infinite_weights_are_named(shapes_run, value):
     run = Run.open(Path(shutil.copytree(shapes_run, "run")))
     weights = run.best_weights()
     weights["decoder.E.weight"][-1, 0] = value
@@ -219,14 +238,14 @@ def test_weights_that_are_no_numbers_are_named(shapes_run, value):
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
-def test_a_grid_that_holds_no_number_is_named(toy, toy_run, value):
+def test_nan_or_infinite_features_are_named(toy, toy_run, value):
     with h5py.File(shutil.copy(toy, "spoilt.h5"), "r+") as file:
         file["features"][45, 1, 2, 3] = value
     with pytest.raises(SatError, match="spoilt.h5 is damaged: the features of 45.jpg hold NaN"):
         evaluate_run(toy_run, features="spoilt.h5")
 
 
-def test_wording_figures_worked_out_by_hand():
+def test_wording_figures_on_a_worked_example():
     captions = ["A dog and a dog and a", "a man looks on.", "a dog's ball", "on and on and on"]
     assert wording_figures(captions, "words", english=True, copied=0.25) == {
         "mean_length": (7 + 4 + 4 + 5) / 4,

@@ -1,4 +1,4 @@
-"""Attention against boxes."""
+"""Scoring attention maps against bounding boxes."""
 
 import random
 import shutil
@@ -47,7 +47,7 @@ LOOKS = {
     "two": [1, 0, 0, 0],
     "balls": [0, 0.2, 0.2, 0.6],
 }
-ENTRY = Example(
+EXAMPLE = Example(
     "in/77_abc.jpg",
     (ExampleImage("in/77_abc.jpg", "", 0, 512, 256),),
     (CAPTION, "Not annotated."),
@@ -56,7 +56,7 @@ ENTRY = Example(
 
 
 def annotate(size, boxes):
-    """`boxes` are (things, left, top, right, bottom), from 0 and without the last pixel."""
+    """Write annotations. A box is (object ids, left, top, right, bottom), as in a Python slice."""
     objects = "".join(
         "<object>"
         + "".join(f"<name>{name}</name>" for name in names)
@@ -76,10 +76,12 @@ def annotate(size, boxes):
 
 
 def scores(boxes, resize="whole", shape=(2, 2), decoding=None, **settings):
-    """Of a random model, on an image with annotations and one without."""
+    """Score a random model on one image with annotations and one without."""
     encoding = Encoding("any", "", resize, (224, 224), (), (), (*shape, 6))
-    examples = [replace(ENTRY, id="78.jpg"), ENTRY]
-    create_cache(Path("feats.h5"), Contents(encoding, Source("own", None, "given"), examples))
+    examples = [replace(EXAMPLE, id="78.jpg"), EXAMPLE]
+    create_cache(
+        Path("feats.h5"), Contents(encoding, Source("caption_with_maps", None, "given"), examples)
+    )
     cache = Cache(Path("feats.h5"), unfinished=True)
     grids = np.random.default_rng(0).normal(size=(2, shape[0] * shape[1], 6)).astype(np.float16)
     cache.read = lambda rows, views=None: grids[list(rows)]
@@ -88,13 +90,13 @@ def scores(boxes, resize="whole", shape=(2, 2), decoding=None, **settings):
     decoding = decoding or Decoding(precision="float32")
     found = grounding.box_scores(model, cache, [0, 1], boxes, decoding)
     inputs = Inputs.read(cache, [1])
-    (own,) = decode([model], [inputs], decoding, given="a dog")
-    find_evidence([own.trace], inputs)
-    return found, own, model, inputs
+    (caption_with_maps,) = decode([model], [inputs], decoding, given="a dog")
+    find_evidence([caption_with_maps.trace], inputs)
+    return found, caption_with_maps, model, inputs
 
 
 @pytest.fixture
-def looks_as_told(monkeypatch):
+def fixed_attention(monkeypatch):
     alpha = torch.tensor([LOOKS.get(word, [0, 0, 1, 0]) for word in VOCABULARY.words])
     monkeypatch.setattr(
         grounding,
@@ -107,7 +109,7 @@ def without_falls(figures):
     return {name: value for name, value in figures.items() if "fall" not in name}
 
 
-def test_a_whole_image_worked_out_on_paper(looks_as_told):
+def test_a_whole_image_on_a_worked_example(fixed_attention):
     # The dog covers [[.6, 0], [0, 0]] of the cells. The balls overlap, and cover [[1/8, 1/4],
     # [1/4, 1]]. The grass fills the image, and the sun has no box.
     boxes = [("1", 0, 0, 120, 100), ("2", 150, 50, 300, 200), ("23", 250, 100, 400, 200)]
@@ -123,7 +125,7 @@ def test_a_whole_image_worked_out_on_paper(looks_as_told):
     )
 
 
-def test_a_cropped_image_worked_out_on_paper(looks_as_told):
+def test_a_cropped_image_on_a_worked_example(fixed_attention):
     # The crop keeps x from 288 to 736 and y from 32 to 480. There the dog covers [[1/4, 0], [0, 0]]
     # and the balls [[1/8, 1/2], [1/4, 1]]. The grass fills the crop, and the sun is outside it.
     boxes = [("1", 0, 0, 344, 256), ("2", 456, 144, 1024, 512)]
@@ -150,16 +152,20 @@ def test_any_boxes_on_any_grid_equal_a_count_of_pixels(seed):
     rows, columns = draw.choice([2, 3, 5]), draw.choice([2, 3, 6])
     kind = ({}, {"attention": "hard"}, {"architecture": "transformer"})[seed % 3]
     decoding = Decoding(precision="float32", hard_read=("location", "expected")[seed % 2])
-    found, own, *_ = scores(annotate((120, 60), boxes), "whole", (rows, columns), decoding, **kind)
+    found, caption_with_maps, *_ = scores(
+        annotate((120, 60), boxes), "whole", (rows, columns), decoding, **kind
+    )
     cover = mask.reshape(rows, 60 // rows, columns, -1).mean((1, 3))
     for kind in ("attention", "evidence"):
-        inside = (getattr(own, kind) * cover).sum((1, 2)).max()
+        inside = (getattr(caption_with_maps, kind) * cover).sum((1, 2)).max()
         assert found[kind]["uniform"] == pytest.approx(mask.mean())
         assert found[kind]["correctness"] == pytest.approx(inside, 1e-4)
 
 
 def test_the_fall_is_that_of_the_named_word_without_the_maps_top_tenth():
-    found, own, trained, grid = scores(annotate((120, 60), [("1", 0, 0, 50, 30)]), shape=(4, 5))
+    found, caption_with_maps, trained, grid = scores(
+        annotate((120, 60), [("1", 0, 0, 50, 30)]), shape=(4, 5)
+    )
     targets = as_targets([[VOCABULARY.encode("a dog")]])
 
     def fall(cells):
@@ -169,7 +175,7 @@ def test_the_fall_is_that_of_the_named_word_without_the_maps_top_tenth():
         return pytest.approx((whole[1].exp() - rest[1].exp()).item(), rel=1e-3)
 
     for kind in ("attention", "evidence"):
-        assert found[kind]["fall"] == fall(getattr(own, kind)[1].argsort(None)[-2:])
+        assert found[kind]["fall"] == fall(getattr(caption_with_maps, kind)[1].argsort(None)[-2:])
         assert found[kind]["random_fall"] == fall(
             np.random.default_rng(0).random(20).argsort()[-2:]
         )
@@ -177,7 +183,7 @@ def test_the_fall_is_that_of_the_named_word_without_the_maps_top_tenth():
 
 def test_a_zip_reads_as_its_folder():
     folder = annotate((400, 200), [("12", 0, 0, 100, 100)])
-    ((caption,),) = plain = read_boxes(folder, [ENTRY])
+    ((caption,),) = plain = read_boxes(folder, [EXAMPLE])
     named = [(caption.text[start:end], boxes) for start, end, boxes in caption.phrases]
     assert named == [(words, [(0, 0, 0.25, 0.5)]) for words in ("A dog", "two balls")]
     flat, nested = (
@@ -185,7 +191,7 @@ def test_a_zip_reads_as_its_folder():
         shutil.make_archive("b", "zip", ".", folder),
     )
     for path in (flat, nested, "."):
-        assert read_boxes(Path(path), [ENTRY]) == plain
+        assert read_boxes(Path(path), [EXAMPLE]) == plain
 
 
 @pytest.mark.parametrize(
@@ -240,7 +246,7 @@ def test_shapes_gives_its_own_boxes(shapes_run, without_java):
 
 def test_the_published_annotations(real_data):
     caption = "A little girl in a pink dress going into a wooden cabin ."
-    example = replace(ENTRY, id="1000268201_693b08cb0e.jpg", captions=(caption,))
+    example = replace(EXAMPLE, id="1000268201_693b08cb0e.jpg", captions=(caption,))
     ((found,),) = read_boxes(real_data / "flickr30k-entities/annotations.zip", [example])
     assert [(found.text[start:end], boxes) for start, end, boxes in found.phrases] == [
         ("A little girl", [(7 / 375, 151 / 500, 108 / 375, 340 / 500)]),

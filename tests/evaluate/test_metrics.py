@@ -1,4 +1,4 @@
-"""Scores beyond the toolkit's, scores by group, and which language is English."""
+"""Custom metrics, the SigLIP score, scores by group, and the detection of English."""
 
 import json
 import shutil
@@ -26,8 +26,8 @@ from show_attend_tell.shared.store.cache import Cache
 
 pytestmark = pytest.mark.usefixtures("without_java")
 
-OWN = """
-from show_attend_tell.evaluate.scores.metrics import Metric
+CUSTOM_METRIC = """
+from show_attend_tell import Metric
 
 class Brevity(Metric):
     label = "Length %"
@@ -41,27 +41,30 @@ class Brevity(Metric):
 """
 
 
-def write_files(said, references):
-    Path("said.json").write_text(json.dumps(said))
+def write_files(predicted, references):
+    Path("predictions.json").write_text(json.dumps(predicted))
     Path("true.csv").write_text(references, encoding="utf-8")
-    return "said.json", "true.csv"
+    return "predictions.json", "true.csv"
 
 
-def test_ones_own_metric_in_all_three_commands(toy_run):
-    Path("own_scores.py").write_text(OWN)
+def test_a_custom_metric_is_scored_and_printed_by_sat_score():
+    Path("custom_scores.py").write_text(CUSTOM_METRIC)
     files = write_files({"a": "a dog", "b": "a"}, "image,caption\na,a red dog\nb,the cat")
-    assert score_captions(*files, metric="own_scores:Brevity")["brevity"] == 60
-    result = CliRunner().invoke(score.main, [*files, "--metric", "own_scores:Brevity"])
+    assert score_captions(*files, metric="custom_scores:Brevity")["brevity"] == 60
+    result = CliRunner().invoke(score.main, [*files, "--metric", "custom_scores:Brevity"])
     assert [line.split()[-1] for line in result.stdout.splitlines()[:2]] == ["%", "60.00"]
     assert "|metrics:brevity|" in result.stdout
-    assert result.stderr.endswith("Next: sat-compare RUN said.json\n")
+    assert result.stderr.endswith("Next: sat-compare RUN predictions.json\n")
 
-    own = evaluate_run(toy_run, metric=["own_scores:Brevity"])["brevity"]
+
+def test_a_custom_metric_gets_intervals_and_tests_in_a_comparison(toy_run):
+    Path("custom_scores.py").write_text(CUSTOM_METRIC)
+    value = evaluate_run(toy_run, metric=["custom_scores:Brevity"])["brevity"]
     Path("short.json").write_text(json.dumps({f"{row}.jpg": "a" for row in range(60)}))
-    comparison = compare_runs([toy_run, "short.json"], metric="own_scores:Brevity")
+    comparison = compare_runs([toy_run, "short.json"], metric="custom_scores:Brevity")
     ours, short = (row["scores"]["brevity"] for row in comparison["rows"])
-    assert (ours["mean"], short["mean"], short["p_photos"] < 0.001) == (own, 20, True)
-    assert ours["low"] <= own <= ours["high"]
+    assert (ours["mean"], short["mean"], short["p_photos"] < 0.001) == (value, 20, True)
+    assert ours["low"] <= value <= ours["high"]
     assert "brevity" not in compare_runs(toy_run)["rows"][0]["scores"]
 
 
@@ -86,7 +89,7 @@ def test_a_metric_written_from_the_manual_of_0_2_0_sees_what_that_promises():
     assert list(seen["columns"]) == [{"kind": "x"}, {"kind": "y"}]
 
 
-class Vandal(Metric):
+class Mutator(Metric):
     """Changes everything that it is given."""
 
     def statistics(self, captioned):
@@ -116,9 +119,9 @@ def test_a_metric_cannot_change_another_score(toy_run):
     alone, after = Witness(), Witness()
     clean, spoilt = (
         compare_runs([toy_run, "wrong.json"], metric=metrics)["rows"][1]["scores"]
-        for metrics in ([alone], [Vandal(), after])
+        for metrics in ([alone], [Mutator(), after])
     )
-    assert (spoilt.pop("vandal")["mean"], spoilt, after.seen) == (2, clean, alone.seen)
+    assert (spoilt.pop("mutator")["mean"], spoilt, after.seen) == (2, clean, alone.seen)
 
 
 def test_a_metrics_class_may_be_given_for_an_instance(toy_run):
@@ -152,13 +155,13 @@ def test_a_bad_metric_is_explained(metric, message):
 
 
 def test_groups_have_ciders_weights_from_the_whole_set():
-    said = {"a": "a red dog runs", "b": "a red cat", "c": "a blue bus"}
+    predicted = {"a": "a red dog runs", "b": "a red cat", "c": "a blue bus"}
     true = ["a red dog runs far", "a red cat sits", "the blue bus"]
-    rows = zip(said, true, ["pet", "pet", ""], strict=True)
-    files = write_files(said, "\n".join(["image,caption,Kind", *map(",".join, rows)]))
+    rows = zip(predicted, true, ["pet", "pet", ""], strict=True)
+    files = write_files(predicted, "\n".join(["image,caption,Kind", *map(",".join, rows)]))
     groups = score_captions(*files, by="kind")["groups"]
-    each = 100 * measure(list(said.values()), [[text] for text in true]).cider
-    assert {name: (own["images"], own["cider"]) for name, own in groups.items()} == {
+    each = 100 * measure(list(predicted.values()), [[text] for text in true]).cider
+    assert {name: (value["images"], value["cider"]) for name, value in groups.items()} == {
         "": (1, pytest.approx(each[2])),
         "pet": (2, pytest.approx(each[:2].mean())),
     }
@@ -171,7 +174,7 @@ def test_a_caches_columns_group_an_evaluation(toy_run):
     columns = {"animal": [row % 3 for row in range(60)], "tags": [["x", "y"], ["x"]] * 30}
     features = toy_cache(Path("columns.h5"), columns=columns)
     scores = evaluate_run(toy_run, features=features, by="tags")
-    assert {name: own["images"] for name, own in scores["groups"].items()} == {"x": 9, "y": 5}
+    assert {name: value["images"] for name, value in scores["groups"].items()} == {"x": 9, "y": 5}
     assert scores["groups"]["x"]["cider"] == scores["cider"]
     printed = CliRunner().invoke(evaluate.main, ["--features", features, "--by", "animal"]).stdout
     ends = [line.split()[-2:] for line in printed.splitlines()[:5]]
@@ -222,13 +225,13 @@ def test_english_needs_no_small_words_and_may_quote_any_sign(captions):
     assert all(is_english([text]) for text in captions.split("|"))
 
 
-def test_captions_in_two_languages_by_turns_are_not_english():
+def test_captions_in_two_languages_alternating_are_not_english():
     assert not is_english(["a dog runs", "ein Hund rennt schnell"] * 1500)
 
 
 @pytest.fixture(scope="module")
 def tiny_siglip(tmp_path_factory):
-    """Its folder, and the model as transformers runs it."""
+    """Return the folder of a tiny random SigLIP, and the same model loaded by transformers."""
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import SiglipConfig, SiglipModel
 
@@ -253,7 +256,7 @@ def tiny_siglip(tmp_path_factory):
 def test_siglip_is_the_models_own_cosine_from_images_or_from_grids(tiny_siglip, capsys):
     folder, model = tiny_siglip
     files = make_images(Path("photos/deep"), 3)
-    names, said = [f"{n:03}.png" for n in range(3)], ["a dog", "cat a cat a dog", "a dog"]
+    names, predicted = [f"{n:03}.png" for n in range(3)], ["a dog", "cat a cat a dog", "a dog"]
     photos = [
         Image.open(files["images"] / name).resize((224, 224), Image.BICUBIC) for name in names
     ]
@@ -261,13 +264,13 @@ def test_siglip_is_the_models_own_cosine_from_images_or_from_grids(tiny_siglip, 
     output = model(torch.tensor([[2, 3, 1, 1], [4, 2, 4, 1], [2, 3, 1, 1]]), pixels)
     wanted = 100 * (output.image_embeds * output.text_embeds).sum(1)
 
-    Path("said.json").write_text(json.dumps(dict(zip(names, said, strict=True))))
+    Path("predictions.json").write_text(json.dumps(dict(zip(names, predicted, strict=True))))
     arguments = {"references": files["captions"], "metric": f"siglip={folder}"}
-    scores = score_captions("said.json", images="photos", **arguments)
+    scores = score_captions("predictions.json", images="photos", **arguments)
     assert scores["siglip"] == pytest.approx(wanted.mean().item(), abs=1e-3)
     assert "favours captioners" in capsys.readouterr().err
     with pytest.raises(SatError, match="--images"):
-        score_captions("said.json", **arguments)
+        score_captions("predictions.json", **arguments)
 
     assert SigLIP(folder).statistics(Scorer([["seekor anjing"]]).metric_input(["x"])) is None
 
@@ -280,7 +283,7 @@ def test_siglip_is_the_models_own_cosine_from_images_or_from_grids(tiny_siglip, 
         )
     )
     captioned = Scorer([["a"]] * 3, "words", ScoredImages.in_cache(cache, range(3))).metric_input(
-        said
+        predicted
     )
     with pytest.raises(SatError, match="000.png is missing"):
         SigLIP(folder).statistics(captioned)

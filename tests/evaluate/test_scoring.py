@@ -24,9 +24,11 @@ REFERENCES = (
 
 
 def toolkit_scores(candidates, references):
-    """pycocoevalcap, run as its own `COCOEvalCap` runs it."""
+    """pycocoevalcap, run as its texts `COCOEvalCap` runs it."""
     theirs, ours = (
-        PTBTokenizer().tokenize({n: [{"caption": c} for c in own] for n, own in enumerate(side)})
+        PTBTokenizer().tokenize(
+            {n: [{"caption": c} for c in texts] for n, texts in enumerate(side)}
+        )
         for side in (references, [[candidate] for candidate in candidates])
     )
     scorers = (toolkit_meteor.Meteor(), Rouge(), Cider())
@@ -114,14 +116,14 @@ class TestWithoutJava:
             pytest.approx(100),
         )
         assert "tokenizer:python-words" in scores["signature"]
-        said = capsys.readouterr().err
+        notes = capsys.readouterr().err
         for words in (
             "METEOR is missing",
             "default-jre-headless",
             "under 100 images",
             "prediction, of 3",
         ):
-            assert words in said
+            assert words in notes
 
     def test_start_and_end_tokens_never_count(self):
         marked = REFERENCES.replace("a dog runs on grass", "<start> a dog runs on grass <end>")

@@ -38,7 +38,7 @@ def test_where_only_the_seeds_vary_it_is_students_test_and_interval():
     )
 
 
-def test_seeds_that_agree_leave_the_images_their_say():
+def test_when_seeds_agree_p_is_the_paired_test_over_images():
     base, noise = np.random.default_rng(0).normal(100, 50, (2, 100))
     for wobble in (0, 1e-3):
         found = summary("cider", cider(noise, noise + wobble), cider(base, base + wobble))

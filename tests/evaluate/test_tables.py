@@ -44,7 +44,7 @@ def test_few_columns_by_default_and_the_rest_are_named():
     assert {"seeds", "gate", "d", "bleu1_p_photos"} < {*table("csv", *rows).split(",")}
 
 
-def test_only_p_marks_a_difference_and_its_floor_is_no_value():
+def test_tables_show_p_but_never_p_photos():
     lone = table("markdown", row("a"), row("b"))
     assert "0.002" not in lone
     assert "sat-train --seeds 3" in lone
