@@ -35,25 +35,25 @@ def cleaned(texts: Sequence[str]) -> list[str]:
 class References:
     """Each image's reference captions.
 
-    They alone decide how text is tokenized, so all systems are scored in the same way. `protocol`
-    names that way: the COCO toolkit's tokenizer, its Python equivalent, or the text as written.
+    They decide which tokenizer is used, so all systems are scored in the same way. `protocol`
+    names it: the COCO toolkit's, its Python equivalent, or one that keeps the text as written.
     """
 
     def __init__(self, references: Sequence[Sequence[str]], unit: str, score_as: str) -> None:
         self._counts = [len(texts) for texts in references]
         self._flat = cleaned([text for texts in references for text in texts])
         self.texts, self.unit = self._by_image(self._flat), unit
-        self.english, self._turkish = is_english(self._flat), is_turkish(self._flat)
+        self.english = is_english(self._flat)
         self.score_as = resolve_score_as(score_as, self._flat, unit)
-        self.suit_java = unit == "words" and self.english and find_java() is not None
+        self.java_applies = unit == "words" and self.english and find_java() is not None
         if self.score_as == "written":
             self.protocol = f"written-{unit}"
         else:
-            self.protocol = TOOLKIT if self.suit_java else f"python-{unit}"
+            self.protocol = TOOLKIT if self.java_applies else f"python-{unit}"
         self._tokenized: Future[list[str]] | None = None
 
     def start_tokenizing(self) -> "Future[list[str]]":
-        """Tokenize the references once. Java does so in the background."""
+        """Tokenize the references, in the background if Java does it."""
         if self._tokenized is None and self.protocol == TOOLKIT:
             self._tokenized = in_background(lambda: ptb_tokenize(self._flat))
         elif self._tokenized is None:
@@ -63,14 +63,19 @@ class References:
 
     def tokenize(self, captions: Sequence[str]) -> tuple[list[str], list[list[str]]]:
         """Return these captions and the references, each with spaces between its tokens."""
-        tokenize = ptb_tokenize if self.protocol == TOOLKIT else self._tokenize_in_python
-        try:
-            pending = self.start_tokenizing()
-            tokenized, references = tokenize(captions), pending.result()
-        except JavaError as error:
-            note(f"{error}, so METEOR is missing and the other scores use the Python tokenizer.")
-            self.protocol, self.suit_java, self._tokenized = f"python-{self.unit}", False, None
-            return self.tokenize(captions)
+        if self.protocol == TOOLKIT:
+            try:
+                pending = self.start_tokenizing()
+                return self._checked(ptb_tokenize(captions), pending.result())
+            except JavaError as error:
+                note(f"{error}, so METEOR is missing and the COCO toolkit's tokenizer is not used.")
+                self.protocol, self.java_applies = f"python-{self.unit}", False
+        tokenized = self._tokenize_in_python([*captions, *self._flat])
+        return self._checked(tokenized[: len(captions)], tokenized[len(captions) :])
+
+    def _checked(
+        self, tokenized: list[str], references: list[str]
+    ) -> tuple[list[str], list[list[str]]]:
         if not any(references):
             raise SatError("The references hold no words, so there is nothing to score against.")
         return tokenized, self._by_image(references)
@@ -96,7 +101,7 @@ class References:
             )
 
     def _tokenize_in_python(self, texts: Sequence[str]) -> list[str]:
-        if self._turkish and self.score_as == "coco":
+        if self.score_as == "coco" and is_turkish(texts):
             texts = [lower(text, turkish=True) for text in texts]
         return [" ".join(scored_tokens(text, self.unit, self.score_as)) for text in texts]
 

@@ -109,7 +109,7 @@ class Scorer:
 
     def start(self) -> None:
         """Start the Java programs in the background, so that they are ready when captions are."""
-        if self.references.suit_java:
+        if self.references.java_applies:
             tokenized = self.references.start_tokenizing()
             if self._wants_meteor and self._meteor is None:
                 self._meteor = Meteor(in_background(lambda: start_meteor(tokenized.result())))
@@ -120,7 +120,9 @@ class Scorer:
         if not self._wants_meteor:
             tables.pop("meteor", None)
         missing = [metric for name, metric in _PYTHON_METRICS.items() if name not in tables]
-        needs_meteor = self._wants_meteor and self.references.suit_java and "meteor" not in tables
+        needs_meteor = (
+            self._wants_meteor and self.references.java_applies and "meteor" not in tables
+        )
         if needs_meteor:
             self.start()
         if missing or needs_meteor or self._extra:
@@ -144,7 +146,7 @@ class Scorer:
         self, captioned: MetricInput, metrics: list[Metric], with_meteor: bool
     ) -> dict[str, Table]:
         # Java computes METEOR while Python computes the others.
-        meteor = self._meteor if with_meteor and self.references.suit_java else None
+        meteor = self._meteor if with_meteor and self.references.java_applies else None
         pending = in_background(lambda: meteor.statistics(captioned) if meteor else None)
         results = [(metric, metric.statistics(captioned.copy())) for metric in self._extra]
         results += [(metric, metric.statistics(captioned)) for metric in metrics]

@@ -270,7 +270,7 @@ def test_the_command_prints_the_wording_and_caps_the_report(toy_run):
     assert "decoding:beam3-lp0.7-norepeat2|" in scores["signature"]
     flags = ["--no-repeat", "2", "--report", "page.html", "--report-photos", "4"]
     result = CliRunner().invoke(main, flags)
-    assert "--report-photos 9 puts all in" in result.stderr
+    assert "add --report-photos 9" in result.stderr
     assert result.stderr.endswith("page.html.\nNext: sat-compare runs/toy OTHER_RUN\n")
     wording, printed = scores["wording"], result.stdout
     assert f"mean length {wording['mean_length']:.1f}, {wording['distinct_words']} dis" in printed

@@ -104,7 +104,7 @@ def test_a_caption_scores_in_full_against_itself_however_it_is_typed(script, mon
     plain = [unicodedata.normalize("NFD", " ".join(words)) for words in captions]
     assert [len(tokenize(own[0])) for own in typed] == [6] * 8
     for tokenizer in ("words", "chars"):
-        metrics = measure(plain, typed, tokenizer).metrics()
+        metrics = measure(plain, typed, tokenizer, score_as="coco").metrics()
         assert (metrics["bleu4"], metrics["meteor"]) == (pytest.approx(100), None)
 
 
