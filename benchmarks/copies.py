@@ -85,9 +85,9 @@ def mistaken():
 
 
 def timed_search(hashes):
-    """Return the number of pairs found, and the shortest time of five searches."""
+    """Return the number of pairs found, and the shortest time of 20 searches."""
     seconds = []
-    for _ in range(5):
+    for _ in range(20):
         start = time.process_time()
         pairs = list(copy_pairs(hashes))
         seconds.append(time.process_time() - start)
@@ -96,13 +96,17 @@ def timed_search(hashes):
 
 def templates(count=5000):
     for name, draw in TEMPLATES.items():
-        hashes = hashes_of(encoded(draw(number)) for number in range(count))
+        files = [encoded(draw(number), "PNG", compress_level=1) for number in range(count)]
+        hashing = []
+        for size in count // 10, count:
+            start = time.process_time()
+            hashes = hashes_of(files[:size])
+            hashing.append(time.process_time() - start)
         sizes = (2, 5, 20, 100, count // 10, count)
-        pairs, seconds = zip(*(timed_search(hashes[:size]) for size in sizes), strict=True)
-        print(
-            f"{name}: {pairs} pairs among {sizes} images. The last two searches took "
-            f"{seconds[-2]:.4f} and {seconds[-1]:.4f} s, {seconds[-1] / seconds[-2]:.1f} times."
-        )
+        pairs, search = zip(*(timed_search(hashes[:size]) for size in sizes), strict=True)
+        print(f"{name}: {pairs} pairs among {sizes} images")
+        for step, (*_, few, many) in {"hashing": hashing, "search": search}.items():
+            print(f"  {step}: {few:.4f} s, then {many:.4f} s for ten times as many ({many / few:.1f}×)")
 
 
 def scale():

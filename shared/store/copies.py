@@ -122,15 +122,17 @@ def copy_pairs(hashes: Hashes) -> Iterator[tuple[int, int]]:
     firsts = np.unique(inverse, return_index=True)[1]
     for image in np.flatnonzero(_is_informative(hashes) & (firsts[inverse] != range(len(hashes)))):
         yield int(firsts[inverse[image]]), int(image)
-    for one, other in {(min(pair), max(pair)) for pair in _pairs(distinct, range(len(distinct)))}:
+    pairs = _pairs(distinct, np.arange(len(distinct)))
+    for one, other in {(min(pair), max(pair)) for pair in pairs}:
         yield int(firsts[one]), int(firsts[other])
 
 
 def distinct_hashes(hashes: Hashes) -> tuple[Hashes, NDArray[np.intp]]:
     """Return the distinct hashes from the darkest to the lightest, and the row of each input."""
-    keys = np.ascontiguousarray(hashes).view(np.uint8) ^ np.uint8(128)  # sorts as the signed bytes
-    _, firsts, inverse = np.unique(keys.view(f"V{HASH_BYTES}").ravel(), True, True)
-    return hashes[firsts], inverse
+    order, numbers = np.argsort(hashes[:, 0], kind="stable"), dict[bytes, int]()
+    inverse = np.empty(len(hashes), np.intp)
+    inverse[order] = [numbers.setdefault(row.tobytes(), len(numbers)) for row in hashes[order]]
+    return np.frombuffer(b"".join(numbers), np.int8).reshape(-1, HASH_BYTES), inverse
 
 
 def _is_informative(hashes: Hashes) -> Flags:
@@ -138,20 +140,26 @@ def _is_informative(hashes: Hashes) -> Flags:
     return np.asarray(hashes[:, _COEFFICIENTS.start :].any(1))
 
 
-def _pairs(hashes: Hashes, queries: Sequence[int] | NDArray[np.intp]) -> list[tuple[int, int]]:
+def _pairs(hashes: Hashes, queries: NDArray[np.intp]) -> list[tuple[int, int]]:
     """Return (query, copy) pairs of rows. `hashes` is as `distinct_hashes` returns it."""
-    # A hash without a pixel digest sorts next to the same image's hash with one.
-    same = (hashes[1:, :_KIND] == hashes[:-1, :_KIND]).all(1) & hashes[1:, _COEFFICIENTS].any(1)
-    rows = np.flatnonzero(same & ((hashes[1:, _KIND] == 0) | (hashes[:-1, _KIND] == 0))).tolist()
-    equal = [pair for row in rows for pair in ((row, row + 1), (row + 1, row))]
-    return equal + _similar_pairs(hashes, np.asarray(queries, np.intp))
+    pairs = []
+    rows = np.flatnonzero(hashes[:, _KIND] != _DOCUMENT)
+    for one, other in _similar_pairs(hashes[rows], np.flatnonzero(np.isin(rows, queries))):
+        pairs.append((rows[one], rows[other]))
+    # Where a hash has no pixel digest, equal coefficients stand in for identical pixels.
+    rows = np.flatnonzero(hashes[:, _COEFFICIENTS].any(1))
+    without_digest = {hashes[row, :_KIND].tobytes(): row for row in rows[hashes[rows, _KIND] == 0]}
+    for row in rows[hashes[rows, _KIND] != 0] if without_digest else ():
+        if (other := without_digest.get(hashes[row, :_KIND].tobytes())) is not None:
+            pairs += [(row, other), (other, row)]
+    return pairs
 
 
 def _similar_pairs(hashes: Hashes, queries: NDArray[np.intp]) -> list[tuple[int, int]]:
     """Return the (query, copy) pairs that the perceptual hash finds, apart from templates."""
     patterns = _unit(hashes[:, _COEFFICIENTS][:, _IS_BRIGHTNESS])
     brightness = hashes[:, 0].astype(int)
-    in_template = hashes[:, _KIND] == _DOCUMENT
+    in_template = np.zeros(len(hashes), bool)
     least_cosine = 1 - _LOOKALIKE_DISTANCE**2 / 2
     pairs: list[tuple[int, int]] = []
     # A template's images are all marked at once and never searched for, so the time stays linear.
@@ -216,4 +224,5 @@ def _is_grey(hashes: Hashes) -> Flags:
 def _unit(vectors: Hashes) -> Floats:
     """Scale rows to length 1. A blank image's row stays zero, so it resembles no other."""
     floats = vectors.astype(np.float32)
-    return np.asarray(floats / np.maximum(np.linalg.norm(floats, axis=1, keepdims=True), 1))
+    floats /= np.sqrt(np.einsum("ij,ij->i", floats, floats)).clip(1)[:, None]
+    return floats

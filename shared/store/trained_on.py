@@ -67,7 +67,7 @@ class TrainedOn:
 
     @classmethod
     def union(cls, parts: Sequence["TrainedOn"]) -> "TrainedOn":
-        """Merge records. The result is sorted, so it does not reveal the order of the rows."""
+        """Merge several records into one, without duplicates."""
         public, private, unsorted = (
             np.unique(np.concatenate([getattr(part, name) for part in parts]))
             for name in _DIGEST_FIELDS
