@@ -106,7 +106,9 @@ def templates(count=5000):
         pairs, search = zip(*(timed_search(hashes[:size]) for size in sizes), strict=True)
         print(f"{name}: {pairs} pairs among {sizes} images")
         for step, (*_, few, many) in {"hashing": hashing, "search": search}.items():
-            print(f"  {step}: {few:.4f} s, then {many:.4f} s for ten times as many ({many / few:.1f}×)")
+            print(
+                f"  {step}: {few:.4f} s, then {many:.4f} s for ten times as many ({many / few:.1f}×)"
+            )
 
 
 def scale():

@@ -48,7 +48,7 @@ _BLANK_SCALE = 0.1  # smaller coefficients are only rounding errors
 
 # Distances between hashes are relative to the image's contrast. Measured copies reach 0.03.
 _COPY_DISTANCE = 0.05
-_LOOKALIKE_DISTANCE = 0.5
+_LOOKALIKE_DISTANCE = 0.4
 # JPEG adds coefficients of about this size, so the copy of a faint image may be further away.
 _JPEG_NOISE, _MAX_FAINT_DISTANCE = 4, 0.3
 _MAX_LEVEL_GAP = 6  # levels out of 255, anywhere in the blurred images

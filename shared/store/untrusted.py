@@ -85,6 +85,9 @@ class _Settings(BaseModel, strict=True):
 
 
 class _Writing(BaseModel, strict=True):
+    turkish: bool
+    sentences: bool
+    wrapped: bool = False
     capitalized: bool = False
     ending: Annotated[str, Field(max_length=2, pattern=_NO_CONTROLS)] = ""
 

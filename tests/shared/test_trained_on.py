@@ -78,7 +78,7 @@ def test_a_run_without_a_record_gives_what_can_be_known(toy_run, capsys):
     (first / TRAINED_ON).unlink()
     scores = evaluate_run(first, features=toy_cache(Path("own.h5")))
     assert (scores["trained_on"], scores["wording"]["copied"]) == (None, None)
-    assert "cannot be known" in capsys.readouterr().err
+    assert "may include training images" in capsys.readouterr().err
 
     second = train_decoder("own.h5", init_from=first, epochs=1)
     assert evaluate_run(second)["trained_on"] is None
