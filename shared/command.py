@@ -17,7 +17,7 @@ import cloup
 from show_attend_tell import __version__
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.options import check_device_name
-from show_attend_tell.shared.runtime.memory import keep_freed_memory
+from show_attend_tell.shared.runtime.memory import collect_garbage_less_often, keep_freed_memory
 from show_attend_tell.shared.runtime.threads import yield_idle_threads
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -74,6 +74,7 @@ class _Command(cloup.Command):
     def invoke(self, ctx: click.Context) -> Any:
         yield_idle_threads()
         keep_freed_memory()
+        collect_garbage_less_often()
         try:
             check_device_name(ctx.params.get("device"))
             return super().invoke(ctx)

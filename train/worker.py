@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.runtime.memory import keep_freed_memory
+from show_attend_tell.shared.runtime.memory import collect_garbage_less_often, keep_freed_memory
 from show_attend_tell.train.folder.stored_plan import Training
 from show_attend_tell.train.jobs import DONE, FAILED
 from show_attend_tell.train.loop import Machine
@@ -40,6 +40,7 @@ def main() -> None:
     """Train the requested runs until an empty line arrives, or one fails."""
     requests, machine = _read_requests(), Machine(*json.loads(sys.argv[1]))
     keep_freed_memory()
+    collect_garbage_less_often()
     open_caches = cache_opener()
     while request := requests.get():
         stored, folder, resume = json.loads(request)

@@ -1,6 +1,8 @@
-"""Tuning glibc's memory allocator, so that each batch reuses the memory of the one before."""
+"""Tuning the commands' memory management: glibc's allocator and Python's garbage collector."""
 
+import atexit
 import ctypes
+import gc
 import mmap
 import platform
 
@@ -8,6 +10,16 @@ _MXFAST, _TRIM_THRESHOLD, _MMAP_THRESHOLD = 1, -1, -3  # parameter numbers for m
 # Each block is smaller than the mmap threshold, and all together than the trim threshold.
 _BLOCK, _BLOCKS = 1 << 27, 6
 _tuned = False  # only the commands tune the allocator; a user's Python process is left alone
+
+
+def collect_garbage_less_often() -> None:
+    """Skip most full garbage collections during start-up, and those at exit.
+
+    Each one walks through all the objects that importing torch creates, and frees almost nothing.
+    Young objects are still collected as often as before.
+    """
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
 
 
 def keep_freed_memory() -> None:
