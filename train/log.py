@@ -3,25 +3,29 @@
 from pathlib import Path
 
 from show_attend_tell.shared.messages import note
+from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.run import Metrics
 from show_attend_tell.train.inputs.caches import Caches
 
 _SCORES = "loss {val_loss:.3f}, BLEU-4 {val_bleu4:.1f}, CIDEr {val_cider:.1f}"
 
 
-def announce(record: Metrics, epochs: int, caches: Caches) -> None:
+def announce(record: Metrics, settings: Settings, caches: Caches) -> None:
     """Print an epoch's training loss, validation scores and speed."""
+    shown = _SCORES
+    if settings.selected_by in ("exact", "edit"):
+        shown += ", exact {val_exact:.1f}, edit {val_edit:.1f}"
     mark = " (best)" if record["best"] else ""
     headline = "reward" if "reward" in record else "loss"
     terms = {headline: record[headline]} | record.get("losses", {})
     trained = ", ".join(f"{name} {value:.3f}" for name, value in terms.items())
     note(
-        f"Epoch {record['epoch']}/{epochs}: {trained}; "
-        f"validation {_SCORES.format(**record)}; "
+        f"Epoch {record['epoch']}/{settings.epochs}: {trained}; "
+        f"validation {shown.format(**record)}; "
         f"{record['captions_per_second']:,.0f} captions/s{mark}"
     )
     for cache, scores in zip(caches.each, record.get("val_by_cache", []), strict=False):
-        note(f"  {cache.path.name}: {_SCORES.format(**scores)}")
+        note(f"  {cache.path.name}: {shown.format(**scores)}")
 
 
 def to_tensorboard(folder: Path, record: Metrics, samples: dict[str, str]) -> None:

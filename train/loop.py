@@ -97,7 +97,7 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
         )
         ranks.on_first(save)
         release_freed_memory()
-        announce(history[-1], settings.epochs, caches)
+        announce(history[-1], settings, caches)
     if len(history) < settings.epochs:
         note(f"Stopped early: val_{select} has not improved for {settings.patience} epochs.")
 

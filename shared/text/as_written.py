@@ -177,7 +177,7 @@ def respelled(source: Vocabulary, like: Vocabulary) -> dict[str, int]:
         return source.ids
     if as_written:
         return {JOINER * is_clitic(word) + word: index for word, index in source.ids.items()}
-    ids = {token: source.ids[token] for token in SPECIAL_TOKENS}
+    ids = {token: index for token, index in source.ids.items() if token in SPECIAL_TOKENS}
     for token, index in source.ids.items():
         if tokenize(word := _bare(token).lower()) == [word]:
             ids.setdefault(word, index)

@@ -47,7 +47,7 @@ _ORDERS = range(1, 5)
 _SIGMA = 6.0
 
 Weights = dict[tuple[Hashable, ...], float]
-Weighed = list[tuple[int, list[tuple[Weights, float]]]]  # each reference's length and tf-idf vectors
+Weighed = list[tuple[int, list[tuple[Weights, float]]]]  # each reference's length and vectors
 
 
 class CiderD:
@@ -77,7 +77,8 @@ class CiderD:
         predicted, total = self._weigh(candidate), 0.0
         for length, wanted in references:
             gap = max(len(candidate), 1) - max(length, 1)  # the toolkit counts a length in bigrams
-            total += sum(map(_similarity, predicted, wanted)) * math.exp(-(gap**2) / (2 * _SIGMA**2))
+            length_penalty = math.exp(-(gap**2) / (2 * _SIGMA**2))
+            total += sum(map(_similarity, predicted, wanted)) * length_penalty
         return 10 * total / len(_ORDERS) / len(references)
 
     def _weigh(self, tokens: Tokens) -> list[tuple[Weights, float]]:
@@ -92,5 +93,5 @@ class CiderD:
 
 def _similarity(candidate: tuple[Weights, float], reference: tuple[Weights, float]) -> float:
     (predicted, predicted_norm), (wanted, wanted_norm) = candidate, reference
-    clipped = sum(min(w, wanted[gram]) * wanted[gram] for gram, w in predicted.items() if gram in wanted)
+    clipped = sum(min(w, wanted[g]) * wanted[g] for g, w in predicted.items() if g in wanted)
     return clipped / (predicted_norm * wanted_norm) if clipped else 0.0

@@ -1,4 +1,4 @@
-"""What a run is, from its settings and data, and how two differ."""
+"""Describing the run that some settings make of some data, and comparing two such runs."""
 
 import dataclasses
 import functools
@@ -24,11 +24,11 @@ from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.plan import Survey
 from show_attend_tell.train.recipe import Values
 
-_PICK_ROWS = {"limit", "restval"}
+_SETTINGS_THAT_SELECT_ROWS = {"limit", "restval"}
 
 
 def survey(opened: Callable[..., Caches]) -> Survey:
-    """What a plan must know of the caches and the decoder. Each cache is read once."""
+    """Return a function that gathers the facts about caches and decoder that defaults depend on."""
 
     @functools.cache
     def size_of(features: tuple[Path, ...], rows: Settings) -> tuple[int, int]:
@@ -41,8 +41,8 @@ def survey(opened: Callable[..., Caches]) -> Survey:
 
     def facts(features: tuple[Path, ...], asked: Values) -> Facts:
         check_values(Settings, asked)
-        rows = Settings(**{name: asked[name] for name in asked.keys() & _PICK_ROWS})
-        base = _base_of(asked["decoder"]) if asked.get("decoder") else None
+        rows = Settings(**{name: asked[name] for name in asked.keys() & _SETTINGS_THAT_SELECT_ROWS})
+        base = _architecture_of(asked["decoder"]) if asked.get("decoder") else None
         tokenizer = asked.get("tokenizer") or tokenizer_of(features)
         custom_data = any(c.contents.source.dataset == "own" for c in opened(*features).each)
         return Facts(
@@ -53,7 +53,7 @@ def survey(opened: Callable[..., Caches]) -> Survey:
 
 
 def describe(caches: Caches, settings: Settings, source: Run | None, init_from: Path | None) -> Run:
-    """The run that these settings make of this data, not yet in any folder."""
+    """Return the run that these settings make of this data. It has no folder yet."""
     if source is not None:
         source.require_encoding(caches.encoding, caches.each[0].path)
         require_trusted(source.name, source.settings.decoder, settings.decoder)
@@ -75,20 +75,23 @@ def describe(caches: Caches, settings: Settings, source: Run | None, init_from: 
 
 
 def with_data(run: Run, caches: Caches) -> Run:
+    """Return the run with the encoding and the fingerprints of these caches."""
     used = [CacheUsed([], run.training_data(cache), list(cache.views)) for cache in caches.each]
     return dataclasses.replace(run, encoding=caches.encoding, caches=used)
 
 
 def placed(run: Run, folder: Path, caches: Caches) -> Run:
+    """Return the run in its folder, with the paths by which it will find its caches."""
     pairs = zip(run.caches, caches.each, strict=True)
-    used = [dataclasses.replace(each, features=_places(cache, folder)) for each, cache in pairs]
+    used = [dataclasses.replace(each, features=_paths_to(cache, folder)) for each, cache in pairs]
     return dataclasses.replace(run, folder=folder, caches=used)
 
 
 def difference(run: Run, wanted: Run) -> str | None:
+    """Describe the first way in which an existing run differs from the wanted one, if any."""
     if problem := other_setting(run.settings, wanted.settings):
         return problem
-    if not _same_start(run, wanted):
+    if not _same_source(run, wanted):
         if run.init_from == wanted.init_from:
             return f"the weights of {run.init_from} have changed since it started from them"
         return f"its init_from is {run.init_from}, not {wanted.init_from}"
@@ -97,21 +100,22 @@ def difference(run: Run, wanted: Run) -> str | None:
     if run.all_training_data != wanted.all_training_data:
         return "its images, captions or splits differ"
     if [each.views for each in run.caches] != [each.views for each in wanted.caches]:
-        return "its cache had other views"
+        return "its cache had other --augment views"
     if run.decoder_code not in (None, wanted.decoder_code):
         return f"the code of {run.settings.decoder} has changed since it was trained"
     return None
 
 
-def other_setting(ours: Settings, wanted: Settings) -> str | None:
-    for name, value in vars(ours).items():
-        if value != getattr(wanted, name) and ours.applies(name):
+def other_setting(stored: Settings, wanted: Settings) -> str | None:
+    """Describe the first setting that differs and has an effect, if there is one."""
+    for name, value in vars(stored).items():
+        if value != getattr(wanted, name) and stored.applies(name):
             return f"its {name} is {value}, not {getattr(wanted, name)}"
     return None
 
 
-def _same_start(run: Run, wanted: Run) -> bool:
-    """A source is known by its weights. Only where a run has no record of those, by its folder."""
+def _same_source(run: Run, wanted: Run) -> bool:
+    """Return whether both runs start from the same weights. Old runs recorded only the folder."""
     if run.init_from is None or wanted.init_from is None:
         return run.init_from == wanted.init_from
     if run.source_weights is None:
@@ -119,13 +123,13 @@ def _same_start(run: Run, wanted: Run) -> bool:
     return run.source_weights == wanted.source_weights
 
 
-def _base_of(decoder: str) -> str | None:
+def _architecture_of(decoder: str) -> str | None:
     kind = import_decoder(decoder)
     bases = {"lstm": LSTMDecoder, "transformer": TransformerDecoder}
     return next((name for name, base in bases.items() if issubclass(kind, base)), None)
 
 
-def _places(cache: Cache, folder: Path) -> list[str]:
+def _paths_to(cache: Cache, folder: Path) -> list[str]:
     if cache.path.drive != folder.resolve().drive:
         return [cache.path.as_posix()]
     return [Path(os.path.relpath(cache.path, folder.resolve())).as_posix(), cache.path.as_posix()]

@@ -50,6 +50,8 @@ def learn_text(captions: list[str], settings: Settings, source: Run | None) -> R
 
 def shared_ids(vocabulary: Vocabulary, source: Vocabulary) -> dict[int, int]:
     """Map the id of each word that the source also has to the source's id for it."""
+    if vocabulary.words == source.words:  # as with a custom tokenizer, whose spellings may repeat
+        return {index: index for index in range(len(source))}
     exact = respelled(source, like=vocabulary)
     known = {word.lower(): index for word, index in exact.items()} | exact
     found = (known.get(word, known.get(word.lower())) for word in vocabulary.words)

@@ -7,7 +7,7 @@ Indices = NDArray[np.int64]
 
 
 def consensus(words: Indices, captions: Indices, images: Indices) -> NDArray[np.float64]:
-    """Return each caption's score: ten times its mean tf-idf cosine with its image's other captions.
+    """Return ten times each caption's mean tf-idf cosine with the other captions of its image.
 
     `words` has the ids of all captions, one caption after another.
     `captions` says which caption each word belongs to, and `images` which image each caption does.
