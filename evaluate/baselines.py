@@ -87,15 +87,15 @@ def nearest_captions(cache: Cache, rows: Sequence[int], references: References) 
     captions = [text for row in training for text in cache.examples[row].captions]
     captions_of = np.split(np.arange(len(captions)), np.cumsum(counts)[:-1])
     vectors = _tf_idf_vectors(references.tokenize(cleaned(captions))[0])
-    chosen = []
+    best = []
     for neighbors in _nearest_images(cache, rows, training, math.isqrt(len(training))):
         candidates = np.concatenate([captions_of[index] for index in neighbors])
         pool = vectors[candidates]
         # Sum each n-gram's weight over the pool, without a dense vector of all the n-grams.
         _, ngram = np.unique(pool.indices, return_inverse=True)
         pool.data *= np.bincount(ngram, pool.data)[ngram] - pool.data
-        chosen.append(captions[candidates[pool.sum(1).argmax()]])
-    return chosen
+        best.append(captions[candidates[pool.sum(1).argmax()]])
+    return best
 
 
 def _nearest_images(

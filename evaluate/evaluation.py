@@ -77,9 +77,9 @@ def evaluate(
 
 def choose_precision(decoding: Decoding, device: str | None) -> str:
     """Return the name of the precision that decoding will use, and tell the user the device."""
-    chosen = choose_device(device)
-    dtype = product_dtype(chosen, decoding.precision)
-    announce_device(chosen, dtype)
+    torch_device = choose_device(device)
+    dtype = product_dtype(torch_device, decoding.precision)
+    announce_device(torch_device, dtype)
     return str(dtype).removeprefix("torch.")
 
 

@@ -208,7 +208,9 @@ def _phrases(
 def _word_steps(trained: TrainedModel, text: str, phrase: Phrase) -> list[int]:
     """Return the decoding step at which each word of the phrase begins."""
     tokenizer = trained.model.tokenizer
-    before, through = (tokenizer.encode(text[:end].rstrip()) for end in (phrase.start, phrase.end))
+    before, through = (
+        tokenizer.encode_prefix(text[:end].rstrip()) for end in (phrase.start, phrase.end)
+    )
     words = tokenizer.words_in(through)
     return [w.tokens.start for w in words if w.tokens.start >= len(before) and w.text != " "]
 

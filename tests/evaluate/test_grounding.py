@@ -32,7 +32,9 @@ from show_attend_tell.shared.store.cache import (
     create_cache,
 )
 from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.text.as_written import WrittenVocabulary
 from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
+from show_attend_tell.shared.text.writing import Writing
 
 CAPTION = "A dog chases two balls, on the grass in the sun."
 SENTENCES = (
@@ -75,7 +77,7 @@ def annotate(size, boxes):
     return Path("boxes")
 
 
-def scores(boxes, resize="whole", shape=(2, 2), decoding=None, **settings):
+def scores(boxes, resize="whole", shape=(2, 2), decoding=None, vocabulary=VOCABULARY, **settings):
     """Score a random model on one image with annotations and one without."""
     encoding = Encoding("any", "", resize, (224, 224), (), (), (*shape, 6))
     examples = [replace(EXAMPLE, id="78.jpg"), EXAMPLE]
@@ -86,7 +88,7 @@ def scores(boxes, resize="whole", shape=(2, 2), decoding=None, **settings):
     grids = np.random.default_rng(0).normal(size=(2, shape[0] * shape[1], 6)).astype(np.float16)
     cache.read = lambda rows, views=None: grids[list(rows)]
     model = TrainedModel(*random_model(words=8, **settings), 20)
-    model.model.tokenizer = VOCABULARY
+    model.model.tokenizer = vocabulary
     decoding = decoding or Decoding(precision="float32")
     found = grounding.box_scores(model, cache, [0, 1], boxes, decoding)
     inputs = Inputs.read(cache, [1])
@@ -123,6 +125,14 @@ def test_a_whole_image_on_a_worked_example(fixed_attention):
             "phrases": 2,
         }
     )
+
+
+def test_phrases_are_found_in_captions_that_are_learned_as_written(fixed_attention):
+    boxes = annotate((400, 200), [("1", 0, 0, 120, 100), ("2", 0, 0, 100, 100)])
+    written = WrittenVocabulary(VOCABULARY.words, Writing(capitalized=True, ending="."))
+    found, *_ = scores(boxes, vocabulary=written)
+    # Each phrase's first word has the most attention in its box.
+    assert found["attention"]["correctness"] == pytest.approx((0.45 * 0.6 + 1 * 0.5) / 2)
 
 
 def test_a_cropped_image_on_a_worked_example(fixed_attention):
