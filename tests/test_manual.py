@@ -13,7 +13,7 @@ from support import COMMANDS, ROOT
 
 from show_attend_tell.train import defaults
 
-MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = [*MANUAL, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("shared/*/README.md")]
 
 
@@ -45,7 +45,7 @@ def test_links_and_flags_exist(page):
 def test_a_pages_commands_and_programs_run(name, toy, monkeypatch, without_java):
     shutil.copy(toy, "feats.h5")
     shutil.copytree(ROOT / "examples", "examples")
-    monkeypatch.setattr(defaults, "_MOST_EPOCHS", 1)
+    monkeypatch.setattr(defaults, "_MAX_EPOCHS", 1)
     monkeypatch.setattr(sys, "path", [str(Path.cwd()), *sys.path])
     ran = 0
     for language, text in blocks(ROOT / f"docs/{name}.md"):
