@@ -16,7 +16,7 @@ NAME = "it's &amp; {{x}} $y$"  # as odd as every system allows a file's name to 
 COLOURS = {"black": (0, 0, 0), "red": (200, 0, 0), "blue": (0, 0, 200)}
 KINDS = {
     "soft": {},
-    "written": {"text": "as-written", "epochs": 15, "patience": 15},
+    "written": {"text": "as-written", "select": "cider"},
     "hard": {"attention": "hard", "epochs": 1},
     "none": {"attention": "none", "epochs": 1},
     "transformer": {

@@ -1,1 +1,1 @@
-"""Captioning images: from Python, from the command line and over HTTP."""
+"""Captioning images from Python, from the command line and over HTTP."""

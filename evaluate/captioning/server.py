@@ -116,4 +116,4 @@ def running_server(listener: socket.socket, app: Flask) -> Iterator[None]:
     finally:
         server.trigger.pull_trigger(lambda: wasyncore.close_all(connections))
         thread.join()
-        server.task_dispatcher.shutdown(timeout=0)
+        server.task_dispatcher.set_thread_count(0)

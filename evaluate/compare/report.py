@@ -85,12 +85,10 @@ def _verdict(row: Row, first: Row, images: int) -> str:
     """Return a sentence on whether a row's CIDEr really differs from the first row's."""
     score = row["scores"]["cider"]
     gap = score["mean"] - first["scores"]["cider"]["mean"]
+    name, first_name = f"“{row['name']}”", f"“{first['name']}”"
     if round(gap, 1) == 0:
-        return f"{row['name']} has the same CIDEr as {first['name']}."
-    claim = (
-        f"{row['name']} scores {abs(gap):.1f} CIDEr {'above' if gap > 0 else 'below'} "
-        f"{first['name']}"
-    )
+        return f"{name} has the same CIDEr as {first_name}."
+    claim = f"{name} scores {abs(gap):.1f} CIDEr {'above' if gap > 0 else 'below'} {first_name}"
     if images < FEW_IMAGES:
         return f"{claim}, but {images} images are too few to tell whether that is chance."
     if (score["p_photos"] if score["p"] is None else score["p"]) >= _SIGNIFICANCE:

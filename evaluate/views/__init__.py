@@ -1,1 +1,1 @@
-"""Finished results as pictures and pages."""
+"""Pictures and web pages that show captions, maps and scores."""

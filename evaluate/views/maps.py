@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageStat
 
 from show_attend_tell.extract.resizing import Box, seen_box
 from show_attend_tell.shared.messages import SatError
@@ -107,7 +107,10 @@ class WordMaps(NamedTuple):
         method = Image.Resampling.BILINEAR if self.smooth else Image.Resampling.NEAREST
         mask = Image.new("L", image.size)
         mask.paste(grid.resize((width, height), method, (0, 0, *overlap)), (x, y))
-        bright = Image.blend(image, Image.new("RGB", image.size, "white"), _WHITENING)
+        # A light image is whitened less, so that the ink on a white page stays black.
+        darkness = 1 - ImageStat.Stat(image.convert("L")).mean[0] / 255
+        white = Image.new("RGB", image.size, "white")
+        bright = Image.blend(image, white, min(_WHITENING, darkness))
         dark = image.point(lambda value: round(value * _MIN_BRIGHTNESS))
         return Image.composite(bright, dark, mask)
 

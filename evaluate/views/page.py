@@ -20,7 +20,7 @@ from show_attend_tell.shared.model.search.decoding import Caption
 from show_attend_tell.shared.store.cache import Encoding
 
 _WEB = Path(__file__).with_name("web")
-_WEBP_QUALITY = 60
+_SMALL_PIXELS = 30_000  # the page enlarges a smaller image, so it gets a higher quality
 
 
 def render_page(template: str, data: dict[str, Any], **values: Any) -> bytes:
@@ -70,11 +70,12 @@ def _pack(maps: WordMaps) -> str:
 
 def thumbnail(image: Image.Image, max_side: int, max_bytes: float = math.inf) -> str:
     """Return the image as a data URI, scaled down until it is within both limits."""
+    quality = 90 if image.width * image.height < _SMALL_PIXELS else 60
     while True:
         scale = min(1, max_side / max(image.size))
         size = math.ceil(image.width * scale), math.ceil(image.height * scale)
         small = image.resize(size, reducing_gap=2)
-        small.save(content := io.BytesIO(), "WEBP", quality=_WEBP_QUALITY, method=2)
+        small.save(content := io.BytesIO(), "WEBP", quality=quality, method=2)
         uri = "data:image/webp;base64," + base64.b64encode(content.getvalue()).decode()
         if len(uri) <= max_bytes:
             return uri

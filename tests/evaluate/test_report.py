@@ -92,11 +92,12 @@ def test_each_kind_of_run_shows_both_maps(browser, show, page_runs, kinds, gate)
     word.click()
     evidence, readout = browser.brightness(frame), browser.one(".readout").text
     assert (evidence != plain).any()
-    assert re.fullmatch(rf"{word.text}: probability .* evidence", readout)
+    assert re.fullmatch(rf"{word.text}: probability .*", readout)
+    assert browser.one(".kind").text == "evidence"
     assert ("gate" in readout) == gate
     browser.choose(maps="attention")
     assert browser.one(".kind").text == "attention"
-    assert (browser.brightness(frame) != evidence).any()
+    assert (browser.brightness(frame) != evidence)[:-30].any()  # above the label
     assert bool(browser.all(".pixelated")) == (kinds == ["hard"])
 
 
@@ -164,7 +165,7 @@ def test_the_keyboard_moves_along_a_caption_and_on_to_the_next(browser, show, re
     browser.all(".word")[1].click()
     browser.point(0, 0)
     browser.press(Keys.ARROW_RIGHT)
-    assert browser.one(".readout").text == "wall: probability 0.50, gate 0.25 attention"
+    assert browser.one(".readout").text == "wall: probability 0.50, gate 0.25"
     browser.press(Keys.HOME)
     assert browser.texts(".active") == ["a"]
     browser.press(Keys.ESCAPE)
@@ -302,7 +303,7 @@ def test_a_link_keeps_the_kind_of_map_and_the_pinned_word(browser, show, result)
     browser.get("about:blank")
     browser.visit(address)
     assert browser.all(".active") == [browser.one(word)]
-    assert browser.texts(".kind") == ["attention"]
+    assert browser.texts(".kind:not([hidden])") == ["attention"]
     browser.until(lambda: browser.on_screen(word))
 
 
@@ -339,7 +340,7 @@ def test_curves_mark_the_best_epoch_and_can_be_read(browser, show, result):
     assert titles == ["Training loss", "Validation BLEU-4"]
     first, second, _ = browser.all(".chart:first-child circle")
     assert browser.all(".chart:first-child .ring") == [second]
-    assert browser.one(".chart li").text == "● 3.00 at epoch 2, the best"
+    assert browser.one(".chart li").text == "● 3.00 at epoch 2, which the run uses"
     assert "validation BLEU-4. Validation used at most 7 images" in browser.one("#validation").text
     browser.point(*browser.centre(first))
     assert browser.one(".chart li").text == "● 4.00 at epoch 1"
@@ -511,7 +512,7 @@ def test_a_comparison_says_whether_to_believe_a_difference(two_rows, images, p, 
     comparison["images"] = images
     write()
     sentence = re.search('class="verdict">(.*?)<', PAGE.read_text("utf-8"))[1]
-    assert sentence.startswith("hard scores 2.5 CIDEr below soft")
+    assert sentence.startswith("“hard” scores 2.5 CIDEr below “soft”")
     assert verdict in sentence
 
 

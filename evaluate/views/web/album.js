@@ -185,6 +185,10 @@ class Album {
       card.element.remove();
     }
     this.saveRemovals();
+    // The Undo bar floats over the cards for a while, and then stays below them.
+    $("#removed").classList.add("recent");
+    clearTimeout(this.undoTimer);
+    this.undoTimer = setTimeout(() => $("#removed").classList.remove("recent"), 20_000);
     if (this.conflicts.size) this.addImages([]);
   }
 

@@ -62,7 +62,7 @@ function chart({ title, explanation, lines }) {
         element("span", { className: series(index) }, "● "),
         lines.length > 1 && element("bdi", {}, name), lines.length > 1 && ": ",
         element("b", {}, value),
-        points.length ? ` at epoch ${at}${at === best ? ", the best" : ""}` : " not recorded");
+        points.length ? ` at epoch ${at}${at === best ? ", which the run uses" : ""}` : " not recorded");
     }));
   }
   svg.onpointermove = svg.onpointerdown = ({ clientX }) => {

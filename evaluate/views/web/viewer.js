@@ -104,14 +104,16 @@ function imageStage(images, caption) {
     frame.style.setProperty("--aspect", width / height);
     return element("div", { className: "slot" }, frame);
   });
-  const stage = element("div", { className: "stage" }, ...frames);
+  const label = element("span", { className: "kind", hidden: true });
+  const stage = element("div", { className: "stage" }, ...frames, label);
   const { across, aspect } = arrange(images);
   stage.style.setProperty("--across", across);
   stage.style.setProperty("--shape", aspect);
   stage.classList.toggle("panoramic", aspect > PANORAMIC);
   return [stage, (word) => {
     if (!caption.maps.attention) return;
-    for (const canvas of canvases) canvas.hidden = word === null;
+    for (const each of [...canvases, label]) each.hidden = word === null;
+    label.textContent = word === null ? "" : mapKind(caption);
     if (word !== null) paintMaps(canvases, caption.maps[mapKind(caption)], word);
   }];
 }
@@ -130,15 +132,13 @@ function captionLine({ words, gaps, probabilities, unknown, novel = [] }) {
   return line;
 }
 
-/** Returns the parts of the line that gives a word's probability, its gate and the kind of its map. */
-function wordDetails(caption, index) {
-  const { words, probabilities, gates, unknown, maps } = caption;
+/** Returns the parts of the line that gives a word's probability and gate. */
+function wordDetails({ words, probabilities, gates, unknown }, index) {
   const probability = probabilities[index] < 0.005 ? "under 0.01" : probabilities[index].toFixed(2);
   return [
     element("b", {}, element("bdi", {}, words[index])),
     unknown.includes(index) ? ": not in the model's vocabulary" : `: probability ${probability}`,
     gates ? `, gate ${gates[index].toFixed(2)}` : "",
-    ...(maps.attention ? [" ", element("span", { className: "tag kind" }, mapKind(caption))] : []),
   ];
 }
 

@@ -2,6 +2,7 @@ import io
 import json
 import pickle
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -204,6 +205,17 @@ def test_each_call_may_change_the_decoding(captioner):
     assert sampled[0] == sampled[2] != sampled[1]
     with pytest.raises(SatError, match="Did you mean alternatives"):
         captioner.caption(image, alternative=2)
+
+
+def test_an_old_run_refuses_a_deep_image_that_it_would_have_read_differently(shapes_run):
+    Image.fromarray(np.arange(29_000, 30_024, dtype=np.uint16).reshape(32, 32)).save("thermal.png")
+    run = Run.open(Path(shutil.copytree(shapes_run, "old")))
+    assert Captioner("old", encoder=Patches()).caption("thermal.png").words
+    replace(run, encoding=replace(run.encoding, scaling="brightest-pixel")).save()
+    captioner = Captioner("old", encoder=Patches())
+    assert captioner.caption(paint(scene("any"))).words
+    with pytest.raises(SatError, match=r"thermal\.png"):
+        captioner.caption("thermal.png")
 
 
 def test_an_image_is_the_same_in_every_form():
