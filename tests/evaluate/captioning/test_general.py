@@ -46,7 +46,7 @@ def test_a_few_images_add_to_its_words():
     general = Run.open(GENERAL)
     grids = np.random.default_rng(0).normal(size=(4, 196, 768))
     cache = cache_for_it(grids, ["train", "train", "val", "test"])
-    run = Run.open(train_decoder(cache, init_from="general", epochs=1))
+    run = Run.open(train_decoder(cache, init_from="general", epochs=1, text="normalized"))
     assert run.vocabulary.words == [*general.vocabulary.words, "quokka"]
     assert run.max_steps == general.max_steps
 
