@@ -122,8 +122,8 @@ def custom_decoder(features):
 
 def paths(features):
     """Time the kernels against plain torch and, on a GPU, graphs against eager steps."""
-    ours, plain = (contenders.training(Setup(features, DEVICE), STEPS) for _ in range(2))
-    works = {"kernels": ours, "plain": plain_kernels()(plain)}
+    fast, plain = (contenders.training(Setup(features, DEVICE), STEPS) for _ in range(2))
+    works = {"kernels": fast, "plain": plain_kernels()(plain)}
     if DEVICE.type == "cuda":
         works["no_graphs"] = contenders.training(Setup(features, DEVICE), STEPS, graphs=False)
     race("captions", ["plain"], rounds=3, **works)
@@ -177,10 +177,10 @@ def search(features):
 
 
 def extract(features):
-    plain, ours = extraction.contenders(
+    plain, fast = extraction.contenders(
         features.parent, DEVICE, 32 if DEVICE.type == "cpu" else 2048
     )
-    race("images", ["torchvision"], rounds=3, torchvision=plain, sat_extract=ours)
+    race("images", ["torchvision"], rounds=3, torchvision=plain, sat_extract=fast)
 
 
 def whole_run(features):

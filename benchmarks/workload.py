@@ -26,6 +26,9 @@ class RandomGrids:
     def __init__(self, images, channels):
         self.shape = (images, LOCATIONS, channels)
 
+    def __len__(self):
+        return self.shape[0]
+
     def __getitem__(self, row):
         return np.random.default_rng(row).random(self.shape[1:], np.float32)
 

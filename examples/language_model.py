@@ -1,6 +1,6 @@
 """A frozen language model as the decoder, after ClipCap (Mokady, Hertz and Bermano, 2021).
 
-Only the mapping from the grid to a prefix is trained, and only it is kept in the run's folder.
+Only the mapping from the grid to a prefix is trained, and only it is saved in the run folder.
 
 sat-train --decoder examples.language_model:PrefixDecoder --learning-rate 3e-3 \\
     --word-dropout 0 --label-smoothing 0

@@ -58,8 +58,8 @@ def _share(machine: Machine, device: torch.device, slot: int, jobs: int) -> Mach
     """Assign a device to a worker. Unless the user named one GPU, workers take the GPUs in turn."""
     if device.type == "cuda" and machine.device in (None, "cuda"):
         gpus = gpu_count()
-        return machine._replace(device=f"cuda:{slot % gpus}", sharers=math.ceil(jobs / gpus))
-    return machine._replace(device=str(device), sharers=jobs)
+        return machine._replace(device=f"cuda:{slot % gpus}", jobs_on_device=math.ceil(jobs / gpus))
+    return machine._replace(device=str(device), jobs_on_device=jobs)
 
 
 class _Worker:

@@ -33,7 +33,7 @@ class Machine(NamedTuple):
     device: str | None = None
     graphs: bool = True
     tensorboard: bool = False
-    sharers: int = 1  # the number of jobs on this device, including this one
+    jobs_on_device: int = 1  # including this one
 
 
 def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: Machine) -> None:
@@ -63,7 +63,7 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
     corpus = objective.corpus(
         model.tokenizer, caches, caches.training_rows(settings, run.first_rows)
     )
-    batches = Batches(caches, corpus, settings.batch_size, device, ranks, machine.sharers)
+    batches = Batches(caches, corpus, settings.batch_size, device, ranks, machine.jobs_on_device)
     validate = Validation(run, model, caches, ranks)
     select = settings.selected_by
     how = update.prepare(caches.read(corpus.rows[:2].tolist()))
