@@ -150,8 +150,8 @@ def _pairs(hashes: Hashes, queries: NDArray[np.intp]) -> list[tuple[int, int]]:
     rows = np.flatnonzero(hashes[:, _COEFFICIENTS].any(1))
     without_digest = {hashes[row, :_KIND].tobytes(): row for row in rows[hashes[rows, _KIND] == 0]}
     for row in rows[hashes[rows, _KIND] != 0] if without_digest else ():
-        if (other := without_digest.get(hashes[row, :_KIND].tobytes())) is not None:
-            pairs += [(row, other), (other, row)]
+        if (twin := without_digest.get(hashes[row, :_KIND].tobytes())) is not None:
+            pairs += [(row, twin), (twin, row)]
     return pairs
 
 
