@@ -53,14 +53,14 @@ def self_critical_step(features, folder, ranks):
         words = torch.stack([torch.randint(4, 12, (4, 5), generator=seed) for seed in seeds], 1)
         return torch.cat([words, torch.full_like(words[:1], model.special.end)])
 
-    objective._sample = sample
+    objective.sample = sample
     reported = Update(model, objective, run.settings, ranks).gradients(batch)
     return [reported, *(weight.grad.clone() for weight in model.parameters())]
 
 
 def extract(folder, out):
-    photos = {"images": folder / "photos", "captions": folder / "captions.csv"}
-    return extract_features(**photos, encoder=Patches(), out=out, device="cpu")
+    flags = {"images": folder / "photos", "captions": folder / "captions.csv"}
+    return extract_features(**flags, encoder=Patches(), out=out, device="cpu")
 
 
 if __name__ == "__main__":
