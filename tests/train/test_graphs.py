@@ -5,6 +5,7 @@ from support import QUICK, QUICK_TRANSFORMER, corpus_of, random_model
 
 from show_attend_tell import SatError, train_decoder
 from show_attend_tell.shared.model.model import load_trained
+from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.train.inputs import batches, resident
@@ -180,6 +181,13 @@ def test_graphs_follow_eager_training_which_follows_the_cpus(toy, monkeypatch, s
     assert eager == pytest.approx(losses(toy, **settings), rel=0.02)
     assert losses(toy, **settings | {"device": "cuda"}) == pytest.approx(eager, rel=0.005)
     assert replays
+
+
+@pytest.mark.gpu
+def test_torchs_own_triton_product_is_off_since_it_needs_a_c_compiler():
+    overrides = pytest.importorskip("torch.backends.python_native")
+    choose_device("cuda")
+    assert overrides.is_operation_disabled("bmm")
 
 
 @pytest.mark.gpu

@@ -1,14 +1,23 @@
 """Training on examples of several images, and on lists of vectors that differ in length."""
 
+import json
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import QUICK, QUICK_TRANSFORMER, ROOT, corpus_of
+from PIL import Image
+from support import QUICK, QUICK_TRANSFORMER, ROOT, Patches, corpus_of
 
-from show_attend_tell import SatError, evaluate_run, train_decoder, train_recipe, write_cache
+from show_attend_tell import (
+    SatError,
+    evaluate_run,
+    extract_features,
+    train_decoder,
+    train_recipe,
+    write_cache,
+)
 from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.train.inputs import resident
@@ -42,6 +51,21 @@ def clips(count=300, lengths=(4, 16), ordered=True, out="clips.h5"):
 def test_the_order_of_frames_is_learned_by_default(lengths):
     run = train_decoder(clips(lengths=lengths), epochs=12, **QUICK)
     assert evaluate_run(run, split="test")["exact"] >= 90
+
+
+def test_the_order_of_two_images_is_learned_by_default():
+    random, rows, colours = np.random.default_rng(0), [], ("red", "green", "blue")
+    for number in range(150):
+        pair, names = random.choice(colours, 2, replace=False), [f"{number}{x}.png" for x in "ab"]
+        for colour, name in zip(pair, names, strict=True):
+            pixels = random.integers(128, size=(16, 16, 3), dtype=np.uint8)
+            pixels[..., colours.index(colour)] += 127
+            Image.fromarray(pixels).save(name)
+        split = "train" if number < 120 else "val" if number < 130 else "test"
+        rows.append({"images": names, "caption": " then ".join(pair), "split": split})
+    Path("pairs.json").write_text(json.dumps(rows))
+    cache = extract_features(images=".", captions="pairs.json", encoder=Patches(), size=32)
+    assert evaluate_run(train_decoder(cache, epochs=12, **QUICK), split="test")["exact"] >= 90
 
 
 def test_unordered_vectors_get_no_position_codes():

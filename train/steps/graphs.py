@@ -43,7 +43,9 @@ class Graphs:
             try:
                 self._graphs[key] = self._capture(work, batch.map(torch.clone))
             except RuntimeError as error:
-                return self._fall_back(work, batch, _first_cause(error))
+                cause = _first_cause(error)
+            if key not in self._graphs:  # outside `except`, whose traceback holds the failed step
+                return self._fall_back(work, batch, cause)
         self._seen.add(key)
         if (graph := self._graphs.get(key)) is None:
             return work(batch)
