@@ -1,7 +1,6 @@
 """Reading a file of predicted captions, and matching each prediction to its example."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -20,7 +19,7 @@ from show_attend_tell.data.formats.rows import id_number, row_error
 from show_attend_tell.data.names import ExampleIndex
 from show_attend_tell.data.split_names import split_from_folders
 from show_attend_tell.shared.examples import Example
-from show_attend_tell.shared.messages import SatError, first_few, note
+from show_attend_tell.shared.messages import SatError, first_few, note, shell_command
 
 Matches = list[list[Example]]  # for each prediction, the examples that it may be about
 
@@ -110,7 +109,7 @@ def _refuse_other_text(path: Path, predictions: list[Example], used: str) -> Non
         if texts and (single_words or mostly_sentences(texts)):
             raise SatError(
                 f"{path}: the columns {used!r} and {name!r} could each be the prediction. "
-                f"Choose one, for example with --prediction-column {shlex.quote(name)}."
+                f"Choose one, for example with --prediction-column {shell_command(name)}."
             )
 
 

@@ -2,11 +2,10 @@
 
 import functools
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from show_attend_tell.shared.messages import first_few
+from show_attend_tell.shared.messages import first_few, shell_command
 
 # Each tuple is in order of preference: a pattern counts only if no earlier one matches a column.
 _FILE_NAME = r"(image|img|photo|file)_?(name|path|file|filename)|image|photo"
@@ -191,7 +190,7 @@ def _ambiguous(names: Sequence[str], found: Sequence[int], role: str) -> ValueEr
     choices = [names[index].strip() for index in found]
     return ValueError(
         f"the columns {' and '.join(map(repr, choices))} could each be the {role}. "
-        f"Choose one, for example with --{role}-column {shlex.quote(choices[0])}."
+        f"Choose one, for example with --{role}-column {shell_command(choices[0])}."
     )
 
 
