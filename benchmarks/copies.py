@@ -107,7 +107,7 @@ def templates(count=5000):
         print(f"{name}: {pairs} pairs among {sizes} images")
         for step, (*_, few, many) in {"hashing": hashing, "search": search}.items():
             print(
-                f"  {step}: {few:.4f} s, then {many:.4f} s for ten times as many ({many / few:.1f}×)"
+                f"  {step}: {few:.4f} s, then {many:.4f} s for ten times more ({many / few:.1f}×)"
             )
 
 

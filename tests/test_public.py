@@ -36,7 +36,8 @@ FLAGS = {
         epochs patience select val-limit batch-size optimizer learning-rate embedding-boost schedule
         weight-decay clip seed precision positions grid-layer text score-as""",
     "evaluate.commands.evaluate": f"""{_DECODING}
-        split run features boxes report report-photos json by limit metric score-as meteor no-meteor""",
+        split run features boxes report report-photos json by limit metric
+        score-as meteor no-meteor""",
     "evaluate.commands.score": """tokenizer json by images metric partial score-as meteor no-meteor
         image-column caption-column split-column prediction-column""",
     "evaluate.commands.export": "run out overwrite onnx int8 weights decoder",

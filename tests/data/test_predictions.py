@@ -156,7 +156,9 @@ def score_lines(predictions, references):
     return score_captions(saved(predictions, "hyp.txt"), saved(references, "ref.txt"))
 
 
-@pytest.mark.parametrize("lines", [[*TRUTH.values()], ["{ a } b c d e k l m", "[ f , g ] h i j n o p q"]])
+@pytest.mark.parametrize(
+    "lines", [[*TRUTH.values()], ["{ a } b c d e k l m", "[ f , g ] h i j n o p q"]]
+)
 def test_files_of_bare_captions_are_paired_line_by_line(lines):
     scores = score_lines("\n".join(lines), "\n".join(lines) + "\n\n")
     assert (scores["images"], scores["bleu4"]) == (len(lines), pytest.approx(100))

@@ -10,6 +10,7 @@ import pytest
 from support import ROOT
 
 from show_attend_tell import SatError, Settings, compare_runs, evaluate_run, train_decoder
+from show_attend_tell.shared.store import cache, run
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.migrations import runs as migrations
 from show_attend_tell.shared.store.run import Run
@@ -17,7 +18,7 @@ from show_attend_tell.shared.store.run import Run
 pytestmark = pytest.mark.usefixtures("without_java")
 
 
-@pytest.fixture(params=range(1, 4))
+@pytest.fixture(params=range(1, max(cache.FORMAT_VERSION, run.FORMAT_VERSION) + 1))
 def expected(request):
     shutil.copytree(ROOT / f"tests/fixtures/v{request.param}", Path(), dirs_exist_ok=True)
     return json.loads(Path("expected.json").read_bytes())
@@ -83,6 +84,7 @@ def test_an_old_run_gets_no_setting_from_todays_defaults():
     assert migrations.run(stored, 1)["settings"].keys() == vars(Settings()).keys()
 
 
+@pytest.mark.parametrize("expected", [1, 2, 3], indirect=True)
 def test_an_old_run_with_a_limit_still_trains_on_the_first_rows(expected):
     description = Path("finished/run.json")
     stored = json.loads(description.read_bytes())
@@ -101,6 +103,25 @@ def test_format_3s_views_and_plan_open():
     train_decoder("feats.h5", out="sweep", resume=True, device="cpu")
     last = Run.open(Path("sweep/seed=1")).settings
     assert (last.seed, last.attention, last.hidden_size) == (1, "hard", 8)
+
+
+@pytest.mark.parametrize("expected", [4], indirect=True)
+def test_format_4s_examples_of_several_padded_images_open(expected):
+    assert Cache(Path("studies.h5")).mask([0, 1]).tolist() == expected["mask"]
+    scores = evaluate_run("exported", features="studies.h5", precision="float32")
+    assert scores["edit"] == pytest.approx(expected["studies"])
+
+
+@pytest.mark.parametrize("expected", [4], indirect=True)
+def test_format_4s_sequences_of_different_lengths_open(expected):
+    assert Cache(Path("frames.h5")).read([1])[0].tolist() == expected["frames"]
+
+
+def test_an_old_run_keeps_the_fixed_list_of_words_that_search_avoided():
+    stored = json.loads((ROOT / "tests/fixtures/v3/finished/run.json").read_bytes())
+    stored["vocabulary"][4:8] = words = ["dog", "with", "hund", "stove"]
+    costs = dict(zip(words, migrations.run(stored, 3)["repeat_costs"][4:], strict=False))
+    assert costs == {"dog": 3, "with": 0, "hund": 0, "stove": 3}
 
 
 def test_a_later_version_asks_for_an_upgrade(expected):
