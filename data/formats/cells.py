@@ -60,7 +60,7 @@ def to_example(row: Row, columns: Columns, request: ColumnRequest) -> tuple[Exam
 def is_rejection(name: str, value: object) -> bool:
     """Return whether this value of this column marks a caption as unusable."""
     if column_name(name) == CHECKED_FLAG:
-        return str(value).strip().lower() in ("false", "0", "0.0", "no")
+        return str(value).strip().lower() == "false"
     return column_name(name) in REJECTION_FLAGS and is_true(value)
 
 

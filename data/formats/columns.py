@@ -9,7 +9,7 @@ from show_attend_tell.shared.messages import first_few, shell_command
 
 # Each tuple is in order of preference: a pattern counts only if no earlier one matches a column.
 _FILE_NAME = r"(image|img|photo|file)_?(name|path|file|filename)|image|photo"
-_IMAGE = (_FILE_NAME, "img|file|path|image_id", "images|image_paths|captioning")
+_IMAGE = (_FILE_NAME, "img|file|path", "images|image_paths", "image_id", "captioning")
 _NUMBERED = r"s?([_.]?\d+)?"  # the ending of "captions" or "caption_2"
 _CAPTION = (
     f"(caption|text|comment){_NUMBERED}",

@@ -26,6 +26,8 @@ Lines = list[tuple[str, list[Any]]]  # the cells of each row, with the row's pos
 HEADER_WITHIN_LINES = 100
 _SEPARATORS = ",\t;|"
 # Spreadsheets that separate cells by semicolons may write a thousand as 1.000, so that stays text.
+# sat-caption's table has an apostrophe before a caption that a spreadsheet would run as a formula.
+_FORMULA_GUARD = re.compile(r"^'(?=[=+\-@＝＋－＠])")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _LINE = re.compile(r".*\n|.+")  # StringIO would copy the text, at four bytes a character
 IMAGE_SUFFIX = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
@@ -96,6 +98,8 @@ def rows_below_header(path: Path, lines: Lines, header: Header, columns: Columns
     for where, cells in lines:
         if names[1:] == ["comment_number", "comment"] and len(cells) == 2:
             cells[1:] = cells[1].split(maxsplit=1)  # one row of Kaggle's Flickr30k lacks a pipe
+        if names == ["image", "caption", "score"] and len(cells) == 3 and isinstance(cells[1], str):
+            cells[1] = _FORMULA_GUARD.sub("", cells[1])
         try:
             _check_width(cells, width, header.separator, columns)
             cells += [""] * (len(names) - len(cells))

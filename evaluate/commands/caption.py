@@ -191,10 +191,8 @@ def _check_flags(flags: dict[str, Any]) -> None:
 
 
 def _suggest_extracting(folder: Path, encoding: "Encoding") -> None:
-    flags = ["--encoder", encoding.encoder, "--resize", encoding.resize]
-    flags += ["--size", "x".join(map(str, encoding.size))]
-    flags += [] if encoding.layer is None else ["--layer", str(encoding.layer)]
-    note(f"Correct them, and then run: {shell_command('sat-extract', '--images', folder, *flags)}")
+    extract = shell_command("sat-extract", "--images", folder, *encoding.flags)
+    note(f"Correct them, and then run: {extract}")
 
 
 def _suggest_serving(runs: Sequence[Path]) -> None:

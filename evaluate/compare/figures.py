@@ -115,7 +115,7 @@ def _images_at(index: int, candidates: Sequence[Selection]) -> list[Image.Image]
             if position < len(example.images)
         )
         if (image := next(filter(None, found), None)) is None:
-            note("Some image files are missing, so the figure shows grey squares in their index.")
+            note("Some image files are missing, so the figure shows grey squares in their place.")
             image = Image.new("RGB", (_PANEL_PIXELS, _PANEL_PIXELS), "grey")
         image.thumbnail((_PANEL_PIXELS, _PANEL_PIXELS))
         images.append(image)
@@ -180,7 +180,7 @@ def _side_by_side(names: list[str], images: list[Image.Image], cells: list[list[
     legend = [MAP_NAMES[kind] for kind in dict.fromkeys(kinds.values())]
     if len(legend) > 1:
         with_attention = ", ".join(name for name, kind in kinds.items() if kind == "attention")
-        legend.append(f"Attention is kinds for {with_attention}.")
+        legend.append(f"Attention is shown for {with_attention}.")
     figure.supxlabel(" ".join(legend), fontsize=8, color="0.35", wrap=True)
     return figure
 

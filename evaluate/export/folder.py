@@ -1,6 +1,8 @@
 """Writes a run as a folder to share, without its owner's paths, file names or captions."""
 
+import hashlib
 import importlib.util
+import json
 import os
 import shutil
 import tempfile
@@ -104,8 +106,10 @@ def _require_free(folder: Path, overwrite: bool) -> None:
 
 def _write_run(source: Run, folder: Path) -> Run:
     """Write the run's files without what is private, and return the new run."""
-    # A cache's fingerprint hashes its captions. The weights' hash also tells different runs apart.
-    fingerprint = source.weights_digest()
+    record = shareable_record(source)
+    # A cache's fingerprint hashes its captions, so a hash of the exported data replaces it.
+    shared = [sorted(record.public.tolist()), source.vocabulary.words, source.repeat_costs]
+    fingerprint = hashlib.sha256(json.dumps(shared).encode()).hexdigest()
     options = replace_paths(source.settings.decoder_options, _file_name)
     replace(
         source,
@@ -120,7 +124,6 @@ def _write_run(source: Run, folder: Path) -> Run:
     shutil.copyfile(source.folder / BEST, folder / BEST)
     if (source.folder / METRICS).exists():
         shutil.copyfile(source.folder / METRICS, folder / METRICS)
-    record = shareable_record(source)
     record.save(folder)
     if not record.complete:
         note(

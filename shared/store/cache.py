@@ -58,6 +58,13 @@ class Encoding:
         """Return whether the features were computed elsewhere and stored by `write_cache`."""
         return self.encoder.startswith("arrays:")
 
+    @property
+    def flags(self) -> list[str]:
+        """Return the flags of `sat-extract` that choose this encoder and its input."""
+        flags = ["--encoder", self.encoder, "--resize", self.resize]
+        flags += ["--size", "x".join(map(str, self.size))]
+        return flags if self.layer is None else [*flags, "--layer", str(self.layer)]
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoding":
         values: dict[str, Any] = {

@@ -184,10 +184,16 @@ class Run:
     def require_encoding(self, encoding: Encoding, owner: object) -> None:
         """Refuse features that were not encoded like the run's. `owner` names their source."""
         if difference := self.encoding.difference(encoding):
+            advice = (
+                f"Extract with {shell_command(*self.encoding.flags)}, and the run's --grid, if any."
+            )
+            if self.encoding.from_arrays:
+                advice = (
+                    "Give write_cache the run's encoder name, and arrays of the same layout: "
+                    "all of one shape, or of different lengths."
+                )
             raise SatError(
-                f"{self.name} and {owner} come from different features: "
-                f"{difference}. Extract with the run's flags, such as "
-                f"--encoder {self.encoding.encoder} --resize {self.encoding.resize}."
+                f"{self.name} and {owner} come from different features: {difference}. {advice}"
             )
 
     def require_trained(self) -> None:

@@ -36,6 +36,7 @@ CASE_MARKERS: dict[str, Callable[[str], str]] = {
 }
 _MARKERS = {NO_ENDING, *CASE_MARKERS}
 
+_CONTROL = regex.compile(r"[^\P{Cc}\s\x1c-\x1f]")  # a terminal would act on these
 _LETTER = r"[\p{L}\p{M}\p{N}\u200c\u200d]"
 _PIECE = regex.compile(
     rf"""
@@ -55,7 +56,8 @@ def pieces_of(text: str) -> list[str]:
 
 def split_as_written(caption: str, unit: str = "words", writing: Writing = PLAIN) -> list[str]:
     """Return a caption's characters, or its words and signs with their joiners."""
-    text = " ".join((MARKER.sub(" ", caption) if writing.wrapped else caption).split())
+    caption = MARKER.sub(" ", caption) if writing.wrapped else caption
+    text = " ".join(_CONTROL.sub("", caption).split())
     if unit == "chars":
         return characters_of(text)
     body = text.removesuffix(writing.ending)
@@ -84,7 +86,7 @@ class WrittenVocabulary(Vocabulary):
         super().__init__(words, "words", writing, split_as_written)
         self._forms: dict[str, list[str]] = defaultdict(list)
         for word in self.words:
-            self._forms[_case_group(word)].append(word)
+            self._forms[case_group(word)].append(word)
 
     def encode_tokens(self, tokens: Sequence[str]) -> list[int]:
         ids = []
@@ -93,14 +95,14 @@ class WrittenVocabulary(Vocabulary):
                 ids.append(self.ids[token])
                 continue
             capital = self.writing.capitalized and not position
-            forms = self._forms.get(_case_group(token), [])
+            forms = self._forms.get(case_group(token), [])
             # Typed text may need a marker that no training caption did. It is left out.
             spelling = _spelling(token, forms, capital) or forms[:1]
             ids += [self.ids[each] for each in spelling if each in self.ids] or [FIRST_FOUR.unknown]
         return ids
 
     def encode_prefix(self, text: str) -> list[int]:
-        return self.encode_tokens(_joined_pieces(text))
+        return self.encode_tokens(split_as_written(text))
 
     def decode(self, ids: Sequence[int]) -> str:
         text = self._join(ids)
@@ -146,7 +148,7 @@ def written_words(
     markers: set[str] = set()
     # A word's usual form is its commonest one, apart from the start of a caption.
     for token, capital in sorted(counts, key=lambda key: (key[1], -counts[key], key[0])):
-        known = forms[_case_group(token)]
+        known = forms[case_group(token)]
         if _spelling(token, known, capital) is None:
             lowered = token.lower()
             known.append(lowered if capital and _cased(lowered, "", True) == token else token)
@@ -188,7 +190,7 @@ def _bare(token: str) -> str:
     return token.removeprefix(JOINER).removesuffix(JOINER)
 
 
-def _case_group(token: str) -> str:
+def case_group(token: str) -> str:
     r"""Return what the forms of one word share. A command, such as \Delta, has no other forms."""
     return token.lower() if token[:1].isalnum() else token
 

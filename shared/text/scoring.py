@@ -70,4 +70,4 @@ def resolve_score_as(asked: str, references: Sequence[str], unit: str = "words")
 
 
 def _words(text: str) -> list[str]:
-    return as_seen(text).split()
+    return MARKER.sub(" ", as_seen(text)).split()

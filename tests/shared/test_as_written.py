@@ -10,7 +10,16 @@ import numpy as np
 import pytest
 from support import QUICK
 
-from show_attend_tell import SatError, Settings, evaluate_run, train_decoder, write_cache
+from show_attend_tell import (
+    SatError,
+    Settings,
+    compare_runs,
+    evaluate_run,
+    export_run,
+    score_captions,
+    train_decoder,
+    write_cache,
+)
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.scoring import (
     edit_similarity,
@@ -34,7 +43,7 @@ TRICKY = [
 CHARACTERS = [
     character
     for character in map(chr, range(32, min(sys.maxunicode, 0x1F700)))
-    if unicodedata.category(character) not in ("Cn", "Cs", "Co")
+    if unicodedata.category(character) not in ("Cn", "Cs", "Co", "Cc")
 ]
 
 
@@ -113,6 +122,33 @@ def test_fine_tuning_keeps_the_words_of_a_source_of_either_kind(first, second):
     written = {"The man's Dog runs.", "A cat sits."}
     normalized = {"the man's dog runs", "a cat sits"}
     assert captions_of(run) == (written if second == "as-written" else normalized)
+
+
+def test_fine_tuning_keeps_commands_that_differ_only_in_case():
+    source = train_decoder(cache_of([r"\delta \sigma"]), epochs=1, out="source", **QUICK)
+    run = train_decoder(cache_of([r"\Delta x"], "more.h5"), init_from=source, epochs=1)
+    assert {r"\delta", r"\Delta", r"\sigma"} <= set(Run.open(run).vocabulary.words)
+
+
+def test_a_run_whose_captions_have_control_characters_can_be_exported():
+    run = train_decoder(cache_of(["a dog\x92s bone"]), epochs=1, **QUICK)
+    assert "dogs" in Run.open(export_run(run, out="exported")).vocabulary.words
+
+
+def test_exported_seeds_still_share_a_row():
+    runs = train_decoder(cache_of(SIGNS), epochs=1, seeds=2, **QUICK)
+    exports = [export_run(runs / f"seed={seed}", out=f"export{seed}") for seed in (0, 1)]
+    assert len(compare_runs(exports, features="feats.h5")["rows"]) == 1
+
+
+def test_a_table_from_sat_caption_gives_back_captions_that_look_like_spreadsheet_formulas():
+    Path("predicted.csv").write_text("image,caption,score\na.png,'- x ^ 2,-0.1\n")
+    Path("true.json").write_text(json.dumps({"a.png": ["- x ^ 2"]}))
+    assert score_captions("predicted.csv", "true.json", score_as="written")["exact"] == 100
+
+
+def test_exact_ignores_other_tools_start_and_end_tokens():
+    assert exact_match("a dog", ["<start> a dog <end>"]) == 100
 
 
 def test_the_edit_similarity_can_pick_the_best_epoch():

@@ -68,12 +68,13 @@ def note_unused_words(run: Run, caches: Caches, device: torch.device) -> None:
     rows = caches.training_rows(run.settings, run.first_rows)
     rows = rows[:: -(-len(rows) // _MAX_EXAMPLES)]
     trained, unit = load_trained(run, device, run.settings.decoder), run.settings.tokenizer
+    score_as = caches.score_as(run.settings)
     unused: Counter[str] = Counter()
     for row in rows:
         captions = caches.examples[row].captions
-        unused.update(list(dict.fromkeys(scored_tokens(captions[0], unit))))
+        unused.update(list(dict.fromkeys(scored_tokens(captions[0], unit, score_as))))
     for caption in _captions(trained, map(caches.read, _batches(rows))):
-        for word in scored_tokens(caption, unit):
+        for word in scored_tokens(caption, unit, score_as):
             del unused[word]
     least = max(_MIN_EXAMPLES, _FREQUENT_SHARE * len(rows))
     if words := [word for word, count in unused.most_common() if count >= least]:

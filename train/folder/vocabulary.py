@@ -8,6 +8,7 @@ from show_attend_tell.shared.model.search.repeats import learn_repeat_costs
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.as_written import (
+    case_group,
     make_vocabulary,
     respelled,
     split_as_written,
@@ -41,6 +42,8 @@ def learn_text(captions: list[str], settings: Settings, source: Run | None) -> R
         max_steps = max(max_steps, source.max_steps)
         shared = shared_ids(vocabulary, source.vocabulary)
         source_costs = {index: source.repeat_costs[old] for index, old in shared.items()}
+    if custom:  # its tokens may be parts of words, which can rightly come twice
+        return RunText(vocabulary, max_steps, [0.0] * len(vocabulary))
     costs = learn_repeat_costs(encoded, len(vocabulary), source_costs)
     # Only words are ever avoided. Signs, digits and single characters may come again freely.
     pairs = zip(vocabulary.words, costs, strict=True)
@@ -53,8 +56,8 @@ def shared_ids(vocabulary: Vocabulary, source: Vocabulary) -> dict[int, int]:
     if vocabulary.words == source.words:  # as with a custom tokenizer, whose spellings may repeat
         return {index: index for index in range(len(source))}
     exact = respelled(source, like=vocabulary)
-    known = {word.lower(): index for word, index in exact.items()} | exact
-    found = (known.get(word, known.get(word.lower())) for word in vocabulary.words)
+    known = {case_group(word): index for word, index in exact.items()} | exact
+    found = (known.get(word, known.get(case_group(word))) for word in vocabulary.words)
     return {index: old for index, old in enumerate(found) if old is not None}
 
 
@@ -75,9 +78,9 @@ def _built_in(captions: list[str], settings: Settings, source: Run | None) -> Vo
     if source is None or not _keeps_words(settings, source):
         return vocabulary
     # Where the captions spell a word in another case than the source does, their spelling wins.
-    respelling = {word.lower(): word for word in words if word[1:]}
+    respelling = {case_group(word): word for word in words if word[1:]}
     old = respelled(source.vocabulary, like=vocabulary)
-    old_words = [w if w in vocabulary.ids else respelling.get(w.lower(), w) for w in old]
+    old_words = [w if w in vocabulary.ids else respelling.get(case_group(w), w) for w in old]
     return make_vocabulary(list(dict.fromkeys(old_words + words)), settings.text, unit, writing)
 
 

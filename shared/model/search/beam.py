@@ -23,8 +23,8 @@ class BestCaptions(NamedTuple):
     words: Tensor  # (steps, images, captions), padded
     beams: Tensor  # same shape: the hypothesis that each word extended
     log_p: Tensor  # same shape: each word's log-probability
-    # (images, captions): log-probability ended length to the power of the penalty, or minus
-    # infinity where search found fewer captions.
+    # (images, captions): log-probability divided by length to the power of the penalty.
+    # It is minus infinity where search found fewer captions.
     score: Tensor
 
 

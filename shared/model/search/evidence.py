@@ -1,6 +1,6 @@
 """Evidence maps: attention, weighted by how much each location supports the generated word.
 
-Attention is locations before the word is, so "a cat" and "a bird" get the same. Evidence is
+Attention is chosen before the word is, so "a cat" and "a bird" get the same. Evidence is
 
     smoothed(alpha · exp(k g)) ** POWER
 
