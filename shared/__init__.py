@@ -1,1 +1,1 @@
-"""What two or more stages need: settings, errors, the stored formats, text and the model."""
+"""Code that several commands share: settings, errors, file formats, text and the model."""

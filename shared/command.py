@@ -1,4 +1,4 @@
-"""The command-line parts that all commands share. It imports no torch, so `--help` is quick."""
+"""Command-line code that all commands share. It does not import torch, so `--help` is quick."""
 
 import dataclasses
 import errno
@@ -53,11 +53,12 @@ def expand_wildcards(
 
 class _Command(cloup.Command):
     usual: list[str]  # the flags that --help shows
-    resumes: bool  # whether running it again continues interrupted work
+    resumes: bool  # whether running the command again continues its interrupted work
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):  # Windows redirects in a legacy code page
+            # On Windows, redirected output would otherwise use a legacy code page, not UTF-8.
+            if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(encoding="utf-8", errors=stream.errors)
         # On Windows, click would otherwise turn the star of `--allow-origin *` into file names.
         options["windows_expand_args"] = False
@@ -128,8 +129,9 @@ def _help_all(ctx: click.Context, _flag: object, wanted: bool) -> None:
 
 
 def flags_of(options: Any) -> Decorator:
-    """Add a flag for each field of a dataclass of `option`s. A flag that is not given is None.
+    """Return a decorator that adds a command-line flag for each field of a dataclass.
 
+    The fields must be declared with `option`. A flag that the user omits has the value None.
     `options.GROUPS` maps the first field of each section of `--help` to the section's heading.
     """
 

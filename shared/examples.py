@@ -1,4 +1,4 @@
-"""The one record of a data set, from the caption file's reader to the score."""
+"""`Example`, the record of images and captions that is used from extraction to evaluation."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,8 +14,8 @@ class StoredImage(NamedTuple):
     file: Path
     position: int  # the row of a Parquet file, or the byte offset in a tar file
     sha256: str
-    size: int | None = None  # the number of bytes in a tar file; None for Parquet
-    column: str = ""  # the column of a Parquet file
+    size: int | None = None  # the image's size in bytes inside a tar file; None for Parquet
+    column: str = ""  # the Parquet column that holds the image; empty for a tar file
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,21 +28,24 @@ class ExampleImage:
     width: int = 0
     height: int = 0
     perceptual_hash: str = ""
-    stored: StoredImage | None = field(default=None, compare=False)  # not saved in a cache
+    # Where the image is, if it is in a Parquet or tar file. Feature caches do not save this field.
+    stored: StoredImage | None = field(default=None, compare=False)
 
 
 @dataclass(slots=True)
 class Example:
     """One or more images, with the captions that describe them together."""
 
-    id: str  # the names of its images, joined by `example_id`
+    id: str  # the example's image names, joined with " + "
     images: tuple[ExampleImage, ...]
     captions: tuple[str, ...] = ()
-    split: str = ""  # empty until it is given or drawn
-    columns: dict[str, Any] = field(default_factory=dict)  # the caption file's other columns
+    split: str = ""  # such as "train"; empty until the user or a random split assigns one
+    # The example's values in the caption file's extra columns, by column name.
+    columns: dict[str, Any] = field(default_factory=dict)
     coco_id: int | None = None
-    source_id: str = ""  # the caption file's `image_id`, as written
-    # The original text of the cells that `columns` holds in another form, such as "1.10" for 1.1.
+    source_id: str = ""  # the `image_id` value exactly as the caption file spells it
+    # The caption file's original text for each value of `columns` that parsing changed, such as
+    # "1.10" for the number 1.1.
     column_text: dict[str, str] = field(default_factory=dict)
 
     def rename_images(self, names: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""Reading text files, and writing files so that a kill or a full disk damages nothing."""
+"""Reading text files, and writing files so that a crash or a full disk cannot corrupt them."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def optional_path(path: StrPath | None) -> Path | None:
 
 
 def require_file(path: Path, kind: str = "file", advice: str = "") -> None:
-    """Raise a SatError if there is no file at `path`. `kind` names it in the message."""
+    """Raise a SatError if there is no file at `path`. `kind` is the message's noun for the file."""
     if path.is_file():
         return
     # TOML and Python read the \f in "caches\feats.h5" as a control character.
@@ -49,7 +49,7 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         replace_file(temporary, path)
     except OSError as error:
-        if error.filename == str(temporary):  # messages should name the file that the user knows
+        if error.filename == str(temporary):  # report the destination, not the temporary file
             error.filename = str(path)
         raise
     finally:
@@ -65,12 +65,15 @@ def replace_file(source: Path, target: Path) -> None:
             return
     raise FileInUseError(
         f"Cannot replace {target}: it is open in another program, or is write-protected. "
-        "Close it there, and run the command again."
+        "Close it in that program, or make it writable, and run the command again."
     )
 
 
 def remove_scratch(path: Path) -> None:
-    """Delete the temporary files of killed writers of `path`. The caller must hold its lock."""
+    """Delete the temporary files that killed processes left behind while writing `path`.
+
+    The caller must hold the lock on `path`, so that no running process is using those files.
+    """
     for temporary in path.parent.glob(".*.tmp"):
         if temporary.name.rsplit(".", 2)[0] == f".{path.name}":
             temporary.unlink()
@@ -87,7 +90,10 @@ def write_json(path: Path, value: object) -> None:
 
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """Lock `path`, or refuse if another command has. The lock is freed if its holder dies."""
+    """Lock `path` for writing, or raise a SatError if another command holds the lock.
+
+    The lock is released automatically if the process that holds it dies.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

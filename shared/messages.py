@@ -21,7 +21,10 @@ _printed_notes: ContextVar[set[str]] = ContextVar("printed_notes")
 
 
 def note(text: str, every_rank: bool = False) -> None:
-    """Print a message on standard error. Under torchrun, only rank 0 does, unless `every_rank`."""
+    """Print a message on standard error.
+
+    Under torchrun, only the process of rank 0 prints it, unless `every_rank` is true.
+    """
     printed = _printed_notes.get(set())
     if (every_rank or _is_first_rank()) and text not in printed:
         tqdm.write(text, file=sys.stderr)
@@ -30,7 +33,7 @@ def note(text: str, every_rank: bool = False) -> None:
 
 @contextmanager
 def without_repeated_notes() -> Iterator[None]:
-    """Print each distinct note only once within the block."""
+    """Return a context in which `note` prints each distinct message only once."""
     token = _printed_notes.set(set())
     try:
         yield
@@ -39,7 +42,7 @@ def without_repeated_notes() -> Iterator[None]:
 
 
 def result(text: object) -> None:
-    """Print a result on standard output, once however many processes torchrun started."""
+    """Print a result on standard output. Under torchrun, only the process of rank 0 prints it."""
     if _is_first_rank():
         print(text)
 

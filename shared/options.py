@@ -1,4 +1,4 @@
-"""Declaring and validating options. One dataclass field gives both a flag and a recipe key."""
+"""Declaring and validating options. Each is both a command-line flag and a key in recipe files."""
 
 import copy
 import dataclasses
@@ -27,9 +27,10 @@ def option(
     most: float | None = None,
     default_help: str = "",
 ) -> T:
-    """Return a dataclass field that carries its help text and its valid values.
+    """Return a dataclass field that carries an option's help text and its valid values.
 
-    If a run's default is computed, `default_help` describes it, and `--help` shows that instead.
+    If the real default depends on the data or on other settings, `default_help` describes it, and
+    `--help` shows that description instead of `default`.
     """
     metadata = {"help": help, "choices": choices, "least": least, "most": most}
     metadata["default_help"] = default_help
@@ -42,7 +43,7 @@ def option(
 def precision_option() -> str:
     return option(
         "auto",
-        "Number format; auto uses 16 bits where the hardware supports them.",
+        "Floating-point precision; auto uses 16 bits where the hardware supports them.",
         choices=PRECISIONS,
     )
 
@@ -81,13 +82,13 @@ def from_keywords(options: type[T], values: dict[str, Any]) -> T:
 
 
 def check_options(options: Any) -> None:
-    """Refuse values of the wrong type or out of range, in a frozen dataclass of `option`s."""
+    """Validate the fields of a frozen dataclass of options, refusing a wrong type or range."""
     for name, value in check_values(type(options), vars(options)).items():
         object.__setattr__(options, name, value)
 
 
 def check_values(options: Any, values: dict[str, Any]) -> dict[str, Any]:
-    """Check each value's type and range, and return the values with ints made floats as needed."""
+    """Check each value's type and range, and return the values, with ints cast for float fields."""
     require_known(options, values)
     fields = {field.name: field for field in dataclasses.fields(options)}
     return {name: _checked(fields[name], value) for name, value in values.items()}

@@ -14,7 +14,8 @@ TOKENIZERS = ("words", "chars")
 SIZES = ("embed_size", "hidden_size", "attention_size", "layers", "heads", "grid_layer")
 
 
-# Settings that affect only some runs: their names, the condition in words, and the condition.
+# Some settings have an effect only in certain runs. Each entry holds the names of such settings, a
+# description of the runs that they affect, and a function that tests for those runs.
 _CONDITIONS: list[tuple[str, str, Callable[["Settings"], bool]]] = [
     ("decoder_options", "a custom --decoder", lambda s: bool(s.decoder)),
     (
@@ -54,7 +55,7 @@ def _size(default: int, help: str, default_help: str = "") -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Everything that determines a run's result, apart from the cache and the initial weights.
+    """The training settings. With the feature cache and initial weights, they determine a run.
 
     The defaults suit a few thousand images. `train/defaults.py` adapts some of them to the data.
     """
@@ -71,7 +72,9 @@ class Settings:
     }
 
     architecture: str = option(
-        "lstm", "The paper's LSTM, or a Transformer.", choices=("lstm", "transformer")
+        "lstm",
+        "The decoder: the LSTM of Show, Attend and Tell, or a Transformer.",
+        choices=("lstm", "transformer"),
     )
     embed_size: int = _size(256, "Size of a word embedding, which is also a Transformer's width.")
     hidden_size: int = _size(
@@ -81,8 +84,8 @@ class Settings:
     )
     positions: str = option(
         "none",
-        "Add position codes to the features. order says which image or frame a location belongs "
-        "to, and grid also says its row and column.",
+        "Add positional encodings to the features. order encodes which image or frame a location "
+        "belongs to, and grid also encodes its row and column.",
         choices=("none", "order", "grid"),
         default_help="none; order or grid for examples of several images and for ordered arrays",
     )
@@ -99,7 +102,8 @@ class Settings:
 
     attention: str = option(
         "soft",
-        "soft reads a weighted mean of the locations, hard samples one, and none reads their mean.",
+        "How the LSTM reads the image: soft takes a weighted mean of the features at all "
+        "locations, hard samples one location, and none takes their unweighted mean.",
         choices=("soft", "hard", "none"),
     )
     attention_size: int = _size(
@@ -107,28 +111,44 @@ class Settings:
         "Size of the attention network's hidden layer.",
         "64; 128 for 20,000 training images or more",
     )
-    gate: bool = option(True, "Scale the context by the learned gate, beta.")
+    gate: bool = option(
+        True, "Scale the attention's context vector by a learned gate (beta in the paper)."
+    )
     deep_output: bool = option(
-        True, "Predict from the previous word and the context, as well as from the LSTM's state."
+        True,
+        "Predict each word from the previous word and the attention's context vector, as well as "
+        "from the LSTM's state.",
     )
     penalty: float = option(
         0.05,
-        "Weight of the doubly stochastic penalty on soft attention.",
+        "Weight of the doubly stochastic penalty, which encourages soft attention to cover every "
+        "image location over the course of a caption.",
         default_help="0.05; 0.01 for a new LSTM on 2,000 to 20,000 images",
     )
 
-    reinforce: float = option(0.1, "Weight of the REINFORCE term.")
-    straight_through: bool = option(
-        False, "Read one location, but backpropagate as if attention were soft."
+    reinforce: float = option(
+        0.1, "Weight of the REINFORCE loss term, which trains where hard attention looks."
     )
-    entropy: float = option(0.002, "Weight of the entropy bonus.")
+    straight_through: bool = option(
+        False, "Attend to one sampled image location, but backpropagate as if attention were soft."
+    )
+    entropy: float = option(
+        0.002, "Weight of the entropy bonus, which keeps hard attention exploring."
+    )
     expected_share: float = option(
-        0.5, "Share of images that read the expected context, not a sampled location.", most=1
+        0.5,
+        "Share of training images for which hard attention uses the attention-weighted mean of "
+        "the features instead of one sampled location.",
+        most=1,
     )
     location_gate: bool = option(
-        False, "Learn a second gate, beta, for the steps that read one location."
+        False,
+        "Learn a separate gate on the context vector for the steps that attend to one sampled "
+        "location.",
     )
-    reward_to_go: bool = option(True, "Reward a location only for the words from its step on.")
+    reward_to_go: bool = option(
+        True, "In REINFORCE, credit each sampled location only for the current and later words."
+    )
     start_temperature: float = option(
         1.0,
         "Softmax temperature of attention at the start of training.",
@@ -167,17 +187,25 @@ class Settings:
     )
     avoid_repeats: bool = option(
         False,
-        "Make search avoid naming a thing twice in this run's captions.",
+        "By default, make beam search penalize repeated content words in this run's captions.",
         default_help="on for 2,000 training images or more",
     )
-    restval: bool = option(True, "Also train on the images of Karpathy's restval split.")
+    restval: bool = option(
+        True,
+        "Also train on the images of restval: the COCO validation images that Karpathy's split "
+        "leaves out of val and test.",
+    )
     limit: int = option(0, "Use at most N images of each split, for a quick trial; 0 for all.")
     captions_per_photo: int = option(
-        3, "Train on N captions of an image each epoch, favouring typical ones; 0 for all.", most=8
+        3,
+        "Train on N captions of an image each epoch, favouring those that resemble its other "
+        "captions; 0 for all.",
+        most=8,
     )
     location_share: float = option(
         1.0,
-        "Show the decoder only this random share of a grid's locations in each training step.",
+        "Show the decoder only this random share of an image's feature locations in each "
+        "training step.",
         least=0.01,
         most=1,
     )
@@ -200,13 +228,18 @@ class Settings:
         0.1, "Share of each target's probability that is spread over all words.", most=0.99
     )
     teacher_forcing: float = option(
-        1.0, "Scheduled sampling: the share of true input words at the end of training.", most=1
+        1.0,
+        "Scheduled sampling: the share of input words that come from the reference caption, "
+        "rather than from the model, at the end of training.",
+        most=1,
     )
 
     samples: int = option(5, "Number of captions sampled for each image.", least=2, most=100)
-    word_temperature: float = option(0.5, "Temperature of the sampled words.", least=0.01)
+    word_temperature: float = option(
+        0.5, "Softmax temperature for sampling the captions' words.", least=0.01
+    )
     repeat_penalty: float = option(
-        0.0, "Subtract X from the reward of a caption that repeats three words in a row."
+        0.0, "Subtract X from the reward of a caption that repeats a three-word phrase."
     )
 
     epochs: int = option(
@@ -225,8 +258,8 @@ class Settings:
     )
     score_as: str = option(
         "auto",
-        "How validation and the reward split text: coco ignores case and punctuation, and written "
-        "counts them. The run passes this on to sat-evaluate.",
+        "How validation scores and the self-critical reward compare text: coco ignores case and "
+        "punctuation, and written counts them. It is also sat-evaluate's default for the run.",
         choices=("auto", "coco", "written"),
     )
     val_limit: int = option(
@@ -271,7 +304,8 @@ class Settings:
         check_options(self)
         if self.architecture == "transformer" and self.embed_size % self.heads:
             raise SatError(f"embed_size must be a multiple of heads, which is {self.heads}.")
-        try:  # convert them as saving and loading the run would
+        # Pass the options through JSON, so that they equal those of a reloaded run.
+        try:
             object.__setattr__(
                 self, "decoder_options", json.loads(json.dumps(self.decoder_options))
             )
@@ -280,7 +314,7 @@ class Settings:
 
     @property
     def model_name(self) -> str:
-        """The model's name in a score's signature."""
+        """The model's name in a score's signature (the text that records how it was scored)."""
         return self.decoder or self.model_kind
 
     @property
@@ -305,7 +339,7 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding:
-    """The settings of search."""
+    """The settings of decoding: how captions are generated, by beam search or by sampling."""
 
     GROUPS: ClassVar = {"beam": "Decoding"}
 
@@ -316,19 +350,21 @@ class Decoding:
     no_repeat: int = option(0, "Never repeat a sequence of N words; 0 allows repeats.")
     repeats: str = option(
         "auto",
-        "Whether a caption may name a thing twice. auto follows the run's --avoid-repeats.",
+        "Whether beam search penalizes repeated content words (avoid) or not (allow). "
+        "auto follows the run's --avoid-repeats.",
         choices=("auto", "avoid", "allow"),
     )
     hard_read: str = option(
         "expected",
-        "What hard attention reads: the attention-weighted mean, or a single location.",
+        "What hard attention passes to the decoder: the attention-weighted mean of the features "
+        "(expected), or the features of a single location.",
         choices=("expected", "location"),
     )
     sample: bool = option(
-        False, "Sample the words, and hard attention's locations, instead of searching."
+        False, "Sample the words, and hard attention's locations, instead of using beam search."
     )
-    temperature: float = option(1.0, "Temperature of sampled words.", least=0.01)
-    seed: int = option(0, "Seed of sampling.", most=2**32 - 1)
+    temperature: float = option(1.0, "Softmax temperature of the words, with --sample.", least=0.01)
+    seed: int = option(0, "Random seed for --sample.", most=2**32 - 1)
     precision: str = precision_option()
 
     def __post_init__(self) -> None:
@@ -336,12 +372,12 @@ class Decoding:
 
     @property
     def width(self) -> int:
-        """The number of hypotheses that search keeps for each image."""
+        """The number of partial captions that beam search keeps for each image."""
         return 1 if self.sample else self.beam
 
     @property
     def name(self) -> str:
-        """A short form of these settings, for a signature or a file name."""
+        """A short name for these decoding settings, such as "beam3-lp0.7", to label results."""
         if self.sample:
             name = f"sample-t{self.temperature:g}-seed{self.seed}"
         else:
@@ -353,14 +389,14 @@ class Decoding:
         return name
 
     def name_for(self, *models: Settings) -> str:
-        """Return `name`, followed by `hard_read` if any of these models has hard attention."""
+        """Return the short name of these settings, plus `hard_read` for hard-attention models."""
         hard = any(each.model_kind == "hard" for each in models)
         return f"{self.name}-{self.hard_read}" if hard else self.name
 
 
 @dataclass(frozen=True, kw_only=True)
 class Captioning(Decoding):
-    """The settings of search, plus those that make sense only for captions that people read."""
+    """The decoding settings, plus those that apply to captioning but not to evaluation."""
 
     GROUPS: ClassVar = Decoding.GROUPS | {"prefix": "The caption"}
 
@@ -373,7 +409,10 @@ class Captioning(Decoding):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.sample and self.alternatives > 1:
-            raise SatError("Alternatives come from beam search. Drop --sample or --alternatives.")
+            raise SatError(
+                "Alternatives come from beam search, which --sample turns off. "
+                "Drop --sample or --alternatives."
+            )
 
     @property
     def width(self) -> int:

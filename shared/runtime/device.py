@@ -13,8 +13,8 @@ from show_attend_tell.shared.options import PRECISIONS, check_device_name
 from show_attend_tell.shared.runtime.nvidia import install_advice
 from show_attend_tell.shared.runtime.ranks import rank_count
 
-# Running out of memory is often a plain RuntimeError, so it is recognised by its message.
-# The last two messages come from cuBLAS and oneDNN.
+# Running out of memory often raises a plain RuntimeError, so it is recognised by the error's text.
+# "STATUS_ALLOC_FAILED" comes from cuBLAS, and "could not create a primitive" from oneDNN.
 _OUT_OF_MEMORY = re.compile(
     "out of memory|allocate memory|bad_alloc|STATUS_ALLOC_FAILED|could not create a primitive$"
 )
@@ -44,7 +44,7 @@ def announce_device(device: torch.device, dtype: torch.dtype | None = None) -> N
 
 
 def gpu_count() -> int:
-    """Return the number of CUDA GPUs. torch's own count includes those that it cannot use."""
+    """Return the number of CUDA GPUs, or 0 if PyTorch detects some but cannot use CUDA."""
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
@@ -86,7 +86,7 @@ def _existing_gpu(index: int | None) -> torch.device:
 
 
 def _activate(device: torch.device) -> None:
-    """Make a GPU current and test it, since torch also lists GPUs that its build cannot run."""
+    """Select a GPU and run a test operation, as PyTorch also lists GPUs that it cannot run on."""
     try:
         if device.type == "cuda":
             torch.cuda.set_device(device)
@@ -120,7 +120,7 @@ def memory_blamed_on(flags: str) -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        raise SatError(f"There is not enough memory for this. Lower {flags}.") from None
+        raise SatError(f"There is not enough memory to run this command. Lower {flags}.") from None
 
 
 def product_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
@@ -141,6 +141,7 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
     """Return a context in which matrix products run in `dtype`."""
     if not torch.amp.is_autocast_available(device.type):
         return nullcontext()
-    # CUDA graphs forbid autocast's cache of cast weights, so it is off during training.
+    # CUDA graphs do not work with autocast's cache of cast weights, so disable that cache in
+    # training.
     cache = not torch.is_grad_enabled()
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=cache)

@@ -6,10 +6,14 @@ import gc
 import mmap
 import platform
 
-_MXFAST, _TRIM_THRESHOLD, _MMAP_THRESHOLD = 1, -1, -3  # parameter numbers for mallopt
-# Each block is smaller than the mmap threshold, and all together than the trim threshold.
+# The codes of these parameters in glibc's mallopt.
+_MXFAST, _TRIM_THRESHOLD, _MMAP_THRESHOLD = 1, -1, -3
+# The size in bytes and the number of the temporary allocations that are marked for huge pages. Each
+# is below malloc's mmap threshold, so it comes from the heap. Their total is below the trim
+# threshold, so the heap does not shrink when they are freed.
 _BLOCK, _BLOCKS = 1 << 27, 6
-_tuned = False  # only the commands tune the allocator; a user's Python process is left alone
+# Whether malloc has been tuned. The sat-* commands tune it, and the Python API never does.
+_tuned = False
 
 
 def collect_garbage_less_often() -> None:
@@ -23,14 +27,15 @@ def collect_garbage_less_often() -> None:
 
 
 def keep_freed_memory() -> None:
-    """Keep freed memory in the process, so that the next batch causes no page faults."""
+    """Make malloc keep freed memory for reuse, so that the next batch causes no page faults."""
     global _tuned
     if platform.libc_ver()[0] == "glibc":
         _tuned = True
         libc = ctypes.CDLL(None)
         libc.mallopt(_TRIM_THRESHOLD, 1 << 30)
         libc.mallopt(_MMAP_THRESHOLD, 1 << 28)
-        # Turn off fast bins: a small block in one stops its large free neighbours from merging.
+        # Turn off malloc's fast bins (lists of small freed blocks). A block in such a list stops
+        # the large free blocks next to it from merging, which fragments the heap.
         libc.mallopt(_MXFAST, 0)
         _grow_into_huge_pages(libc)
 
@@ -44,7 +49,10 @@ def release_freed_memory() -> None:
 
 
 def _grow_into_huge_pages(libc: ctypes.CDLL) -> None:
-    """Ask for huge pages where the heap will grow next. That costs no memory until it is used."""
+    """Ask Linux to use huge pages for the heap's next allocations, to reduce page faults.
+
+    The address range is only marked, so it takes no physical memory until it is used.
+    """
     libc.malloc.restype = ctypes.c_size_t
     blocks = [libc.malloc(ctypes.c_size_t(_BLOCK)) for _ in range(_BLOCKS)]
     for block in filter(None, blocks):

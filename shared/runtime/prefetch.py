@@ -10,7 +10,7 @@ U = TypeVar("U")
 
 
 def prefetch(read: Callable[[T], U], items: Iterable[T], threads: int = 1) -> Iterator[U]:
-    """Yield `read(item)` in order. Only a few items are read ahead, to limit memory use."""
+    """Yield `read(item)` for each item in order, reading a few items ahead in other threads."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[U]] = deque()
         for item in items:

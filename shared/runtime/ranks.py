@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process's rank and the number of ranks, with ways to share work between them."""
+    """This process's index (rank) and the number of processes in a distributed job."""
 
     rank: int = 0
     count: int = 1
@@ -31,7 +31,10 @@ class Ranks:
             atexit.unregister(dist.destroy_process_group)
 
     def on_each(self, work: Callable[[], T]) -> list[T]:
-        """Run `work` on every rank, and return all results. A SatError on one is raised on all."""
+        """Run `work` in every distributed process, and return the list of all their results.
+
+        If any process raises a SatError, every process raises that error.
+        """
         if self.count == 1:
             return [work()]
         outcome: T | SatError

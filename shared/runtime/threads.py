@@ -10,5 +10,6 @@ def yield_idle_threads() -> None:
     that a working thread needs, and that happens at each of a training step's many operations.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # GNU OpenMP: tens of microseconds
-        os.environ.setdefault("KMP_BLOCKTIME", "0")  # LLVM and Intel OpenMP, in milliseconds
+        # GNU OpenMP: spin 1,000 times (tens of microseconds) before sleeping.
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+        os.environ.setdefault("KMP_BLOCKTIME", "0")  # LLVM and Intel OpenMP: sleep without spinning

@@ -1,1 +1,1 @@
-"""The two stored formats: the cache and the run folder."""
+"""The two formats stored on disk: the feature cache and the folder of a training run."""

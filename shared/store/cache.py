@@ -30,27 +30,35 @@ FORMAT = "show-attend-tell cache"
 FORMAT_VERSION = 4
 TRAINING = ("train", "restval")  # the splits that are trained on, and can have augmented views
 _TEXT = h5py.string_dtype()
-# Each dataset of features has a dataset of flags that say which images have been written.
+# The names of the HDF5 datasets for original and for augmented images. Each pair names the
+# features, and the flags that record which images' features have been written.
 _PLAIN, _AUGMENTED = ("features", "filled"), ("view_features", "view_filled")
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """How features were computed. Use `difference` to check that two can be used together."""
+    """The encoder and preprocessing that produced a set of image features.
+
+    Use `difference` to check whether two sets of features are compatible.
+    """
 
     encoder: str
     weights: str  # SHA-256 of the encoder's tensors, whatever file they came from
-    resize: str  # "crop", "whole" or "pad"
-    size: tuple[int, int]  # height and width of the encoder's input; (0, 0) for arrays
-    mean: tuple[float, ...]  # of red, green and blue, on a scale of 0 to 1
+    resize: str  # how images are fitted to the input size: "crop", "whole" or "pad"
+    size: tuple[int, int]  # the encoder's input (height, width); (0, 0) for imported features
+    mean: tuple[float, ...]  # the RGB means that normalize the input, on a scale of 0 to 1
     deviation: tuple[float, ...]
-    shape: tuple[int, ...]  # rows, columns and channels of one part
+    # The (rows, columns, channels) of one image's feature grid, or of one vector of a
+    # variable-length array.
+    shape: tuple[int, ...]
     weights_file: str | None = field(default=None, compare=False)
     interpolation: str = "bilinear"
-    revision: str | None = field(default=None, compare=False)  # the commit on the hub
-    layer: int | None = None  # None for the encoder's default layer
-    ordered: bool = False  # whether the vectors of an array are a sequence, such as frames
-    # The rule that scaled images of more than 8 bits, or None if there were no such images.
+    # The commit of the encoder's repository on the Hugging Face hub.
+    revision: str | None = field(default=None, compare=False)
+    layer: int | None = None  # the encoder layer that gives the features; None for the default
+    ordered: bool = False  # whether imported feature vectors form a sequence, such as video frames
+    # The name of the rule that converted images with more than 8 bits per channel to 8 bits, or
+    # None if there were no such images.
     scaling: str | None = field(default=None, compare=False)
 
     @property
@@ -74,7 +82,8 @@ class Encoding:
 
     def difference(self, other: "Encoding") -> str | None:
         """Describe why the two kinds of features cannot be mixed, or return None if they can."""
-        # A different layer also changes the hash of the weights, so the layer is named first.
+        # Compare the layer before the weights. Choosing another layer also changes the weights'
+        # hash, and the layer is the more useful difference to report.
         for name in ("encoder", "layer", *(each.name for each in fields(self) if each.compare)):
             first, second = getattr(self, name), getattr(other, name)
             if first != second:
@@ -97,15 +106,15 @@ class View(NamedTuple):
     """An augmented version of each training image, such as a crop."""
 
     name: str
-    keeps_sides: bool  # False if it is mirrored or rotated, which can make a caption false
+    keeps_sides: bool  # False for a flip or rotation, which can make "left" or "right" wrong
 
 
 class Slot(NamedTuple):
-    """The place in a cache for the features of one view of one image."""
+    """Identifies the cached features of one image, either the original or one augmented view."""
 
-    row: int  # the example
-    position: int  # the image within the example
-    view: int  # 0 for the plain image, and n for `views[n - 1]`
+    row: int  # the example's index in the cache
+    position: int  # the image's index among the example's images
+    view: int  # 0 for the original image, and n for the nth augmented view
 
 
 @dataclass(frozen=True)
@@ -114,10 +123,13 @@ class Source:
 
     dataset: str
     image_root: str | None
-    splits: str  # "published", "given" (by the user) or "seeded"
+    # Where the train/val/test split came from: "published" (with the data set), "given" (by the
+    # user) or "seeded" (random).
+    splits: str
     limit: int | None = None
-    image_tables: list[str] = field(default_factory=list, hash=False)  # Parquet and tar files
-    # The caption file's columns that were not stored, each with the reason.
+    # The Parquet and tar files that the images were read from.
+    image_tables: list[str] = field(default_factory=list, hash=False)
+    # Maps each column of the caption file that the cache does not store to the reason why.
     dropped_columns: dict[str, str] = field(default_factory=dict, hash=False)
 
 
@@ -130,9 +142,10 @@ class Contents:
     examples: list[Example]
     views: tuple[View, ...] = ()
     precision: str | None = None  # the encoder's floating-point type, if it is known
-    # For arrays of different lengths: the number of vectors in each example.
+    # The number of feature vectors in each example, for imported arrays of different lengths.
     lengths: list[int] = field(default_factory=list)
-    # For padded images: how many of the grid's [rows, columns] show the image, in each slot.
+    # For each image stored with --resize pad: the [rows, columns] of its feature grid that cover
+    # the image rather than the padding.
     extents: list[list[int]] = field(default_factory=list)
 
     @property
@@ -141,7 +154,7 @@ class Contents:
 
     @functools.cached_property
     def slots(self) -> list[Slot]:
-        """Return the slots in the order of the file: all plain images, then each view in turn."""
+        """List every stored image in file order: the originals, then each augmented view."""
         rows_by_view = [range(len(self.examples)), *[self.training_rows] * len(self.views)]
         return [
             Slot(row, position, view)
@@ -295,7 +308,8 @@ class Cache:
             raise SatError(not_finished)
         self.encoding, self.examples = self.contents.encoding, self.contents.examples
         self.views = tuple(view.name for view in self.contents.views)
-        # The numbers of the views that training may pair with any caption.
+        # The indices of the views that are safe to train on: the original image (0), and the
+        # augmentations that neither flip nor rotate it.
         safe = (number for number, view in enumerate(self.contents.views, 1) if view.keeps_sides)
         self.training_views = [0, *safe]
         self.parts = self.contents.lengths or [len(example.images) for example in self.examples]
@@ -303,29 +317,32 @@ class Cache:
         self.needs_mask = min(self.parts) < self.max_parts or self.encoding.resize == "pad"
 
     def _locate_slots(self, file: h5py.File) -> None:
-        """Compute the byte offsets of each slot's features and of its "filled" flag."""
+        """Find the byte offset of each image's features, and of the flag that marks them done."""
         contents, offsets, flags = self.contents, [], []
         for features, filled in [_PLAIN, _AUGMENTED] if contents.views else [_PLAIN]:
             starts = file[features].id.get_offset(), file[filled].id.get_offset()
             if None in starts:
                 raise SatError(
                     f"{self.path} has been compressed or chunked, so it cannot be read. "
-                    "Undo that with: h5repack -l CONTI IN OUT"
+                    "Make an uncompressed copy with the HDF5 tool: h5repack -l CONTI IN.h5 OUT.h5"
                 )
             flags.append(file[filled][:].ravel() == 1)
             parts = np.array(contents.lengths or [1] * len(flags[-1]), np.int64)
             before = (parts.cumsum() - parts) * contents.part_bytes
             offsets.append(np.stack([before, np.arange(len(parts))], 1) + starts)
-        self.filled: NDArray[np.bool_] = np.concatenate(flags)  # one for each slot
-        self.offsets: NDArray[np.int64] = np.concatenate(offsets)  # (slots, 2)
-        # The number of each example's first slot in each view, or -1 where it has none.
+        # For each stored image or augmented view: whether its features have been written.
+        self.filled: NDArray[np.bool_] = np.concatenate(flags)
+        # For each stored image or augmented view: the byte offsets of its features and of its flag.
+        self.offsets: NDArray[np.int64] = np.concatenate(offsets)
+        # For each example and augmented view: the position in the file of the example's first
+        # image, or -1 if the example does not have that view.
         self._first_slots = np.full((len(contents.examples), 1 + len(contents.views)), -1)
         for number, (row, position, view) in enumerate(contents.slots):
             if position == 0:
                 self._first_slots[row, view] = number
 
     def rows(self, *splits: str) -> list[int]:
-        """Return the rows of these splits. It is an error if there are none."""
+        """Return the indices of the examples in these splits. Raise an error if there are none."""
         rows = [row for row, example in enumerate(self.examples) if example.split in splits]
         if not rows:
             raise SatError(
@@ -335,16 +352,17 @@ class Cache:
         return rows
 
     def sample(self, rows: Sequence[int], most: int | None) -> list[int]:
-        """Return a fixed sample of these rows, in order, or all of them if `most` is 0 or None."""
+        """Return a reproducible, sorted subset of `most` rows, or all if `most` is 0 or None."""
         if not most or most >= len(rows):
             return list(rows)
         return sorted(sorted(rows, key=lambda row: sample_key(self.examples[row].id))[:most])
 
     def read(self, rows: Sequence[int], views: Sequence[int] | None = None) -> NDArray[np.float16]:
-        """Return the features of these rows, as (examples, locations, channels).
+        """Return the features of these examples, with shape (examples, locations, channels).
 
-        An example's parts follow one another, and shorter examples are padded with zeros.
-        `views` has a number for each row: 0 for the plain image, and n for `self.views[n - 1]`.
+        The locations of an example's images are concatenated, and shorter examples are padded with
+        zeros. `views` has a number for each example: 0 for the original image, and n for the
+        augmented view `self.views[n - 1]`.
         """
         slots = self._slots_of(rows, views)
         height, width, channels = self.encoding.shape
@@ -358,10 +376,11 @@ class Cache:
     def read_finite(
         self, rows: Sequence[int], views: Sequence[int] | None = None
     ) -> NDArray[np.float16]:
-        """Return what `read` does, after checking that it holds no NaN or infinity."""
+        """Read these examples' features, and raise an error if they contain NaN or infinity."""
         features = self.read(rows, views)
         for example, row in zip(features, rows, strict=True):
-            # NaN and infinity have the largest exponent. Testing bits is faster than np.isfinite.
+            # A float16 is NaN or infinite if all its exponent bits are set. Testing those bits is
+            # faster than np.isfinite.
             if (example.view(np.uint16) & 0x7FFF).max() >= 0x7C00:
                 raise SatError(
                     f"{self.path} is damaged: the features of {self.examples[row].id} hold NaN "
@@ -372,7 +391,7 @@ class Cache:
     def mask(
         self, rows: Sequence[int], views: Sequence[int] | None = None
     ) -> NDArray[np.bool_] | None:
-        """Return (examples, locations), which is False where `read` returns padding.
+        """Return a mask of shape (examples, locations) that is False where features are padding.
 
         The result is None if no example of this cache ever has padding.
         """
@@ -388,14 +407,17 @@ class Cache:
         return mask.reshape(len(rows), math.prod(mask.shape[1:]))
 
     def read_slot(self, number: int) -> NDArray[np.float16]:
-        """Return one slot's features, as (parts, rows, columns, channels)."""
+        """Return the features of one stored image or array, as (parts, rows, columns, channels).
+
+        `parts` is 1 for an image, and the number of vectors for a variable-length array.
+        """
         parts = self.contents.lengths[number] if self.contents.lengths else 1
         features = np.empty((parts, *self.encoding.shape), np.float16)
         self._read_into(features, number)
         return features
 
     def fingerprint(self, rows: Sequence[int]) -> str:
-        """Return a hash of these rows' images, splits and captions."""
+        """Return a hash of these examples' images, splits and captions."""
         digest = hashlib.sha256()
         for example in (self.examples[row] for row in rows):
             images = [image.sha256 for image in example.images]
@@ -406,7 +428,10 @@ class Cache:
         """Raise an error if the open file has been modified, as by copying another over it."""
         status = os.fstat(self._file.fileno())
         if self._identity != (status.st_size, status.st_mtime_ns):
-            raise SatError(f"{self.path} was written to while in use. Run the command again.")
+            raise SatError(
+                f"The feature cache {self.path} was written to while in use. "
+                "Wait until nothing is writing to it, and run the command again."
+            )
 
     def close(self) -> None:
         self._file.close()
@@ -415,13 +440,16 @@ class Cache:
         return max((self.parts[row] for row in rows), default=1)
 
     def _slots_of(self, rows: Sequence[int], views: Sequence[int] | None) -> list[int]:
-        """Return the number of each row's first slot. Its other images are stored right after."""
+        """Return the position in the file of each example's first image. The rest follow it."""
         slots = []
         for row, view in zip(rows, [0] * len(rows) if views is None else views, strict=True):
             if not 0 <= row < len(self.examples):
-                raise IndexError(f"{self.path} has no row {row}")
+                raise IndexError(f"{self.path} has no row {row}: the example index is out of range")
             if not 0 <= view <= len(self.views) or (slot := self._first_slots[row, view]) < 0:
-                raise IndexError(f"{self.path} has no view {view} of row {row}")
+                raise IndexError(
+                    f"{self.path} has no view {view} of row {row}: "
+                    "that augmentation is not stored for that example"
+                )
             slots.append(int(slot))
         return slots
 
@@ -434,13 +462,16 @@ class Cache:
                 raise SatError(f"{self.path} is truncated. Make it again with sat-extract.")
 
     def _open(self) -> None:
-        # The handle stays open, so a reader keeps its file when sat-extract replaces the path.
+        # Keep the file open, so that reads still see the old cache if sat-extract replaces it.
         self._file = self.path.open("rb")
         weakref.finalize(self, self._file.close)
         status = os.fstat(self._file.fileno())
         identity = (status.st_size, status.st_mtime_ns)
         if self._identity not in (None, identity):
-            raise SatError(f"{self.path} was replaced while in use. Open it again.")
+            raise SatError(
+                f"The feature cache {self.path} was replaced while in use. "
+                "Run the command again or, in Python, open the cache again."
+            )
         self._identity, self._reading = identity, threading.Lock()
         self._process: int | None = os.getpid()
 
@@ -449,7 +480,10 @@ class Cache:
 
 
 def sample_key(name: str) -> bytes:
-    """Return a stable hash for subsampling. It is independent of the draw of splits."""
+    """Return a stable hash of an example's name, by which examples are sorted for subsampling.
+
+    It is independent of the random assignment of examples to train, val and test.
+    """
     return hashlib.blake2b(name.encode(), digest_size=8).digest()
 
 

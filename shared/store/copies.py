@@ -12,12 +12,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-Hashes = NDArray[np.int8]  # (images, HASH_BYTES); a row is all zero if the image has no hash
+# Perceptual hashes, with shape (images, HASH_BYTES). A row is all zero if its image has no hash.
+Hashes = NDArray[np.int8]
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 
 THUMBNAIL_SIDE = 64
-GREY_SIDE = 128  # of the grey thumbnail, in which lines of text are still visible
+GREY_SIDE = 128  # the grey thumbnail's side in pixels, large enough to show lines of text
 
 _CHANNEL, _DOWN, _ACROSS = np.array(
     [
@@ -29,31 +30,39 @@ _CHANNEL, _DOWN, _ACROSS = np.array(
     ]
 ).T
 _IS_BRIGHTNESS = _CHANNEL == 0
-# High frequencies are weak but informative. Colour has few coefficients, so they count double.
+# The weight of each DCT coefficient in the perceptual hash. High frequencies are boosted because
+# they are small but informative. Colour coefficients count double because there are few of them.
 _WEIGHTS = np.hypot(_DOWN, _ACROSS) * np.where(_IS_BRIGHTNESS, 1, 2)
 _MIRROR_SIGNS = np.where(_ACROSS % 2, -1, 1).astype(np.float32)
 _TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 
-# The bytes of a hash. In hashes written before the last two fields existed, those are zero.
+# The byte layout of a perceptual hash. Older hashes lack the last two fields (the kind of image and
+# the digest of its pixels), and hold zeros there.
 _MEANS = slice(0, 3)
-_SCALE = 3  # the logarithm of the largest coefficient
-_COEFFICIENTS = slice(4, 4 + len(_CHANNEL))  # relative to the largest one
+_SCALE = 3  # the index of the byte that holds the logarithm of the largest DCT coefficient
+_COEFFICIENTS = slice(4, 4 + len(_CHANNEL))  # DCT coefficients, scaled by the largest one
 _KIND = _COEFFICIENTS.stop
 _PIXEL_DIGEST = slice(_KIND + 1, _KIND + 9)
 HASH_BYTES = _PIXEL_DIGEST.stop
 
 _PHOTOGRAPH, _DRAWING, _DOCUMENT = 1, 2, 3
 _SCALE_STEPS_PER_OCTAVE = 10
-_BLANK_SCALE = 0.1  # smaller coefficients are only rounding errors
+_BLANK_SCALE = 0.1  # an image counts as blank if all its DCT coefficients are smaller than this
 
-# Distances between hashes are relative to the image's contrast. Measured copies reach 0.03.
+# Two images are copies if their perceptual hashes are within the first distance, and lookalikes if
+# within the second. Distances are relative to the image's contrast. True copies measured up to
+# 0.03.
 _COPY_DISTANCE = 0.05
 _LOOKALIKE_DISTANCE = 0.4
-# JPEG adds coefficients of about this size, so the copy of a faint image may be further away.
+# JPEG compression adds noise of about `_JPEG_NOISE` to the DCT coefficients. That matters more in a
+# low-contrast image, so its copies may be at a distance of up to `_MAX_FAINT_DISTANCE`.
 _JPEG_NOISE, _MAX_FAINT_DISTANCE = 4, 0.3
-_MAX_LEVEL_GAP = 6  # levels out of 255, anywhere in the blurred images
-_BRIGHTNESS_WINDOW = 8  # only images whose mean brightness is this close are compared
-# An image belongs to a template if it has this many lookalikes, or this many that are not copies.
+# Blurred versions of two copies may differ by at most this much (out of 255) at any pixel.
+_MAX_LEVEL_GAP = 6
+# Two images are compared only if their mean brightness differs by at most this much (out of 255).
+_BRIGHTNESS_WINDOW = 8
+# An image is assumed to come from a template (a layout that many different images share) if it
+# resembles at least 32 images, or at least 5 that are not copies of it.
 _MANY_LOOKALIKES, _MANY_DISTINCT_LOOKALIKES = 32, 5
 _BATCH_SIZE = 256
 
@@ -65,7 +74,7 @@ def _cosines(points: int) -> NDArray[np.float64]:
 def perceptual_hash(
     pixels: NDArray[np.uint8], thumbnail: NDArray[np.uint8], grey: NDArray[np.uint8]
 ) -> str:
-    """Return an image's hash in hexadecimal, from its RGB pixels and its two square thumbnails."""
+    """Return an image's perceptual hash in hexadecimal, from its pixels and two thumbnails."""
     channels, cosines = np.moveaxis(thumbnail @ _TO_YCBCR.T, -1, 0), _cosines(THUMBNAIL_SIDE)
     spectrum = cosines @ channels @ cosines.T * (2 / THUMBNAIL_SIDE) ** 2
     coefficients = spectrum[_CHANNEL, _DOWN, _ACROSS] * _WEIGHTS
@@ -80,14 +89,15 @@ def perceptual_hash(
 
 
 def _kind(grey: NDArray[np.uint8]) -> int:
-    """Classify an image. A document is thin marks on a background; a drawing is flat areas."""
+    """Classify an image as a document (thin marks), a drawing (flat areas) or a photograph."""
     background = np.convolve(np.bincount(grey.ravel(), minlength=256), np.ones(5), "same").argmax()
     levels = grey.astype(np.int16)
     blank, marked = np.abs(levels - background) <= 3, np.abs(levels - background) > 12
     thin_rows = marked[3:-3] & blank[:-6] & blank[6:]
     thin_columns = marked[:, 3:-3] & blank[:, :-6] & blank[:, 6:]
     thin = thin_rows.mean() + thin_columns.mean()
-    # Sparse marks count only on a light page, because photographs taken at night have them too.
+    # A few thin marks indicate a document only on a light background, because photographs taken at
+    # night have such marks too.
     if thin > 0.035 or (thin > 0.002 and blank.mean() > 0.6 and background > 128):
         return _DOCUMENT
     steps = np.maximum(np.abs(np.diff(levels, axis=0))[:, 1:], np.abs(np.diff(levels))[1:])
@@ -106,7 +116,7 @@ def as_array(hashes: Sequence[str]) -> Hashes:
 
 
 def have_copies(queries: Hashes, known: Hashes) -> Flags:
-    """Return, for each query, whether `known` holds a copy of it."""
+    """Return, for each image hash in `queries`, whether `known` has a copy of that image."""
     distinct, inverse = distinct_hashes(np.concatenate([queries, known]))
     query_rows, known_rows = np.split(inverse, [len(queries)])
     is_known = np.isin(np.arange(len(distinct)), known_rows)
@@ -128,7 +138,7 @@ def copy_pairs(hashes: Hashes) -> Iterator[tuple[int, int]]:
 
 
 def distinct_hashes(hashes: Hashes) -> tuple[Hashes, NDArray[np.intp]]:
-    """Return the distinct hashes from the darkest to the lightest, and the row of each input."""
+    """Return the unique image hashes sorted by brightness, and each input's index among them."""
     order, numbers = np.argsort(hashes[:, 0], kind="stable"), dict[bytes, int]()
     inverse = np.empty(len(hashes), np.intp)
     inverse[order] = [numbers.setdefault(row.tobytes(), len(numbers)) for row in hashes[order]]
@@ -136,17 +146,24 @@ def distinct_hashes(hashes: Hashes) -> tuple[Hashes, NDArray[np.intp]]:
 
 
 def _is_informative(hashes: Hashes) -> Flags:
-    """Return False for missing hashes, and for those of blank images without a pixel digest."""
+    """Return whether each perceptual hash can identify an image.
+
+    A missing hash cannot, and nor can a blank image's hash that has no digest of the pixels.
+    """
     return np.asarray(hashes[:, _COEFFICIENTS.start :].any(1))
 
 
 def _pairs(hashes: Hashes, queries: NDArray[np.intp]) -> list[tuple[int, int]]:
-    """Return (query, copy) pairs of rows. `hashes` is as `distinct_hashes` returns it."""
+    """Find the copies of the images at the indices `queries`, as (query, copy) index pairs.
+
+    `hashes` must be unique and sorted by brightness, as `distinct_hashes` returns them.
+    """
     pairs = []
     rows = np.flatnonzero(hashes[:, _KIND] != _DOCUMENT)
     for one, other in _similar_pairs(hashes[rows], np.flatnonzero(np.isin(rows, queries))):
         pairs.append((rows[one], rows[other]))
-    # Where a hash has no pixel digest, equal coefficients stand in for identical pixels.
+    # Older hashes have no digest of the pixels. Treat such an image as identical to any image that
+    # has the same DCT coefficients.
     rows = np.flatnonzero(hashes[:, _COEFFICIENTS].any(1))
     without_digest = {hashes[row, :_KIND].tobytes(): row for row in rows[hashes[rows, _KIND] == 0]}
     for row in rows[hashes[rows, _KIND] != 0] if without_digest else ():
@@ -156,13 +173,18 @@ def _pairs(hashes: Hashes, queries: NDArray[np.intp]) -> list[tuple[int, int]]:
 
 
 def _similar_pairs(hashes: Hashes, queries: NDArray[np.intp]) -> list[tuple[int, int]]:
-    """Return the (query, copy) pairs that the perceptual hash finds, apart from templates."""
+    """Return (query, copy) index pairs of images whose perceptual hashes nearly match.
+
+    Images that resemble many others (template images) are skipped, as the hash cannot separate
+    them.
+    """
     patterns = _unit(hashes[:, _COEFFICIENTS][:, _IS_BRIGHTNESS])
     brightness = hashes[:, 0].astype(int)
     in_template = np.zeros(len(hashes), bool)
     least_cosine = 1 - _LOOKALIKE_DISTANCE**2 / 2
     pairs: list[tuple[int, int]] = []
-    # A template's images are all marked at once and never searched for, so the time stays linear.
+    # When an image resembles many others, they are all marked as template images and dropped from
+    # the queries. This avoids comparing every pair of them, which would take quadratic time.
     while len(queries := queries[~in_template[queries]]):
         batch, queries = np.split(queries, [_BATCH_SIZE])
         start = np.searchsorted(brightness, brightness[batch[0]] - _BRIGHTNESS_WINDOW)
@@ -184,10 +206,11 @@ def _similar_pairs(hashes: Hashes, queries: NDArray[np.intp]) -> list[tuple[int,
 
 
 def _are_copies(one: Hashes, other: Hashes, mirrored: bool) -> Flags:
-    """Compare the hashes of two arrays row by row."""
+    """Return, for each row, whether the two arrays' perceptual hashes are of the same picture."""
     first, second = _coefficients(one) * (_MIRROR_SIGNS if mirrored else 1), _coefficients(other)
     mean_gaps = one[:, _MEANS].astype(np.float32) - other[:, _MEANS]
-    # A grey copy of a photograph is compared by brightness alone. A grey drawing is another one.
+    # If either photograph is greyscale, ignore colour, so that greyscale copies are found. For
+    # drawings colour always counts, because a drawing in another colour is a different image.
     ignore_colour = (_is_grey(one) | _is_grey(other)) & (one[:, _KIND] != _DRAWING)
     ignore_colour &= other[:, _KIND] != _DRAWING
     for coefficients in first, second:
@@ -196,7 +219,8 @@ def _are_copies(one: Hashes, other: Hashes, mirrored: bool) -> Flags:
 
     contrast, other_contrast = (np.linalg.norm(each, axis=1) for each in (first, second))
     tolerance = np.clip(_JPEG_NOISE / contrast, _COPY_DISTANCE, _MAX_FAINT_DISTANCE)
-    # The stored scale is rounded, so the contrasts may differ by one step, which is then removed.
+    # A hash stores its image's contrast rounded to a logarithmic step. Allow the two contrasts to
+    # differ by one step, and rescale them to be equal before comparing coefficients.
     contrast_gap = np.abs(np.log(contrast / other_contrast)) - np.log(2) / _SCALE_STEPS_PER_OCTAVE
     gaps = first - second * (contrast / other_contrast)[:, None]
     close = (contrast_gap < tolerance) & (np.linalg.norm(gaps, axis=1) < tolerance * contrast)
@@ -204,7 +228,10 @@ def _are_copies(one: Hashes, other: Hashes, mirrored: bool) -> Flags:
 
 
 def _largest_level_gap(gaps: Floats, mean_gaps: Floats) -> Floats:
-    """Turn differences of coefficients back into blurred images, and return their peaks."""
+    """Return the largest pixel difference between the blurred versions of each pair of images.
+
+    The difference image is reconstructed from the differences of their DCT coefficients.
+    """
     spectrum = np.zeros((len(gaps), 3, 10, 10), np.float32)
     spectrum[:, _CHANNEL, _DOWN, _ACROSS] = gaps / _WEIGHTS / np.where(_DOWN * _ACROSS, 1, 2)
     spectrum[:, :, 0, 0] = mean_gaps
@@ -222,7 +249,7 @@ def _is_grey(hashes: Hashes) -> Flags:
 
 
 def _unit(vectors: Hashes) -> Floats:
-    """Scale rows to length 1. A blank image's row stays zero, so it resembles no other."""
+    """Scale each vector to length 1. A blank image's stays zero, so it matches no other image."""
     floats = vectors.astype(np.float32)
     floats /= np.sqrt(np.einsum("ij,ij->i", floats, floats)).clip(1)[:, None]
     return floats

@@ -54,16 +54,21 @@ def download(
     then: str = "name it with --weights",
     most_bytes: int | None = None,
 ) -> tuple[Path, str]:
-    """Return a file's local path and its commit. A cached file of a given commit needs no network.
+    """Download a file from the Hugging Face hub, and return its local path and commit hash.
 
-    `then` ends the error message: it says what to do with a copy that was downloaded by hand.
+    If `revision` is a commit hash and the file is cached, the network is not used. `then` completes
+    the error message of a failed download: it says what to do with a copy fetched by hand.
     """
     from huggingface_hub import hf_hub_download, hf_hub_url, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     url = hf_hub_url(repository, file, revision=revision)
-    absent = NoSuchFileError(f"{repository} on the hub has no {file}. Check the name.")
-    # This is a path, or None if the file is not cached, or a marker if it is known not to exist.
+    absent = NoSuchFileError(
+        f"The repository {repository} on the Hugging Face hub has no {file}. "
+        "Check the repository's name."
+    )
+    # The lookup returns the file's path if it is cached, None if it is not, or a sentinel object if
+    # the hub is already known not to have the file.
     cached = try_to_load_from_cache(repository, file, revision=revision)
     if cached and _COMMIT.fullmatch(revision or ""):
         if not isinstance(cached, str):
@@ -75,7 +80,7 @@ def download(
         note(f"Downloading {file} of {repository}. It is cached for the next time.")
     try:
         path = Path(hf_hub_download(repository, file, revision=revision))
-    except Exception as error:  # each version of the client raises different network errors
+    except Exception as error:  # network error types differ between huggingface_hub versions
         unreachable = isinstance(error, LocalEntryNotFoundError)
         if isinstance(error, EntryNotFoundError) and not unreachable:
             raise absent from None
@@ -92,10 +97,12 @@ def _require_at_most(url: str, most_bytes: int) -> None:
     from huggingface_hub import get_hf_file_metadata
 
     size = None
-    with suppress(Exception):  # if this request fails, the download reports the cause
+    # If the size request fails, go on: the download that follows will report the cause.
+    with suppress(Exception):
         size = get_hf_file_metadata(url).size
     if size is not None and size > most_bytes:
         raise TooLargeError(
             f"{url} has {size / 1e6:,.0f} MB, and a shared run may ask for "
-            f"{most_bytes / 1e6:,.0f} at most. It was not downloaded."
+            f"{most_bytes / 1e6:,.0f} MB at most. The file was not downloaded, because runs from "
+            "other people are not trusted to start larger downloads."
         )

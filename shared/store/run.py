@@ -40,8 +40,10 @@ SHARED_FILES = {
     METRICS: 20 * 10**6,
     CARD: 10**6,
 }
-STAGES = "stages.json"  # the plan of a run in stages, stored in the last stage's folder
-SWEEP = "plan.json"  # the plan of a sweep, stored in the folder that holds its runs
+# The settings of every stage of a multi-stage run. The file is in the last stage's folder.
+STAGES = "stages.json"
+# The settings of every run of a hyperparameter sweep. The file is in the runs' parent folder.
+SWEEP = "plan.json"
 
 RUNS = Path("runs")
 
@@ -53,9 +55,9 @@ Trusted = str | Sequence[str] | None  # custom decoders (module:Class) that may 
 class CacheUsed:
     """What a run records about one of the feature caches that it was trained on."""
 
-    features: list[str]  # the cache's path, relative to the run folder and absolute
-    training_data: str  # a hash of its training and validation examples
-    views: list[str] = field(default_factory=list)  # its augmented views of the training images
+    features: list[str]  # the cache's path in two forms: relative to the run folder, and absolute
+    training_data: str  # a hash of the cache's training and validation examples
+    views: list[str] = field(default_factory=list)  # the names of the cache's image augmentations
 
 
 @dataclass(frozen=True)
@@ -73,17 +75,20 @@ class Run:
     schedule_start: int = 0  # epochs finished before the current learning-rate schedule began
     tokenizer_version: int = TOKENIZER_VERSION
     decoder_code: str | None = None  # a hash of a custom decoder's source code
-    # For each word of the vocabulary, the penalty that search applies when a caption repeats it.
+    # For each word of the vocabulary, the penalty that beam search applies if a caption repeats it.
     repeat_costs: list[float] = field(default_factory=list)
     first_rows: bool = False  # whether --limit took a split's first rows instead of a sample
-    exported: bool = False  # written by sat-export, so it holds no paths and cannot be resumed
+    # Whether sat-export wrote this run. An exported run holds no local paths and cannot be resumed.
+    exported: bool = False
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
         """Open a run folder, a shipped model by its name, or `hf:OWNER/NAME` on the hub."""
         folder = _downloaded(Path(folder)) if hub.on_hub(folder) else locate_run(folder)
         from_hub = hub.repository_of(folder) is not None
-        if not (from_hub or folder in SHIPPED_RUNS):  # the hub and installers use symlinks
+        # Check for symlinks that point outside the run folder. Runs from the hub and shipped models
+        # are exempt, because the hub's cache and package installers use such links.
+        if not (from_hub or folder in SHIPPED_RUNS):
             untrusted.require_inside(folder, [*SHARED_FILES, LAST, STAGES])
         for name in (DESCRIPTION, METRICS):
             untrusted.require_small(folder / name, SHARED_FILES[name])
@@ -116,7 +121,7 @@ class Run:
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise SatError(
                 f"{folder / DESCRIPTION} is damaged, or from a newer show-attend-tell ({error}). "
-                "Restore it, or upgrade."
+                "Restore the file from a backup, or upgrade show-attend-tell."
             ) from None
 
     @property
@@ -126,7 +131,10 @@ class Run:
 
     @property
     def read_only(self) -> bool:
-        """Whether evaluations stay out of this folder, where they would be shared along with it."""
+        """Whether evaluation results must not be saved in this run's folder.
+
+        This holds for exported and shipped runs, whose folders are shared with other people.
+        """
         return self.exported or self.folder in SHIPPED_RUNS
 
     def save(self) -> None:
@@ -179,13 +187,20 @@ class Run:
             if (path := Path(os.path.normpath(self.folder.resolve() / place))).exists():
                 return path
         where = f"no longer at {places[-1]}" if places else "not known"
-        raise SatError(f"The cache of {self.name} is {where}. Name it with --features.")
+        raise SatError(
+            f"The feature cache that {self.name} was trained on is {where}. "
+            "Name it with --features."
+        )
 
     def require_encoding(self, encoding: Encoding, owner: object) -> None:
-        """Refuse features that were not encoded like the run's. `owner` names their source."""
+        """Refuse features whose encoder or preprocessing differs from what the run was trained on.
+
+        `owner` is the name that the error message uses for the source of those features.
+        """
         if difference := self.encoding.difference(encoding):
             advice = (
-                f"Extract with {shell_command(*self.encoding.flags)}, and the run's --grid, if any."
+                f"Extract with {shell_command(*self.encoding.flags)}. If the run's features were "
+                "made with --grid, pass the same --grid to sat-extract too."
             )
             if self.encoding.from_arrays:
                 advice = (
@@ -212,9 +227,10 @@ class Run:
 
 
 def locate_run(name: StrPath | None) -> Path:
-    """Return the folder of a named run, or of the newest run for None. Refuse any other folder.
+    """Return the folder of the named run, or of the newest run if `name` is None.
 
-    The name may also be that of a shipped model. `hf:OWNER/NAME` is returned as it is.
+    Raise an error if the folder is not a run. The name may also be that of a shipped model. A name
+    of the form `hf:OWNER/NAME` is returned unchanged.
     """
     folder = newest_run() if name is None else Path(name)
     if hub.on_hub(folder):
@@ -230,8 +246,8 @@ def locate_run(name: StrPath | None) -> Path:
         )
     if not holds_run(folder) and (inside := sorted(folder.glob(f"*/{DESCRIPTION}"))):
         raise SatError(
-            f"{folder} is not a run, but holds some. Name one, such as {inside[0].parent}, or "
-            f"score them all with: {shell_command('sat-compare', folder)}"
+            f"{folder} is not a run, but a folder that holds some. Name one, such as "
+            f"{inside[0].parent}, or score them all with: {shell_command('sat-compare', folder)}"
         )
     if not (folder / DESCRIPTION).is_file():
         raise SatError(
@@ -245,10 +261,13 @@ def _downloaded(name: Path) -> Path:
     """Download a run from the hub, and return its folder. Offline, use the last download."""
     repository = name.as_posix().removeprefix("hf:")
     if not hub.is_repository(repository):
-        raise SatError(f"A run on the hub is written hf:OWNER/NAME, not {name.as_posix()}.")
+        raise SatError(
+            "The name of a run on the Hugging Face hub is written hf:OWNER/NAME, "
+            f"not {name.as_posix()}."
+        )
 
     def download(file: str, commit: str | None) -> tuple[Path, str]:
-        then = "name its folder, with the repository's other files in it"
+        then = "put it in a folder with the repository's other files. Use that folder as the run"
         return hub.download(repository, file, commit, then=then, most_bytes=SHARED_FILES[file])
 
     description, commit = download(DESCRIPTION, None)
@@ -272,12 +291,14 @@ def training_rows(cache: Cache, settings: Settings, first_rows: bool = False) ->
 
 
 def read_tensors(path: Path) -> dict[str, "Tensor"]:
-    import safetensors.torch  # here, so that a run can be found and checked without torch
+    import safetensors.torch  # imported late, so that opening a run does not import torch
 
     try:
         return safetensors.torch.load(path.read_bytes())
     except SafetensorError as error:
-        raise SatError(f"{path} is damaged ({error}). Restore it, or train again.") from None
+        raise SatError(
+            f"{path} is damaged ({error}). Restore the file from a backup, or train again."
+        ) from None
 
 
 def holds_run(folder: Path) -> bool:
@@ -289,15 +310,16 @@ def stage_folder(last: Path, number: int) -> Path:
 
 
 def earlier_stages(last: Path) -> list[Path]:
-    """Return the folders of a run's earlier stages, as far as they have started."""
+    """Return the folders of the stages before a multi-stage run's last one, if they exist yet."""
     folders = (stage_folder(last, number) for number in itertools.count(1))
     return list(itertools.takewhile(holds_run, folders)) if (last / STAGES).exists() else []
 
 
 def in_planned_order(folder: Path) -> list[Path]:
-    """List a folder: first a sweep's runs in its recipe's order, and then the rest by name."""
+    """List a folder's entries: a sweep's runs in their planned order, then the rest by name."""
     planned: list[Path] = []
-    with suppress(OSError, ValueError, TypeError):  # the runs can be read without their plan
+    # If the sweep's plan.json is missing or damaged, fall back to sorting by name.
+    with suppress(OSError, ValueError, TypeError):
         planned = [folder / name for name in json.loads((folder / SWEEP).read_bytes())]
     inside = sorted(folder.iterdir())
     return [path for path in dict.fromkeys([*planned, *inside]) if path in inside]
@@ -316,7 +338,10 @@ def runs_by_age() -> list[Path]:
 def newest_run() -> Path:
     folders = runs_by_age()
     if not folders:
-        raise SatError(f"There is no run under {RUNS}/. Train one with sat-train, or name one.")
+        raise SatError(
+            f"There is no run under {RUNS}/. Train one with sat-train, or give the path of a "
+            "run folder that is elsewhere."
+        )
     note(f"Using the newest run, {folders[0]}.")
     return folders[0]
 
@@ -329,6 +354,6 @@ def require_trusted(owner: object, decoder: str, allowed: Trusted) -> None:
     """Refuse a run's custom decoder unless the user named it, since importing it runs code."""
     if not is_trusted(decoder, allowed):
         raise SatError(
-            f"{owner} was trained with a custom decoder. "
+            f"{owner} was trained with a custom decoder, and loading it runs its Python code. "
             f"If you trust that code, add {shell_command('--decoder', decoder)}"
         )

@@ -1,6 +1,6 @@
 """Records a run's training images and captions as hashes, in `trained_on.safetensors`.
 
-The record keeps the training images, and copies of them, out of the run's scores on any cache.
+Evaluation uses this record to exclude the training images, and copies of them, from the scores.
 """
 
 import hashlib
@@ -39,20 +39,26 @@ def _no_digests() -> Digests:
 
 @dataclass(frozen=True)
 class TrainedOn:
-    """What a run was trained on. An export keeps only the hashes and the public digests."""
+    """Hashes of the images and captions that a run was trained on.
 
-    # Digests of each image file's content, and of its name if the data set is a published one.
+    An exported run keeps only `perceptual_hashes` and `public`, which reveal no private text.
+    """
+
+    # Hashes that are safe to share: of each image file's content, and of the image's name if it
+    # comes from a published data set.
     public: Digests = field(default_factory=_no_digests)
-    # Digests of captions and private names, which anyone could confirm by hashing guesses.
+    # Hashes of captions and of the user's own file names. They are not shared, because anyone could
+    # confirm a guessed caption or name by hashing it.
     private: Digests = field(default_factory=_no_digests)
-    unsorted: Digests = field(default_factory=_no_digests)  # each may be of either kind
+    # Hashes from older runs, which did not separate the shareable hashes from the private ones.
+    unsorted: Digests = field(default_factory=_no_digests)
     perceptual_hashes: Hashes = field(default_factory=lambda: as_array([]))
-    complete: bool = True  # every training image is recorded
-    has_captions: bool = True  # every training caption is recorded
+    complete: bool = True  # whether every training image is recorded
+    has_captions: bool = True  # whether every training caption is recorded
 
     @classmethod
     def of_rows(cls, cache: Cache, rows: Sequence[int]) -> "TrainedOn":
-        """Return the record of a run that is trained on these rows."""
+        """Hash the images and captions of these cached examples, as a record of training data."""
         captions = [_caption_digest(text) for row in rows for text in cache.examples[row].captions]
         described = _described_digests(cache, _rows_without_hashes(cache, rows))
         private = np.array([*captions, *described.values()], np.int64)
@@ -60,14 +66,14 @@ class TrainedOn:
 
     @classmethod
     def of_images(cls, cache: Cache, rows: Sequence[int]) -> "TrainedOn":
-        """Return the record of these rows' images, without their captions."""
+        """Hash the images of these cached examples, but not their captions."""
         digests = [digest for row in rows for digest in _public_digests(cache, row)]
         hashes = _hashes(cache, rows)[0]
         return cls(np.array(digests, np.int64), perceptual_hashes=hashes, has_captions=False)
 
     @classmethod
     def union(cls, parts: Sequence["TrainedOn"]) -> "TrainedOn":
-        """Merge several records into one, without duplicates."""
+        """Merge several records of training data into one, without duplicates."""
         public, private, unsorted = (
             np.unique(np.concatenate([getattr(part, name) for part in parts]))
             for name in _DIGEST_FIELDS
@@ -78,22 +84,26 @@ class TrainedOn:
         return cls(public, private, unsorted, hashes[hashes.any(1)], complete, has_captions)
 
     def known_rows(self, cache: Cache, rows: Sequence[int]) -> list[int]:
-        """Return the rows that have a training image, or a copy of one."""
+        """Return the examples among `rows` that contain a training image, or a copy of one."""
         hashes, owners = _hashes(cache, rows)
         copied = owners[have_copies(hashes, self.perceptual_hashes)]
         return sorted({*self.identical_rows(cache, rows), *copied.tolist()})
 
     def identical_rows(self, cache: Cache, rows: Sequence[int]) -> list[int]:
-        """Return the rows that have a training image's file, found by its digests."""
+        """Return the examples among `rows` that match a training image by file content or name."""
         pairs = [(row, digest) for row in rows for digest in _public_digests(cache, row)]
-        # A private name counts only where there are no perceptual hashes to compare.
+        # Match examples by their file name and captions only if there are no perceptual hashes to
+        # compare.
         unhashed = _rows_without_hashes(cache, rows) if len(self.perceptual_hashes) else rows
         pairs += _described_digests(cache, unhashed).items()
         owners, digests = np.array(pairs, np.int64).reshape(-1, 2).T
         return sorted(set(owners[self.contains(digests)].tolist()))
 
     def count_images(self, cache: Cache, rows: Sequence[int]) -> int | None:
-        """Count the `known_rows`. Return None instead of 0 if the record is incomplete."""
+        """Count the examples that contain a training image, or a copy of one.
+
+        Return None (unknown) instead of 0 if some of the training images were not recorded.
+        """
         count = len(self.known_rows(cache, rows))
         return count if count or self.complete else None
 
@@ -119,15 +129,16 @@ class ScoredRows(NamedTuple):
 
 
 def scored_rows(known: TrainedOn, cache: Cache, split: str) -> ScoredRows:
-    """Return the rows of a split that have no training image, and no copy of one.
+    """Choose the examples of a split to score, leaving out training images and their copies.
 
-    The training split is returned whole. A published test split keeps any copies of its own
-    data set's training images, because published scores include them.
+    The training split is returned whole. A published test split keeps any copies of its own data
+    set's training images, because published scores include them.
     """
     rows = cache.rows(split)
     if split == "train":
         return ScoredRows(rows, [], known.count_images(cache, rows))
-    # The cache may have better hashes of the training images than the run recorded.
+    # Also use the cache's own perceptual hashes of the training images, because those that the run
+    # recorded may be missing or of an older format.
     trained = TrainedOn.of_images(cache, known.identical_rows(cache, cache.contents.training_rows))
     hashes = np.concatenate([known.perceptual_hashes, trained.perceptual_hashes])
     leaked = replace(known, perceptual_hashes=hashes).known_rows(cache, rows)
@@ -148,7 +159,10 @@ def scored_rows(known: TrainedOn, cache: Cache, split: str) -> ScoredRows:
 def record_trained_on(
     folder: Path, data: Sequence[tuple[Cache, Sequence[int]]], source: Run | None
 ) -> None:
-    """Write a new run's record, from its caches' training rows and the run that it starts from."""
+    """Write `trained_on.safetensors`, the hashes of a new run's training data.
+
+    If the run is fine-tuned from `source`, that run's training data is included.
+    """
     parts = [TrainedOn.of_rows(cache, rows) for cache, rows in data]
     if source is not None:
         parts.append(trained_on(source, [cache for cache, _ in data]))
@@ -156,7 +170,11 @@ def record_trained_on(
 
 
 def trained_on(run: Run, open_caches: Sequence[Cache]) -> TrainedOn:
-    """Return what a run was trained on. An old run's caches may be among `open_caches`."""
+    """Return the hashes of the images and captions that a run was trained on.
+
+    An old run has not stored them, so they are computed from its feature caches. Those are looked
+    for in `open_caches` and at the paths that the run recorded.
+    """
     parts = []
     for data in migrations.training_data(run, open_caches):
         if data is None:
@@ -167,12 +185,13 @@ def trained_on(run: Run, open_caches: Sequence[Cache]) -> TrainedOn:
 
 
 def shareable_record(run: Run) -> TrainedOn:
-    """Return the part of a run's record from which no caption or private name can be confirmed."""
+    """Return a run's training-data hashes, except those that could reveal a caption or name."""
     known = trained_on(run, [])
     shareable = replace(known, private=_no_digests(), unsorted=_no_digests(), has_captions=False)
     if not known.unsorted.size:
         return shareable
-    # The public digests among the unsorted ones can be computed again from the run's caches.
+    # Older runs mixed shareable and private hashes, so all of those were dropped above. Compute the
+    # shareable ones again from the run's feature caches.
     found = [migrations.training_rows(run, each, []) for each in run.all_training_data]
     images = [TrainedOn.of_images(*each) for each in found if each]
     complete = bool(len(known.perceptual_hashes)) or (all(found) and run.init_from is None)
@@ -190,12 +209,15 @@ def _read(path: Path) -> TrainedOn:
         hashes = hashes.reshape(len(hashes), HASH_BYTES)
         complete, has_captions = bool(stored["complete"]), bool(stored["has_captions"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-        raise SatError(f"{path} is damaged. Get the run again, or delete that file.") from None
+        raise SatError(
+            f"{path} is damaged. It records which images the run was trained on. "
+            "Download or copy the run again, or delete that file."
+        ) from None
     return TrainedOn(public, private, unsorted, hashes, complete, has_captions)
 
 
 def _hashes(cache: Cache, rows: Sequence[int]) -> tuple[Hashes, NDArray[np.intp]]:
-    """Return the perceptual hash of every image of these rows, and the row that it belongs to."""
+    """Return the perceptual hash of every image of these examples, and each image's example row."""
     images = [(row, image) for row in rows for image in cache.examples[row].images]
     owners = np.array([row for row, _ in images], np.intp)
     return as_array([image.perceptual_hash for _, image in images]), owners
@@ -211,21 +233,23 @@ def _public_digests(cache: Cache, row: int) -> list[int]:
 
 
 def _name_digests(cache: Cache, row: int) -> list[int]:
-    """Return digests of the ids that a published data set gives to a row's images."""
+    """Return hashes of an example's image ids in a published data set, such as COCO or Flickr."""
     dataset = cache.contents.source.dataset
     if dataset == "own":
         return []
     stems = [PurePosixPath(image.name).stem for image in cache.examples[row].images]
-    if dataset in ("flickr8k", "flickr30k"):  # 123_abc.jpg in the first is 123.jpg in the second
+    if dataset in ("flickr8k", "flickr30k"):  # Flickr8k's 123_abc.jpg is Flickr30k's 123.jpg
         return [_digest("name", "flickr", stem.split("_")[0]) for stem in stems]
-    # COCO_val2014_000123.jpg was renamed 000123.jpg in 2017.
+    # Hash only the image's number, because COCO 2014's COCO_val2014_000123.jpg is COCO 2017's
+    # 000123.jpg.
     return [_digest("name", dataset, stem.split("_")[-1]) for stem in stems]
 
 
 def _described_digests(cache: Cache, rows: Sequence[int]) -> dict[int, int]:
-    """Return, by row, a digest of the name and the captions, if no other row has those captions.
+    """Return a hash of each example's name and captions, keyed by the example's row.
 
-    It recognises an example whose features were computed again, and so differ in their bytes.
+    This identifies an example even if its features were computed again and so changed slightly. An
+    example is skipped if another one has the same captions.
     """
     counts = Counter(example.captions for example in cache.examples) if rows else Counter()
     digests = {}

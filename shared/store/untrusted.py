@@ -1,4 +1,4 @@
-"""Limits what a run folder, which may come from anyone, can make us read, write or allocate."""
+"""Limits what an untrusted run folder can make the program read, write or allocate."""
 
 import math
 import re
@@ -11,42 +11,48 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.settings import Settings
 
-_ALWAYS_ALLOWED_PARAMETERS = 50_000_000  # a smaller model is built whatever its file's size
+# A model with up to this many parameters is built without checking the size of its weights file.
+_ALWAYS_ALLOWED_PARAMETERS = 50_000_000
 _MAX_SHARED_PIXELS = 1024 * 1024
 _MAX_FEATURES_PER_IMAGE = 2**28
-_NO_CONTROLS = r"^\P{Cc}*$"  # control characters could act on the terminal that prints them
+# Matches text without control characters, which a terminal could treat as commands if printed.
+_NO_CONTROLS = r"^\P{Cc}*$"
 
 
 def require_inside(folder: Path, files: Iterable[str]) -> None:
-    """Refuse these files, and cached evaluations, if they are links that lead out of the folder."""
+    """Refuse a run whose `files` or cached evaluations are symlinks to outside its folder."""
     inside, evaluations = folder.resolve(), folder / "evaluations"
     named = [*(folder / name for name in files), evaluations]
     for paths in named, evaluations.glob("*"), evaluations.glob("*/*"):
         for path in paths:
             try:
                 escapes = not path.resolve().is_relative_to(inside)
-            except RuntimeError:  # a loop of links
+            except RuntimeError:  # raised if symlinks form a loop
                 escapes = True
             if escapes:
                 raise SatError(
-                    f"{path} is a link that leads out of the run. Replace it with the file itself."
+                    f"{path} is a link that leads out of the run folder, which is not allowed for "
+                    "safety. Replace the link with a copy of the file that it points to."
                 )
             if path.exists() and not (path.is_file() or path.is_dir()):
-                raise SatError(f"{path} is not an ordinary file. Get the run again.")
+                raise SatError(
+                    f"{path} is not an ordinary file, but a special one such as a pipe or a "
+                    "device. Download or copy the run again."
+                )
 
 
 def require_small(path: Path, most_bytes: int) -> None:
     if path.exists() and path.stat().st_size > most_bytes:
         raise SatError(
             f"{path} is over the limit of {most_bytes // 10**6:,} MB for that file, so it was not "
-            "read. Get the run again."
+            "read. The run may be damaged. Download or copy it again."
         )
 
 
 def require_backed(settings: Settings, words: int, channels: int, weights: Path) -> None:
     """Refuse to build a model that is far larger than its file of weights could hold."""
     embed, hidden, grid = settings.embed_size, settings.hidden_size, settings.grid_layer
-    # This is a lower bound on the number of parameters.
+    # Compute a lower bound on the model's number of parameters from its settings.
     parameters, channels = grid * (channels + 18 * grid), grid or channels
     parameters += 32 * channels * (settings.positions != "none")
     if settings.architecture == "transformer":
@@ -58,7 +64,8 @@ def require_backed(settings: Settings, words: int, channels: int, weights: Path)
     ):
         raise SatError(
             f"{weights.parent} asks for a decoder of {parameters / 1e6:,.0f} million parameters, "
-            f"but {weights.name} is too small to hold them. Get the run again."
+            f"but {weights.name} is too small to hold them. The run may be damaged. "
+            "Download or copy it again."
         )
 
 
@@ -77,11 +84,13 @@ class _Encoding(BaseModel, strict=True):
     shape: Annotated[list[Annotated[int, Field(ge=1, le=2**20)]], Field(min_length=3, max_length=3)]
     ordered: bool
     scaling: _Word | None
-    revision: _Word | None  # the hub's client uses it in a path
+    revision: _Word | None  # restricted to safe characters, as huggingface_hub puts it in a path
 
 
 class _Settings(BaseModel, strict=True):
-    decoder: Annotated[str, Field(pattern=r"^([\w.-]+:\w+)?$")]  # it is printed as a flag to type
+    # The decoder's name is restricted to module:Class, because an error message prints it in a flag
+    # for the user to paste into a shell.
+    decoder: Annotated[str, Field(pattern=r"^([\w.-]+:\w+)?$")]
 
 
 class _Writing(BaseModel, strict=True):
@@ -93,7 +102,7 @@ class _Writing(BaseModel, strict=True):
 
 
 class _AnyRun(BaseModel, strict=True):
-    """The limits of every `run.json`. No real training comes near them."""
+    """The limits on the values in any `run.json`. Real training runs stay far below them."""
 
     encoding: _Encoding
     settings: _Settings
@@ -116,14 +125,18 @@ class _SharedEncoding(_Encoding):
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
         if math.prod(self.size) > _MAX_SHARED_PIXELS:
-            raise ValueError(f"size must have at most {_MAX_SHARED_PIXELS:,} pixels")
+            raise ValueError(
+                f"the encoder's input size must have at most {_MAX_SHARED_PIXELS:,} pixels"
+            )
         if math.prod(self.shape) > _MAX_FEATURES_PER_IMAGE:
-            raise ValueError(f"shape must have at most {_MAX_FEATURES_PER_IMAGE:,} values")
+            raise ValueError(
+                f"an image's feature shape must have at most {_MAX_FEATURES_PER_IMAGE:,} values"
+            )
         return self
 
 
 class _SharedRun(_AnyRun):
-    """The stricter limits of an export, or of a run from the hub."""
+    """The stricter limits on the `run.json` of an exported run, or of one from the hub."""
 
     encoding: _SharedEncoding
     max_steps: Annotated[int, Field(ge=1, le=2048)]
@@ -141,17 +154,21 @@ def require_within_limits(stored: dict[str, Any], shared: bool, origin: str) -> 
         first = error.errors()[0]
         raise SatError(
             f"The run.json of {origin} is damaged or exceeds a limit "
-            f"({'.'.join(map(str, first['loc'])) or 'run'}: {first['msg']}). Get the run again."
+            f"({'.'.join(map(str, first['loc'])) or 'run'}: {first['msg']}). "
+            "Download or copy the run again."
         ) from None
 
 
 def without_paths(stored: dict[str, Any], origin: str) -> dict[str, Any]:
-    """Return a shared `run.json` without its paths. Refuse one that cannot do without them."""
+    """Remove the local file paths from the `run.json` of an exported or downloaded run.
+
+    Raise an error if its encoder or decoder options name a path, since those cannot be dropped.
+    """
 
     def refuse(path: str) -> str:
         raise SatError(
-            f"{origin} names the path {path!r}, but a shared run may not read local files. "
-            "Ask its author to export it again."
+            f"{origin} names the path {path!r}, but an exported or downloaded run may not read "
+            "local files. Ask the run's author to export it again with sat-export."
         )
 
     encoder = stored["encoding"]["encoder"]
@@ -180,10 +197,11 @@ def replace_paths(value: Any, replacement: Callable[[str], str]) -> Any:
 
 
 def _is_path(text: str) -> bool:
-    path = PureWindowsPath(text)  # it splits at both kinds of slash
+    path = PureWindowsPath(text)  # a Windows path is split at both / and \
     if ".." in path.parts or len(path.parts) > 2:
         return True
-    # Text with one slash may also be a name on the hub, such as openai-community/gpt2.
+    # Text with one slash could be a hub name, such as openai-community/gpt2. It counts as a path
+    # only if it starts like one or ends in a file extension.
     from_a_root = bool(path.root) or text.startswith(("~/", "~\\", "./", ".\\"))
     to_a_file = len(path.parts) == 2 and bool(re.fullmatch(r"\.[a-z]+\d?", path.suffix))
     return bool(path.name) and (from_a_root or to_a_file)

@@ -1,1 +1,1 @@
-"""Text: its words, their ids, and the n-grams that scores count."""
+"""Text processing: splitting captions into words, mapping words to ids, and scoring captions."""

@@ -26,7 +26,8 @@ from show_attend_tell.shared.text.tokenizer import (
 from show_attend_tell.shared.text.words import Splitter, characters_of, is_clitic, tokenize
 from show_attend_tell.shared.text.writing import MARKER, PLAIN, Writing
 
-# "<" is always cut off as a sign of its own, so no caption can contain these.
+# Marker tokens. They cannot clash with a caption's own text, because the tokenizer always splits
+# "<" off as a separate token.
 JOINER, NO_ENDING = "<+>", "<no-ending>"
 CASE_MARKERS: dict[str, Callable[[str], str]] = {
     "<lower>": str.lower,
@@ -36,7 +37,9 @@ CASE_MARKERS: dict[str, Callable[[str], str]] = {
 }
 _MARKERS = {NO_ENDING, *CASE_MARKERS}
 
-_CONTROL = regex.compile(r"[^\P{Cc}\s\x1c-\x1f]")  # a terminal would act on these
+# Control characters other than white space. Captions drop them, as a terminal could treat them as
+# commands.
+_CONTROL = regex.compile(r"[^\P{Cc}\s\x1c-\x1f]")
 _LETTER = r"[\p{L}\p{M}\p{N}\u200c\u200d]"
 _PIECE = regex.compile(
     rf"""
@@ -50,12 +53,15 @@ _PIECE = regex.compile(
 
 
 def pieces_of(text: str) -> list[str]:
-    """Return the words and signs of a text, without joiners."""
+    """Split a text into words and punctuation signs, without recording the spaces between them."""
     return [piece[0] for chunk in text.split() for piece in _PIECE.finditer(chunk)]
 
 
 def split_as_written(caption: str, unit: str = "words", writing: Writing = PLAIN) -> list[str]:
-    """Return a caption's characters, or its words and signs with their joiners."""
+    """Split a caption into characters, or into words and signs, keeping case and punctuation.
+
+    Among words, a sign that touches its neighbour carries the joiner `<+>` on that side.
+    """
     caption = MARKER.sub(" ", caption) if writing.wrapped else caption
     text = " ".join(_CONTROL.sub("", caption).split())
     if unit == "chars":
@@ -80,7 +86,7 @@ def _joined_pieces(text: str) -> list[str]:
 
 
 class WrittenVocabulary(Vocabulary):
-    """A vocabulary of words and signs, from which `decode` restores the caption exactly."""
+    """A vocabulary that keeps case, punctuation and spacing, so `decode` restores the caption."""
 
     def __init__(self, words: Sequence[str], writing: Writing = PLAIN) -> None:
         super().__init__(words, "words", writing, split_as_written)
@@ -96,7 +102,8 @@ class WrittenVocabulary(Vocabulary):
                 continue
             capital = self.writing.capitalized and not position
             forms = self._forms.get(case_group(token), [])
-            # Typed text may need a marker that no training caption did. It is left out.
+            # Text from the user may need a letter-case marker, such as <upper>, that is not in the
+            # vocabulary. In that case, encode the word without the marker.
             spelling = _spelling(token, forms, capital) or forms[:1]
             ids += [self.ids[each] for each in spelling if each in self.ids] or [FIRST_FOUR.unknown]
         return ids
@@ -110,7 +117,7 @@ class WrittenVocabulary(Vocabulary):
 
     def continuation(self, ids: Sequence[int], typed: int) -> str:
         while typed < len(ids) and self.words[ids[typed]] in CASE_MARKERS:
-            typed += 1  # the last typed word keeps the case that it was typed in
+            typed += 1  # a letter-case marker belongs to the last word of the user's prefix
         return self.decode(ids)[len(self._join(ids[:typed])) :]
 
     def words_in(self, ids: Sequence[int]) -> list[Word]:
@@ -138,15 +145,17 @@ class WrittenVocabulary(Vocabulary):
 def written_words(
     captions: Iterable[Sequence[str]], writing: Writing, min_count: int = 0, max_words: int = 0
 ) -> list[str]:
-    """Return the tokens of a `WrittenVocabulary` for captions cut by `split_as_written`."""
-    counts: Counter[tuple[str, bool]] = Counter()  # by token, and whether it gets a capital anyway
+    """Return the token list of a `WrittenVocabulary`, built from already tokenized captions."""
+    # Count each pair of (token, whether decoding capitalizes it automatically as the first word).
+    counts: Counter[tuple[str, bool]] = Counter()
     for caption in captions:
         counts.update(zip(caption, [writing.capitalized, *[False] * len(caption)], strict=False))
 
     forms: dict[str, list[str]] = defaultdict(list)
     frequencies: Counter[str] = Counter()
     markers: set[str] = set()
-    # A word's usual form is its commonest one, apart from the start of a caption.
+    # Store each word with its most frequent capitalization. Occurrences at the start of a caption
+    # are considered last, because a capital there says nothing about the word.
     for token, capital in sorted(counts, key=lambda key: (key[1], -counts[key], key[0])):
         known = forms[case_group(token)]
         if _spelling(token, known, capital) is None:
@@ -164,7 +173,7 @@ def written_words(
 def make_vocabulary(
     words: Sequence[str], text: str, unit: str, writing: Writing, normalize: Splitter = tokenize
 ) -> Vocabulary:
-    """Return the tokenizer of a run with these `text` and `tokenizer` settings."""
+    """Return the vocabulary that suits a run's --text (`text`) and --tokenizer (`unit`)."""
     if text == "normalized":
         return Vocabulary(words, unit, writing, normalize)
     if unit == "chars":
@@ -173,7 +182,10 @@ def make_vocabulary(
 
 
 def respelled(source: Vocabulary, like: Vocabulary) -> dict[str, int]:
-    """Return the ids of the source's words, spelled as a vocabulary of another kind spells them."""
+    """Map each word of `source` to its id, with the words respelled in the style of `like`.
+
+    This matches words between a normalized (lower-case) vocabulary and an as-written one.
+    """
     as_written = isinstance(like, WrittenVocabulary)
     if source.unit == "chars" or isinstance(source, WrittenVocabulary) == as_written:
         return source.ids
@@ -191,12 +203,18 @@ def _bare(token: str) -> str:
 
 
 def case_group(token: str) -> str:
-    r"""Return what the forms of one word share. A command, such as \Delta, has no other forms."""
+    r"""Return the key that groups a word's capitalizations, such as "dog" for "Dog" and "DOG".
+
+    A token that starts with a sign, such as the LaTeX command \Delta, is returned unchanged.
+    """
     return token.lower() if token[:1].isalnum() else token
 
 
 def _cased(word: str, marker: str, capital: bool) -> str:
-    """Return a word as it is printed: as its marker says, or else with a capital if it is first."""
+    """Apply a letter-case marker, such as <upper>, to a word.
+
+    Without a marker, the first letter is capitalized if `capital` is true.
+    """
     if not word[:1].isalnum():
         return word
     if marker in CASE_MARKERS:
@@ -205,7 +223,11 @@ def _cased(word: str, marker: str, capital: bool) -> str:
 
 
 def _spelling(token: str, forms: Sequence[str], capital: bool) -> list[str] | None:
-    """Return one of `forms`, and a marker if it needs one, that print as `token`."""
+    """Return the vocabulary tokens that decode to `token`, or None if there are none.
+
+    The result is one of the word's stored capitalizations (`forms`), followed by a letter-case
+    marker if one is needed.
+    """
     for marker, form in itertools.product(["", *CASE_MARKERS], forms):
         if _cased(form, marker, capital) == token:
             return [form, marker] if marker else [form]

@@ -15,7 +15,11 @@ def ngrams(tokens: Tokens, order: int) -> Counter[tuple[Hashable, ...]]:
 
 
 def bleu_counts(candidate: Tokens, references: Sequence[Tokens]) -> list[int]:
-    """Return the matched 1- to 4-grams, all 1- to 4-grams, and the closest reference's length."""
+    """Return the nine counts that BLEU needs from one caption.
+
+    They are the numbers of its 1- to 4-grams that match a reference, the total numbers of its 1- to
+    4-grams, and the length of the reference that is closest to it in length.
+    """
     matched, total = [], []
     for order in range(1, 5):
         predicted = ngrams(candidate, order)
@@ -28,7 +32,8 @@ def bleu_counts(candidate: Tokens, references: Sequence[Tokens]) -> list[int]:
 
 def bleu(counts: NDArray[np.float64], brevity_penalty: bool = True) -> NDArray[np.float64]:
     """Return BLEU-1 to 4, from 0 to 100, for `bleu_counts` that were summed over a corpus."""
-    # The COCO toolkit adds these constants to avoid zeros. They matter only on small sets.
+    # Like the COCO toolkit, add tiny constants so that no BLEU precision is zero or divides by
+    # zero. They affect the score only on small test sets.
     tiny, small = 1e-15, 1e-9
     precisions = (counts[..., :4] + tiny) / (counts[..., 4:8] + small)
     scores: NDArray[np.float64] = 100 * precisions.cumprod(-1) ** (1 / np.arange(1, 5))
@@ -39,7 +44,7 @@ def bleu(counts: NDArray[np.float64], brevity_penalty: bool = True) -> NDArray[n
 
 
 def repeats_itself(words: Tokens) -> bool:
-    """Return whether any three words in a row occur twice."""
+    """Return whether any sequence of three words occurs more than once in a caption."""
     return any(count > 1 for count in ngrams(words, 3).values())
 
 
@@ -47,7 +52,8 @@ _ORDERS = range(1, 5)
 _SIGMA = 6.0
 
 Weights = dict[tuple[Hashable, ...], float]
-Weighed = list[tuple[int, list[tuple[Weights, float]]]]  # each reference's length and vectors
+# For each reference caption: its length, and its tf-idf vector and norm for each n-gram length.
+Weighed = list[tuple[int, list[tuple[Weights, float]]]]
 
 
 class CiderD:
@@ -60,7 +66,8 @@ class CiderD:
         for references in corpus:
             seen.update({gram for each in references for n in _ORDERS for gram in ngrams(each, n)})
             images += 1
-        # An n-gram that occurs once has the same weight as an unseen one, so it is not stored.
+        # An n-gram that occurs in only one image's references has the same inverse document
+        # frequency as an unseen n-gram, so it need not be stored.
         self._rarest = math.log(images)
         self._rarity = {gram: self._rarest - math.log(n) for gram, n in seen.items() if n > 1}
 
@@ -76,7 +83,9 @@ class CiderD:
     def score(self, candidate: Tokens, references: Weighed) -> float:
         predicted, total = self._weigh(candidate), 0.0
         for length, wanted in references:
-            gap = max(len(candidate), 1) - max(length, 1)  # the toolkit counts a length in bigrams
+            # The COCO toolkit measures a caption's length in bigrams, so 0 and 1 words count as the
+            # same length.
+            gap = max(len(candidate), 1) - max(length, 1)
             length_penalty = math.exp(-(gap**2) / (2 * _SIGMA**2))
             total += sum(map(_similarity, predicted, wanted)) * length_penalty
         return 10 * total / len(_ORDERS) / len(references)

@@ -1,4 +1,4 @@
-"""The tokens that scores count, and the two scores that compare the text as it is written."""
+"""Tokenization for BLEU and CIDEr, and the exact-match and edit-similarity scores."""
 
 from collections.abc import Sequence
 
@@ -45,19 +45,26 @@ def edit_similarity(caption: str, references: Sequence[str], unit: str = "words"
 
 
 def suitable_score_as(asked: str, references: Sequence[str], unit: str = "words") -> str:
-    """Return `asked` or, for "auto", "written" if "coco" would drop too many of the tokens."""
+    """Choose whether scores ignore case and punctuation ("coco") or count them ("written").
+
+    `asked` is returned unchanged unless it is "auto". "auto" gives "written" if over a quarter of
+    the references' tokens are punctuation, and "coco" otherwise.
+    """
     if asked != "auto":
         return asked
-    texts = [
-        text.rstrip(" .!?。") for text in references[:_REFERENCES_READ]
-    ]  # a final stop is free
+    # A caption's final punctuation does not count towards the share of punctuation tokens.
+    texts = [text.rstrip(" .!?。") for text in references[:_REFERENCES_READ]]
     tokens = [token for text in texts for token in scored_tokens(text, unit, "written")]
     dropped = sum(is_punctuation(token[0]) and not token[-1].isalnum() for token in tokens)
     return "written" if dropped > _MAX_DROPPED_SHARE * len(tokens) else "coco"
 
 
 def resolve_score_as(asked: str, references: Sequence[str], unit: str = "words") -> str:
-    """Return "coco" or "written". "auto" is "coco", or is refused where that would mislead."""
+    """Validate --score-as, and return "coco" (ignore case and punctuation) or "written".
+
+    "auto" means "coco", but raises an error if over a quarter of the references' tokens are
+    punctuation, because scores that ignore so much of the text would mislead.
+    """
     if asked not in ("auto", *PROTOCOLS):
         raise SatError(f"score_as must be coco or written, not {asked!r}.")
     if asked == "auto" and suitable_score_as(asked, references, unit) == "written":

@@ -10,16 +10,17 @@ from typing import NamedTuple
 from show_attend_tell.shared.text.words import Splitter, detokenize, tokenize
 from show_attend_tell.shared.text.writing import PLAIN, Writing
 
-# Text is split at angle brackets, so no caption can contain these.
+# Captions are split at angle brackets, so a caption's text can never produce a special token.
 SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unk>")
 
-# By default a word must occur five times, or less often if the vocabulary would cover too little.
+# By default, a word needs five occurrences to enter the vocabulary. That threshold is lowered until
+# the vocabulary covers 97% of the words in the training text.
 _DEFAULT_MIN_COUNT = 5
 _MIN_COVERAGE = 0.97
 
 
 class Special(NamedTuple):
-    """The ids of the four special tokens. Of these, `encode` returns only `unknown`."""
+    """The ids of the four special tokens. `unknown` is the only one that `encode` can return."""
 
     pad: int
     start: int
@@ -63,25 +64,26 @@ class Tokenizer(ABC):
         return self.encode(text)
 
     def continuation(self, ids: Sequence[int], typed: int) -> str:
-        """Return the text after the first `typed` ids, with the space before it, if any."""
+        """Return the text generated after a prefix of `typed` tokens, with any leading space."""
         return self.decode(ids)[len(self.decode(ids[:typed]).rstrip()) :]
 
     def words_in(self, ids: Sequence[int]) -> list[Word]:
         """Group the tokens into words. A space between two words belongs to the second."""
         words = self.decode(ids).split()
         prefixes = [self.decode(ids[:end]) for end in range(1, len(ids) + 1)]
-        # The added full stop makes a final space count as the start of another word.
+        # Count the words begun after each token. Appending "." makes a trailing space count as the
+        # start of the next word.
         words_started = [len(f"{text}.".split()) for text in prefixes]
         starts = [bisect.bisect(words_started, position) for position in range(len(words))]
         ends = [*starts[1:], len(ids)]
         return [Word(w, slice(a, b)) for w, a, b in zip(words, starts, ends, strict=False)]
 
     def typed_words(self, text: str) -> list[str]:
-        """Cut a text into the words of `words_in`, keeping the spelling of unknown words."""
+        """Split a text into words as `words_in` would, but keep unknown words instead of <unk>."""
         return text.split()
 
     def spellings(self) -> list[str]:
-        """Return the text of each id."""
+        """Return the text of every token in the vocabulary, in the order of their ids."""
         return [self.decode([index]) for index in range(len(self))]
 
     def target(self, text: str) -> list[int]:
@@ -104,7 +106,7 @@ class Vocabulary(Tokenizer):
         writing: Writing = PLAIN,
         split: Splitter = tokenize,
     ) -> None:
-        """`words` are in the order of their ids, with the special tokens first."""
+        """Create a vocabulary from `words`, listed by id with the special tokens first."""
         self.words, self.unit, self.writing, self._split = list(words), unit, writing, split
         self.ids = {word: index for index, word in enumerate(words)}
 
@@ -119,7 +121,7 @@ class Vocabulary(Tokenizer):
         return [self.encode_tokens(tokens) for tokens in split]
 
     def encode_tokens(self, tokens: Sequence[str]) -> list[int]:
-        """Return the ids of a caption that is already split."""
+        """Return the ids of a caption that is already split into tokens."""
         id_of, unknown = self.ids.get, FIRST_FOUR.unknown
         return [id_of(token, unknown) for token in tokens]
 
@@ -140,7 +142,7 @@ class Vocabulary(Tokenizer):
 def split_all(
     captions: tuple[str, ...], split: Splitter, unit: str, writing: Writing
 ) -> list[list[str]]:
-    """Split every caption. The result is cached for the other seeds and stages of a training."""
+    """Tokenize every caption. The result is cached for later runs in the same process."""
     return [split(caption, unit, writing) for caption in captions]
 
 

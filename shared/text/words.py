@@ -22,7 +22,8 @@ from show_attend_tell.shared.text.writing import (
     lower,
 )
 
-# A run records which version split its captions, because its vocabulary fits only that one.
+# The version of the word-splitting rules. Each run records it, because a vocabulary works only with
+# the rules that it was built with.
 TOKENIZER_VERSION = 3
 
 Splitter = Callable[[str, str, Writing], list[str]]  # the signature of `tokenize`
@@ -42,9 +43,11 @@ _SEPARATING_PUNCTUATION = regex.compile(
     """,
     regex.V1 | regex.VERBOSE,
 )
-# A zero-width joiner has no effect at a word's edge, except after a virama, as in Malayalam.
+# Matches the invisible zero-width joiners at the start or end of a word, which have no effect. A
+# joiner after a virama (a vowel-cancelling sign, as in Malayalam) changes the letter, so it stays.
 _LOOSE_JOINERS = regex.compile(rf"^[{JOINERS}]+|(?!(?<=\p{{ccc=Virama}})\u200d)[{JOINERS}]+$")
-# The Treebank splits no word of only letters, apart from a few contractions.
+# Words that can skip NLTK's Penn Treebank tokenizer. It never splits a word of only letters, apart
+# from a few contractions such as "gonna".
 _PLAIN_WORD = re.compile(r"(?!cannot|gimme|gonna|gotta|lemme|wanna)[a-z]+")
 _NOT_A_LETTER = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 _SENTENCE_START = regex.compile(r"(?<=^|\. ).")
@@ -93,7 +96,7 @@ def choose_tokenizer(captions: Iterable[str]) -> str:
         return "words"
     note(
         "The captions have no spaces between words, so they are read as characters "
-        "(--tokenizer chars). --tokenizer words overrides this."
+        "(--tokenizer chars). To split them at spaces anyway, pass --tokenizer words."
     )
     return "chars"
 
@@ -111,7 +114,8 @@ def _words_of(chunk: str) -> tuple[str, ...]:
     words = english_words(plain)
     if words == (chunk,):
         return words
-    # A piece may split again now that it stands alone, as "dog." does out of "dog.—cat".
+    # Tokenize each piece again, as it may split further on its own. For example, "dog.—cat" first
+    # gives "dog.", which then gives "dog".
     return tuple(word for piece in words for word in _words_of(piece))
 
 
@@ -126,7 +130,7 @@ def english_words(text: str) -> tuple[str, ...]:
 
 
 def is_punctuation(character: str) -> bool:
-    """Return whether normalized text drops this character."""
+    """Return whether a character is punctuation that normalization removes. #, %, & and @ stay."""
     punctuation = unicodedata.category(character).startswith("P") or character == "`"
     return punctuation and character not in _SIGNS_READ_AS_WORDS
 
@@ -137,4 +141,5 @@ def letters_of(caption: str) -> str:
     Runs store hashes of this result, so it must never change.
     """
     plain = unicodedata.normalize("NFKC", _MARKER_IN_DIGESTS.sub("", caption)).casefold()
-    return _NOT_A_LETTER.sub("", plain.replace(" ", ""))  # removing spaces first is faster
+    # Removing the spaces before applying the regular expression is only for speed.
+    return _NOT_A_LETTER.sub("", plain.replace(" ", ""))

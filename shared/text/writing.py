@@ -17,34 +17,40 @@ _LETTER = regex.compile(r"\p{L}")
 _UNSPACED = regex.compile(UNSPACED_LETTER, regex.V1)
 TURKISH_LETTER = regex.compile("[ıİğĞ]")
 _DOTTED_I = regex.compile("i\u0307+")
-# A full stop with more text after it. "St. Bernard", "U.S. flag" and "No. 5" do not count.
+# Matches the end of a sentence that another sentence follows. The full stops of abbreviations, as
+# in "St. Bernard", "U.S. flag" and "No. 5", do not match.
 SENTENCE_END = regex.compile(
     r"(?<!\b(?i:\p{L}|mrs?|ms|dr|st|mt|no|vs|approx))[.!?।؟]+\s+(?=[\p{L}\p{N}])|[。！？]\s*(?=\p{L})"
 )
-# Other tools' special tokens. They would always match, and raise BLEU-4 by several points.
+# Matches the special tokens, such as <start> or [CLS], that other tools leave in captions. If they
+# were scored, they would always match the references and raise BLEU-4 by several points.
 MARKER = regex.compile(
     r"(?i:<(?:start|end|bos|eos|sos|pad|/?s|(?:start|end)_of_\w+)>|\b(?:start|end)seq\b)"
     r"|<\|\w+\|>|\[(?:CLS|SEP|PAD|BOS|EOS|DEC|ENC|START|END)\]"
 )
 ENDING = regex.compile(r" ?\p{Sentence_Terminal}$")
 
-_OUTLIER_SHARE = 0.1  # a convention counts only if more than this share of captions follow it
-# In letters. Segmented Chinese or Thai words are shorter on average, and whole clauses are longer.
+# A data set counts as Turkish, multi-sentence or written without spaces only if more than this
+# share of its captions are.
+_OUTLIER_SHARE = 0.1
+# If Chinese or Thai text averages more than this many letters between spaces, the spaces are taken
+# to separate clauses rather than words.
 _LONGEST_MEAN_WORD = 5
 
 
 class Writing(NamedTuple):
-    """The conventions of a whole set of captions, which a single caption cannot show."""
+    """Writing conventions, such as capitalization, that are detected over a whole data set."""
 
-    turkish: bool = False  # normalized text: the lower case of I is ı
-    sentences: bool = False  # normalized text: the full stops between sentences are tokens
-    capitalized: bool = False  # text as written: most captions start with a capital
-    ending: str = ""  # text as written: the full stop that most captions end with
-    wrapped: bool = False  # text as written: most captions have another tool's start or end token
+    turkish: bool = False  # for --text normalized: whether I is lower-cased to ı, as in Turkish
+    sentences: bool = False  # for --text normalized: whether full stops between sentences are kept
+    capitalized: bool = False  # for --text as-written: whether most captions start with a capital
+    ending: str = ""  # for --text as-written: the punctuation that ends most captions, if any
+    # For --text as-written: whether most captions contain special tokens such as <start> or <end>.
+    wrapped: bool = False
 
     @classmethod
     def of(cls, captions: Sequence[str], as_written: bool = False) -> "Writing":
-        """Find the conventions of these captions."""
+        """Detect the writing conventions, such as capitalization, that these captions follow."""
         if not as_written:
             paragraphs = len(list(filter(SENTENCE_END.search, captions)))
             return cls(is_turkish(captions), paragraphs > _OUTLIER_SHARE * len(captions))
@@ -65,7 +71,8 @@ def as_seen(text: str) -> str:
     """Remove invisible characters and compose accents, so that texts that look equal are equal."""
     if text.isascii() and text.isprintable():
         return text
-    visible = _INVISIBLE.sub("", text).replace("\ufffd", " ")  # U+FFFD replaces undecodable bytes
+    # U+FFFD is the placeholder for bytes that could not be decoded. Treat it as a space.
+    visible = _INVISIBLE.sub("", text).replace("\ufffd", " ")
     return unicodedata.normalize("NFC", _LATIN_JOINERS.sub("", visible))
 
 
@@ -94,5 +101,6 @@ def lacks_spaces(captions: Sequence[str]) -> bool:
 
 
 def _is_mostly_unspaced(text: str) -> bool:
-    # A third is enough, because one Chinese character stands for several letters.
+    # Text counts as Chinese, Thai or similar if a third of its letters are in such a script. The
+    # threshold is low because one Chinese character says as much as several Latin letters.
     return 3 * len(_UNSPACED.findall(text)) > len(_LETTER.findall(text))

@@ -1,4 +1,5 @@
-"""Old formats, brought up to the newest as they are read. No other module knows about them.
+"""Upgrades files of older formats as they are read. No other package handles old formats.
 
-The defaults of their time are written out here, so that no stored file depends on today's.
+The old default settings are written out here, so that changing a default today does not change the
+meaning of a stored file.
 """

@@ -8,13 +8,15 @@ Stored = dict[str, Any]
 
 
 def encoding(stored: Stored, version: int) -> Stored:
-    """Upgrade the encoding that a cache or a run has recorded."""
+    """Upgrade the encoder and preprocessing settings stored in an older cache or run."""
     if version < 2:
         stored = {"interpolation": "bilinear", "revision": None} | stored
     if version < 4:
         stored = dict(stored)
-        pixels = stored.pop("pixels")  # 0 for arrays
-        # These formats do not say whether any image had more than 8 bits, so assume that some did.
+        # The side of the encoder's square input; 0 for imported features.
+        pixels = stored.pop("pixels")
+        # Formats before 4 do not record whether any image had more than 8 bits per channel. Assume
+        # that some did, and were scaled by the rule of that time.
         scaling = "brightest-pixel" if pixels else None
         stored |= {"size": [pixels, pixels], "layer": None, "ordered": False, "scaling": scaling}
     return stored
@@ -26,7 +28,7 @@ def cache(stored: Stored, version: int) -> Stored:
     if version < 3:
         stored = {"columns": ["{}"] * rows, "perceptual_hashes": np.zeros((rows, 0))} | stored
         stored = {"views": [], "precision": ""} | stored
-    if version < 4:  # every example was one image, without padding
+    if version < 4:  # before format 4, each example was one image, without padding
         source["image_root"] = source.pop("photo_root")
         source["image_tables"] = source.pop("photo_tables", [])
         stored |= {"image_counts": [1] * rows, "image_names": stored["image_ids"]}

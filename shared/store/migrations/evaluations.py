@@ -1,4 +1,4 @@
-"""Cached evaluations of earlier formats."""
+"""Upgrades for cached evaluations of earlier formats."""
 
 from typing import Any
 
@@ -17,14 +17,16 @@ def evaluation(stored: Stored) -> Stored | None:
 def _from_unversioned(stored: Stored) -> Stored | None:
     old, scores = stored["statistics"], stored["scores"]
     if scores.get("trained_on") and stored["split"] != "train":
-        return None  # these scores included training images
+        return None  # discard old scores that were computed partly on training images
     tables = {name: old[name] for name in ("bleu", "meteor") if old[name] is not None}
     tables |= {name: [100 * value for value in old[name]] for name in ("rouge_l", "cider")}
     if scores["images"] == 1:
         del tables["cider"]
         scores["cider"] = None
     decoding = {"no_repeat": 0, "repeats": "allow", "hard_read": "location"} | stored["decoding"]
-    # Old signatures had "-expected" on soft models too, and no mark for reading one location.
+    # Update the signature (the text that records how a score was computed). Only hard-attention
+    # models now get a suffix, "-expected" or "-location". Old signatures had "-expected" on
+    # soft-attention models too, and never had "-location".
     fields = dict(part.partition(":")[::2] for part in scores["signature"].split("|"))
     fields["decoding"] = fields["decoding"].removesuffix("-expected")
     if "hard" in fields["model"].replace(",", "+").split("+"):

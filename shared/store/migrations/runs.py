@@ -1,4 +1,4 @@
-"""Run folders of earlier formats."""
+"""Upgrades for run folders of earlier formats."""
 
 import functools
 import unicodedata
@@ -17,7 +17,7 @@ from show_attend_tell.shared.text.writing import MARKER, TURKISH_LETTER, Writing
 
 Stored = dict[str, Any]
 
-# The value of each setting that a run of format 1 or 2 did not store.
+# The defaults to assume for settings that are missing from a run saved in format 1 or 2.
 _SETTINGS: Stored = {
     "sample_limits": False,
     "architecture": "lstm",
@@ -72,7 +72,7 @@ _SETTINGS: Stored = {
     "seed": 0,
     "precision": "auto",
 }
-# The settings that format 4 added, with the values that earlier runs behaved as.
+# The settings that run format 4 added, with the values that reproduce the behaviour of older runs.
 _ADDED_IN_4: Stored = {
     "text": "normalized",
     "score_as": "auto",
@@ -103,7 +103,8 @@ def run(stored: Stored, version: int) -> Stored:
         stored["settings"] = _format_4_settings(stored["settings"])
         stored["repeat_costs"] = [3.0 * (w in _costly_repeats()) for w in stored["vocabulary"]]
         if not {"the", "and", "with"} <= {*stored["vocabulary"][:50]}:
-            stored["settings"]["avoid_repeats"] = False  # it had an effect only in English
+            # Before format 4, avoid_repeats had an effect only on English captions.
+            stored["settings"]["avoid_repeats"] = False
     return stored
 
 
@@ -112,7 +113,10 @@ def stages(stored: Any, first_stage: Stored | None) -> Stored:
     if not isinstance(stored, list):
         return dict(stored)
     if first_stage is None:
-        raise ValueError("format 2 needs the first stage's folder, which is missing")
+        raise ValueError(
+            "this multi-stage run is in the old format 2, which cannot be read without the "
+            "first stage's folder, and that folder is missing"
+        )
     whole = [first_stage]  # format 2 stored only the settings that the user gave
     for stage in stored[1:]:
         whole.append(_settings({name: whole[-1][name] for name in _INHERITED} | stage))
@@ -120,12 +124,12 @@ def stages(stored: Any, first_stage: Stored | None) -> Stored:
 
 
 def word_splitter(tokenizer_version: int) -> Splitter:
-    """Return the function that split a run's captions. Its vocabulary fits no other."""
+    """Return the word-splitting function that a run's vocabulary was built with."""
     return {1: _split_version_1, 2: _split_version_2}.get(tokenizer_version, tokenize)
 
 
 def plan(stored: Stored) -> Stored:
-    """Upgrade one training of `stages.json` or `plan.json`."""
+    """Upgrade the stored settings of one run's training stages, in `stages.json` or `plan.json`."""
     if stored["format_version"] < 4:
         return stored | {"stages": list(map(_format_4_settings, stored["stages"]))}
     return stored
@@ -137,12 +141,13 @@ def _format_4_settings(stored: Stored) -> Stored:
 
 @functools.cache
 def _costly_repeats() -> frozenset[str]:
-    """Return the words that search avoided repeating, for every run before format 4."""
+    """Return the fixed list of words whose repetition was penalized in runs before format 4."""
     return frozenset(Path(__file__).with_name("costly_repeats.txt").read_text("utf-8").split())
 
 
 def _settings(stored: Stored) -> Stored:
-    # The `critic` setting is gone. Such a run resumes with the other samples as its baseline.
+    # Drop the `critic` setting, which no longer exists. A self-critical run that used it now
+    # resumes with the reward of the image's other sampled captions as its baseline.
     settings = {name: value for name, value in (_SETTINGS | stored).items() if name != "critic"}
     if (settings["select"], settings["objective"]) == ("auto", "likelihood"):
         settings["select"] = "bleu4"
@@ -150,7 +155,7 @@ def _settings(stored: Stored) -> Stored:
 
 
 def _split_version_2(caption: str, unit: str, _writing: Writing) -> list[str]:
-    """Split as version 2 did, which decided for each caption whether it was Turkish."""
+    """Tokenize as tokenizer version 2 did: it detected Turkish per caption, not per data set."""
     return tokenize(caption, unit, Writing(turkish=bool(TURKISH_LETTER.search(caption))))
 
 

@@ -17,10 +17,11 @@ _FORMAT_3_HASH_BYTES = 119
 
 
 def record(stored: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """Return a record's arrays in the current layout."""
+    """Upgrade the arrays of a `trained_on.safetensors` file to the current layout."""
     if "digests" not in stored:
         return stored
-    # Formats 2 and 3 had one array for all digests. Format 2 had no perceptual hashes.
+    # Formats 2 and 3 stored the hashes of image files, names and captions together in one array.
+    # Format 2 had no perceptual hashes.
     hashes = stored.get("perceptual_hashes", np.empty((0, _FORMAT_3_HASH_BYTES), np.int8))
     return {
         "unsorted": stored["digests"],
@@ -33,9 +34,11 @@ def record(stored: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
 def training_data(
     run: Run, open_caches: Sequence[Cache]
 ) -> Iterator[Path | tuple[Cache, list[int]] | None]:
-    """Yield the path of the run's record or, if it has none, each cache with its training rows.
+    """Yield the sources from which a run's training data can be identified.
 
-    The runs that it started from are followed too. None stands for data that cannot be found.
+    This is the path of its `trained_on.safetensors` if it has one. Otherwise it is each of its
+    feature caches with the rows that it trained on, and then the sources of the run that it was
+    fine-tuned from. None stands for data that cannot be found.
     """
     visited = set()
     while not (run.folder / TRAINED_ON).exists():
@@ -55,19 +58,26 @@ def training_data(
 def training_rows(
     run: Run, fingerprint: str, open_caches: Sequence[Cache]
 ) -> tuple[Cache, list[int]] | None:
-    """Return the cache with this fingerprint and its training rows, or None if it is gone."""
+    """Find the feature cache whose training data has this hash.
+
+    Return the cache and the rows that the run trained on, or None if no such cache is found.
+    """
     caches = list(open_caches)
     with suppress(SatError):  # the run's caches may have been moved
         caches += map(Cache, run.features_paths())
     for cache in caches:
-        with suppress(SatError):  # a cache without a training split is not the run's
+        # Skip a cache that lacks a train or val split: the run cannot have been trained on it.
+        with suppress(SatError):
             if run.training_data(cache) == fingerprint:
                 return cache, run.training_rows(cache)
     return None
 
 
 def _source_run(folder: Path, init_from: str) -> Run | None:
-    """Open `init_from`, which is relative to the current folder or to one above the run."""
+    """Open the run that was the starting point of fine-tuning, or return None if it is gone.
+
+    Its path, `init_from`, may be relative to the current folder or to any parent of `folder`.
+    """
     for base in (Path(), *folder.resolve().parents):
         with suppress(SatError):
             return Run.open(base / init_from)
