@@ -1,1 +1,1 @@
-"""A feature cache into a trained decoder."""
+"""Trains a decoder on a feature cache."""

@@ -44,14 +44,15 @@ from show_attend_tell.train.recipe import SHIPPED
     cloup.option(
         "--init-from",
         type=PATH,
-        help="Fine-tune a trained model: a run folder, general, pretrained or hf:OWNER/NAME.",
+        help="Fine-tune a trained model: a run folder, the model name general or pretrained, "
+        "or hf:OWNER/NAME for a model on the Hugging Face Hub.",
     ),
     cloup.option(
         "--seeds",
         type=click.IntRange(min=1),
         metavar="N",
         help="Train N runs, with seeds from --seed upward. sat-compare uses them to test "
-        "whether a difference is real.",
+        "whether a difference is real or due to chance.",
     ),
     cloup.option(
         "--jobs",

@@ -17,12 +17,16 @@ class Item(NamedTuple):
     """An example that is one grid without padding."""
 
     grid: Tensor  # (rows, columns, channels), float16
-    captions: list[str]  # as written
+    captions: list[str]  # the original text, not tokenised
     image_id: str
 
 
 class MaskedItem(NamedTuple):
-    """An example of a cache with padded images, several images or arrays of different lengths."""
+    """An example with a padding mask.
+
+    It is used for caches with padded images, several images per example, or arrays that differ in
+    length.
+    """
 
     grid: Tensor  # (images or vectors, rows, columns, channels), float16
     captions: list[str]
@@ -31,7 +35,7 @@ class MaskedItem(NamedTuple):
 
 
 class FeatureDataset(Dataset[Item | MaskedItem]):
-    """The examples of one or more splits. It works in worker processes, forked or spawned.
+    """A dataset of one or more splits of a feature cache. It works in DataLoader workers.
 
     Every item of a cache is of the same type, `Item` or `MaskedItem`.
     """

@@ -28,7 +28,7 @@ def train_in_parallel(
     errors: list[str | None] = [None] * len(trainings)
     waiting = list(enumerate(trainings))
     workers: list[_Worker] = []
-    lock = threading.Lock()  # guards both lists
+    lock = threading.Lock()  # guards `waiting` and `workers`
 
     def fill_slot(slot: int) -> None:
         worker = None
@@ -46,7 +46,9 @@ def train_in_parallel(
     with ThreadPoolExecutor(jobs) as pool:
         try:
             list(pool.map(fill_slot, range(jobs)))
-        finally:  # stop everything after Ctrl-C; a run folder survives being killed at any moment
+        finally:
+            # Kill the workers, for example after Ctrl-C. This is safe, because a run can be resumed
+            # after being killed at any moment.
             with lock:
                 waiting.clear()
             for worker in workers:
@@ -63,14 +65,15 @@ def _share(machine: Machine, device: torch.device, slot: int, jobs: int) -> Mach
 
 
 class _Worker:
-    """A process that runs `worker.py`. It trains several runs, so it loads the data only once."""
+    """A worker process that trains several runs in turn, and so loads the data only once."""
 
     def __init__(self, machine: Machine, jobs: int) -> None:
         threads = str(max(1, torch.get_num_threads() // jobs))
         environment = os.environ | {
             "OMP_NUM_THREADS": threads,
             "MKL_NUM_THREADS": threads,
-            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),  # to find a custom decoder
+            # So that the worker can import a custom decoder.
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
             "PYTHONIOENCODING": "utf-8",
             "PYTHONUNBUFFERED": "1",
             "TQDM_DISABLE": "1",
@@ -87,7 +90,10 @@ class _Worker:
         )
 
     def train(self, training: Training) -> str | None:
-        """Train a run, and print its messages under its name. Return its error, if it fails."""
+        """Train a run in the worker, and return its error message, or None if it succeeds.
+
+        The worker's output is printed with the run's name as a prefix.
+        """
         assert training.folder is not None
         self._send(json.dumps([training.as_json(), str(training.folder), training.resume]))
         line = ""
@@ -97,8 +103,11 @@ class _Worker:
             note(f"[{training.folder.name}] {line.rstrip()}")
         self.close()
         if (status := self._process.returncode) < 0:
-            return f"It was killed by signal {-status}, perhaps for lack of memory. Lower --jobs."
-        return line.strip().removeprefix(FAILED) or f"It ended with exit status {status}."
+            return (
+                f"The worker was killed by signal {-status}, perhaps for lack of memory. "
+                "Lower --jobs."
+            )
+        return line.strip().removeprefix(FAILED) or f"The worker ended with exit status {status}."
 
     def has_exited(self) -> bool:
         return self._process.poll() is not None
@@ -116,5 +125,6 @@ class _Worker:
         self._process.kill()
 
     def _send(self, line: str) -> None:
-        with suppress(OSError):  # if the process has died, its output says why
+        # If the worker has died, the error is reported when its output is read.
+        with suppress(OSError):
             print(line, file=self._process.stdin, flush=True)

@@ -40,7 +40,7 @@ def _write_events(folder: Path, record: Metrics, samples: dict[str, str]) -> Non
     from torch.utils.tensorboard import SummaryWriter
 
     epoch = record["epoch"]
-    # An epoch that is repeated after a kill replaces what it logged before.
+    # If an interrupted epoch is trained again, `purge_step` discards what it logged the first time.
     with SummaryWriter(str(folder / "tensorboard"), purge_step=epoch) as writer:
         losses = {f"losses/{name}": value for name, value in record.get("losses", {}).items()}
         for name, value in (record | losses).items():

@@ -28,12 +28,13 @@ _NEGLIGIBLE_SCORE = 0.05
 
 
 class Machine(NamedTuple):
-    """Options for how a run is executed. They do not change its result."""
+    """Options for how a run is executed, such as the device. They are not training settings."""
 
     device: str | None = None
     graphs: bool = True
     tensorboard: bool = False
-    jobs_on_device: int = 1  # including this one
+    # The number of runs that train on this device at once, including this one.
+    jobs_on_device: int = 1
 
 
 def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: Machine) -> None:
@@ -59,7 +60,8 @@ def fit(run: Run, caches: Caches, device: torch.device, ranks: Ranks, machine: M
     update = Update(model.to(device), objective, settings, ranks, machine.graphs)
     if checkpoint.state:
         update.restore(checkpoint.state)
-    checkpoint = checkpoint.with_weights_of(model)  # frees the copy of the weights that was read
+    # Point the checkpoint at the model's weights, which frees the copy that was read from disk.
+    checkpoint = checkpoint.with_weights_of(model)
     corpus = objective.corpus(
         model.tokenizer, caches, caches.training_rows(settings, run.first_rows)
     )
@@ -133,14 +135,16 @@ def _require_in_place(folder: Path, caches: Caches) -> None:
 
 
 def _train_epoch(run: Run, epoch: int, update: Update, batches: Batches, ranks: Ranks) -> float:
-    # Every random number follows from the seed and the epoch, so no generator has to be saved.
+    # Derive all random seeds from the run's seed and the epoch, so that a checkpoint need not store
+    # the state of any random generator.
     order, *seeds = np.random.SeedSequence([run.settings.seed, epoch]).generate_state(
         ranks.count + 1
     )
     torch.manual_seed(seeds[ranks.rank])
     first = (epoch - 1 - run.schedule_start) * len(batches)
     steps = (run.settings.epochs - run.schedule_start) * len(batches)
-    check_every = 1 if update.reported.is_cpu else 100  # checking for NaN waits for the GPU
+    # Check for NaN less often on a GPU, where each check makes the CPU wait.
+    check_every = 1 if update.reported.is_cpu else 100
     update.reported.zero_()
     with progress(f"Epoch {epoch}", len(batches), "steps") as bar:
         for step, batch in enumerate(batches.epoch(int(order)), first):

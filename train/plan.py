@@ -29,7 +29,8 @@ _TEXT = ("min_count", "max_words", "restval", "score_as")
 _MODEL_KIND = {"architecture", "attention", "objective", "decoder"}
 _DEFAULT_CACHE = Path("feats.h5")
 
-Survey = Callable[[tuple[Path, ...], Values], Facts]  # measures the caches, given the settings
+# A function that takes cache paths and settings, and returns the facts that the defaults depend on.
+Survey = Callable[[tuple[Path, ...], Values], Facts]
 
 
 def make_plan(
@@ -40,10 +41,12 @@ def make_plan(
     init_from: Path | None,
     resume: bool,
 ) -> Plan:
-    """Plan a command's runs. `flags` holds settings and `features`; a list means a sweep.
+    """Decide which runs a command trains, and their settings.
 
-    Without a `survey` of the data, new runs lack the defaults that depend on it. Such a draft
-    needs no torch, and is enough to find a mistake in the flags or the recipe.
+    `flags` holds settings and `features`. A list of values means a sweep, with one run per value.
+    `survey` inspects the data to choose the defaults that depend on it. If it is None, the plan is
+    a draft without those defaults, which needs no torch and still reveals mistakes in the flags or
+    the recipe.
     """
     requested = combinations(overridden(recipe.settings, flags))
     is_sweep = "" not in requested
@@ -51,7 +54,8 @@ def make_plan(
         out = out or RUNS / recipe.path.stem
     if resume:
         stored = _stored_plan(out or _newest_folder(is_sweep), requested)
-        # The newest run may come from another recipe, so a single run's recipe is checked too.
+        # The run to resume may have been started with another recipe. Apply this recipe's settings
+        # too, so that a mismatch is reported. Sweeps and recipes with stages skip this check.
         written = {} if is_sweep or recipe.stages else _without_sizes(recipe.settings)
         given = overridden(written, flags)
         plan = Plan([_resumed(run, given, init_from) for run in stored.trainings], stored.sweep)
@@ -61,7 +65,8 @@ def make_plan(
         trainings = [replace(run, folder=out and out / name) for name, run in runs.items()]
         plan = Plan(trainings, out if is_sweep else None)
 
-    # A flag or a source run that changes the model may leave recipe settings without effect.
+    # Do not report unused recipe settings when resuming, when fine-tuning, or when a flag changes
+    # the kind of model. The recipe may have been written for another model.
     check_recipe = not (resume or init_from or flags.keys() & _MODEL_KIND)
     for values in [flags, recipe.settings, *recipe.stages] if check_recipe else [flags]:
         _require_effect(values, [stage for run in plan.trainings for stage in run.stages])
@@ -77,7 +82,10 @@ def _new_runs(
 ) -> dict[str, Training]:
     """Return the distinct runs among the requested combinations, by folder name."""
     if recipe.fine_tunes and init_from is None:
-        raise SatError(f"{recipe.path} fine-tunes a trained run. Name it with --init-from.")
+        raise SatError(
+            f"The recipe {recipe.path} fine-tunes a trained run. Pass that run's folder with "
+            "--init-from."
+        )
     source = Run.open(init_from).settings if init_from else None
     runs: dict[str, Training] = {}
     for name, values in requested.items():
@@ -87,7 +95,7 @@ def _new_runs(
         for stage in recipe.stages or [{}]:
             facts = survey(features, values | stage | forced) if survey else None
             stages.append(previous := resolve(facts, previous, values | stage, forced))
-        # Combinations that differ only in settings without effect are one experiment.
+        # Train only one run for combinations that differ only in settings that have no effect.
         if (run := Training(None, features, tuple(stages), init_from)) not in runs.values():
             runs[name] = run
     return runs
@@ -116,8 +124,9 @@ def _stored_plan(out: Path, requested: dict[str, Values]) -> Plan:
         )
     if len(requested) > len(plan.trainings):
         raise SatError(
-            f"{out} has {len(plan.trainings)} of these {len(requested)} runs, and --resume adds "
-            "none. To add the others, give the sweep's full command without --resume. To finish "
+            f"{out} has {len(plan.trainings)} of these {len(requested)} runs, and --resume cannot "
+            "start new ones. To add the others, give the sweep's full command without --resume. "
+            "To finish "
             f"the existing ones, run: {shell_command('sat-train', '--resume', '--out', out)}"
         )
     trusted = [values.get("decoder", "") for values in requested.values()]
@@ -128,7 +137,10 @@ def _stored_plan(out: Path, requested: dict[str, Values]) -> Plan:
 
 
 def _resumed(run: Training, given: Values, init_from: Path | None) -> Training:
-    """Apply the flags to a stored run's unfinished stages. `--decoder` only permits an import."""
+    """Apply the command's flags to the unfinished stages of a run that is being resumed.
+
+    `--decoder` does not change the stored decoder. It only gives permission to import its code.
+    """
     given = {k: v for k, v in given.items() if k != "decoder" and not isinstance(v, list)}
     features = paths_of(given.pop("features", None))
     started, stages = run.started_stages(), list(run.stages)
@@ -142,8 +154,12 @@ def _resumed(run: Training, given: Values, init_from: Path | None) -> Training:
 def resolve(
     facts: Facts | None, source: Settings | None, recipe: Values, flags: Values
 ) -> Settings:
-    """Return a stage's settings: defaults, then the source run, the recipe and the flags on top."""
-    if source is not None:  # the source's weights fix the layer sizes
+    """Return the settings of one training stage.
+
+    Flags override the recipe, which overrides the settings inherited from the run being fine-tuned
+    (`source`), which override the defaults.
+    """
+    if source is not None:  # when fine-tuning, the existing weights determine the layer sizes
         recipe = _without_sizes(recipe)
     asked = recipe | flags
     base = facts.decoder_base if facts else asked.get("architecture", "lstm")
@@ -153,13 +169,17 @@ def resolve(
     from_data = defaults(facts, asked, fine_tuning=source is not None) if facts else {}
     settings = Settings(**from_data | asked)
     if settings.objective == "self-critical" and source is None:
-        raise SatError("Self-critical training improves a trained run. Name it with --init-from.")
+        raise SatError(
+            "Self-critical training improves a trained run. Pass that run's folder with "
+            "--init-from."
+        )
     if settings.decoder and base != "lstm" and settings.attention != "soft":
         raise SatError(
-            f"attention does not apply to {settings.decoder}, because it is not a subclass of "
-            "LSTMDecoder. Leave it out."
+            f"The setting attention does not apply to {settings.decoder}, because that decoder "
+            "is not a subclass of LSTMDecoder. Remove the setting."
         )
-    # Reset the settings that have no effect here, and are meant for other runs or stages.
+    # Reset settings that have no effect on this stage to their defaults. They may be meant for
+    # other stages, or for other runs of the sweep.
     unused = {name: getattr(Settings(), name) for name in asked if not settings.applies(name)}
     return replace(settings, **unused)
 
@@ -174,18 +194,20 @@ def _with_its_architecture(asked: Values, decoder_base: str | None) -> Values:
         return asked | {"architecture": "transformer"}
     if asked.get("decoder") and asked.get("architecture") == "transformer":
         raise SatError(
-            f"architecture does not apply to {asked['decoder']}, because it is not a subclass of "
-            "TransformerDecoder. Leave it out."
+            f"The setting architecture does not apply to {asked['decoder']}, because that decoder "
+            "is not a subclass of TransformerDecoder. Remove the setting."
         )
     return {"architecture": "lstm"} | asked if asked.get("decoder") else asked
 
 
 def _inherited(source: Settings, asked: Values) -> Values:
-    """Return the requested settings, plus those that are inherited from the source run."""
+    """Return the requested settings, plus those inherited from the run being fine-tuned."""
     names = [*_TEXT]
     if source.tokenizer == "chars":
         names.append("tokenizer")
-    if asked.get("objective") == "self-critical":  # its reward cannot teach another spelling
+    if asked.get("objective") == "self-critical":
+        # Keep the text style (case and punctuation), because the CIDEr reward cannot teach a new
+        # one.
         names.append("text")
     if source.positions != "none":
         names.append("positions")
@@ -206,8 +228,8 @@ def _require_effect(asked: Values, stages: list[Settings]) -> None:
             continue
         if value != getattr(Settings(), name) and (isinstance(value, bool) or value != 0):
             raise SatError(
-                f"{name} does not apply to this training: it needs {Settings.needs(name)}. "
-                "Leave it out."
+                f"The setting {name} does not apply to this training: it needs "
+                f"{Settings.needs(name)}. Leave it out."
             )
 
 

@@ -64,7 +64,8 @@ def read_recipe(recipe: Path) -> Recipe:
         for combination in combinations(values).values():
             if not all(isinstance(each, str) for each in _as_list(combination.pop("features", ""))):
                 raise SatError("features must be a cache's path, or a list of paths.")
-            check_values(Settings, combination)  # singly, as flags may still override some
+            # Check each value alone and not their combination, since flags may still override some.
+            check_values(Settings, combination)
     except SatError as error:
         raise SatError(f"{path}: {error}") from None
     return Recipe(recipe, values, stages, fine_tunes)
@@ -74,7 +75,10 @@ def _with_setting_names(written: Values, path: Path) -> Values:
     """Rewrite keys that are spelled like flags, such as hidden-size, as setting names."""
     values = {key.lower().replace("-", "_"): value for key, value in written.items()}
     if len(values) < len(written):
-        raise SatError(f"{path} has one setting twice, in two spellings. Keep one.")
+        raise SatError(
+            f"{path} has one setting twice, in two spellings (such as hidden-size and "
+            "hidden_size). Keep one."
+        )
     return values
 
 
@@ -82,21 +86,29 @@ def _check_stage(stage: Values, common: Values) -> None:
     """Refuse settings that cannot differ between the stages of one run."""
     for name, value in stage.items():
         if name in ("features", "architecture", "decoder", _OPTIONS, *SIZES):
-            raise SatError(f"Set {name} above the first [[stages]]: it is the same in all stages.")
+            raise SatError(
+                f"Set {name} above the first [[stages]] table of the recipe, because it must be "
+                "the same in all stages."
+            )
         if isinstance(value, list):
             raise SatError(
                 f"A stage cannot list several values. Set {name} above the first [[stages]], for "
                 "all stages, or move this stage to a separate recipe and start it with --init-from."
             )
         if isinstance(common.get(name), list):
-            raise SatError(f"{name} is swept by a list, so a stage cannot set it. Remove one.")
+            raise SatError(
+                f"{name} is swept by a list (one run per value), so a stage cannot set it. Remove "
+                "either the list or the stage's value."
+            )
     check_values(Settings, stage)
 
 
 def overridden(settings: Values, given: Values) -> Values:
     """Apply flags on top of a recipe's settings. A custom decoder's options merge key by key."""
     both = settings | given
-    if isinstance(given.get(_OPTIONS), dict):  # a list in a flag is one value, not a sweep
+    if isinstance(given.get(_OPTIONS), dict):
+        # A list given with --decoder-option is one value, so make it a tuple to keep it from
+        # starting a sweep.
         fixed = {k: tuple(v) if isinstance(v, list) else v for k, v in given[_OPTIONS].items()}
         both[_OPTIONS] = settings.get(_OPTIONS, {}) | fixed
     return both
@@ -124,17 +136,27 @@ def paths_of(features: Features) -> tuple[Path, ...]:
 
 
 def combinations(values: Values) -> dict[str, Values]:
-    """Return each combination of the listed values, by folder name. With no list, that is ""."""
+    """Return the settings of each run of a sweep, keyed by the run's folder name.
+
+    There is one run for each combination of the listed values. If no setting is a list, there is a
+    single run, whose key is "".
+    """
     options = values.get(_OPTIONS, {})
     if not isinstance(options, dict):
-        raise SatError(f"{_OPTIONS} must be a table. To sweep, give one of its keys a list.")
+        raise SatError(
+            f"{_OPTIONS} must be a table. To try several values of an option, give that "
+            "option a list inside the table."
+        )
     listed, listed_options = (
         {name: value for name, value in each.items() if isinstance(value, list)}
         for each in (values, options)
     )
     names, lists = [*listed, *listed_options], [*listed.values(), *listed_options.values()]
     if not 0 < math.prod(map(len, lists)) <= MAX_RUNS:
-        raise SatError(f"The lists of {', '.join(names)} must make from 1 to {MAX_RUNS:,} runs.")
+        raise SatError(
+            f"The lists of {', '.join(names)} must make from 1 to {MAX_RUNS:,} runs. Each "
+            "combination of their values is one run. Shorten the lists, or fill any empty one."
+        )
     runs: dict[str, Values] = {}
     for picked in itertools.product(*lists):
         run = values | dict(zip(listed, picked, strict=False))
@@ -142,7 +164,10 @@ def combinations(values: Values) -> dict[str, Values]:
             run[_OPTIONS] = options | dict(zip(listed_options, picked[len(listed) :], strict=True))
         name = _folder_name(names, picked)
         if runs.setdefault(name, run) != run:
-            raise SatError(f"Two runs would share the folder {name}. Rename one of the two values.")
+            raise SatError(
+                f"Two runs would share the folder {name}. Folders are named after the values "
+                "that the recipe lists, so rename one of the two values."
+            )
     return runs
 
 

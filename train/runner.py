@@ -31,9 +31,12 @@ def cache_opener() -> OpenCaches:
 
 
 def train_all(planner: Callable[[Survey], Plan], machine: Machine, jobs: int) -> list[Path]:
-    """Plan the runs with the data at hand, train them, and return their folders."""
+    """Inspect the data, plan the runs, train them, and return their folders."""
     if jobs > 1 and rank_count() > 1:
-        raise SatError("torchrun's processes train one run together. Leave out --jobs or torchrun.")
+        raise SatError(
+            "--jobs trains several runs at once, but torchrun's processes train one run together. "
+            "Leave out --jobs or torchrun."
+        )
     device, open_caches = choose_device(machine.device), cache_opener()
     with join_ranks(device) as ranks:
         plan = ranks.on_first(lambda: planner(survey(open_caches)))
@@ -56,7 +59,8 @@ def train_stages(training: Training, machine: Machine, open_caches: OpenCaches) 
     gpus = [] if device.type == "cpu" else [device]
     with (
         join_ranks(device) as ranks,
-        torch.random.fork_rng(gpus, device_type=device.type),  # restores the caller's generators
+        # Restore the caller's random state after training.
+        torch.random.fork_rng(gpus, device_type=device.type),
         memory_blamed_on("--batch-size, --hidden-size or another size"),
     ):
         for stage in range(len(training.stages)):

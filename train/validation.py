@@ -22,13 +22,13 @@ from show_attend_tell.shared.text.scoring import edit_similarity, exact_match, s
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
 
-_SAMPLES = 5  # captions shown in TensorBoard
+_SAMPLES = 5  # the number of example captions shown in TensorBoard
 # Validation stores nothing for a backward pass, so its batches can be larger than training's.
 _BATCH_MULTIPLE, _MAX_EXAMPLES = 3, 100
 
 
 class DivergedError(SatError):
-    """The loss is no longer finite. All ranks raise this at the same step."""
+    """The loss became NaN or infinite. All training processes raise this at the same step."""
 
 
 class Validation:
@@ -44,11 +44,14 @@ class Validation:
 
     @property
     def samples(self) -> dict[str, str]:
-        """The latest captions of a few images."""
+        """The captions generated for a few images in the latest validation."""
         return {name: text for split in self._splits for name, text in split.samples.items()}
 
     def __call__(self) -> Metrics:
-        """Return the scores, averaged over caches. `val_by_cache` has each of several caches'."""
+        """Return the validation scores, averaged over the feature caches.
+
+        If there are several caches, `val_by_cache` lists the scores of each.
+        """
         each = [split.scores() for split in self._splits]
         means = {name: float(np.mean([scores[name] for scores in each])) for name in each[0]}
         if not math.isfinite(means["val_loss"]):
@@ -60,7 +63,10 @@ class Validation:
 
 
 class _Split:
-    """One cache's validation examples. This rank's share is prepared once, for all epochs."""
+    """The validation examples of one feature cache.
+
+    Each training process prepares its share of the examples once, and reuses it in every epoch.
+    """
 
     def __init__(
         self, trained: TrainedModel, caches: Caches, rows: list[int], ranks: Ranks
@@ -90,7 +96,7 @@ class _Split:
         }
 
     def _plan_batches(self) -> Iterator[tuple[list[int], Tensor]]:
-        """Yield each batch's rows and targets. A row with many captions may come several times."""
+        """Yield each batch's cache rows and targets. An image with many captions may recur."""
         corpus = Corpus.of(self._trained.model.tokenizer, self._caches, self._rows)
         by_length = corpus.longest.argsort(kind="stable")
         by_captions = corpus.sizes.sum() / (_BATCH_MULTIPLE * self._trained.settings.batch_size)
@@ -100,7 +106,10 @@ class _Split:
 
     @torch.no_grad()
     def _score_share(self) -> tuple[list[list[float]], float, int]:
-        """Return this rank's scores for each example, its total -log p, and its number of words."""
+        """Validate on this process's share of the examples.
+
+        Returns each example's scores, the total negative log-likelihood, and the number of words.
+        """
         model, precision = self._trained.model.eval(), self._trained.settings.precision
         device, greedy = model.feature_mean.device, Decoding(beam=1, precision=precision)
         loss, words, captions = torch.zeros((), device=device), 0, {}

@@ -18,7 +18,10 @@ from show_attend_tell.train.runner import cache_opener, train_stages
 
 
 def _read_requests() -> queue.SimpleQueue[str]:
-    """Return a queue that a thread fills from the parent's pipe. The process ends with the pipe."""
+    """Return a queue of the lines that the parent process sends, filled by a background thread.
+
+    This worker process exits when the parent closes the pipe.
+    """
     # On Windows, a DLL that inspects standard input as it loads, as SciPy's does, hangs while a
     # thread is reading there. So the pipe moves to another descriptor, and the null device takes
     # its place.
@@ -30,7 +33,9 @@ def _read_requests() -> queue.SimpleQueue[str]:
         with suppress(OSError):
             for line in os.fdopen(pipe, encoding="utf-8"):
                 requests.put(line.strip())
-        os._exit(1)  # the parent has died, and a run folder survives being killed at any moment
+        # The parent process has died. Exiting at once is safe, because the run can be resumed from
+        # its last checkpoint.
+        os._exit(1)
 
     threading.Thread(target=read, daemon=True).start()
     return requests

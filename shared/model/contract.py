@@ -13,10 +13,12 @@ State = tuple[Tensor, ...]
 class Step(NamedTuple):
     """What a decoder's `step` returns. Each tensor starts with (images, captions)."""
 
-    state: State  # search reorders its captions; its later axes may grow from step to step
-    output: Tensor  # the input of `logits`
-    alpha: Tensor | None = None  # attention weights, for the penalty and for the maps
-    gate: Tensor | None = None  # beta, which scales the context
+    # The recurrent state. Beam search reorders it along the caption axis. The axes after that one
+    # may grow from step to step, as a key-value cache does.
+    state: State
+    output: Tensor  # what the decoder's `logits` method takes to predict the next word
+    alpha: Tensor | None = None  # attention weights, for the attention penalty and attention maps
+    gate: Tensor | None = None  # beta, the gate that scales the context vector
     location: Tensor | None = None  # the index of the location that hard attention read
 
 
@@ -35,7 +37,10 @@ class Decoder(Protocol):
     """
 
     def start(self, grids: Tensor, /) -> tuple[Any, State]:
-        """Return any value as the memory, and the initial state as (images, ...) tensors.
+        """Return the memory and the initial state, which is a tuple of (images, ...) tensors.
+
+        The memory is any value that is computed once from the image features and passed to every
+        call of `step`.
 
         `grids` is (images, locations, channels). If examples differ in size, `start` must also take
         the keyword `mask`, which is (images, locations) and False at padding.
@@ -45,10 +50,10 @@ class Decoder(Protocol):
         """Return a vector for each word id. `words` may have any shape."""
 
     def step(self, memory: Any, state: State, word: Tensor, live: Tensor | None, /) -> Step:
-        """Advance by one embedded word.
+        """Advance the decoder by one embedded word.
 
-        `live` holds the flat indices of the captions that have not ended, or is None. Results for
-        the others are not used, so it can be ignored.
+        `live` holds the flat indices of the captions that have not ended, or is None. A decoder may
+        use it to skip the ended captions, whose results are never used, or may ignore it.
         """
 
     def logits(self, output: Tensor, previous: Tensor, /) -> Tensor:
@@ -60,7 +65,7 @@ class ParallelDecoder(Decoder, Protocol):
     """A decoder that can take all its input words at once. Training then does not call `step`."""
 
     def sequence(self, memory: Any, state: State, words: Tensor, live: Tensor | None, /) -> Step:
-        """Return what `step` would for each of the (steps, images, captions, size) words, stacked.
+        """Process all steps at once, and return the results of `step` stacked along a first axis.
 
-        The state that it returns is not used.
+        `words` is (steps, images, captions, size). The returned state is not used.
         """

@@ -78,7 +78,9 @@ def import_decoder(name: str) -> type[nn.Module]:
             "Write it as module:Class, with the module in this folder or on PYTHONPATH."
         ) from None
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-        raise SatError(f"{name} must be a torch.nn.Module with {', '.join(_METHODS)}.")
+        raise SatError(
+            f"{name} must be a torch.nn.Module with these methods: {', '.join(_METHODS)}."
+        )
     if missing := [method for method in _METHODS if not hasattr(kind, method)]:
         raise SatError(f"{name} has no method {missing[0]}. A decoder needs {', '.join(_METHODS)}.")
     return kind

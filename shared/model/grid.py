@@ -27,21 +27,25 @@ class GridLayer(nn.Module):
         self.final_norm = nn.LayerNorm(size)
 
     def forward(self, grids: Tensor, mask: Tensor | None) -> Tensor:
-        """`mask` is (examples, parts, rows, columns)."""
+        """Transform the feature grids. `mask` is (examples, parts, rows, columns)."""
         x = self.projection(grids.flatten(0, 1))
         for norm, convolution in zip(self.norms, self.convolutions, strict=True):
             activation = F.relu(norm(x))
-            if mask is not None:  # so that padding looks like the zeros beyond the grid's edge
+            if mask is not None:
+                # Zero the padding, so that the convolution treats it like the area outside the
+                # grid.
                 activation = activation * mask.flatten(0, 1).unsqueeze(-1)
             x = x + convolution(activation.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         return torch.unflatten(self.final_norm(x), 0, (-1, grids.shape[1]))
 
 
 class PositionCodes(nn.Module):
-    """Adds a learned function of the part's index, and optionally of the row and the column.
+    """Adds a learned positional encoding to the features.
 
-    The function is a projection of sinusoids, so it sets no limit to an example's size. Parts are
-    counted from the end as well as from the start, so that the last one is easy to find.
+    It encodes the index of each part (an image, or a vector of a list) within its example, and
+    optionally the row and the column. The encoding is a projection of sinusoids, so it sets no
+    limit to an example's size. Parts are counted from the end as well as from the start, so that
+    the last one is easy to find.
     """
 
     def __init__(self, channels: int, rows_and_columns: bool) -> None:
@@ -50,7 +54,7 @@ class PositionCodes(nn.Module):
         self.weight = nn.Parameter(weight * (2 * _FREQUENCIES) ** -0.5)
 
     def forward(self, grids: Tensor, mask: Tensor | None) -> Tensor:
-        """`mask` is (examples, parts, rows, columns)."""
+        """Add the positional encoding. `mask` is (examples, parts, rows, columns)."""
         part, row, column = (torch.arange(size, device=grids.device) for size in grids.shape[1:4])
         parts = grids.shape[1] if mask is None else mask.flatten(2).any(2).sum(1, keepdim=True)
         codes = (self._codes(part, 0) + self._codes(parts - 1 - part, 1))[..., None, None, :]
@@ -59,7 +63,7 @@ class PositionCodes(nn.Module):
         return grids + codes
 
     def _codes(self, positions: Tensor, projection: int) -> Tensor:
-        """Return a vector for each position. That of position 0 is zero."""
+        """Return the encoding vector of each position. Position 0 gets the zero vector."""
         powers = torch.arange(_FREQUENCIES, device=positions.device, dtype=self.weight.dtype)
         angles = positions.unsqueeze(-1) * _HIGHEST_FREQUENCY * _FREQUENCY_RATIO**powers
         return torch.cat([angles.sin(), angles.cos() - 1], -1) @ self.weight[projection]

@@ -13,7 +13,7 @@ from show_attend_tell.shared.store.cache import Cache
 
 
 class Layout(NamedTuple):
-    """The grid of one part of an example. A part is an image, or one vector of a list."""
+    """The grid size of one part of an example. A part is one image, or one vector of a list."""
 
     rows: int
     columns: int
@@ -23,7 +23,7 @@ class Layout(NamedTuple):
         return self.rows * self.columns
 
     def map_shape(self, parts: int) -> tuple[int, ...]:
-        """Return the shape of one word's attention map, for an example with this many parts."""
+        """Return the shape of one word's attention map for an example of `parts` images/vectors."""
         if self.size == 1:
             return (1, parts)
         return tuple(self) if parts == 1 else (parts, *self)
@@ -31,19 +31,24 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """A batch of examples. An example's parts follow one another along the location axis."""
+    """The features of a batch of examples.
+
+    An example has one or more parts (images, or vectors of a list), which are concatenated along
+    the location axis.
+    """
 
     features: Tensor  # (examples, locations, channels), as the cache stores them
     mask: Tensor | None  # (examples, locations), False at padding; None if there is no padding
     layout: Layout
-    # (examples, count): the only locations that the decoder gets, and -1 where there are fewer
+    # (examples, count): the indices of the randomly chosen locations that the decoder sees in this
+    # training step, padded with -1. None means that it sees all locations.
     sampled: Tensor | None = None
 
     @classmethod
     def read(
         cls, cache: Cache, rows: Sequence[int], views: Sequence[int] | None = None
     ) -> "Inputs":
-        """Read these rows of a cache."""
+        """Read the features of the examples at these rows of a feature cache."""
         features, mask = cache.read_finite(rows, views), cache.mask(rows, views)
         layout = Layout(*cache.encoding.shape[:2])
         return cls(torch.from_numpy(features), None if mask is None else torch.tensor(mask), layout)
@@ -62,23 +67,23 @@ class Inputs:
 
     @property
     def parts(self) -> int:
-        """The number of parts in each example, padding included."""
+        """The number of parts (images or vectors) in each example, padding included."""
         return self.features.shape[1] // self.layout.size
 
     def full_mask(self) -> Tensor:
-        """Return the mask, or one that is True everywhere if there is none."""
+        """Return the padding mask, or an all-True mask if the batch has no padding."""
         if self.mask is not None:
             return self.mask
         return self.features.new_ones(self.features.shape[:2], dtype=torch.bool)
 
     def decoder_mask(self) -> Tensor | None:
-        """Return the mask of the locations that the decoder gets."""
+        """Return the padding mask that the decoder gets, after any sampling of locations."""
         if self.mask is None or self.sampled is None:
             return self.mask
         return self.sampled >= 0
 
     def part_counts(self) -> list[int]:
-        """Return each example's number of parts, without padding."""
+        """Return each example's number of parts (images or vectors), without padding."""
         by_part = self.full_mask().reshape(len(self), self.parts, self.layout.size)
         return by_part.any(2).sum(1).tolist()
 
@@ -95,13 +100,16 @@ class Inputs:
         return Inputs(change(self.features), mask, self.layout, sampled)
 
     def padded(self, parts: int) -> "Inputs":
-        """Return these inputs, padded to this many parts."""
+        """Return these inputs with each example padded to `parts` images or vectors."""
         extra = (parts - self.parts) * self.layout.size
         features = F.pad(self.features, (0, 0, 0, extra))
         return Inputs(features, F.pad(self.full_mask(), (0, extra)), self.layout)
 
     def rounded_up(self) -> "Inputs":
-        """Pad masked inputs to one of few lengths, since a GPU compiles kernels for each length."""
+        """Pad a batch that has a mask to the next of a few standard lengths.
+
+        This limits compilation, because GPU kernels are compiled anew for each length.
+        """
         return self if self.mask is None else self.padded(round_up(self.parts))
 
     def cropped(self) -> "Inputs":
@@ -118,7 +126,7 @@ class Inputs:
         return replace(self.map(crop), layout=layout)
 
     def with_sampled_locations(self, share: float) -> "Inputs":
-        """Choose a random share of each example's locations, to be all that the decoder gets."""
+        """Return the inputs with a random fraction of the locations selected for the decoder."""
         if share == 1:
             return self
         chances = torch.rand(self.features.shape[:2], device=self.features.device)

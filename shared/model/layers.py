@@ -53,7 +53,7 @@ class ScalarLinear(RecurrentLinear):
 
 
 class MaskedKeys(NamedTuple):
-    """Attention keys that carry their padding mask, so that a decoder's `step` need not."""
+    """Attention keys bundled with their padding mask, so that `step` need not pass the mask."""
 
     keys: Tensor
     bias: Tensor  # (images, 1, locations): minus infinity at padding, and zero elsewhere
@@ -67,13 +67,16 @@ class AdditiveAttention(nn.Module):
         self.W_a = nn.Linear(channels, size)
         self.W_h = RecurrentLinear(hidden_size, size, bias=False)
         self.v = nn.Parameter(torch.randn(size) * size**-0.5)
-        # Start with large weights. Where tanh is nearly linear, W_h h shifts all scores equally,
-        # so attention could not depend on h.
+        # Initialise with large weights. With small ones, tanh is nearly linear, so the hidden state
+        # would shift all attention scores equally and have no effect on their softmax.
         nn.init.normal_(self.W_a.weight, std=channels**-0.5)
         nn.init.normal_(self.W_h.weight, std=2 * hidden_size**-0.5)
 
     def keys(self, grids: Tensor, mask: Tensor | None = None) -> Tensor | MaskedKeys:
-        """Return W_a a_i for (images, locations, channels) grids. Call it once, in `start`."""
+        """Return the attention keys, W_a a_i, of (images, locations, channels) features.
+
+        Call this once per batch, in the decoder's `start`.
+        """
         keys: Tensor = self.W_a(grids)
         return keys if mask is None else MaskedKeys(keys, score_bias(mask[:, None]))
 
@@ -84,10 +87,10 @@ class AdditiveAttention(nn.Module):
         return self._scores(keys, h)
 
     def context(self, grids: Tensor, alpha: Tensor) -> Tensor:
-        """Return sum_i alpha_i a_i, as (images, captions, channels)."""
+        """Return the context vector, sum_i alpha_i a_i, as (images, captions, channels)."""
         if (recurrence := current_recurrence()) is None:
             return attention.plain_context(grids, alpha)
-        # Convert the grids once. Autocast would convert them again at every step.
+        # Cast the features to the compute dtype once. Autocast would cast them again at every step.
         context = recurrence.once(lambda: attention.Context(grids.to(compute_dtype(grids))), grids)
         return context(alpha, recurrence.active_mask(alpha))
 
@@ -110,17 +113,21 @@ class LSTMCell(nn.Module):
     """The LSTM's update. It has no weights: it takes the four gates before their activations."""
 
     def forward(self, i_f_o_g: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the next h and c."""
+        """Return the next hidden state h and cell state c."""
         if current_recurrence() is None:
             return operators.plain_lstm(i_f_o_g, c)
         return operators.lstm(i_f_o_g, c)
 
 
 class GRUCell(nn.Module):
-    """The GRU's update, as torch defines it. It has no weights: it takes two sets of r, z, n."""
+    """The GRU's update, as torch defines it, without weights of its own.
+
+    It takes the gates r, z and n before their activations, projected once from the input and once
+    from the hidden state.
+    """
 
     def forward(self, from_input: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
-        """Return the next h."""
+        """Return the next hidden state."""
         if current_recurrence() is None:
             return operators.plain_gru(from_input, from_h, h)
         return operators.gru(from_input, from_h, h)

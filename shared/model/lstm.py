@@ -32,7 +32,7 @@ def draw(weights: Tensor, generator: torch.Generator | None = None) -> Tensor:
     """Sample an index along the last axis, in proportion to the weights."""
     running = weights.detach().cumsum(-1)
     chance = torch.rand(*weights.shape[:-1], 1, device=weights.device, generator=generator)
-    # The threshold lies in (0, total], so an index of weight zero is never drawn.
+    # The random threshold lies in (0, sum of weights], so an index of weight zero is never drawn.
     return (running < (1 - chance) * running[..., -1:]).sum(-1)
 
 
@@ -41,30 +41,36 @@ class LocationPolicy(NamedTuple):
 
     choose: Callable[[Tensor], Tensor] = most_probable
     temperature: Tensor | float = 1.0
-    expected: Tensor | None = None  # (images,): True where an image reads the expected context
-    straight_through: bool = False  # backpropagate to alpha as soft attention does
+    # (images,): True for the images that use the expected context (the attention-weighted average,
+    # as in soft attention) instead of one location.
+    expected: Tensor | None = None
+    # Whether gradients reach the attention weights as if attention were soft.
+    straight_through: bool = False
 
     def weights(self, location: Tensor, alpha: Tensor) -> Tensor:
-        """Return one-hot weights for `location`, or `alpha` for the images that are `expected`."""
+        """Return the weights with which hard attention averages the locations.
+
+        They are one-hot at `location`, or `alpha` for the images that use the expected context.
+        """
         one_hot = torch.zeros_like(alpha).scatter_(-1, location.unsqueeze(-1), 1)
         if self.straight_through:
             one_hot = one_hot + (alpha - alpha.detach())
         return self.either(one_hot, alpha)
 
     def either(self, for_location: Tensor, for_expected: Tensor) -> Tensor:
-        """Take `for_expected` for the images that are `expected`, and else `for_location`."""
+        """Select `for_expected` for images that use the expected context, else `for_location`."""
         if self.expected is None:
             return for_location
         return torch.where(self.expected[:, None, None], for_expected, for_location)
 
 
 class Memory(NamedTuple):
-    """What `start` computes once for all the steps."""
+    """The values that the decoder computes once per batch, and reads at every step."""
 
-    a: Tensor  # the annotation vectors, (images, locations, channels)
-    keys: Tensor | MaskedKeys | None  # W_a a_i
-    mean: Tensor  # of the a_i, (images, 1, channels)
-    policy: LocationPolicy | None  # None for soft attention
+    a: Tensor  # the image features (the paper's annotation vectors), (images, locations, channels)
+    keys: Tensor | MaskedKeys | None  # the attention keys, W_a a_i
+    mean: Tensor  # the mean feature vector, (images, 1, channels)
+    policy: LocationPolicy | None  # how hard attention picks a location; None for soft attention
 
 
 class LSTMDecoder(nn.Module):
@@ -84,7 +90,8 @@ class LSTMDecoder(nn.Module):
         self.f_beta = ScalarLinear(hidden) if settings.gate else None
         two_gates = settings.attention == "hard" and settings.gate and settings.location_gate
         self.f_beta_s = ScalarLinear(hidden) if two_gates else None
-        # The paper's matrix T, split by input: word, state and context. Its rows are i, f, o, g.
+        # The paper's LSTM weight matrix T, split by input: word (W), hidden state (U) and context
+        # (Z). Each layer outputs the four gates in the order i, f, o, g.
         self.W = nn.Linear(embed, 4 * hidden)
         self.U = RecurrentLinear(hidden, 4 * hidden, bias=False)
         self.Z = RecurrentLinear(channels, 4 * hidden, bias=False)
@@ -99,16 +106,18 @@ class LSTMDecoder(nn.Module):
     def start(
         self, a: Tensor, policy: LocationPolicy | None = None, mask: Tensor | None = None
     ) -> tuple[Memory, State]:
-        """Return the memory, and h_0 and c_0 as (images, hidden)."""
+        """Return the values that all steps share, and the initial h and c as (images, hidden)."""
         if self.settings.attention == "hard":
             policy = policy or LocationPolicy()
         mean, keys = masked_mean(a, mask), None
-        if self.f_att is not None:  # a subclass's attention layer may take no mask
+        if self.f_att is not None:
+            # Pass the mask only if there is one, since a subclass's attention layer may not accept
+            # it.
             keys = self.f_att.keys(a) if mask is None else self.f_att.keys(a, mask)
         return Memory(a, keys, mean[:, None], policy), (self.f_init_h(mean), self.f_init_c(mean))
 
     def embed(self, y: Tensor) -> Tensor:
-        """Return W E y, the word's term in equation (1)."""
+        """Return W E y, the word's contribution to the LSTM's gates in the paper's equation (1)."""
         W_E_y: Tensor = self.W(self.E(y))
         return W_E_y
 
@@ -120,24 +129,25 @@ class LSTMDecoder(nn.Module):
         if self.f_att is None:
             z = mean.expand(-1, h.shape[1], -1)
         elif policy is None:
-            e = self.f_att(keys, h)  # (4)
-            alpha = e.softmax(-1)  # (5)
-            z = self.f_att.context(a, alpha)  # (6), soft: z = sum_i alpha_i a_i
+            e = self.f_att(keys, h)  # attention scores, equation (4)
+            alpha = e.softmax(-1)  # attention weights, equation (5)
+            z = self.f_att.context(a, alpha)  # soft context, equation (6): z = sum_i alpha_i a_i
         else:
-            e = self.f_att(keys, h)  # (4)
-            alpha = (e / policy.temperature).softmax(-1)  # (5)
-            s = policy.choose(alpha)  # (8): s ~ Multinoulli(alpha)
-            z = self.f_att.context(a, policy.weights(s, alpha))  # (9), hard: z = a_s
+            e = self.f_att(keys, h)  # attention scores, equation (4)
+            alpha = (e / policy.temperature).softmax(-1)  # attention weights, equation (5)
+            s = policy.choose(alpha)  # pick a location, equation (8): s ~ Multinoulli(alpha)
+            # Hard context, equation (9): z = a_s.
+            z = self.f_att.context(a, policy.weights(s, alpha))
 
         if self.f_beta is not None:
             gate = self.f_beta(h)
             if policy is not None and self.f_beta_s is not None:
                 gate = policy.either(self.f_beta_s(h), gate)
-            beta = torch.sigmoid(gate).squeeze(-1)  # section 4.2.1
-            z = gated(beta, z)  # z = beta z
+            beta = torch.sigmoid(gate).squeeze(-1)  # the context's gate, section 4.2.1
+            z = gated(beta, z)
 
-        i_f_o_g = W_E_y + self.U(h) + self.Z(z)  # (1)
-        h, c = self.cell(i_f_o_g, c)  # (2): c = f c + i g, and (3): h = o tanh(c)
+        i_f_o_g = W_E_y + self.U(h) + self.Z(z)  # the LSTM's four gates, equation (1)
+        h, c = self.cell(i_f_o_g, c)  # equations (2) and (3): c = f c + i g, h = o tanh(c)
         return Step((h, c), torch.cat([h, z], -1), alpha, beta, s)
 
     def logits(self, output: Tensor, y: Tensor) -> Tensor:
@@ -145,7 +155,8 @@ class LSTMDecoder(nn.Module):
         h, z = output.split([output.shape[-1] - self.channels, self.channels], -1)
         x = self.dropout(h)
         if self.settings.deep_output:
-            x = self.dropout(torch.tanh(self.E(y) + self.L_h(x) + self.L_z(z)))  # (7)
+            # Deep output layer, equation (7).
+            x = self.dropout(torch.tanh(self.E(y) + self.L_h(x) + self.L_z(z)))
         logits: Tensor = self.L_o(x)
         return logits
 

@@ -21,7 +21,8 @@ from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.run import Run, Trusted, require_trusted
 from show_attend_tell.shared.text.tokenizer import Special, Vocabulary
 
-# A run omits frozen weights that its decoder's constructor loads, and stores their hash as this.
+# A checkpoint omits the frozen weights that the decoder's constructor loads by itself. It stores a
+# hash of them under this key.
 FROZEN = "frozen_digest"
 _ARCHITECTURES = {"lstm": LSTMDecoder, "transformer": TransformerDecoder}
 
@@ -38,7 +39,8 @@ class Model(nn.Module):
         self.register_buffer("feature_mean", torch.zeros(channels))
         self.register_buffer("feature_deviation", torch.ones(channels))
         self.grid_layer = GridLayer(channels, settings.grid_layer) if settings.grid_layer else None
-        self.channels = channels = settings.grid_layer or channels  # what the decoder gets
+        # The feature size that the decoder receives.
+        self.channels = channels = settings.grid_layer or channels
         self.positions = None
         if settings.positions != "none":
             self.positions = PositionCodes(channels, rows_and_columns=settings.positions == "grid")
@@ -52,7 +54,8 @@ class Model(nn.Module):
         self, inputs: Inputs, captions: int, policy: LocationPolicy | None = None
     ) -> tuple[Any, State]:
         """Return the decoder's memory, and an initial state for each caption."""
-        # Pass only the arguments in use, since a custom decoder may accept neither.
+        # Pass the hard-attention policy and the padding mask only when they are set, since a custom
+        # decoder's `start` may accept neither.
         policies = () if policy is None else (policy,)
         masks = {} if (mask := inputs.decoder_mask()) is None else {"mask": mask}
         memory, state = self.decoder.start(self.grids(inputs), *policies, **masks)
@@ -78,7 +81,7 @@ class Model(nn.Module):
         return grids
 
     def embed(self, words: Tensor) -> Tensor:
-        """Call the decoder's `embed`. The built-in LSTM's runs once for each distinct word."""
+        """Embed word ids. The built-in LSTM embeds each distinct word only once."""
         if type(self.decoder) is LSTMDecoder:
             return once_per_word(self.decoder.embed, words)
         embedded: Tensor = self.decoder.embed(words)
@@ -91,9 +94,13 @@ class Model(nn.Module):
 
     @property
     def capturable(self) -> bool:
-        """Whether a CUDA graph may replay it. Replays run no Python, so each class must opt in."""
+        """Whether the decoder may be recorded and replayed as a CUDA graph.
+
+        A replay runs no Python code, so each decoder class must opt in with `capturable = True`.
+        """
         kind = type(self.decoder)
-        # `losses` reads Python values that change with each batch, which a graph would not see.
+        # A decoder's `losses` method reads Python values that change with each batch, which a
+        # replayed CUDA graph would not see.
         return bool(vars(kind).get("capturable")) and not hasattr(kind, "losses")
 
 

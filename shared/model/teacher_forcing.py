@@ -25,15 +25,20 @@ from show_attend_tell.shared.text.tokenizer import FIRST_FOUR, Special
 
 
 class TeacherForced(NamedTuple):
-    """The result of a pass. Tensors start with (steps, images, captions), except where noted."""
+    """The result of running the decoder with teacher forcing.
+
+    Tensors start with the axes (steps, images, captions), except where noted.
+    """
 
     targets: Tensor
-    real: Tensor  # false at padding
+    real: Tensor  # True at real target words, False at padding
     fed: Tensor  # the input word at each step
     live: Live
-    logits: Tensor  # (rows, words), with one row for each index in `live`
+    # (rows, vocabulary size), with one row for each target position that was not skipped as
+    # padding.
+    logits: Tensor
     memory: Any
-    whole: Step  # the steps, stacked
+    whole: Step  # the results of all decoding steps, stacked along the first axis
     mask: Tensor | None  # (images, locations), False at the padding in `alpha`
 
     @property
@@ -45,7 +50,7 @@ class TeacherForced(NamedTuple):
         return take(values.flatten(), self.live)
 
     def per_word(self, rows: Tensor) -> Tensor:
-        """Undo `rows`, with zero at padding."""
+        """Reshape one value per row of `logits` to (steps, images, captions), with 0 at padding."""
         return put(rows, self.live, self.targets.shape).masked_fill(~self.real, 0)
 
     def log_p(self) -> tuple[Tensor, Tensor]:
@@ -67,7 +72,7 @@ def teacher_forced(
     fed: Tensor | None = None,
     policy: LocationPolicy | None = None,
 ) -> TeacherForced:
-    """Run the model on `fed`, which by default is the targets shifted by one step."""
+    """Run the decoder on the input words `fed`, by default the targets shifted by one step."""
     fed = words_fed(targets, model.special) if fed is None else fed
     real = targets != model.special.pad
     memory, state = model.start(inputs, targets.shape[2], policy)
@@ -110,7 +115,7 @@ def step_by_step(
 
 
 def _step_once_per_image(decoder: Decoder, memory: Any, state: State, word: Tensor) -> Step:
-    """Compute a step for each image's first caption, and reuse it for the image's others."""
+    """Compute a decoding step for each image's first caption, and copy it to its other captions."""
 
     def for_all(x: Any) -> Any:
         return None if x is None else x.expand(*word.shape[:2], *x.shape[2:])
@@ -121,7 +126,10 @@ def _step_once_per_image(decoder: Decoder, memory: Any, state: State, word: Tens
 
 @torch.no_grad()
 def scheduled_words(model: Model, inputs: Inputs, targets: Tensor, true_share: Tensor) -> Tensor:
-    """Return input words of which some are sampled from the model (Bengio et al., 2015)."""
+    """Return the decoder's input words for scheduled sampling (Bengio et al., 2015).
+
+    Each is the true word with probability `true_share`, and is otherwise sampled from the model.
+    """
     fed = words_fed(targets, model.special)
     step = Stepper(model, inputs, targets.shape[2], None)
     state = step.start

@@ -61,14 +61,16 @@ class SelfAttention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, x: Tensor, words_at: LiveWords, past: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the output, and the keys and values so far, which are the next call's `past`.
+        """Return the self-attention output, and the updated key-value cache.
 
-        Those are (images, captions, 2, heads, steps, size).
+        The cache is (images, captions, 2, heads, steps, size), and is the next call's `past`.
         """
         steps, images, captions = words_at.shape
         qkv = words_at.scatter(self.qkv(x)).view(steps, images, captions, 3, self.heads, -1)
         q, kv = qkv.permute(1, 2, 3, 4, 0, 5).split([1, 2], 2)
-        if steps == 1:  # several steps at once always begin a caption, so they have no past
+        if steps == 1:
+            # Append to the key-value cache. A call with several steps always starts at the first
+            # word, so its cache is empty.
             kv = torch.cat([past.to(kv.dtype), kv], -2)
         k, v = kv.flatten(0, 1).unbind(1)
         with sdpa_kernel(_GPU_BACKENDS) if x.is_cuda else nullcontext():
@@ -83,10 +85,13 @@ class CrossAttention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, x: Tensor, words_at: LiveWords, memory: AnyMemory) -> tuple[Tensor, Tensor]:
-        """Return the output, and the mean attention as (images, steps × captions, locations)."""
+        """Return the output, and the attention weights averaged over the heads.
+
+        The weights are (images, steps × captions, locations).
+        """
         (steps, images, captions), (_, heads, _, size) = words_at.shape, memory.keys.shape
         q = words_at.scatter(self.query(x) * size**-0.5).view(steps, images, captions, heads, size)
-        # All the words of an image's captions are one list of queries.
+        # Flatten the words of all of an image's captions into one list of attention queries.
         q = q.permute(1, 3, 0, 2, 4).flatten(2, 3)
         scores = q @ memory.keys.mT
         if isinstance(memory, MaskedMemory):
@@ -94,7 +99,8 @@ class CrossAttention(nn.Module):
         weights = scores.softmax(-1)
         alpha = weights.mean(1)
         if steps == 1 and weights.requires_grad:
-            # This adds zero, but makes the output depend on `alpha`, as evidence maps require.
+            # This adds zero, but puts the head-averaged weights `alpha` into the autograd graph.
+            # Evidence maps need the output's gradient with respect to them.
             weights = weights + (alpha - weights.mean(1))[:, None]
         read = (weights @ memory.values).view(images, heads, steps, captions, size)
         return self.out(words_at.gather(read.permute(2, 0, 3, 1, 4))), alpha
@@ -140,7 +146,7 @@ class TransformerDecoder(nn.Module):
         nn.init.normal_(self.embedding.weight, std=width**-0.5)
 
     def start(self, grids: Tensor, mask: Tensor | None = None) -> tuple[AnyMemory, State]:
-        """Return the memory, and each layer's key-value cache, which is still empty."""
+        """Return the image's attention keys and values, and an empty key-value cache per layer."""
         images, locations, _ = grids.shape
         projected = self.grid(grids).view(images, locations, 2, self.heads, -1)
         keys, values = projected.permute(2, 0, 3, 1, 4).contiguous()
@@ -155,7 +161,8 @@ class TransformerDecoder(nn.Module):
         return vectors * math.sqrt(vectors.shape[-1])
 
     def step(self, memory: AnyMemory, state: State, word: Tensor, live: Live = None) -> Step:
-        if type(self).sequence is not TransformerDecoder.sequence:  # a subclass overrides it
+        if type(self).sequence is not TransformerDecoder.sequence:
+            # A subclass overrides `sequence`, so use its version for single steps too.
             state, output, alphas, *_ = self.sequence(memory, state, word[None], live)
             return Step(state, output[0], None if alphas is None else alphas[0])
         state, output, alpha = self._advance(memory, state, word[None], live)
@@ -168,7 +175,7 @@ class TransformerDecoder(nn.Module):
     def _advance(
         self, memory: AnyMemory, state: State, words: Tensor, live: Live
     ) -> tuple[State, Tensor, Tensor]:
-        """Run all the layers on a caption's first words, or on one word after those in `state`."""
+        """Run all layers, either on captions from their start or on one next word per caption."""
         words_at, earlier = LiveWords(words.shape[:3], live), state[0].shape[-2]
         x = words_at.gather(words + _positions(earlier, words)[:, None, None])
         next_state, alphas = [], []
@@ -176,7 +183,8 @@ class TransformerDecoder(nn.Module):
             x, past, alpha = block(x, words_at, memory, past)
             next_state.append(past)
             alphas.append(alpha)
-        alpha = alphas[len(alphas) // 2]  # the middle layer attends best to the named objects
+        # Report the middle layer's attention, which best matches the objects that the words name.
+        alpha = alphas[len(alphas) // 2]
         return tuple(next_state), words_at.scatter(self.norm(x)), alpha
 
     def logits(self, output: Tensor, previous: Tensor) -> Tensor:

@@ -20,7 +20,8 @@ class Checkpoint(NamedTuple):
     """Everything that training needs to continue: the contents of `last.safetensors`."""
 
     weights: dict[str, Tensor]
-    state: dict[str, Tensor]  # of the optimiser and the objective; empty unless mid-training
+    # The optimiser's and the objective's state; empty before the first epoch and after the last.
+    state: dict[str, Tensor]
     history: list[Metrics]
 
     @classmethod
@@ -31,7 +32,10 @@ class Checkpoint(NamedTuple):
         return cls({k: v for k, v in tensors.items() if not k.startswith(_RESUME)}, state, history)
 
     def with_weights_of(self, model: nn.Module) -> "Checkpoint":
-        """Return a copy with the model's current weights. Omitted frozen weights stay omitted."""
+        """Return a copy of the checkpoint with the model's current weights.
+
+        Frozen weights that the checkpoint does not store are still left out.
+        """
         current = model.state_dict()
         return self._replace(
             weights={name: current.get(name, x) for name, x in self.weights.items()}
@@ -52,7 +56,7 @@ class Checkpoint(NamedTuple):
             self.write_metrics(folder)
 
     def write_metrics(self, folder: Path) -> None:
-        """Bring `metrics.jsonl` up to date. If it is open elsewhere, warn and go on."""
+        """Update `metrics.jsonl`. If another program has the file open, warn and continue."""
         lines = "".join(json.dumps(record) + "\n" for record in self.history).encode()
         path = folder / METRICS
         try:
@@ -60,7 +64,8 @@ class Checkpoint(NamedTuple):
                 write_bytes(path, lines)
         except (FileInUseError, PermissionError):
             note(
-                f"{path} was not updated, because another program has it open. Close it there: "
+                f"{path} was not updated, because another program has it open. Close the file in "
+                "that program. Then "
                 "the next epoch, or the same command run again, writes the missing lines."
             )
 

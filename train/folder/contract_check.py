@@ -77,7 +77,9 @@ def check_contract(run: Run, caches: Caches) -> None:
         trial.require_step("sequence", whole, steps=_STEPS, **batch)
         stepped = step_by_step(decoder, memory, first, words, everywhere).output
         if whole.output.shape != stepped.shape or not whole.output.allclose(stepped, 1e-2, 1e-3):
-            trial.fail("sequence", "must give what step gives. Does it see the words to come?")
+            trial.fail(
+                "sequence", "must give what step gives. Check that it cannot see later words"
+            )
 
     if caches.needs_mask:
         require_mask_support(model, run.settings)

@@ -1,4 +1,4 @@
-"""Describing the run that some settings make of some data, and comparing two such runs."""
+"""Builds a `Run` from settings and data, and compares it with an existing run."""
 
 import dataclasses
 import functools
@@ -28,7 +28,7 @@ _SETTINGS_THAT_SELECT_ROWS = {"limit", "restval"}
 
 
 def survey(opened: Callable[..., Caches]) -> Survey:
-    """Return a function that gathers the facts about caches and decoder that defaults depend on."""
+    """Return a function that inspects the caches and the decoder, to choose default settings."""
 
     @functools.cache
     def size_of(features: tuple[Path, ...], rows: Settings) -> tuple[int, int]:
@@ -53,7 +53,7 @@ def survey(opened: Callable[..., Caches]) -> Survey:
 
 
 def describe(caches: Caches, settings: Settings, source: Run | None, init_from: Path | None) -> Run:
-    """Return the run that these settings make of this data. It has no folder yet."""
+    """Build the `Run` for these settings and feature caches. It has no folder yet."""
     if source is not None:
         source.require_encoding(caches.encoding, caches.each[0].path)
         require_trusted(source.name, source.settings.decoder, settings.decoder)
@@ -75,13 +75,13 @@ def describe(caches: Caches, settings: Settings, source: Run | None, init_from: 
 
 
 def with_data(run: Run, caches: Caches) -> Run:
-    """Return the run with the encoding and the fingerprints of these caches."""
+    """Return a copy of the run that records these caches' encoder settings and data hashes."""
     used = [CacheUsed([], run.training_data(cache), list(cache.views)) for cache in caches.each]
     return dataclasses.replace(run, encoding=caches.encoding, caches=used)
 
 
 def placed(run: Run, folder: Path, caches: Caches) -> Run:
-    """Return the run in its folder, with the paths by which it will find its caches."""
+    """Return a copy of the run with its folder set, and the paths to its feature caches."""
     pairs = zip(run.caches, caches.each, strict=True)
     used = [dataclasses.replace(each, features=_paths_to(cache, folder)) for each, cache in pairs]
     return dataclasses.replace(run, folder=folder, caches=used)
@@ -107,7 +107,7 @@ def difference(run: Run, wanted: Run) -> str | None:
 
 
 def other_setting(stored: Settings, wanted: Settings) -> str | None:
-    """Describe the first setting that differs and has an effect, if there is one."""
+    """Describe the first setting that differs between two runs, ignoring unused settings."""
     for name, value in vars(stored).items():
         if value != getattr(wanted, name) and stored.applies(name):
             return f"its {name} is {value}, not {getattr(wanted, name)}"
@@ -115,7 +115,11 @@ def other_setting(stored: Settings, wanted: Settings) -> str | None:
 
 
 def _same_source(run: Run, wanted: Run) -> bool:
-    """Return whether both runs start from the same weights. Old runs recorded only the folder."""
+    """Return whether both runs start from the same weights.
+
+    Runs from older versions stored no hash of those weights, so their --init-from paths are
+    compared instead.
+    """
     if run.init_from is None or wanted.init_from is None:
         return run.init_from == wanted.init_from
     if run.source_weights is None:

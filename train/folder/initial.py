@@ -43,7 +43,8 @@ def feature_statistics(caches: Caches, rows: list[int]) -> tuple[Tensor, Tensor]
         moments += torch.stack([vectors.mean(0), vectors.square().mean(0)])
     mean, square = moments / len(rows)
     deviation = (square - mean.square()).clamp_min(0).sqrt()
-    # After a ReLU some channels are almost always zero. A floor keeps their rare values small.
+    # After a ReLU, some channels are almost always zero. Set a minimum standard deviation, so that
+    # standardising does not blow up their rare non-zero values.
     floor = float(deviation.mean()) / 10 or 1.0
     return mean.float(), deviation.clamp_min(floor).float()
 
@@ -65,28 +66,33 @@ def _without_frozen(model: Model, run: Run) -> dict[str, Tensor]:
 
 
 def _start_from(source: Run, model: Model, run: Run, caches: Caches) -> None:
-    """Copy the source's weights into the model, and teach it the words that the source lacks."""
+    """Copy the weights of the --init-from run into the model, and train any new words' weights."""
     weights, learned = model.state_dict(), source.best_weights()
     known = shared_ids(run.vocabulary, source.vocabulary)
     new_ids, source_ids = torch.tensor(list(known.items())).T
-    # In any decoder, the tensors with a row for each word are those that grow with the vocabulary.
+    # Find the weights that have one row per word: build the model with one more word, and see which
+    # shapes change.
     larger = _new_model(run, Vocabulary([*run.vocabulary.words, "<another>"])).state_dict()
     per_word = {name for name in weights if larger[name].shape != weights[name].shape}
 
     names = [name for name in weights if name.startswith("decoder.")]
-    if FROZEN in learned:  # the source did not store the weights that its constructor reloads
+    if FROZEN in learned:
+        # The --init-from run did not save the frozen weights that the decoder's constructor
+        # reloads.
         names = [name for name in names if name in learned or not larger[name].equal(weights[name])]
     if (missing := [name for name in names if name not in learned]) == names:
         raise SatError(
-            f"{source.folder} has another decoder, and shares no weight with this one. "
-            "Leave out --init-from."
+            f"Cannot fine-tune {source.folder}: it has another decoder, and shares no weight "
+            "with the decoder that you are training. Leave out --init-from."
         )
     for name in (name for name in weights if name in learned):
         fixed_axes = slice(1 if name in per_word else 0, None)
         if learned[name].shape[fixed_axes] != weights[name].shape[fixed_axes]:
             raise SatError(
-                f"{source.folder} has other sizes: {name} is {tuple(learned[name].shape)}, not "
-                f"{tuple(weights[name].shape)}. Leave out the size flags to use the source's sizes."
+                f"{source.folder} has other sizes than the new model: its weight {name} is "
+                f"{tuple(learned[name].shape)}, not "
+                f"{tuple(weights[name].shape)}. To fine-tune it, leave out the flags that set "
+                "layer sizes, such as --hidden-size."
             )
         if name in per_word:
             weights[name][new_ids] = learned[name][source_ids].to(weights[name].dtype)

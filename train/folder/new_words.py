@@ -24,18 +24,22 @@ from show_attend_tell.shared.text.scoring import scored_tokens
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
 
-_MIN_EXAMPLES = 3  # a word in fewer examples is left to ordinary fine-tuning
-_MAX_EXAMPLES = 128  # that are read for each purpose
-_MIN_LIFT = 0.4  # how much more often the source must say a word for it to count as replaced
+# A new word that occurs in fewer examples gets no extra training before fine-tuning.
+_MIN_EXAMPLES = 3
+# The most examples that are read to initialise new words, or to check that they are used.
+_MAX_EXAMPLES = 128
+# A new word starts as a copy of a known word only if the model predicts the known word more often
+# for the new word's images than for other images, by at least this difference in frequency.
+_MIN_LIFT = 0.4
 _STEPS, _BATCH, _RATE = 40, 16, 0.01
 _SCRAMBLED_WEIGHT = 3
-_FREQUENT_SHARE = 0.1  # of the examples
+_FREQUENT_SHARE = 0.1  # a word is frequent if it occurs in this fraction of the examples
 
 
 def teach_new_words(
     model: Model, run: Run, caches: Caches, known: Iterable[int], word_weights: Sequence[Tensor]
 ) -> None:
-    """Train the rows of `word_weights` that belong to words outside `known`, in place."""
+    """Train the embeddings and output weights of the words that are not in `known`, in place."""
     new = sorted(set(range(len(run.vocabulary))) - set(known))
     with torch.no_grad():
         for weight in word_weights:
@@ -88,10 +92,12 @@ def note_unused_words(run: Run, caches: Caches, device: torch.device) -> None:
 def _replaced_words(
     source: TrainedModel, caches: Caches, words: dict[int, set[int]], frequent: set[int]
 ) -> dict[int, int]:
-    """Map new words to the known words that they replace. `words` are each row's reference ids.
+    """Map each new word to the known word that it replaces, such as a dog's name to "dog".
 
-    A replaced word is one that the source says for the new word's images, and their captions lack.
-    The source must say it far less for other images. Negated features count among those.
+    `words` maps each cache row to the word ids in its reference captions. The model being
+    fine-tuned must predict the known word for the new word's images, although their references lack
+    it, and must predict it far less often for other images. Features that are reflected about their
+    mean serve as additional other images.
     """
     model, rows = source.model, list(words)
     opposites = _negated(caches.read(rows[:_BATCH]), model, share=1)
@@ -122,16 +128,18 @@ def _train_rows(
     word_weights: Sequence[Tensor],
     random: np.random.Generator,
 ) -> None:
-    """Train only these ids' rows of the weights, on the captions of these cache rows.
+    """Train only the weights of the words `ids`, on the captions of these cache rows.
 
-    The words are also penalised on scrambled features, which stand in for images of other things.
-    Otherwise a name that is in every caption would be learned as the way to start any caption.
+    Predicting these words from scrambled features, which stand in for images of other things, is
+    penalised. Otherwise the model would learn to start any caption with a name that occurs in every
+    training caption.
     """
     corpus = Corpus.of(model.tokenizer, caches, rows, 3)
     trained = [weight[ids].detach().requires_grad_() for weight in word_weights]
     optimizer = torch.optim.Adam(trained, _RATE)
     spellings = model.tokenizer.spellings()
-    names = [index for index in ids if spellings[index][0].isalpha()]  # not signs or markers
+    # Skip punctuation, digits and special markers.
+    names = [index for index in ids if spellings[index][0].isalpha()]
     model.train()
     for _ in range(_STEPS):
         groups = random.permutation(len(rows))[:_BATCH]
@@ -151,7 +159,7 @@ def _train_rows(
 
 
 def _negated(inputs: Inputs, model: Model, share: float) -> Inputs:
-    """Return the inputs with a random share of each one's channels reflected about their mean."""
+    """Scramble each example's features: reflect a random `share` of channels about their mean."""
     signs = torch.where(torch.rand(len(inputs), 1, len(model.feature_mean)) < share, -1, 1)
     features = model.feature_mean + signs * (inputs.features - model.feature_mean)
     return replace(inputs, features=features)

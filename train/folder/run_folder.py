@@ -38,11 +38,11 @@ from show_attend_tell.train.folder.initial import initial_weights
 from show_attend_tell.train.folder.stored_plan import Training, read_training
 from show_attend_tell.train.inputs.caches import Caches
 
-OpenCaches = Callable[..., Caches]  # takes the paths of a run's caches
+OpenCaches = Callable[..., Caches]  # a function that opens the feature caches at the given paths
 
 
 def open_stage(training: Training, stage: int, caches: Caches, locks: ExitStack) -> Run:
-    """Return a stage's run, new or existing. Its folder stays locked until `locks` is closed."""
+    """Open or create the run of one training stage. Its folder is locked until `locks` closes."""
     folder, settings = training.folders[stage], training.stages[stage]
     if folder is None:
         for candidate in runs_by_age():
@@ -65,12 +65,15 @@ def open_stage(training: Training, stage: int, caches: Caches, locks: ExitStack)
             )
         raise SatError(f"{folder} holds another run ({problem}). {advice}")
     if run.decoder_code and run.decoder_code != code_digest(settings.decoder):
-        note(f"The code of {settings.decoder} has changed since {folder} was started.")
+        note(
+            f"The code of {settings.decoder} has changed since {folder} was started. "
+            "Training continues with the new code."
+        )
     return run if settings.epochs == run.settings.epochs else _with_new_epochs(run, settings)
 
 
 def open_sweep(trainings: list[Training], top: Path, open_caches: OpenCaches) -> list[Training]:
-    """Store a sweep's plan, and return its runs, with the folders of those that exist already."""
+    """Save the list of a sweep's runs, and return the runs, reusing folders that already exist."""
     planned = {training.folder for training in trainings}
     others = [folder for folder in (top, *sorted(top.glob("*"))) if folder not in planned]
     trainings = [_in_existing_folder(training, others, open_caches) for training in trainings]
@@ -86,7 +89,10 @@ def open_sweep(trainings: list[Training], top: Path, open_caches: OpenCaches) ->
 def _in_existing_folder(
     training: Training, folders: list[Path], open_caches: OpenCaches
 ) -> Training:
-    """Find a run under its earlier name. Adding a list to a sweep changes the folders' names."""
+    """Return the planned run with its existing folder, if it was started under another name.
+
+    Folder names contain the swept settings, so they change when one more setting is swept.
+    """
     for folder in folders if training.folder and not training.folder.exists() else []:
         with suppress(SatError):  # skip damaged runs
             found = read_training(folder)
@@ -101,7 +107,8 @@ def _mismatch(run: Run, training: Training, stage: int, caches: Caches) -> str |
     if run.exported:
         return "it is an exported model"
     settings, init_from = training.stages[stage], [training.init_from, *training.folders][stage]
-    # --resume may change the epochs and a custom decoder's code, and need not name the source run.
+    # With --resume, the number of epochs and a custom decoder's code may differ from the stored
+    # run's, and --init-from need not be repeated.
     if training.resume:
         settings = replace(settings, epochs=run.settings.epochs)
     if problem := other_setting(run.settings, settings):
@@ -117,7 +124,7 @@ def _mismatch(run: Run, training: Training, stage: int, caches: Caches) -> str |
 
 
 def _create(training: Training, stage: int, caches: Caches, locks: ExitStack) -> Run:
-    """Write a new stage's folder, with its initial weights. A refused run leaves no files."""
+    """Create a training stage's folder and initial weights. If a check fails, write nothing."""
     top, staged = training.folder, len(training.stages) > 1
     if top and (holds_run(top) or (not staged and (top / STAGES).exists())):
         raise SatError(f"{top} holds another run. Choose another --out, or use --resume.")
@@ -154,8 +161,8 @@ def _with_new_epochs(run: Run, settings: Settings) -> Run:
         run = replace(run, schedule_start=len(history))
     elif settings.epochs <= len(history):
         raise SatError(
-            f"{run.folder} has done {len(history)} epochs already, and --epochs counts them too. "
-            "Give a larger number, or leave it out."
+            f"{run.folder} has done {len(history)} epochs already, and --epochs is the total, "
+            "including those. Give a larger number, or leave it out."
         )
     else:
         note(f"{run.folder} now trains for {settings.epochs} epochs, not {run.settings.epochs}.")

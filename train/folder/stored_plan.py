@@ -30,7 +30,10 @@ class Training:
 
     @property
     def folders(self) -> list[Path | None]:
-        """The folder of each stage. The last stage has the run's folder, with the others inside."""
+        """The folder of each training stage.
+
+        The last stage uses the run's folder, and earlier stages use subfolders of it.
+        """
         if self.folder is None:
             return [None]
         return [*(stage_folder(self.folder, n) for n in range(1, len(self.stages))), self.folder]
@@ -72,7 +75,8 @@ def read_plan(top: Path) -> Plan:
         planned = {top / name: Training.from_json(run, top / name) for name, run in listed.items()}
     except (ValueError, TypeError, KeyError, AttributeError):
         raise SatError(
-            f"{top / SWEEP} cannot be read. Repeat the command that started it."
+            f"{top / SWEEP} cannot be read. It lists the runs to resume. Repeat the original "
+            "sat-train command, without --resume."
         ) from None
     if not planned and (single := read_training(top)):
         return Plan([single])
@@ -98,7 +102,8 @@ def read_training(folder: Path) -> Training | None:
         training = Training.from_json(stored, folder)
     except (ValueError, TypeError, KeyError, AttributeError):
         raise SatError(
-            f"{folder / STAGES} cannot be read. Repeat the command that started it."
+            f"{folder / STAGES} cannot be read. It lists the run's training stages. Repeat the "
+            "original sat-train command, without --resume."
         ) from None
     started = [run.settings for run in training.started_stages()]
     return replace(training, stages=(*started, *training.stages[len(started) :]))

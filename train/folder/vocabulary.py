@@ -42,18 +42,22 @@ def learn_text(captions: list[str], settings: Settings, source: Run | None) -> R
         max_steps = max(max_steps, source.max_steps)
         shared = shared_ids(vocabulary, source.vocabulary)
         source_costs = {index: source.repeat_costs[old] for index, old in shared.items()}
-    if custom:  # its tokens may be parts of words, which can rightly come twice
+    if custom:
+        # Do not penalise repeats: a custom tokenizer's tokens may be word pieces, which often
+        # repeat in correct text.
         return RunText(vocabulary, max_steps, [0.0] * len(vocabulary))
     costs = learn_repeat_costs(encoded, len(vocabulary), source_costs)
-    # Only words are ever avoided. Signs, digits and single characters may come again freely.
+    # Penalise repeats of words only. Punctuation, numbers and single characters may repeat freely.
     pairs = zip(vocabulary.words, costs, strict=True)
     costs = [cost if word[1:] and word[0].isalpha() else 0.0 for word, cost in pairs]
     return RunText(vocabulary, max_steps, costs)
 
 
 def shared_ids(vocabulary: Vocabulary, source: Vocabulary) -> dict[int, int]:
-    """Map the id of each word that the source also has to the source's id for it."""
-    if vocabulary.words == source.words:  # as with a custom tokenizer, whose spellings may repeat
+    """Map word ids in `vocabulary` to their ids in `source`, for the words that both contain."""
+    if vocabulary.words == source.words:
+        # Keep the ids. Matching by spelling could fail, because a custom tokenizer may spell two
+        # tokens alike.
         return {index: index for index in range(len(source))}
     exact = respelled(source, like=vocabulary)
     known = {case_group(word): index for word, index in exact.items()} | exact
@@ -77,7 +81,8 @@ def _built_in(captions: list[str], settings: Settings, source: Run | None) -> Vo
     vocabulary = make_vocabulary(words, settings.text, unit, writing)
     if source is None or not _keeps_words(settings, source):
         return vocabulary
-    # Where the captions spell a word in another case than the source does, their spelling wins.
+    # If the new captions capitalise a word differently from the model that is being fine-tuned, use
+    # the captions' spelling.
     respelling = {case_group(word): word for word in words if word[1:]}
     old = respelled(source.vocabulary, like=vocabulary)
     old_words = [w if w in vocabulary.ids else respelling.get(case_group(w), w) for w in old]

@@ -17,17 +17,19 @@ from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.inputs.corpus import Corpus
 from show_attend_tell.train.inputs.resident import resident_features
 
-# Lengths are sorted only within this many batches, so that a batch's members change each epoch.
+# Examples are sorted by caption length only within pools of this many batches, so that the batches
+# differ from epoch to epoch.
 _BATCHES_PER_SORT = 64
 
 
 class Batch(NamedTuple):
-    """One rank's share of a training step."""
+    """The examples that one training process (rank) handles in one step."""
 
     inputs: Inputs
     targets: Tensor  # (steps, images, captions)
-    rows: Tensor  # (images,): their rows in the caches
-    all_words: Tensor  # the number of words in the step over all ranks, which divides the loss
+    rows: Tensor  # (images,): each image's row in the feature caches
+    # The number of target words in this step over all processes; the loss is divided by it.
+    all_words: Tensor
     rewards: Tensor | None = None  # (images, captions), if the targets were sampled
 
     def tensors(self) -> list[Tensor]:
@@ -53,11 +55,12 @@ class Batches:
         ranks: Ranks,
         jobs: int = 1,
     ) -> None:
-        """`jobs` is the number of training processes that share the device's memory."""
+        """Prepare the batches. `jobs` is the number of runs that share the GPU's memory."""
         self._caches, self._corpus, self._device, self._ranks = caches, corpus, device, ranks
         self._images = max(1, round(batch_size * len(corpus.rows) / corpus.learned))
         rows = corpus.rows.tolist()
-        self._views = [caches.views_of(row) for row in rows]  # for each group of the corpus
+        # The augmented versions of the image that are available for each group of captions.
+        self._views = [caches.views_of(row) for row in rows]
         pairs = zip(rows, self._views, strict=True)
         examples = sorted({(row, view) for row, views in pairs for view in views})
         self._resident = resident_features(caches, examples, device, jobs)
@@ -66,7 +69,9 @@ class Batches:
         return math.ceil(len(self._corpus.rows) / self._images)
 
     def epoch(self, seed: int) -> Iterator[Batch]:
-        pinned = self._device.type == "cuda"  # unpinned memory may be freed before it is copied
+        # Copy asynchronously only on CUDA, where batches are in pinned memory. Unpinned memory may
+        # be freed before the copy ends.
+        pinned = self._device.type == "cuda"
         corpus, views = self._corpus.for_epoch(seed), self._draw_views(seed)
         read = functools.partial(self._read, corpus, views)
         for batch in prefetch(read, self._plan(corpus, seed)):
@@ -76,12 +81,12 @@ class Batches:
             yield batch
 
     def _draw_views(self, seed: int) -> NDArray[np.int64]:
-        """Choose one augmented view for each group."""
+        """Choose at random which augmented version of its image each group of captions uses."""
         drawn = np.random.default_rng([seed, 2]).integers(list(map(len, self._views)))
         return np.array([views[index] for views, index in zip(self._views, drawn, strict=True)])
 
     def _plan(self, corpus: Corpus, seed: int) -> list[NDArray[np.int64]]:
-        """Return the groups of each step. The result is the same on every rank."""
+        """Return the caption groups of each batch. All training processes get the same result."""
         random = np.random.default_rng(seed)
         shuffled = random.permutation(len(corpus.rows))
         steps = [
@@ -114,7 +119,7 @@ class Batches:
 
 
 def round_up_steps(steps: int) -> int:
-    """Round a caption length up to one of few, since each shape of batch needs a CUDA graph."""
+    """Round a caption length up to one of a few sizes, since each size needs its own CUDA graph."""
     return round_up(4 * math.ceil(steps / 4), sizes_per_doubling=4)
 
 

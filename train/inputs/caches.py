@@ -15,11 +15,12 @@ from show_attend_tell.shared.text.scoring import suitable_score_as
 
 
 class Caches:
-    """One or more caches of the same encoding. Their rows are numbered one after another."""
+    """One or more feature caches, made with the same encoder settings, with consecutive rows."""
 
     def __init__(self, *paths: Path) -> None:
         self.each = [Cache(path) for path in {path.resolve(): path for path in paths}.values()]
-        # The run must record the scaling rule for deep images if any of its caches has one.
+        # Prefer the encoding of a cache that has a rule for scaling images of more than 8 bits per
+        # channel, because the run must record that rule.
         first = next((cache for cache in self.each if cache.encoding.scaling), self.each[0])
         for other in self.each:
             if difference := first.encoding.difference(other.encoding):
@@ -29,7 +30,8 @@ class Caches:
                 )
         self.encoding = first.encoding
         self.examples = [example for cache in self.each for example in cache.examples]
-        self.parts = [int(count) for cache in self.each for count in cache.parts]  # of each row
+        # The number of images or vectors in each example.
+        self.parts = [int(count) for cache in self.each for count in cache.parts]
         self.needs_mask = len(set(self.parts)) > 1 or any(cache.needs_mask for cache in self.each)
         self._starts = [0, *itertools.accumulate(len(cache.examples) for cache in self.each[:-1])]
 
@@ -40,7 +42,9 @@ class Caches:
             return "order" if max(self.parts) > 1 else "none"
         if not self.encoding.ordered:
             return "none"
-        # Sequences of one length are stored as a row of a grid, and others as a part per vector.
+        # Sequences that all have the same length are stored as one row of a grid, and need "grid"
+        # positions. Sequences of different lengths are stored as lists of vectors, and need
+        # "order".
         return "order" if tuple(self.encoding.shape[:2]) == (1, 1) else "grid"
 
     def training_rows(self, settings: Settings, first_rows: bool = False) -> list[int]:
@@ -57,7 +61,7 @@ class Caches:
         ]
 
     def score_as(self, settings: Settings) -> str:
-        """Return how validation and the reward split text into tokens: "coco" or "written"."""
+        """Return how captions are tokenised for validation and rewards: "coco" or "written"."""
         captions = self.training_captions(settings)
         return suitable_score_as(settings.score_as, captions, settings.tokenizer)
 
@@ -68,13 +72,16 @@ class Caches:
         for start, cache in zip(self._starts, self.each, strict=True):
             rows, left_out, _ = scored_rows(known, cache, "val")
             if names := [cache.examples[row].id for row in left_out]:
-                note(f"Validation skips {len(names):,} training images: {first_few(names)}.")
+                note(
+                    f"Validation skips {len(names):,} training images: {first_few(names)}. "
+                    "They are also in the validation split, and would inflate its scores."
+                )
             rows = rows[: most or None] if run.first_rows else cache.sample(rows, most)
             by_cache.append([start + row for row in rows])
         return by_cache
 
     def views_of(self, row: int) -> list[int]:
-        """Return the augmented views of this row that training may use. 0 is the plain image."""
+        """Return the indices of this image's augmented versions for training. 0 is the original."""
         return self._locate(row)[0].training_views
 
     def read(self, rows: Sequence[int], views: Sequence[int] | None = None) -> Inputs:
@@ -86,7 +93,7 @@ class Caches:
         )
 
     def require_separate_splits(self, settings: Settings) -> None:
-        """Refuse an image that trains in one cache and is held out in another."""
+        """Raise an error if one cache's training image is another's validation or test image."""
         for training, other in itertools.permutations(self.each, 2):
             seen = TrainedOn.of_rows(training, training_rows(training, settings))
             held_out = [row for row, e in enumerate(other.examples) if e.split in ("val", "test")]

@@ -7,14 +7,16 @@ Indices = NDArray[np.int64]
 
 
 def consensus(words: Indices, captions: Indices, images: Indices) -> NDArray[np.float64]:
-    """Return ten times each caption's mean tf-idf cosine with the other captions of its image.
+    """Return each caption's CIDEr score against the other captions of the same image.
 
-    `words` has the ids of all captions, one caption after another.
-    `captions` says which caption each word belongs to, and `images` which image each caption does.
+    That is ten times the mean cosine similarity of their tf-idf vectors of n-grams. `words` holds
+    the word ids of all captions, concatenated. `captions` gives each word's caption index, and
+    `images` gives each caption's image index.
     """
     total, grams = np.zeros(len(images)), np.zeros_like(words)
     for extra in range(4):
-        # Each n-gram gets a number, from that of its first n - 1 words and its last word.
+        # Give each n-gram an integer id, computed from the id of its first n - 1 words and its last
+        # word.
         last = words[extra:]
         grams = _numbered(grams[: len(last)], last)[0]
         whole = captions[: len(last)] == captions[extra:]
@@ -25,7 +27,7 @@ def consensus(words: Indices, captions: Indices, images: Indices) -> NDArray[np.
 
 
 def _cosines(grams: Indices, captions: Indices, images: Indices) -> NDArray[np.float64]:
-    """Return the sum of each caption's cosines with the other captions of its image."""
+    """Sum each caption's tf-idf cosine similarities to the other captions of the same image."""
     entries, first = _numbered(captions, grams)  # the non-zero entries of the tf-idf vectors
     grams, captions = grams[first], captions[first]
     in_image, first = _numbered(images[captions], grams)
@@ -38,7 +40,7 @@ def _cosines(grams: Indices, captions: Indices, images: Indices) -> NDArray[np.f
 
 
 def _numbered(left: Indices, right: Indices) -> tuple[Indices, Indices]:
-    """Number the distinct (left, right) pairs. Also return where each pair first occurs."""
+    """Give each distinct (left, right) pair an id. Return the ids, and where each first occurs."""
     keys = left * (right.max(initial=0) + 1) + right
     _, first, numbers = np.unique(keys, return_index=True, return_inverse=True)
     return numbers, first

@@ -13,12 +13,16 @@ from show_attend_tell.train.inputs.consensus import consensus
 
 # An image with more captions than this is split into several groups, to limit padding.
 GROUP_LIMIT = 8
-# A caption's chance to be drawn is proportional to (its consensus score + floor) ** sharpness.
+# A caption is sampled with probability proportional to (score + _FLOOR) ** _SHARPNESS, where the
+# score is its CIDEr against the other captions of the same image.
 _FLOOR, _SHARPNESS = 0.02, 2
 
 
 class Corpus:
-    """Captions as ids, in groups that share an image. They are stored flat to save memory."""
+    """Tokenised captions, in groups that belong to one image.
+
+    All word ids are stored in one flat array, to save memory.
+    """
 
     def __init__(
         self,
@@ -37,7 +41,8 @@ class Corpus:
             for row, each in captions_by_row.items()
             for left in range(len(each), 0, -GROUP_LIMIT)
         ]
-        self.rows, sizes = np.array(groups).T  # each group's cache row and size
+        # Each caption group's cache row and number of captions.
+        self.rows, sizes = np.array(groups).T
         columns = np.arange(sizes.max())
         members = (np.cumsum(sizes) - sizes)[:, None] + columns
         self._all = np.where(columns < sizes[:, None], members, -1)
@@ -45,7 +50,7 @@ class Corpus:
         self._set_members(self._all)
 
     def _set_members(self, members: NDArray[np.int64]) -> None:
-        """Set which captions each group trains on. A row of `members` is padded with -1."""
+        """Set the captions to train on: one row of caption indices per group, padded with -1."""
         self._members, lengths = members, np.where(members >= 0, self._lengths[members], 0)
         self.sizes = np.count_nonzero(lengths, 1)
         self.learned = int(self.sizes.sum())  # the number of captions in an epoch
@@ -60,7 +65,10 @@ class Corpus:
         return cls(captions, tokenizer)
 
     def draw_by_consensus(self, count: int) -> None:
-        """Make each epoch draw `count` captions from a group, favouring the typical ones."""
+        """Make each epoch sample `count` captions from each group of an image's captions.
+
+        Captions that resemble the others in their group are more likely to be sampled.
+        """
         captions = np.repeat(np.arange(len(self._lengths)), self._lengths)
         real, groups = self._words != self._special.end, np.nonzero(self._all >= 0)[0]
         scores = consensus(self._words[real].astype(np.int64), captions[real], groups)
@@ -69,7 +77,7 @@ class Corpus:
         self._set_members(self._all[:, :count])
 
     def for_epoch(self, seed: int) -> "Corpus":
-        """Return the corpus with the captions that this epoch draws."""
+        """Return the corpus with only the captions that are sampled for this epoch."""
         if self._log_chances is None:
             return self
         # Adding Gumbel noise and taking the largest values samples without replacement.
@@ -80,7 +88,7 @@ class Corpus:
         return corpus
 
     def targets(self, groups: NDArray[np.int64], multiple: int = 1) -> NDArray[np.int64]:
-        """Return the target ids as (steps, images, captions), with steps padded to a multiple."""
+        """Return target ids as (steps, images, captions), with steps rounded up to `multiple`."""
         steps = math.ceil(self.longest[groups].max(initial=1) / multiple) * multiple
         targets = np.full(
             (steps, len(groups), self.sizes[groups].max(initial=1)), self._special.pad, np.int64

@@ -14,11 +14,11 @@ from show_attend_tell.train.inputs.caches import Caches
 RowAndView = tuple[int, int]
 
 _EXAMPLES_PER_UPLOAD = 256
-_MEMORY_SHARE = 0.6  # of the GPU's free memory, the most that the features may take
+_MEMORY_SHARE = 0.6  # the features may take at most this fraction of the GPU's free memory
 
 
 class ResidentFeatures:
-    """The features of some examples on a device, stored part after part without padding."""
+    """Training features that stay in GPU memory, with one entry per image or vector."""
 
     def __init__(
         self, caches: Caches, examples: Sequence[RowAndView], device: torch.device
@@ -26,7 +26,7 @@ class ResidentFeatures:
         *grid, channels = caches.encoding.shape
         self._layout, self._device = Layout(*grid), device
         self._spans: dict[RowAndView, range] = {}
-        total = 1  # part 0 stays blank, and serves as padding
+        total = 1  # entry 0 of the feature tensor stays zero, and serves as padding
         for row, view in examples:
             self._spans[row, view] = range(total, total := total + caches.parts[row])
         shape = (total, self._layout.size)
@@ -43,7 +43,7 @@ class ResidentFeatures:
         return device == self._device and all(example in self._spans for example in examples)
 
     def indices(self, examples: Sequence[RowAndView]) -> Tensor:
-        """Return the (examples, parts) indices that `gather` takes, on the CPU."""
+        """Return the storage indices of each example's images or vectors, for `gather`."""
         spans = [self._spans[example] for example in examples]
         longest = max(map(len, spans), default=1)
         indices = np.zeros((len(spans), longest if self._mask is None else round_up(longest)), "i8")
@@ -67,7 +67,8 @@ class ResidentFeatures:
             self._features[place], self._mask[place] = features[is_part], mask[is_part]
 
 
-# The runs of one sweep share their `Caches`, and so they share these features too.
+# The features that are already on the GPU. The runs of a sweep share one `Caches` object, so they
+# load the features only once.
 _loaded: "weakref.WeakKeyDictionary[Caches, ResidentFeatures]" = weakref.WeakKeyDictionary()
 
 
@@ -93,5 +94,6 @@ def _fits(size: int, device: torch.device, jobs: int) -> bool:
         return False
     torch.cuda.empty_cache()  # otherwise an earlier run's freed tensors would count as in use
     free, total = torch.cuda.mem_get_info(device)
-    # Jobs that start together all see the same free memory, so each takes only its share.
+    # Parallel jobs that start together all see the same free GPU memory, so limit each job to an
+    # equal share of the total.
     return size < _MEMORY_SHARE * min(free, total / jobs)

@@ -20,9 +20,9 @@ from show_attend_tell.train.objectives.objective import Loss, Objective
 
 
 class Likelihood(Objective):
-    """Cross-entropy, plus the penalty of soft attention or the sampling terms of hard attention."""
+    """Cross-entropy, plus the attention penalty (soft) or REINFORCE and entropy terms (hard)."""
 
-    baseline: Tensor  # b, the moving average of log p per word
+    baseline: Tensor  # hard attention's REINFORCE baseline: a moving average of log p per word
 
     def __init__(self, settings: Settings, caches: Caches | None = None) -> None:
         super().__init__(settings, caches)
@@ -79,7 +79,9 @@ class Likelihood(Objective):
         log_p_s = (
             log_alpha.gather(-1, forced.whole.location.unsqueeze(-1)).squeeze(-1) * forced.real
         )
-        if expected is not None:  # these images did not use their sampled location
+        if expected is not None:
+            # Images that used the expected context instead of their sampled location get no
+            # REINFORCE term.
             log_p_s = log_p_s.masked_fill(expected[:, None], 0)
         reward = (log_p - self.baseline) * forced.real
         reward = reward.flip(0).cumsum(0).flip(0) if self.settings.reward_to_go else reward.sum(0)
@@ -88,14 +90,21 @@ class Likelihood(Objective):
 
 
 def with_words_dropped(fed: Tensor, rate: float, special: Special) -> Tensor:
-    """Replace some input words by <unk>, so the decoder uses the image (Bowman et al., 2016)."""
+    """Replace random input words with <unk> (word dropout, Bowman et al., 2016).
+
+    This makes the decoder rely more on the image.
+    """
     words = (fed != special.pad) & (fed != special.start)
     dropped = words & (torch.rand(fed.shape, device=fed.device) < rate)
     return fed.masked_fill(dropped, special.unknown)
 
 
 def doubly_stochastic(alpha: Tensor, real: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Return the penalty sum_i (1 - sum_t alpha_ti)^2 of section 4.2.1, summed over captions."""
+    """Return the paper's doubly stochastic attention penalty (section 4.2.1).
+
+    It is sum_i (1 - sum_t alpha_ti)^2, summed over captions, and encourages a caption to attend to
+    every location.
+    """
     shortfall = 1 - (alpha * real.unsqueeze(-1)).sum(0)
     if mask is not None:
         shortfall = shortfall * mask[:, None]

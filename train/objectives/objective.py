@@ -37,12 +37,12 @@ class Objective(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, model: Model, batch: Batch, progress: Tensor) -> Loss:
-        """Return the batch's loss. `progress` runs from 0 to 1 over the schedule."""
+        """Return the batch's loss. `progress` is the fraction of training that is done, 0 to 1."""
 
     def with_decoder_losses(
         self, total: Tensor, model: Model, forced: TeacherForced, batch: Batch
     ) -> Tensor:
-        """Add the decoder's optional `losses` to `total`, each times the number of words."""
+        """Add a custom decoder's extra losses to `total`, each times the number of words."""
         if not hasattr(type(model.decoder), "losses"):
             return total
         columns = columns_of([self._examples[row] for row in batch.rows.tolist()])
@@ -52,12 +52,12 @@ class Objective(nn.Module, ABC):
         return total + sum(terms.values()) * forced.real.sum()
 
     def take_terms(self) -> dict[str, float]:
-        """Return the mean of each of the decoder's `losses` since the last call."""
+        """Return the mean of each of a custom decoder's extra losses since the last call."""
         terms, self._terms = self._terms, {}
         return {name: torch.stack(steps).float().mean().item() for name, steps in terms.items()}
 
     def observe(self, reported: Tensor) -> None:
-        """Update any running statistics after a step, from `Loss.reported` summed over ranks."""
+        """Update running statistics after a step, given `Loss.reported` summed over processes."""
 
 
 def columns_of(examples: Sequence[Example]) -> dict[str, list[Any]]:

@@ -23,7 +23,11 @@ _MAX_CACHED = 8000  # images whose references' tf-idf vectors are cached, at abo
 
 
 class SelfCritical(Objective):
-    """A step has three parts: `sample` and `forward` on the device, and `with_rewards` between."""
+    """Self-critical sequence training, which maximises the CIDEr-D of sampled captions.
+
+    In each step, `sample` generates captions, `with_rewards` scores them on the CPU, and `forward`
+    computes the policy-gradient loss.
+    """
 
     def __init__(self, run: Run, tokenizer: Tokenizer, caches: Caches) -> None:
         super().__init__(run.settings, caches)
@@ -47,8 +51,8 @@ class SelfCritical(Objective):
         def choose(log_p: Tensor) -> Tensor:
             return draw((log_p / self.settings.word_temperature).softmax(-1))
 
-        # A CUDA graph cannot stop when every caption has ended. Eager steps on a GPU do not stop
-        # either, so that --no-graphs draws the same random numbers.
+        # A CUDA graph cannot stop sampling early when every caption has ended. Sample all steps
+        # with --no-graphs too, so that both modes draw the same random numbers.
         stop_early = not (inputs.features.is_cuda and model.capturable)
         step = Stepper(model.eval(), inputs, self.settings.samples, None)
         return roll_out(step, step.start, self._run.max_steps, choose, model.special, stop_early)[0]
@@ -63,10 +67,12 @@ class SelfCritical(Objective):
     def forward(self, model: Model, batch: Batch, _progress: Tensor) -> Loss:
         rewards = batch.rewards
         assert rewards is not None
-        # Without dropout, so that these are the probabilities with which the words were sampled.
+        # Turn dropout off, so that the model gives the same probabilities as when it sampled the
+        # words.
         forced = teacher_forced(model.eval(), batch.inputs, batch.targets)
-        # After label smoothing, most captions sampled at temperature 1 hold a stray word, and the
-        # reward would only teach the model to avoid those. So the policy has a lower temperature.
+        # A model trained with label smoothing puts an unrelated word into most captions sampled at
+        # temperature 1, and the reward would only teach it to avoid such words. So captions are
+        # sampled at a lower temperature, and the loss must use that temperature too.
         cooled = forced.logits / self.settings.word_temperature
         allowed = ban_special_tokens(cooled, forced.rows(forced.fed), model.special)
         log_p, _ = forced._replace(logits=allowed).log_p()
@@ -78,9 +84,10 @@ class SelfCritical(Objective):
         return Loss(self.with_decoder_losses(total, model, forced, batch), reported)
 
     def rewards(self, words: Tensor, rows: list[int]) -> Tensor:
-        """Return each caption's reward, as (images, captions).
+        """Return each sampled caption's reward, as (images, captions).
 
-        The end token counts as a word. Otherwise the model would learn to end on "with a".
+        The end token is scored as a word. Otherwise the model would learn to stop in mid-phrase,
+        for example after "with a".
         """
         scores, repeats = [], []
         for row, captions in zip(rows, words.permute(1, 2, 0).tolist(), strict=True):

@@ -15,17 +15,19 @@ _MAX_GRAPHS = 64
 
 class _Graph(NamedTuple):
     replay: Callable[[], None]
-    batch: Batch  # the tensors that a replay reads
-    result: Any  # the tensor that a replay writes, if the function returns one
+    batch: Batch  # the CUDA graph's input tensors; each new batch is copied into them
+    result: Any  # the CUDA graph's output tensor, if the recorded function returns one
 
 
 class Graphs:
-    """Runs a function of a batch eagerly on a new shape, captures it next time, then replays it.
+    """Runs a function of a batch through CUDA graphs, with one graph per batch shape.
 
-    The eager run also compiles and checks the kernels, which cannot be done during a capture.
+    The first batch of a shape runs normally, which also compiles and checks the kernels. That
+    cannot be done while a graph is recorded. The second batch records the graph, and later ones
+    replay it.
 
-    It keeps no reference to the functions. That would make a reference cycle, and the garbage
-    collector could then free these graphs during another run's capture, which would fail.
+    This class keeps no reference to the functions. That would make a reference cycle, and the
+    garbage collector could then free these graphs while another run records one, which would fail.
     """
 
     def __init__(self) -> None:
@@ -36,7 +38,7 @@ class Graphs:
         self._stream: torch.cuda.Stream | None = None
 
     def __call__(self, work: Callable[[Batch], T], batch: Batch) -> T:
-        """Return `work(batch)`. The graphs share memory, so the next call may overwrite it."""
+        """Return `work(batch)`. The next call may overwrite the result, as graphs share memory."""
         key = (work.__name__, *(tensor.shape for tensor in batch.tensors()))
         due = key in self._seen and key not in self._graphs
         if due and self._can_capture and len(self._graphs) < _MAX_GRAPHS:
@@ -44,7 +46,9 @@ class Graphs:
                 self._graphs[key] = self._capture(work, batch.map(torch.clone))
             except RuntimeError as error:
                 cause = _first_cause(error)
-            if key not in self._graphs:  # outside `except`, whose traceback holds the failed step
+            if key not in self._graphs:
+                # Recording failed. Fall back outside the `except` block, because the exception's
+                # traceback keeps the failed step's tensors alive.
                 return self._fall_back(work, batch, cause)
         self._seen.add(key)
         if (graph := self._graphs.get(key)) is None:
@@ -57,7 +61,8 @@ class Graphs:
 
     def _fall_back(self, work: Callable[[Batch], T], batch: Batch, cause: str) -> T:
         self._can_capture = False
-        self._graphs.clear()  # they use the random generator's state that `_capture` has replaced
+        # The recorded graphs use a random generator state that the failed recording has replaced.
+        self._graphs.clear()
         note(
             f"A CUDA graph could not be captured, so training continues without graphs: {cause}",
             every_rank=True,
@@ -75,26 +80,34 @@ class Graphs:
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         generator = torch.cuda.default_generators[stream.device_index]
         before = generator.clone_state()
-        # Avoid torch's shared capture stream. Freeing a graph also frees its stream's cuBLAS
-        # workspace, which other graphs captured on that stream still use (pytorch#193402).
+        # Record on a separate CUDA stream instead of torch's shared one. Freeing a graph also frees
+        # its stream's cuBLAS workspace, which other graphs recorded on that stream still use
+        # (pytorch#193402).
         self._stream = self._stream or torch.cuda.Stream()
         try:
-            # "thread_local" lets the reading thread keep pinning memory during the capture.
+            # "thread_local" lets the data-loading thread keep pinning memory while the CUDA graph
+            # is recorded.
             with torch.cuda.graph(
                 graph, self._pool, self._stream, capture_error_mode="thread_local"
             ):
                 result = work(batch)
         except RuntimeError:
-            generator.graphsafe_set_state(before)  # otherwise it stays in capture mode
+            # After a failed recording, the random generator would otherwise stay in graph-capture
+            # mode.
+            generator.graphsafe_set_state(before)
             raise
         finally:
-            torch.cuda.set_stream(stream)  # a failed capture leaves its own stream current
+            # Restore the CUDA stream, which a failed graph recording does not do.
+            torch.cuda.set_stream(stream)
         self._pool = graph.pool()
         return _Graph(graph.replay, batch, result)
 
 
 def _first_cause(error: BaseException) -> str:
-    """Return the original error's first line. Ending a failed capture raises a vaguer one."""
+    """Return the first line of the error that made a CUDA graph's recording fail.
+
+    torch raises a second, vaguer error when it ends the failed recording.
+    """
     while isinstance(error.__context__, RuntimeError):
         error = error.__context__
     return str(error).strip().partition("\n")[0]

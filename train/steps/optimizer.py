@@ -10,7 +10,8 @@ from torch.optim.rmsprop import rmsprop
 
 from show_attend_tell.shared.settings import Settings
 
-_WARM_UP = {"one-cycle": 0.1, "linear": 0.05}  # as shares of the schedule
+# The fraction of training that each learning-rate schedule spends warming up.
+_WARM_UP = {"one-cycle": 0.1, "linear": 0.05}
 
 
 class Optimizer:
@@ -20,12 +21,13 @@ class Optimizer:
     compiler, which takes seconds. It has the attributes that `torch.amp.GradScaler` needs.
     """
 
-    grad_scale: Tensor | None = None  # GradScaler sets these two for the duration of a step
+    grad_scale: Tensor | None = None  # GradScaler sets `grad_scale` and `found_inf` during a step
     found_inf: Tensor | None = None
 
     def __init__(self, model: nn.Module, settings: Settings, device: torch.device) -> None:
         self._adam, self._on_gpu = settings.optimizer == "adam", device.type == "cuda"
-        self._step_supports_amp_scaling = self._adam  # it skips an overflowed step by itself
+        # Tells GradScaler that fused AdamW itself skips a step whose gradients overflowed.
+        self._step_supports_amp_scaling = self._adam
         weights = [weight for weight in model.parameters() if weight.requires_grad]
         embeddings = {layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding)}
         decay, boost = settings.weight_decay, settings.embedding_boost
@@ -34,7 +36,7 @@ class Optimizer:
             ([w for w in weights if w.ndim > 1 and w not in embeddings], decay, 1.0),
             ([w for w in weights if w.ndim <= 1], 0.0, 1.0),
         ]
-        # On a GPU each rate is a tensor, so that a captured graph sees it change.
+        # On a GPU each learning rate is a tensor, so that a recorded CUDA graph sees it change.
         self.param_groups: list[dict[str, Any]] = [
             {"params": params, "decay": decay, "boost": boost}
             | {"lr": torch.zeros((), device=device) if self._on_gpu else 0.0}
@@ -72,7 +74,9 @@ class Optimizer:
                     amsgrad=False, maximize=False,
                 )  # fmt: skip
                 continue
-            if decay:  # decoupled, as in AdamW; torch's RMSprop would add it to the gradient
+            if decay:
+                # Decay the weights directly, as AdamW does. torch's RMSprop would add the decay to
+                # the gradient.
                 torch._foreach_mul_(weights, 1 - rate * decay)
             rmsprop(
                 weights, gradients, state["square_avg"], [], [], state["step"],
@@ -82,7 +86,7 @@ class Optimizer:
 
 
 def learning_rate(settings: Settings, progress: float) -> float:
-    """Return the rate at this point of the schedule, which runs from 0 to 1."""
+    """Return the learning rate at `progress`, the fraction of the schedule that is done."""
     if settings.schedule == "constant":
         return settings.learning_rate
     warm_up = _WARM_UP[settings.schedule]

@@ -42,11 +42,12 @@ class Update:
         self._optimizer: Any = Optimizer(model, settings, device)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
         self._progress = torch.zeros((), device=device)
-        self.reported = torch.zeros(2, device=device)  # the running sum of `Loss.reported`
+        # The running sum and count whose ratio is the epoch's training loss.
+        self.reported = torch.zeros(2, device=device)
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
-        # A CUDA graph cannot contain communication between ranks, nor RMSprop's check for float16
-        # overflow, which waits for the GPU. In those cases the graph ends by copying the gradients
-        # into `_buffer`, and the optimiser runs outside it.
+        # A CUDA graph cannot contain communication between processes, nor RMSprop's check for
+        # float16 overflow, which waits for the GPU. In those cases the graph ends by copying the
+        # gradients into `_buffer`, and the optimiser runs outside the graph.
         checks_overflow = self._dtype == torch.float16 and settings.optimizer != "adam"
         self._one_graph = ranks.count == 1 and not checks_overflow
         self._sizes = [len(self.reported), *(weight.numel() for weight in self._weights)]
@@ -55,7 +56,7 @@ class Update:
         self._graphs = Graphs() if graphs and capturable else None
 
     def prepare(self, inputs: Inputs) -> str:
-        """Check the GPU's kernels on these inputs, and return a description of how steps run."""
+        """Check the GPU kernels, and return text naming the device, precision and kernels."""
         device = self._device
         if kernel_kind(device) == "gpu":
             self._check_kernels(inputs.rounded_up().to(device))
@@ -69,7 +70,7 @@ class Update:
         return f"{where}, {str(self._dtype).removeprefix('torch.')}, {kernels}, {graphs}"
 
     def __call__(self, batch: Batch, progress: float) -> None:
-        """`progress` runs from 0 to 1 over the schedule."""
+        """Train on one batch. `progress` is the fraction of the schedule that is done, 0 to 1."""
         self._progress.fill_(progress)
         self._optimizer.set_rate(learning_rate(self._settings, progress))
         if self._one_graph:
@@ -78,9 +79,9 @@ class Update:
             self._apply_gradients(self.gradients(batch))
 
     def gradients(self, batch: Batch) -> Tensor:
-        """Set each weight's gradient to that of the loss per word, and return `Loss.reported`.
+        """Compute the gradients of the mean loss per word, and return `Loss.reported` for logging.
 
-        Both are summed over all ranks.
+        The gradients and the result are summed over all training processes.
         """
         batch = self._with_samples(batch)
         if self._one_graph:
@@ -96,18 +97,19 @@ class Update:
         return torch.clone(reported)
 
     def _run(self, work: Callable[[Batch], T], batch: Batch) -> T:
-        """Call `work`, through a CUDA graph if possible. It must never wait for the GPU."""
+        """Call `work`, through a CUDA graph if possible. `work` must not wait for the GPU."""
         return work(batch) if self._graphs is None else self._graphs(work, batch)
 
     def _with_samples(self, batch: Batch) -> Batch:
-        """Sample the locations that this step sees and, if it is self-critical, its captions."""
+        """Sample the image locations for this step and, in self-critical training, the captions."""
         if not len(batch.rows):
             return batch
         inputs = batch.inputs.with_sampled_locations(self._settings.location_share)
         batch = batch._replace(inputs=inputs)
         if not isinstance(self._objective, SelfCritical):
             return batch
-        # Sampling ignores the targets. Without them, one graph serves all caption lengths.
+        # Sampling captions does not need the targets. Dropping them lets one CUDA graph serve
+        # batches of any caption length.
         words = self._run(self._sample_captions, batch._replace(targets=batch.targets[:0, :, :0]))
         return self._objective.with_rewards(batch, words)
 
@@ -128,7 +130,8 @@ class Update:
         self.model.train()
         self.model.zero_grad()
         reported = torch.zeros_like(self.reported)
-        if len(batch.rows):  # a short batch may leave a rank with no examples
+        if len(batch.rows):
+            # In distributed training, a small batch may leave this process with no examples.
             with autocast(self._device, self._dtype):
                 total, reported = self._objective(self.model, batch, self._progress)
             self._scaler.scale(total / batch.all_words).backward()
@@ -138,8 +141,9 @@ class Update:
         return reported
 
     def _apply_gradients(self, reported: Tensor) -> None:
-        # Set the loss scale to its current value. That initialises the scaler on a rank that has
-        # had no batch yet, and clears the unfinished step that a failed graph capture leaves.
+        # Set the loss scale to its current value. That initialises the gradient scaler in a process
+        # that has had no batch yet, and clears the unfinished step left by a failed CUDA graph
+        # recording.
         self._scaler.update(self._scaler.scale(torch.ones_like(self._progress)))
         if self._settings.clip:
             self._scaler.unscale_(self._optimizer)
@@ -158,7 +162,7 @@ class Update:
             teacher_forced(model, inputs, targets).log_p()
 
     def state(self) -> dict[str, Tensor]:
-        """Return what resuming needs beside the weights."""
+        """Return the state of the objective, optimiser and gradient scaler, for a checkpoint."""
         state = {f"objective/{k}": v for k, v in self._objective.state_dict().items()}
         for name, weight in self.model.named_parameters():
             for key, value in self._optimizer.state.get(weight, {}).items():
@@ -168,7 +172,7 @@ class Update:
         return state
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        """Load what `state` returned."""
+        """Restore the objective, optimiser and gradient scaler from a checkpoint's state."""
 
         def under(prefix: str) -> dict[str, Tensor]:
             return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
@@ -183,5 +187,7 @@ class Update:
 
 def _clip(weights: list[nn.Parameter], limit: float) -> None:
     norm = nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
-    if not norm.is_cpu or norm > limit:  # on a GPU, reading the norm would cost more than scaling
+    if not norm.is_cpu or norm > limit:
+        # On a GPU, always call the clipping function: testing the norm first would make the CPU
+        # wait, which costs more.
         nn.utils.clip_grads_with_norm_(weights, limit, norm)

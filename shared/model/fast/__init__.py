@@ -1,1 +1,1 @@
-"""Operators that make the decoder fast. None changes a result, so a reader can skip them."""
+"""Faster implementations of the decoder's operations. They are not needed to understand it."""

@@ -15,7 +15,8 @@ from torch.autograd.function import once_differentiable
 from show_attend_tell.shared.model.fast.kernels import kernel_kind, kernels_for
 from show_attend_tell.shared.model.fast.recurrence import Operator, StepOperator, bind
 
-# exp(2x) is a normal float32 up to |x| = 43. Beyond this limit, plain torch is used instead.
+# exp(2x) fits in float32 up to |x| = 43. If a key or query exceeds this limit, the attention scores
+# are computed with plain torch instead of the CPU kernel.
 EXPONENT_LIMIT = 40.0
 
 
@@ -60,7 +61,10 @@ def _one_scores(
 
 
 class _GpuScores:
-    """Computes the keys' gradient once for all the steps, which saves most memory traffic."""
+    """Attention scores on a GPU.
+
+    The keys' gradient is computed once for all decoding steps, which saves most memory traffic.
+    """
 
     def __init__(self, kernels: ModuleType, keys: Tensor, v: Tensor) -> None:
         self._kernels, self._keys, self._v = kernels, keys, v
@@ -85,13 +89,15 @@ class _GpuScores:
 
 
 class _CpuScores:
-    """Computes tanh from exponentials of the keys and queries; see `cpu/attention.py`."""
+    """Attention scores on a CPU, with tanh computed from exponentials; see `cpu/attention.py`."""
 
     def __init__(self, kernels: ModuleType, keys: Tensor, v: Tensor) -> None:
         self._kernels, self._v = kernels, v
-        # bfloat16 keys get a bfloat16 exponential, which is as precise and half the size.
+        # Store exp(2 * keys) in the keys' dtype. For bfloat16 keys, float32 would double the memory
+        # without adding precision.
         self._exp_keys = self._exp(keys, keys.dtype)
-        self._sums: tuple[Tensor, Tensor] | None = None  # gradients of the keys, and of v per image
+        # Running sums of the gradients of the keys and, per image, of the score vector v.
+        self._sums: tuple[Tensor, Tensor] | None = None
 
     def forward(self, query: Tensor, active: Any) -> tuple[Tensor, tuple[Tensor, ...]]:
         exp_query = self._exp(query, torch.float32)
@@ -120,7 +126,7 @@ class _CpuScores:
 
 
 def _in_range(x: Tensor) -> bool:
-    """Return whether exp(2x) is safe to compute. Only the CPU's kernels compute it."""
+    """Return whether exp(2x) fits in float32. Always True on a GPU, which does not need it."""
     if kernel_kind(x.device) != "cpu":
         return True
     least, most = x.detach().aminmax()
@@ -132,7 +138,10 @@ def plain_context(grids: Tensor, alpha: Tensor) -> Tensor:
 
 
 class Context:
-    """Computes `plain_context` at each step. BLAS is slow at many products of only a few rows."""
+    """Computes the attention context, alpha @ grids, at each decoding step.
+
+    It uses a custom kernel, because BLAS is slow at many matrix products of only a few rows each.
+    """
 
     def __init__(self, grids: Tensor) -> None:
         self._grids = grids
@@ -154,7 +163,10 @@ def _one_context(kernels: ModuleType, grids: Tensor, alpha: Tensor, active: Tens
 
 
 class _Context:
-    """If the grids need a gradient, it is one product over all the steps, after the last one."""
+    """The forward and backward passes of the attention context.
+
+    If the feature grids need a gradient, it is computed for all steps in one matrix product.
+    """
 
     def __init__(self, kernels: ModuleType, grids: Tensor) -> None:
         self._kernels, self._grids = kernels, grids.detach().contiguous()
@@ -185,7 +197,7 @@ def plain_gated(beta: Tensor, z: Tensor) -> Tensor:
 
 
 def gated(beta: Tensor, z: Tensor) -> Tensor:
-    """Return `plain_gated`. On a GPU, its two gradients take one kernel launch instead of three."""
+    """Return beta * z. On a GPU, the backward pass launches one kernel instead of three."""
     supported = beta.ndim == 2 and beta.shape == z.shape[:-1] and kernel_kind(z.device) == "gpu"
     if not (supported and (kernels := kernels_for(_Gated.apply, plain_gated, beta, z))):
         return plain_gated(beta, z)

@@ -28,7 +28,10 @@ _failed: set[torch.device] = set()
 
 @contextmanager
 def plain_kernels() -> Iterator[None]:
-    """Use plain torch on this thread. For a few images, that is faster than loading the kernels."""
+    """Use plain torch operations instead of the custom kernels on this thread.
+
+    For a few images, that is faster than loading the kernels.
+    """
     token = _PLAIN.set(True)
     try:
         yield
@@ -61,9 +64,10 @@ def cpu_kernels(*inputs: Tensor) -> ModuleType | None:
 def kernels_for(
     fast: Callable[..., Any], plain: Callable[..., Any], *inputs: Tensor, masked: bool = False
 ) -> ModuleType | None:
-    """Return kernels for which `fast(kernels, *inputs)` equals `plain(*inputs)`, or None.
+    """Return the module of CPU or GPU kernels for these inputs, or None to use plain torch.
 
-    If `masked`, `fast` also takes a mask of the active captions, and only those are compared.
+    Before a GPU kernel's first use, `fast(kernels, *inputs)` is checked against `plain(*inputs)`.
+    If `masked`, `fast` also takes a mask of the unfinished captions, and only those are compared.
     """
     device = inputs[0].device
     if kernel_kind(device) != "gpu" or not _all_in(inputs, *TOLERANCES):
@@ -91,9 +95,13 @@ def kernels_for(
 def _compare(
     fast: Callable[..., Any], plain: Callable[..., Any], like: Sequence[Tensor], masked: bool
 ) -> None:
-    """Raise unless `fast` matches `plain` in float64, in values and gradients, on random inputs."""
+    """Raise an error if the kernel `fast` disagrees with the reference function `plain`.
+
+    Values and gradients are compared on random inputs, with the reference computed in float64.
+    """
     device, with_grad = like[0].device, torch.is_grad_enabled()
-    generator = torch.Generator(device).manual_seed(0)  # leaves the run's generator untouched
+    # A separate generator, so that this check does not change training's random numbers.
+    generator = torch.Generator(device).manual_seed(0)
 
     def random(shape: Sequence[int]) -> Tensor:
         return torch.randn(shape, generator=generator, device=device)
@@ -124,8 +132,11 @@ def _compare(
         error = (
             (result.double() - reference).norm() / reference.double().norm().clamp_min(1)
         ).item()
-        if not error <= tolerance:  # NaN fails too
-            raise ArithmeticError(f"a kernel is {error:.2%} away from {plain.__name__}.")
+        if not error <= tolerance:  # written with `not`, so that a NaN error also fails
+            raise ArithmeticError(
+                f"the result of a GPU kernel is {error:.2%} away from {plain.__name__}, its "
+                "reference implementation in plain torch."
+            )
 
 
 def _as_list(results: Tensor | tuple[Tensor, ...]) -> list[Tensor]:

@@ -13,7 +13,7 @@ from show_attend_tell.shared.runtime.device import cpu_has
 
 
 def recurrent_linear(weight: Tensor, bias: Tensor | None = None) -> StepOperator:
-    """Return a function that computes `x @ weight.T + bias` on the live rows of `x`."""
+    """Return a function that computes `x @ weight.T + bias`, skipping captions that have ended."""
     shared = [weight] if bias is None else [weight, bias]
     return bind(_Linear(*(x.detach().to(compute_dtype(weight)) for x in shared)), *shared)
 
@@ -26,7 +26,7 @@ def compute_dtype(tensor: Tensor) -> torch.dtype:
 
 
 class _Linear:
-    """Computes the weight's gradient as one large product, after the last step."""
+    """A linear layer that computes its weight's gradient for all decoding steps in one product."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self._weight, self._bias = weight, bias
@@ -59,7 +59,10 @@ class _Linear:
 
 
 def _transposed(matrix: Tensor) -> Tensor:
-    """Return the transpose, as a contiguous copy if oneDNN is going to pack it."""
+    """Return the transposed matrix.
+
+    The result is a contiguous copy if the oneDNN library will convert it to its own memory layout.
+    """
     if (kernels := cpu_kernels(matrix)) is None or not _packs(matrix.dtype):
         return matrix.T
     transposed = matrix.new_empty(matrix.T.shape)
@@ -85,7 +88,10 @@ def _packed_product_with(matrix: Tensor) -> Callable[[Tensor], Tensor]:
 
 @functools.cache
 def _packs(dtype: torch.dtype) -> bool:
-    """Return whether packing is faster on this CPU, and torch has oneDNN's private operators."""
+    """Return whether to convert (pack) weights of this dtype to oneDNN's memory layout.
+
+    That requires a CPU on which it is faster, and a torch build with oneDNN's private operators.
+    """
     needs = {torch.float32: "avx2", torch.bfloat16: "avx512_bf16"}
     if dtype not in needs or not cpu_has(needs[dtype]):
         return False

@@ -113,7 +113,7 @@ class _TargetAndMean(torch.autograd.Function):
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    """Apply dropout. Random numbers are slow on a CPU, so its kernel draws one seed per row."""
+    """Apply dropout. The CPU kernel draws only one random seed per row, since drawing is slow."""
     if not (x.ndim and 0 < rate < 1 and (kernels := cpu_kernels(x))):
         return F.dropout(x, rate)
     seeds = torch.randint(2**32, (x.shape[:-1].numel(),))

@@ -19,14 +19,18 @@ from show_attend_tell.shared.model.fast.rows import Live
 
 T = TypeVar("T")
 Rows = Tensor | None  # the captions that have not ended, as indices or as a mask
-StepOperator = Callable[[Tensor, Rows], Tensor]  # from one step's input and rows to its result
+# Takes one decoding step's input and the rows to compute, and returns that step's result.
+StepOperator = Callable[[Tensor, Rows], Tensor]
 
 _CURRENT: ContextVar["Recurrence | None"] = ContextVar("recurrence", default=None)
 current_recurrence = _CURRENT.get
 
 
 class Recurrence:
-    """One pass over a batch. A layer's first call builds an operator that its later calls reuse."""
+    """State that the layers share while one batch is decoded step by step.
+
+    Each layer builds its fast operator at the first step, and reuses it at the later steps.
+    """
 
     def __init__(self, images: int, captions: int) -> None:
         self._shape = (images, captions)
@@ -36,7 +40,11 @@ class Recurrence:
 
     @contextmanager
     def step(self, live: Live = None, active: Tensor | None = None) -> Iterator[None]:
-        """Enter one step. `active` masks the unfinished captions; `live` indexes at least those."""
+        """Mark one decoding step, during which the layers may skip the captions that have ended.
+
+        `active` is True for the unfinished captions. `live` holds their flat indices, and may
+        include a few ended captions too.
+        """
         self._live, self._active, token = live, active, _CURRENT.set(self)
         try:
             yield
@@ -44,7 +52,10 @@ class Recurrence:
             _CURRENT.reset(token)
 
     def live_rows(self, x: Tensor) -> Live:
-        """Return the rows of `x` to compute: all of them, unless it is (images, captions, size)."""
+        """Return the indices of the rows of `x` to compute, or None for all rows.
+
+        Rows are skipped only if `x` has the shape (images, captions, size).
+        """
         return self._live if x.shape[:-1] == self._shape else None
 
     def active_mask(self, x: Tensor) -> Tensor:
@@ -54,16 +65,20 @@ class Recurrence:
         return x.new_ones(x.shape[:-1], dtype=torch.bool)
 
     def once(self, make: Callable[[], T], *owners: object) -> T:
-        """Return `make()`, computed only on the first call with these same `owners`."""
+        """Return `make()`, cached under the identity of the objects in `owners`."""
         key = (torch.is_grad_enabled(), *map(id, owners))
         if key not in self._made:
-            self._made[key] = make(), owners  # holding the owners keeps their ids unique
+            # Keep a reference to the objects in the key, so that Python cannot reuse their ids.
+            self._made[key] = make(), owners
         made: T = self._made[key][0]
         return made
 
 
 class Operator(Protocol):
-    """A step's computation. It must store only detached tensors, or the graph is never freed."""
+    """A computation that runs at every decoding step, with a hand-written backward pass.
+
+    It must store only detached tensors. Otherwise the autograd graph is never freed.
+    """
 
     def forward(self, x: Tensor, rows: Rows, /) -> tuple[Tensor, tuple[Tensor, ...]]:
         """Return the result, and the tensors to save for `backward`."""
@@ -71,11 +86,15 @@ class Operator(Protocol):
     def backward(self, saved: tuple[Tensor, ...], rows: Rows, gradient: Tensor, /) -> Tensor: ...
 
     def shared_gradients(self) -> tuple[Tensor, ...]:
-        """Return the shared tensors' gradients, summed over the steps, and forget those steps."""
+        """Return the gradients of the tensors that all steps use, and clear the stored steps."""
 
 
 def bind(operator: Operator, *shared: Tensor) -> StepOperator:
-    """Return a function that applies the operator, and defers the gradients of `shared`."""
+    """Return a function that applies the operator at one decoding step, with autograd support.
+
+    `shared` are the tensors that every step uses, such as weights. Their gradients are computed
+    once, after the backward passes of all the steps.
+    """
     if not torch.is_grad_enabled():
         return lambda x, rows: operator.forward(x, rows)[0]
     link = _Binding.apply(operator, *shared)

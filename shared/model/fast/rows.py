@@ -10,13 +10,17 @@ from show_attend_tell.shared.model.fast.kernels import interpreted
 # Flat indices of the rows to compute, in rising order; None for all of them.
 Live = Tensor | None
 
-# oneDNN compiles and caches a kernel for each matrix shape, so row counts are rounded up.
+# Row counts are rounded up to these multiples, because the oneDNN library compiles and caches a
+# kernel for each distinct matrix shape.
 ROUND, _ROUND_IN_A_STEP = 32, 8
 _WORTH_SKIPPING = 0.15  # below this share of padding, computing it is cheaper than skipping it
 
 
 def skips_padding(device: torch.device) -> bool:
-    """Return True on a CPU. On a GPU, counting the rows would force a synchronisation."""
+    """Return whether padded rows are skipped on this device, which is true only of a CPU.
+
+    On a GPU, counting the rows to keep would make the CPU wait for the GPU.
+    """
     return device.type == "cpu" and not interpreted()
 
 
@@ -35,7 +39,10 @@ def live_rows(active: Tensor, multiple: int = 1) -> Live:
 
 
 def rows_of_step(active: Tensor) -> Live:
-    """Return `live_rows` for one step of a recurrence, or None if few captions have ended."""
+    """Return the indices of the captions to compute at one decoding step, or None for all.
+
+    Skipping the ended captions pays off only when enough of them have ended.
+    """
     most = (1 - _WORTH_SKIPPING) * active.numel()
     if not skips_padding(active.device) or int(active.sum()) > most:
         return None
@@ -54,7 +61,7 @@ def put(rows: Tensor, live: Live, shape: torch.Size) -> Tensor:
 
 
 def joined(parts: list[Tensor]) -> Tensor:
-    """Concatenate the parts' rows. On a CPU, add rows of zeros up to a multiple of `ROUND`."""
+    """Concatenate tensors along axis 0. On a CPU, pad with zero rows to a multiple of `ROUND`."""
     if not skips_padding(parts[0].device):
         return torch.cat(parts)
     spare = -sum(map(len, parts)) % ROUND

@@ -21,8 +21,8 @@ class BestCaptions(NamedTuple):
     """Each image's best captions, the best first. An unfinished one has no end token."""
 
     words: Tensor  # (steps, images, captions), padded
-    beams: Tensor  # same shape: the hypothesis that each word extended
-    log_p: Tensor  # same shape: each word's log-probability
+    beams: Tensor  # same shape as `words`: the index of the beam that each word extended
+    log_p: Tensor  # same shape as `words`: each word's log-probability
     # (images, captions): log-probability divided by length to the power of the penalty.
     # It is minus infinity where search found fewer captions.
     score: Tensor
@@ -63,7 +63,8 @@ def beam_search(
         if (scores == -math.inf).all():
             break
 
-    # Captions that reached the length limit compete too, but may not beat the best finished one.
+    # Captions that were cut off at the length limit are candidates too. Drop those that would
+    # outrank the best finished caption, so that a finished caption always comes first.
     cut_off = scores / max_steps**length_penalty
     best = torch.cat(endings, 1).amax(1, keepdim=True)
     cut_off = cut_off.masked_fill((cut_off >= best) & (best > -math.inf), -math.inf)

@@ -33,7 +33,7 @@ from show_attend_tell.shared.settings import Captioning, Decoding
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.text.words import as_sentence
 
-_MAX_IMAGES, _MAX_HYPOTHESES = 192, 576  # in one batch of search
+_MAX_IMAGES, _MAX_HYPOTHESES = 192, 576  # the most images and beams that are decoded in one batch
 
 
 class Alternative(NamedTuple):
@@ -55,16 +55,20 @@ class Caption:
     score: float  # log-probability, divided by length to the power of the length penalty
     finished: bool  # False if it reached the length limit before the end token
     attention: Maps | None = field(repr=False)
-    gates: list[float] | None  # beta, for each word
-    cells: list[tuple[int, ...]] | None  # the index in each word's map that hard attention read
-    probabilities: list[float]  # of each word, given the words before it
+    gates: list[float] | None  # for each word, the gate beta that scaled the context vector
+    cells: list[tuple[int, ...]] | None  # for each word, the grid cell that hard attention read
+    probabilities: list[float]  # the probability of each word, given the words before it
     alternatives: list[Alternative]  # the best captions, starting with this one, if requested
     unknown: list[str] = field(default_factory=list)  # typed words outside the vocabulary
-    trace: Trace | None = field(default=None, repr=False)  # what `evidence` is computed from
+    # The data needed to compute the evidence maps on demand.
+    trace: Trace | None = field(default=None, repr=False)
 
     @property
     def evidence(self) -> Maps | None:
-        """Maps of what supports each word. None if the decoder's alpha has no gradient."""
+        """Maps of the image regions that support each word: attention weighted by its gradient.
+
+        None if the decoder's attention weights have no gradient.
+        """
         return None if self.trace is None else self.trace.read()
 
     def as_json(self, image: str) -> dict[str, Any]:
@@ -84,7 +88,7 @@ def batch_size(decoding: Decoding) -> int:
 
 
 def cached_batches(cache: Cache, rows: Sequence[int], decoding: Decoding) -> Iterator[Inputs]:
-    """Read these rows of a cache in batches, ahead of their use."""
+    """Yield the features of these cache rows in batches, which are prefetched in the background."""
     size = batch_size(decoding)
     batches = (rows[start : start + size] for start in range(0, len(rows), size))
     return prefetch(functools.partial(Inputs.read, cache), batches)
@@ -122,7 +126,9 @@ def decode(
         inputs = inputs.to(device).rounded_up() if device.type == "cuda" else inputs.to(device)
         with torch.no_grad(), autocast(device, dtype), memory_blamed_on(width_flag):
             found, stepper = _search(models, inputs, options, typed.ids, costs, generator)
-        if costs is not None:  # repeat costs stay in the score, but not in the words' probabilities
+        if costs is not None:
+            # Add the penalties for repeated words back to the per-word log-probabilities. They stay
+            # subtracted from the caption's score.
             found.log_p[..., 0] += charged(found.words[..., 0].T, costs).T
         yield from _captions(models[0], shapes, found, stepper, options, typed)
 
@@ -133,7 +139,7 @@ def reading_policy(
     decoding: Decoding,
     generator: torch.Generator | None = None,
 ) -> LocationPolicy | None:
-    """Return how hard attention reads these inputs. None means the most probable location."""
+    """Return how hard attention picks locations when decoding. None means the most probable one."""
     if trained.settings.attention != "hard":
         return None
     if decoding.hard_read == "expected":
@@ -205,7 +211,8 @@ def _captions(
         zip(found.words.permute(1, 2, 0).tolist(), found.score.tolist(), strict=True)
     ):
         words = tokenizer.words_in(tokens := tokenizer.without_special(ids[0]))
-        starts = [word.tokens.start for word in words]  # a word's maps are its first token's
+        # A word of several tokens uses the attention map of its first token.
+        starts = [word.tokens.start for word in words]
         read = None if location is None else location[i, : len(tokens)].tolist()
         yield Caption(
             text=text_of(ids[0]),

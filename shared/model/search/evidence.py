@@ -27,16 +27,20 @@ from show_attend_tell.shared.model.lstm import LocationPolicy
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.model.teacher_forcing import words_fed
 
-Maps = NDArray[np.float32]  # (words, *Layout.map_shape)
+Maps = NDArray[np.float32]  # one map over the image's grid for each word
 
-# These were tuned against annotated object boxes on Flickr8k's validation images.
-SHARPNESS = 1.0  # k
+# The three constants below were tuned against annotated object boxes on Flickr8k's validation
+# images.
+SHARPNESS = 1.0  # k in the formula above: how strongly the gradient reweights attention
 SMOOTHING = 1.25  # the Gaussian's standard deviation, in grid cells
 POWER = 3
 
 
 def evidence(alpha: Tensor, gradient: Tensor, mask: Tensor) -> Tensor:
-    """Return evidence maps that each sum to 1. Arguments are (..., parts, rows, columns)."""
+    """Return evidence maps: attention reweighted by its gradient, smoothed and normalised.
+
+    The arguments are (..., images of the example, rows, columns). Each map sums to 1.
+    """
     axes = (-3, -2, -1)
     count = mask.sum(axes, keepdim=True)
     centred = (gradient - (gradient * mask).sum(axes, keepdim=True) / count) * mask
@@ -49,7 +53,7 @@ def evidence(alpha: Tensor, gradient: Tensor, mask: Tensor) -> Tensor:
 
 
 def as_maps(weights: Maps, shape: tuple[int, ...]) -> Maps:
-    """Reshape one example's (words, locations) into (words, *shape), without its padded parts."""
+    """Reshape one example's (words, locations) weights to (words, *shape), dropping the padding."""
     return weights[:, : math.prod(shape)].reshape(len(weights), *shape)
 
 
@@ -123,7 +127,8 @@ def _without_cudnn() -> Iterator[None]:
 
 def _new_leaf(x: Tensor) -> Tensor:
     """Detach `x` from earlier steps, but track gradients from here even if weights are frozen."""
-    return x.detach().requires_grad_(x.is_floating_point()).clone()  # writable
+    # clone, so that the decoder may modify the tensor in place.
+    return x.detach().requires_grad_(x.is_floating_point()).clone()
 
 
 @dataclass(eq=False)
@@ -134,7 +139,7 @@ class Trace:
     ids: list[int]
     starts: list[int]  # the step at which each word began
     locations: list[int] | None  # the location that hard attention read at each step
-    inputs: Inputs | None = None  # released once the maps are computed
+    inputs: Inputs | None = None  # the image features; set to None once the maps are computed
     maps: Maps | None = None
 
     def read(self) -> Maps | None:
@@ -143,12 +148,12 @@ class Trace:
         return self.maps
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle the maps instead of the model."""
+        """Compute the evidence maps and pickle only those, so that the model is not pickled."""
         return {"maps": self.read(), "inputs": None}
 
 
 def find_evidence(traces: Sequence[Trace], inputs: Inputs) -> None:
-    """Compute and store the `maps` of these traces, which must all come from one model."""
+    """Compute the evidence maps of several captions of one model, and store each in its `Trace`."""
     trained = traces[0].trained
     device = trained.model.feature_mean.device
 

@@ -19,11 +19,13 @@ from show_attend_tell.shared.store.run import Run
 
 D = TypeVar("D", bound=Decoding)
 
-# A ban would also stop a model that is sure of "a red circle and a red square".
+# The largest log-probability penalty for repeating a word. It is finite, because a ban would also
+# block correct captions such as "a red circle and a red square".
 MAX_COST = 3.0
-# A word is free if it comes twice in at least this share of the captions that contain it.
+# Repeating a word is not penalised if the word occurs twice in at least this fraction of the
+# training captions that contain it.
 FREE_RATE = 0.15
-# A word's own captions outweigh the prior once there are more than this many.
+# A word's repetition rate is smoothed towards a prior rate, which counts as this many captions.
 _PRIOR_WEIGHT = 5
 
 
@@ -38,9 +40,9 @@ def for_run(decoding: D, run: Run) -> D:
 def learn_repeat_costs(
     captions: Sequence[Sequence[int]], words: int, source_costs: dict[int, float]
 ) -> list[float]:
-    """Return each id's cost, which is higher the more seldom the captions repeat that word.
+    """Return the penalty for repeating each word. Words that captions rarely repeat cost more.
 
-    `source_costs` are those of the run that is being fine-tuned. They are used as a prior.
+    `source_costs` are the penalties of the model that is being fine-tuned, and serve as a prior.
     """
     containing, repeating = np.zeros(words), np.zeros(words)
     for counts, distinct in (containing, set), (repeating, _repeated):
@@ -59,11 +61,11 @@ def _repeated(ids: Sequence[int]) -> list[int]:
 
 
 def charging(costs: Tensor) -> Rule:
-    """Return the search rule that subtracts the cost of each word that was already said."""
+    """Return a search rule that lowers the log-probability of words already in the caption."""
     return lambda log_p, fed: log_p.scatter(-1, fed, log_p.gather(-1, fed) - costs[fed])
 
 
 def charged(words: Tensor, costs: Tensor) -> Tensor:
-    """Return the cost that search subtracted for each of these (images, steps) words."""
+    """Return the repetition penalty that search applied to each of these (images, steps) words."""
     said_before = (words.unsqueeze(-1) == words.unsqueeze(-2)).tril(-1).any(-1)
     return torch.where(said_before, costs[words], 0)

@@ -17,14 +17,17 @@ from show_attend_tell.shared.text.tokenizer import Special
 
 
 def ban_special_tokens(logits: Tensor, previous: Tensor, special: Special) -> Tensor:
-    """Forbid, in place, the padding, start and unknown tokens, and an end as the first token."""
+    """Set the logits of the padding, start and unknown tokens to minus infinity, in place.
+
+    The end token is forbidden too at the first step, so that no caption is empty.
+    """
     logits[..., special.pad] = logits[..., special.start] = logits[..., special.unknown] = -math.inf
     logits[..., special.end].masked_fill_(previous == special.start, -math.inf)
     return logits
 
 
 class Stepper:
-    """One model's step function for a batch of inputs."""
+    """Wraps a model and a batch as a function that returns the next word's log-probabilities."""
 
     def __init__(
         self,
@@ -34,12 +37,16 @@ class Stepper:
         policy: LocationPolicy | None,
         typed: Sequence[int] = (),
     ) -> None:
-        """`typed` are the ids of a forced prefix. The unknown token is allowed where it has one."""
+        """Start decoding a batch. `typed` holds the ids of a prefix that the user supplied.
+
+        The unknown token is allowed only at the positions where that prefix contains it.
+        """
         self._unknown_at = {t for t, index in enumerate(typed) if index == model.special.unknown}
         self._model, self._decoder = model, model.decoder
         self._recurrence = Recurrence(len(inputs), width)
         self._memory, self.start = model.start(inputs, width, policy)
-        self.attended: list[dict[str, Any]] = []  # each step's alpha, gate and location
+        # Each step's attention weights, context gate and hard-attention location.
+        self.attended: list[dict[str, Any]] = []
 
     def __call__(self, state: State, words: Tensor) -> tuple[Tensor, State]:
         active = (words != self._model.special.pad).contiguous()
@@ -56,7 +63,7 @@ class Stepper:
 
 
 class Ensemble:
-    """A step function that averages the probabilities of others."""
+    """A decoding step that averages the next-word probabilities of several models."""
 
     def __init__(self, members: Sequence[Stepper]) -> None:
         self._members = members

@@ -11,11 +11,14 @@ _FULL_STOPS = (".", "!", "?", "。")
 
 
 class Typed(NamedTuple):
-    """Typed text. It is returned as it was typed, whatever the model's vocabulary makes of it."""
+    """A caption or caption prefix that the user supplied.
+
+    The output keeps the user's spelling, even of words outside the model's vocabulary.
+    """
 
     text: str
-    ids: list[int]  # a whole caption's include the end token
-    words: list[str]  # in the user's spelling
+    ids: list[int]  # the token ids, which include the end token if the text is a whole caption
+    words: list[str]  # the words as the user spelled them
     unknown: list[str]  # the words that the vocabulary lacks
     complete: bool
 
@@ -28,7 +31,7 @@ class Typed(NamedTuple):
             unit = "words" if trained.settings.tokenizer == "words" else "characters"
             raise SatError(
                 f"The {'given caption' if complete else 'prefix'} has {len(ids):,} {unit}, and "
-                f"this model's captions stop at {trained.max_steps}. Shorten it."
+                f"this model's captions stop at {trained.max_steps} {unit}. Shorten it."
             )
         words = tokenizer.words_in(ids) if ids else []
         if complete and not words:
@@ -50,8 +53,9 @@ class Typed(NamedTuple):
             return self.text
         rest = tokenizer.continuation(ids, len(self.ids)) if self.ids else tokenizer.decode(ids)
         if rest.strip() in _FULL_STOPS and self.text.endswith(rest.strip()):
-            rest = ""  # the model only added the full stop that was typed already
-        return " ".join((self.text + rest).split())  # a language model may break its lines
+            rest = ""  # the model added only the punctuation mark that already ends the user's text
+        # A language model may generate line breaks; replace them with spaces.
+        return " ".join((self.text + rest).split())
 
 
 def _as_typed(words: list[str], text: str) -> list[str]:

@@ -50,7 +50,11 @@ def scores_backward(
     to_keys: Array,
     to_v: Array,
 ) -> None:
-    """Write the queries' gradient, and add to the keys' gradient and to each image's of v."""
+    """Compute the backward pass of the attention scores.
+
+    The queries' gradient is written to `to_queries`. The keys' gradient is added to `to_keys`, and
+    each image's gradient of the score vector v is added to `to_v`.
+    """
     images, locations, size = exp_keys.shape
     for i in numba.prange(images):
         slopes, half_tanhs = (
@@ -77,9 +81,11 @@ def scores_backward(
 
 @kernel
 def context(grids: Array, alpha: Array, active: Array, out: Array) -> None:
-    """Compute alpha @ grids, four locations at a time, so that all captions reuse them from cache.
+    """Compute the attention context, alpha @ grids.
 
-    An ended caption gets the first location, because a decoder may normalise zeros into NaN.
+    Four locations are processed at a time, so that their features stay in the CPU's cache for all
+    captions. A caption that has ended gets the first location's features instead of zeros, because
+    a decoder that normalises a zero vector would produce NaN.
     """
     images, locations, channels = grids.shape
     whole = locations - locations % 4
@@ -106,7 +112,10 @@ def context(grids: Array, alpha: Array, active: Array, out: Array) -> None:
 
 @kernel
 def to_alpha(grids: Array, upstream: Array, active: Array, out: Array) -> None:
-    """Compute upstream @ grids.T, four locations at a time. A short last group repeats one."""
+    """Compute the gradient of the attention weights, upstream @ grids.T.
+
+    Four locations are processed at a time. If fewer remain, the last location is repeated.
+    """
     images, locations, channels = grids.shape
     last = locations - 1
     for i in numba.prange(images):

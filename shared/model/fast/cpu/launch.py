@@ -14,7 +14,9 @@ from show_attend_tell.shared.messages import note
 
 Array = NDArray[Any]
 
-_LAUNCHING = threading.Lock()  # without OpenMP or TBB, two launches at once would abort numba
+# Runs one kernel at a time. Without the OpenMP or TBB threading library, numba aborts if two
+# threads launch kernels at once.
+_LAUNCHING = threading.Lock()
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
@@ -36,7 +38,10 @@ event.register("numba:compile", _ANNOUNCER)
 
 
 def kernel(function: Callable[..., None], reorder: bool = True) -> Callable[..., None]:
-    """Compile a function of arrays into one that takes contiguous tensors and torch's threads."""
+    """Compile a function of NumPy arrays with numba, and return a wrapper that takes tensors.
+
+    The tensors must be contiguous. The kernel uses as many threads as torch does.
+    """
     # Let numba reorder sums, but keep infinities, since a product of exponentials may overflow.
     fast_math = {"reassoc", "contract", "nsz"} if reorder else {"contract"}
     options = {"parallel": True, "fastmath": fast_math, "error_model": "numpy"}
@@ -57,7 +62,10 @@ def kernel(function: Callable[..., None], reorder: bool = True) -> Callable[...,
 
 
 def elementwise_kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """Compile without reordering, so that fresh and cached builds round in the same way."""
+    """Compile a kernel without letting numba reorder floating-point operations.
+
+    A newly compiled kernel then rounds exactly like one that is loaded from numba's cache.
+    """
     return kernel(function, reorder=False)
 
 

@@ -12,7 +12,7 @@ _TILE = 16  # rows transposed together; more would evict each other from the CPU
 
 
 def log_p(logits: Tensor, targets: Tensor, log_z: Tensor, at_target: Tensor, mean: Tensor) -> None:
-    """Write each row's log-sum-exp, its log p at the target, and its mean log p."""
+    """For each row of logits, write the log-sum-exp, the target's log p and the mean log p."""
     largest, (sums_of_exp, sums) = logits.amax(1).float(), torch.empty(2, len(logits))
     _softmax_sums(logits, largest, sums_of_exp, sums)
     log_sums = sums_of_exp.log_()
@@ -23,9 +23,10 @@ def log_p(logits: Tensor, targets: Tensor, log_z: Tensor, at_target: Tensor, mea
 
 @kernel
 def _softmax_sums(logits: Array, largest: Array, sums_of_exp: Array, sums: Array) -> None:
-    """Subtract each row's largest value, and write the sum of its exponentials and its plain sum.
+    """For each row x of logits, write sum(exp(x - max(x))) and sum(x - max(x)).
 
-    The plain sum may round differently in fresh and cached builds, but no gradient depends on it.
+    The second sum may round differently in a newly compiled kernel and in one loaded from numba's
+    cache. That is harmless, because no gradient depends on it.
     """
     rows, words = logits.shape
     for r in numba.prange(rows):
@@ -41,7 +42,7 @@ def _softmax_sums(logits: Array, largest: Array, sums_of_exp: Array, sums: Array
 def to_logits(
     logits: Array, log_z: Array, targets: Array, to_target: Array, to_mean: Array, out: Array
 ) -> None:
-    """Write the logits' gradient, given those of the target's log p and of the mean log p."""
+    """Write the logits' gradient, given the gradients of the target's log p and the mean log p."""
     rows, words = logits.shape
     for r in numba.prange(rows):
         row, out_row, shift, target = logits[r], out[r], log_z[r], targets[r]
@@ -68,7 +69,7 @@ def drop(x: Array, seeds: Array, rate: float, out: Array) -> None:
 
 @kernel
 def transpose(matrix: Array, out: Array) -> None:
-    """Transpose strips of rows in parallel. torch's out_row transposing copy uses one thread."""
+    """Transpose a matrix on several threads. torch's transposing copy uses only one."""
     rows, columns = matrix.shape
     for strip in numba.prange(-(-rows // _TILE)):
         part = matrix[strip * _TILE : (strip + 1) * _TILE]

@@ -11,7 +11,7 @@ ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
 def widened(value: Any) -> Any:
-    """Return `value` as float32. numba has no bfloat16, so one arrives as its uint16 bits."""
+    """Convert a value to float32. numba has no bfloat16 type, so a uint16 is read as bfloat16."""
 
 
 @overload(widened, inline="always", strict=False)  # type: ignore[untyped-decorator]
@@ -63,7 +63,7 @@ _TANH_SATURATED = np.float32(9)
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def tanh(x: Any) -> Any:
-    x = _TANH_SATURATED if x > _TANH_SATURATED else x  # clamp, but let NaN through
+    x = _TANH_SATURATED if x > _TANH_SATURATED else x  # clamp x, but leave NaN unchanged
     x = -_TANH_SATURATED if x < -_TANH_SATURATED else x
     s, (p1, p2, p3, p4), (q1, q2, q3, q4) = x * x, _TANH_P, _TANH_Q
     above = ONE + s * (p1 + s * (p2 + s * (p3 + s * p4)))

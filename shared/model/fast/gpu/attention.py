@@ -10,7 +10,8 @@ from torch import Tensor
 
 from show_attend_tell.shared.model.fast.gpu.launch import Value, inline, kernel, launch, read, tanh
 
-# A program computes a block along one axis, and loops in strides along the other.
+# Tile sizes. Each Triton program (one parallel instance of a kernel) handles one block of locations
+# and loops over the channels, or one block of channels and loops over the locations.
 BLOCK_LOCATIONS, CHANNEL_STRIDE = tl.constexpr(16), tl.constexpr(128)
 BLOCK_CHANNELS, LOCATION_STRIDE = tl.constexpr(64), tl.constexpr(32)
 GATE_STRIDE = tl.constexpr(512)
@@ -29,7 +30,10 @@ def to_query(
 def to_keys(
     keys: Tensor, queries: Tensor, active: Tensor, upstream: Tensor, v: Tensor, out: Tensor
 ) -> Tensor:
-    """Write the keys' gradient from all steps, given as (images, words, ...), and return v's."""
+    """Write the attention keys' gradient to `out`, and return the gradient of the vector v.
+
+    The inputs of all decoding steps are given together, as (images, words, ...) tensors.
+    """
     images, locations, size = keys.shape
     programs = images, _blocks(locations, BLOCK_LOCATIONS), _blocks(size, BLOCK_CHANNELS)
     to_v = v.new_empty(*programs[:2], size)
@@ -118,7 +122,7 @@ def _to_keys(
     keys: Value, active: Value, queries: Value, upstream: Value, v: Value, out: Value, to_v: Value,
     count: Value, LOCATIONS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each program computes one tile of an image's keys, and loops over that image's words."""
+    """Compute the attention keys' gradient. Each program sums one tile over an image's words."""
     image = tl.program_id(0).to(tl.int64)
     indices = tl.program_id(1) * BLOCK_LOCATIONS + tl.arange(0, BLOCK_LOCATIONS)
     channels = tl.program_id(2) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
@@ -126,7 +130,8 @@ def _to_keys(
     slopes = tl.full((BLOCK_LOCATIONS, BLOCK_CHANNELS), 0, tl.float32)
     values = tl.full((BLOCK_LOCATIONS, BLOCK_CHANNELS), 0, tl.float32)
     word, end = image * count, (image + 1) * count
-    while word < end:  # Triton 3.6's interpreter has no `range` of a run-time length
+    # Triton 3.6's interpreter cannot loop over a `range` whose length is known only at run time.
+    while word < end:
         if tl.load(active + word):
             t = tanh(k + read(queries + word * SIZE, channels, SIZE)[None, :])
             g = read(upstream + word * LOCATIONS, indices, LOCATIONS)[:, None]
@@ -155,7 +160,9 @@ def _context(
             weights = read(alpha + caption * LOCATIONS, indices, LOCATIONS)
             terms += weights[:, None] * _tile(grids, indices, channels, LOCATIONS, SIZE)
         z = tl.sum(terms, 0)
-    else:  # an ended caption gets the first location, as a decoder may normalise zeros into NaN
+    else:
+        # This caption has ended. Use the first location's features instead of zeros, because a
+        # decoder that normalises a zero vector would produce NaN.
         z = read(grids, channels, SIZE)
     tl.store(out + caption * SIZE + channels, z, channels < SIZE)
 
@@ -181,7 +188,7 @@ def _to_alpha(
 def _gated_backward(
     beta: Value, z: Value, upstream: Value, to_beta: Value, to_z: Value, SIZE: tl.constexpr
 ) -> None:
-    """Each program computes the gradients of one caption."""
+    """Compute the gradients of beta * z. Each Triton program handles one caption."""
     caption = tl.program_id(0).to(tl.int64)
     scale = tl.load(beta + caption).to(tl.float32)
     terms = tl.full((GATE_STRIDE,), 0, tl.float32)

@@ -36,7 +36,11 @@ def gru(from_input: Tensor, from_h: Tensor, h: Tensor, next_h: Tensor) -> None:
 
 
 def gru_backward(from_input: Tensor, from_h: Tensor, h: Tensor, *gradients: Tensor) -> None:
-    """`gradients` holds the next h's gradient, and then outputs for those of the three inputs."""
+    """Compute the GRU's backward pass.
+
+    `gradients` holds the gradient of the next h, followed by three tensors that receive the
+    gradients of `from_input`, `from_h` and `h`.
+    """
     _by_units(_gru_backward, h, from_input, from_h, *gradients)
 
 
@@ -47,7 +51,11 @@ def _by_units(compiled: object, state: Tensor, *others: Tensor) -> None:
 
 @inline
 def _block_units(count: Value, SIZE: Value, GATES: Value) -> tuple[Value, Value, Value]:
-    """Return this program's indices into the state and into the first gate, and the gates' size."""
+    """Return the flat indices of the hidden units that this Triton program computes.
+
+    The result is their indices in the state, the indices of their first gate in the gates tensor,
+    and the number of elements in the gates tensor.
+    """
     units = tl.program_id(0) * BLOCK_UNITS + tl.arange(0, BLOCK_UNITS)
     return units, units // SIZE * GATES * SIZE + units % SIZE, GATES * count
 

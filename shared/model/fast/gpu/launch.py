@@ -11,8 +11,9 @@ from torch import Tensor
 Value: TypeAlias = tl.tensor  # a pointer, a number, or a block of either
 inline: Callable[[Callable[..., Any]], Callable[..., Any]] = triton.jit
 
-# Arguments that change between batches. By default, Triton recompiles when an integer becomes 1 or
-# a multiple of 16, or when a pointer's alignment changes.
+# Kernel arguments that change between batches, and must not trigger a recompilation. By default,
+# Triton recompiles when an integer becomes 1 or a multiple of 16, or when a pointer's alignment
+# changes.
 _VARYING = ("captions", "count", "active")
 
 
@@ -21,14 +22,14 @@ def kernel(function: Callable[..., None]) -> Any:
 
 
 def launch(compiled: Any, programs: tuple[int, ...], first: Tensor, *others: Tensor | int) -> None:
-    """Run a kernel on a grid of programs. All tensors must be contiguous."""
+    """Launch a Triton kernel, with `programs` as its launch grid. Tensors must be contiguous."""
     with torch.cuda.device_of(first):  # otherwise Triton uses the thread's current GPU
         compiled[programs](first, *others)
 
 
 @inline
 def read(vector: Value, indices: Value, length: Value) -> Value:
-    """Load these elements as float32, with zeros past the end."""
+    """Load `vector[indices]` as float32, with zeros for indices at or beyond `length`."""
     return tl.load(vector + indices, indices < length, other=0).to(tl.float32)
 
 

@@ -9,7 +9,7 @@ STRIDE = tl.constexpr(1024)
 
 
 def log_p(logits: Tensor, targets: Tensor, log_z: Tensor, at_target: Tensor, mean: Tensor) -> None:
-    """Write each row's log-sum-exp, its log p at the target, and its mean log p."""
+    """For each row of logits, write the log-sum-exp, the target's log p and the mean log p."""
     launch(_log_p, (len(logits),), logits, targets, log_z, at_target, mean, logits.shape[1])
 
 
@@ -33,7 +33,7 @@ def _log_p(
         highest = tl.maximum(highest, x)
     largest = tl.max(highest, 0)
     exps, sums = tl.full((STRIDE,), 0, tl.float32), tl.full((STRIDE,), 0, tl.float32)
-    for start in range(0, WORDS, STRIDE):  # a second pass, from the GPU's cache
+    for start in range(0, WORDS, STRIDE):  # read the logits again; they are now in the GPU's cache
         words = start + tl.arange(0, STRIDE)
         x = tl.load(logits + words, words < WORDS, other=float("-inf")).to(tl.float32) - largest
         exps += tl.exp(x)
