@@ -1,1 +1,1 @@
-"""Caption files and images into records."""
+"""Reading caption files and images, and turning them into examples with their splits."""

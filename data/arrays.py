@@ -21,7 +21,10 @@ def examples_of(
     columns: Mapping[str, Sequence[Any]] | None,
     cached_splits: Mapping[str, str],
 ) -> tuple[list[Example], str]:
-    """Return an example for each id, in order, and whether the splits are "given" or "seeded"."""
+    """Return one example for each id, in order, and the origin of the splits.
+
+    The origin is "seeded" if the validation and test splits were chosen here, and else "given".
+    """
     splits, columns = [""] * len(ids) if splits is None else splits, columns or {}
     for name, values in ("captions", captions), ("splits", splits), *columns.items():
         if len(values) != len(ids):

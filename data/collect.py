@@ -33,8 +33,9 @@ class Collection:
     image_root: Path
     examples: list[Example]
     source: Source
-    drawn: tuple[str, ...]  # the held-out splits that were not given; see `assign_splits`
-    dropped_columns: dict[str, str]  # the reason why each was dropped
+    # The splits ("val", "test") that the data lacks, and that `assign_splits` must create.
+    drawn: tuple[str, ...]
+    dropped_columns: dict[str, str]  # maps each dropped column's name to the reason
 
 
 def collect(
@@ -51,7 +52,10 @@ def collect(
     caption_column: str | Sequence[str] | None = None,
     split_column: str | None = None,
 ) -> Collection:
-    """Read a data set's captions and given splits. `known` are an existing cache's examples."""
+    """Read a data set's captions, and the train/val/test splits that come with it.
+
+    `known` holds the examples of the feature cache that is being updated, if there is one.
+    """
     if limit is not None and limit < 1:
         raise SatError(f"limit must be 1 or more, not {limit}.")
     captions = [captions] if isinstance(captions, Path) else captions or []
@@ -59,7 +63,7 @@ def collect(
         images = captions[0].parent
     dropped: dict[str, str] = {}
     if dataset is None and images and not (root or download):
-        # With --splits, the split column is in that file.
+        # With --splits, --split-column names a column of the splits file, not of the captions.
         column = None if splits else split_column
         request = ColumnRequest.from_flags(image_column, caption_column, column)
         folder, (examples, dropped) = images, read_custom(images, captions, request)
@@ -69,7 +73,10 @@ def collect(
             "--download, or --images DIR, with --captions FILE unless the folder has captions."
         )
     elif caption_column or (not splits and (image_column or split_column)):
-        raise SatError("--dataset has fixed columns. To name columns, use --images and --captions.")
+        raise SatError(
+            "The column flags do not apply to --dataset, whose caption files have fixed columns. "
+            "To choose columns, give the data with --images and --captions instead."
+        )
     elif dataset == "shapes":
         folder = root or Path("data", dataset)
         examples = make_shapes(folder, limit)
@@ -87,12 +94,13 @@ def collect(
     drawn = splits_to_draw(examples)
     kind = "published" if is_published(dataset, examples) else splits_kind(drawn)
     if limit:
-        # A sample is taken from each split, so the draw cannot wait until the images are opened.
+        # --limit takes N examples from each split, so missing splits must be assigned now, before
+        # the images have been opened and checked.
         cached = _cached_splits(examples, known)
         if drawn:
             draw_splits(linked_groups(_pool(examples, drawn)), drawn, cached)
         examples = _sample(examples, limit, cached)
-    # Keep images inside Parquet files in the file's order, which is much faster to read.
+    # Sort images that are stored in Parquet files by row, because reading in order is much faster.
     examples.sort(key=lambda example: ((example.images[0].stored or ())[:2], example.id))
     files = {each.images[0].stored.file.as_posix() for each in examples if each.images[0].stored}
     source = Source(dataset or "own", folder.resolve().as_posix(), kind, limit, sorted(files))
@@ -105,10 +113,11 @@ def assign_splits(
     cached: Mapping[str, str],
     find_copies: Callable[[list[Example]], Iterable[tuple[int, int]]],
 ) -> list[Example]:
-    """Draw the splits that were not given, keeping copies together, and return the examples.
+    """Create the missing validation or test splits, and return the examples to use.
 
-    `readable` are the collection's examples whose images could be opened. `cached` has an existing
-    cache's splits, by example id. `find_copies` returns the positions of pairs of copies in a list.
+    Duplicate images are kept in the same split. `readable` holds the examples whose images could be
+    opened. `cached` maps example ids to their splits in an existing feature cache. `find_copies`
+    takes a list of examples, and returns the index pairs of those with duplicate images.
     """
     expected = {example.split for example in collection.examples} - {"", "restval"}
     if collection.drawn:
@@ -118,23 +127,31 @@ def assign_splits(
             draw_splits(groups, collection.drawn, cached)
         elif strays := _copies_in_other_splits(groups, cached):
             names = first_few(sorted(strays))
-            note(f"Left {names} out of the sample, as copies of images in another split.")
+            note(
+                f"Left {names} out of the --limit sample, because they duplicate images in "
+                "another split."
+            )
             readable = [example for example in readable if example.id not in strays]
     if empty := expected - {example.split for example in readable}:
         raise SatError(
             f"No usable image is left in the {' or '.join(sorted(empty))} split. "
-            "Repair its images, or use more of them."
+            "Repair that split's unreadable images, or add more images (raise --limit if you set "
+            "it)."
         )
     return readable
 
 
 def _pool(examples: Iterable[Example], drawn: tuple[str, ...]) -> list[Example]:
-    """Return the examples that take part in the draw."""
+    """Return the examples to divide between training and the newly created held-out splits."""
     return [example for example in examples if example.split in ("", "train", *drawn)]
 
 
 def _copies_in_other_splits(groups: list[list[Example]], cached: Mapping[str, str]) -> set[str]:
-    """Return the ids of examples whose split differs from their cached split or their group's."""
+    """Return the ids of the examples that are in the wrong split.
+
+    Each group holds examples with duplicate images. An example belongs in the split that the
+    feature cache has for it or, if it is new, in the same split as the rest of its group.
+    """
     strays = set()
     for group in groups:
         split = next((cached[each.id] for each in group if each.id in cached), group[0].split)
@@ -149,7 +166,10 @@ def _cached_splits(examples: list[Example], known: Sequence[Example]) -> dict[st
 
 
 def _sample(examples: list[Example], limit: int, cached: Container[str]) -> list[Example]:
-    """Return a fixed sample of each split, preferring examples that are already encoded."""
+    """Return up to `limit` examples of each split, preferring those already in the cache.
+
+    The choice is deterministic.
+    """
     taken: Counter[str] = Counter()
     sample = []
     for example in sorted(examples, key=lambda each: (each.id not in cached, sample_key(each.id))):

@@ -18,20 +18,28 @@ from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, first_few, note
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's file names
-_YOLO_BOXES = re.compile(r"\d+\s+[01]\.[\d\s.e+-]+")  # a class number, then box coordinates
+# A line of a YOLO object-detection label file: a class number, then box coordinates.
+_YOLO_BOXES = re.compile(r"\d+\s+[01]\.[\d\s.e+-]+")
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d{1,5})(?!\d)")
 
 
 def read_custom(
     root: Path, captions: Sequence[Path], request: ColumnRequest
 ) -> tuple[list[Example], dict[str, str]]:
-    """Return the examples, with image paths relative to `root`, and the dropped columns."""
+    """Read a user's own data set, whose images are in the folder `root`.
+
+    Returns the examples, with image paths relative to `root`, and a dict that maps each column that
+    was dropped from the caption files to the reason.
+    """
     if not root.is_dir():
         raise SatError(f"There is no folder at {root}. Check --images.")
     files = list(files_under(root))
     if captions:
         if missing := _missing_shards(captions):
-            note(f"Continuing without {first_few(missing)}.")
+            note(
+                "The files given with --captions are only part of a numbered series. Continuing "
+                f"without {first_few(missing)}. To use all the data, pass the missing files too."
+            )
         examples = _read_files(root, files, captions, request)
     else:
         examples = _read_folder(root, files, request)
@@ -42,16 +50,20 @@ def read_custom(
         apply_folder_splits(examples)
     dropped = finish_columns(examples)
     for name, reason in dropped.items():
-        note(f"Dropped the column {name!r}, because {reason}.")
+        note(
+            f"Dropped the column {name!r}, because {reason}. The images and captions are not "
+            "affected."
+        )
     if columns := describe_columns(examples):
-        note(f"Keeping the columns {first_few(columns, 8)}.")
+        note(f"Keeping the columns {first_few(columns, 8)} as extra information about each image.")
     return examples, dropped
 
 
 def _read_folder(root: Path, files: Sequence[str], request: ColumnRequest) -> list[Example]:
     """Read the captions that are inside the image folder."""
     found = _metadata_files(root, files)
-    # Text files come before Parquet, because img2dataset leaves a table of URLs beside them.
+    # Prefer .txt captions to Parquet files, because the img2dataset downloader leaves a Parquet
+    # table of URLs beside its images and .txt files.
     if not found and (sidecars := _find_text_files(root, files)):
         note(f"Reading captions from {first_few(sidecars)}.")
         return _read_sidecars(root, sidecars, request)
@@ -64,14 +76,15 @@ def _read_folder(root: Path, files: Sequence[str], request: ColumnRequest) -> li
     paths = [root / name for name in found]
     if missing := _missing_shards(paths):
         raise SatError(
-            f"{root} lacks {first_few(missing)}. Download it, or name the rest with --captions."
+            f"The data set in {root} is incomplete: it lacks {first_few(missing)}. Download the "
+            "missing files, or pass the files that you have with --captions."
         )
     note(f"Reading captions from {first_few(found)}.")
     return _read_files(root, files, paths, request)
 
 
 def _find_text_files(root: Path, files: Sequence[str]) -> Sidecars:
-    """Find the text files beside the images, ignoring YOLO's box labels."""
+    """Find the .txt caption files beside the images, ignoring YOLO bounding-box label files."""
     sidecars = find_sidecars(root, files, files)
     texts = {name: read_text(root / name).strip() for name in sidecars}
     names = [name for name, text in texts.items() if not _YOLO_BOXES.fullmatch(text)]
@@ -84,7 +97,7 @@ def _read_sidecars(folder: Path, sidecars: Sidecars, request: ColumnRequest) -> 
 
 
 def _missing_shards(paths: Sequence[Path]) -> list[str]:
-    """Return the shards that are missing, judging by names like train-00000-of-00003.parquet."""
+    """Return the missing files of a numbered series such as train-00000-of-00003.parquet."""
     present: dict[tuple[Path, str, str], set[int]] = {}
     for path in paths:
         if shard := _SHARD.match(path.name):
@@ -103,7 +116,8 @@ def _metadata_files(root: Path, files: Sequence[str]) -> list[str]:
         folder, name = posixpath.split(file)
         if name.lower() in _METADATA and by_folder.setdefault(folder, file) != file:
             raise SatError(
-                f"{root} has both {by_folder[folder]} and {file}. Choose one with --captions."
+                f"{root} has both {by_folder[folder]} and {file}. Choose one to read the "
+                "captions from with --captions."
             )
     return list(by_folder.values())
 
@@ -141,7 +155,8 @@ def _locate(examples: Sequence[Example], path: Path, index: ImageIndex, root: Pa
     parent, folder = path.parent.resolve(), ""
     if parent.is_relative_to(root) and parent != root:
         folder = parent.relative_to(root).as_posix()
-    # A metadata file describes its own folder's images, even if another folder has the same names.
+    # Look up the image names of a Hugging Face metadata file in that file's own folder, because
+    # other folders may hold images with the same names.
     nearby = list(files_under(parent)) if folder and path.name.lower() in _METADATA else []
     local = ImageIndex(nearby, parent) if any(map(is_image_name, nearby)) else None
 

@@ -9,34 +9,43 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-SCALING = "percentile"  # the name under which caches and runs record these rules
+# Feature caches and trained models store this name, to record which rules converted their images to
+# 8 bits.
+SCALING = "percentile"
 
-_IGNORED_SHARE = 0.005  # of the darkest values, and of the brightest ones
+# The fraction of the darkest pixel values, and of the brightest, that is ignored as outliers when
+# an image's value range is measured.
+_IGNORED_SHARE = 0.005
 _SENSOR_BITS = (8, 10, 12, 14, 16)
 
 
 class Bands(NamedTuple):
-    """An image's values as its file stores them."""
+    """An image's raw pixel values, for all of its bands (channels), and how to interpret them."""
 
     values: NDArray[Any]  # (height, width, bands)
-    bits: int | None = None  # if the file declares fewer than its data type holds
+    bits: int | None = None  # bits per value, if the file declares fewer than the dtype holds
     white_is_zero: bool = False
-    planar: bool = False  # the file stores one band after another
-    alpha: int | None = None  # the index of the band that the file calls transparency
-    premultiplied: bool = False  # the colours were multiplied by that band
+    planar: bool = False  # True if the file stores each channel whole, one after another
+    alpha: int | None = None  # the index of the transparency (alpha) channel, if there is one
+    premultiplied: bool = False  # True if the colour values are already multiplied by alpha
 
 
 class Converted(NamedTuple):
-    """An 8-bit image, with what was done to make it."""
+    """An image that was converted to 8 bits per channel, with a record of the conversion."""
 
     image: Image.Image
-    adjustment: str = ""  # what was done, as a phrase that starts with "were"
-    # `SCALING` if the pixels depend on these rules. None if Pillow and the bit depth suffice.
+    # Describes the conversion for the user, such as "were scaled from 12 bits to 8".
+    adjustment: str = ""
+    # The name of this module's conversion rules (`SCALING`) if they affected the pixels. None if
+    # the image needed at most a plain reduction of its bit depth.
     scaling: str | None = None
 
 
 def to_8_bits(bands: Bands) -> Converted:
-    """Return the grey band or the first three bands in 8 bits, with the transparency if any."""
+    """Convert raw pixel values to an 8-bit grey or RGB image, keeping any alpha channel.
+
+    If there are more than three colour channels, only the first three are used.
+    """
     values = bands.values
     count = 3 if values.shape[2] - (bands.alpha is not None) >= 3 else 1
     levels, adjustment, is_plain = _scaled(values[..., :count], bands.bits)
@@ -54,12 +63,16 @@ def to_8_bits(bands: Bands) -> Converted:
         adjustments.append(f"were read from the first {count} of their {values.shape[2]} bands")
         is_plain = False
     image = Image.frombytes(mode, levels.shape[1::-1], levels.tobytes())
-    image = image.convert(mode.upper())  # which undoes the premultiplication
+    image = image.convert(mode.upper())  # converting RGBa to RGBA undoes premultiplied alpha
     return Converted(image, " and ".join(adjustments), None if is_plain else SCALING)
 
 
 def is_transparency(band: NDArray[Any], bits: int | None) -> bool:
-    """Return whether a band is a cut-out's mask. Writers often mark infrared as transparency."""
+    """Return whether a channel looks like real transparency.
+
+    At least a quarter of its non-zero pixels must be fully opaque. The check is needed because
+    programs often label an infrared channel as alpha.
+    """
     opacity = _opacity(band, bits)
     return bool(4 * np.count_nonzero(opacity == 255) >= np.count_nonzero(opacity))
 
@@ -70,9 +83,11 @@ def _opacity(band: NDArray[Any], bits: int | None) -> NDArray[np.uint8]:
 
 
 def _scaled(values: NDArray[Any], bits: int | None) -> tuple[NDArray[np.uint8], str, bool]:
-    """Return 8-bit levels, what was done, and whether the plain bit depth gives the same levels.
+    """Scale pixel values to 8 bits.
 
-    The plain bit depth is the declared one, or else the smallest that holds every value.
+    Returns the 8-bit values, a description of the scaling, and whether simply reducing the bit
+    depth would give the same result. That bit depth is `bits` if the file declares it, and
+    otherwise the smallest one that holds every value.
     """
     if values.dtype == np.uint8 and bits is None:
         return values, "", True
@@ -103,7 +118,7 @@ def _scaled(values: NDArray[Any], bits: int | None) -> tuple[NDArray[np.uint8], 
 
 
 def _was_widened(values: NDArray[Any]) -> bool:
-    """Return whether these are 8-bit levels that were multiplied by 257 or by 256."""
+    """Return whether 16-bit pixel values are just 8-bit values multiplied by 257 or by 256."""
     low_bytes = values & 255
     return bool((low_bytes == values >> 8).all() or not low_bytes.any())
 
@@ -113,5 +128,5 @@ def _depth(brightest: float) -> int:
 
 
 def _as_bytes(levels: NDArray[Any]) -> NDArray[np.uint8]:
-    """Clip to 0–255. NaN, which marks missing data, becomes 0."""
+    """Clip pixel values to 0–255 and convert them to uint8. NaN (missing data) becomes 0."""
     return np.asarray(np.nan_to_num(levels).clip(0, 255), np.uint8)

@@ -6,7 +6,8 @@ column_options = (
     cloup.option(
         "--image-column",
         metavar="NAME",
-        help="The caption file's column of image names. Usual names, such as image, need no flag.",
+        help="The caption file's column of image names. Not needed if the column has a common "
+        "name, such as image.",
     ),
     cloup.option(
         "--caption-column",

@@ -20,7 +20,10 @@ from show_attend_tell.shared.store.cache import Source
 
 
 class ImageFiles:
-    """Fetches images. For Parquet files, it is fastest in the order of `Collection.examples`."""
+    """Fetches images from a folder, or from inside Parquet or tar files.
+
+    Reading from Parquet is fastest when images are fetched in the order of `Collection.examples`.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root, self._cursor = root, ImageCursor()
@@ -66,14 +69,19 @@ _CURSOR = ImageCursor()
 
 
 def load_cached_image(source: Source, example: Example, position: int = 0) -> Image.Image | None:
-    """Load one image of a cache's example. Return None if its file is missing or has changed."""
+    """Load the original image of an example in a feature cache.
+
+    `position` chooses among the example's images. Returns None if the file is missing or has
+    changed.
+    """
     image = example.images[position]
     if source.image_root is not None:
         path = Path(source.image_root, image.name)
         with suppress(SatError):
             if inspect_image(path).sha256 == image.sha256:
                 return load_image(path)
-    # Search files named for the example's split first, to avoid hashing the others.
+    # Search the Parquet or tar files for an image with this hash. Start with the files whose names
+    # contain the example's split, so that the rest may not need to be read.
     for file in sorted(map(Path, source.image_tables), key=lambda f: example.split not in f.name):
         with suppress(SatError, OSError):
             if stored := _images_by_hash(file_version(file)).get(image.sha256):

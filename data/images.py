@@ -1,4 +1,4 @@
-"""Reads image files as a viewer shows them: upright, in 8-bit RGB, and over white."""
+"""Reads image files as a viewer shows them: upright, 8-bit RGB, with transparent areas white."""
 
 import hashlib
 import io
@@ -22,7 +22,8 @@ from show_attend_tell.shared.store.copies import GREY_SIDE, THUMBNAIL_SIDE, perc
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 500_000_000
 _MAX_DECODED_BYTES = 1_000_000_000
-# Formats for which Pillow would start another program, such as EPS, are left out.
+# The accepted image formats. Formats that Pillow decodes by running an external program, such as
+# EPS, are deliberately left out.
 _SUFFIXES = {
     "JPEG": ".jpg .jpeg .jpe .jfif .jif .pjpeg .pjp .mpo",
     "PNG": ".png .apng",
@@ -37,7 +38,8 @@ _SUFFIXES = {
 IMAGE_SUFFIXES = {suffix for suffixes in _SUFFIXES.values() for suffix in suffixes.split()}
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"ftyphe", b"ftypmif1", b"ftypmsf1")
-_TRANSPOSES: dict[object, Image.Transpose] = {  # by EXIF orientation
+# Maps each EXIF orientation value to the operation that turns the image upright.
+_TRANSPOSES: dict[object, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -66,7 +68,10 @@ class ImageFacts(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """What decoding an image tells about it. `Converted` explains the last two fields."""
+    """The results of decoding an image: its perceptual hash, and how it was converted to 8 bits.
+
+    `adjustment` and `scaling` are copied from `Converted`, which describes them.
+    """
 
     perceptual_hash: str
     adjustment: str
@@ -75,7 +80,7 @@ class Scan(NamedTuple):
 
 class _OpenImage(NamedTuple):
     file: io.BufferedReader | io.BytesIO
-    size: tuple[int, int]  # upright width and height
+    size: tuple[int, int]  # (width, height) after applying the EXIF orientation
     decode: Callable[[], Converted]
 
 
@@ -89,18 +94,20 @@ def load_image(
     side: int | None = None,
     scaling: str | None = None,
 ) -> Image.Image:
-    """Decode an image into upright 8-bit RGB, over white where it is transparent.
+    """Decode an image to upright 8-bit RGB, with transparent areas filled in white.
 
-    `name` is what errors call an image that has no path. With `side`, a large JPEG is decoded at
-    a reduced size that still has that many pixels each way. `scaling` is a run's
-    `Encoding.scaling`: an image is refused if that run would have read it differently.
+    `name` is what error messages call an image that has no path. With `side`, a large JPEG is
+    decoded at a reduced size, with a width and height of at least `side` pixels.
+
+    `scaling` names the rule by which a model's training images were converted to 8 bits
+    (`Encoding.scaling`). An image is refused if that rule would have converted it differently.
     """
     with _open(source, name, side) as opened:
         return _as_rgb(opened.decode(), scaling)
 
 
 def as_viewed(image: Image.Image, scaling: str | None = None) -> Image.Image:
-    """Do what `load_image` does, for an image that Pillow has already opened."""
+    """Convert an open Pillow image to upright 8-bit RGB, as `load_image` does for a file."""
     with _reporting_errors("The image"):
         return _as_rgb(_from_pillow(image), scaling)
 
@@ -110,7 +117,8 @@ def scan_image(source: ImageSource, name: str | None = None) -> Scan:
     with _open(source, name) as opened:
         converted = opened.decode()
         image = _as_rgb(converted, None)
-    small = image.reduce(max(1, min(image.size) // (4 * GREY_SIDE)))  # for speed
+    # Shrink the image by an integer factor first, which makes the two resizes below faster.
+    small = image.reduce(max(1, min(image.size) // (4 * GREY_SIDE)))
     thumbnail = small.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BICUBIC)
     grey = small.convert("L").resize((GREY_SIDE, GREY_SIDE), Image.Resampling.BOX)
     image_hash = perceptual_hash(np.asarray(image), np.asarray(thumbnail), np.asarray(grey))
@@ -129,7 +137,8 @@ def _as_rgb(converted: Converted, scaling: str | None) -> Image.Image:
     if converted.scaling and scaling not in (None, SCALING):
         raise ValueError(
             "it has more than 8 bits or extra bands, and this model was trained when such images "
-            "were scaled by another rule. Save it with 8 bits, or extract and train again"
+            "were scaled by another rule. Save it as an 8-bit image, or run sat-extract and "
+            "sat-train again"
         )
     image = converted.image
     if image.has_transparency_data:
@@ -142,7 +151,8 @@ def _as_rgb(converted: Converted, scaling: str | None) -> Image.Image:
 def _open(source: ImageSource, name: str | None, side: int | None = None) -> Iterator[_OpenImage]:
     """Read an image's header, and refuse an image that is too large to decode."""
     name = name or (str(source) if isinstance(source, Path) else "The image")
-    # Given a path instead of a file, Pillow would map a rotated TIFF with the wrong width.
+    # Give Pillow an open file. Given a path, it would memory-map a rotated TIFF with the wrong
+    # width.
     with _reporting_errors(name), _as_file(source) as file:
         if file.seek(0, io.SEEK_END) > MAX_IMAGE_BYTES:
             raise BadImageError(f"{name} is over {MAX_IMAGE_BYTES // 10**6} MB. Scale it down.")
@@ -161,7 +171,10 @@ def _open_deep_tiff(file: io.BufferedReader | io.BytesIO) -> _OpenImage | None:
     if (page := deep_page(file)) is None:
         return None
     if page.nbytes > _MAX_DECODED_BYTES:
-        raise ValueError(f"its bands take over {_MAX_DECODED_BYTES // 10**6:,} MB. Scale it down")
+        raise ValueError(
+            f"its decoded pixels would take over {_MAX_DECODED_BYTES // 10**6:,} MB of memory. "
+            "Scale it down"
+        )
     orientation = page.tags.valueof(ExifTags.Base.Orientation)
     size = _upright_size((page.imagewidth, page.imagelength), orientation)
     return _OpenImage(file, size, lambda: _upright(to_8_bits(read_bands(page)), orientation))
@@ -172,14 +185,16 @@ def _open_with_pillow(
 ) -> _OpenImage:
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         image = Image.open(file, formats=_allowed_formats(header, name))
-    if math.prod(image.size) > MAX_PIXELS:  # before the EXIF is read, which decodes a PNG
+    # Check the size before reading the EXIF data, because for a PNG that decodes the whole image.
+    if math.prod(image.size) > MAX_PIXELS:
         raise Image.DecompressionBombError
     orientation = image.getexif().get(ExifTags.Base.Orientation)
-    # Pillow has already rotated a TIFF's size.
+    # For a TIFF, the size that Pillow reports already accounts for the EXIF orientation.
     size = image.size if image.format == "TIFF" else _upright_size(image.size, orientation)
 
     def decode() -> Converted:
-        # These header bytes are a PNG's bit depth and colour type. Pillow would drop 8 of 16 bits.
+        # Pillow keeps only 8 bits of a 16-bit PNG that has colour or alpha, so use another decoder.
+        # Header bytes 24 and 25 hold the PNG's bit depth and colour type.
         if image.format == "PNG" and header[24] == 16 and header[25] != 0:
             return _upright(to_8_bits(_png_bands(file)), orientation)
         if side:
@@ -199,12 +214,14 @@ def _png_bands(file: IO[bytes]) -> Bands:
 
 def _from_pillow(image: Image.Image) -> Converted:
     tags = dict(image.tag_v2) if isinstance(image, TiffImageFile) else {}
-    image.load()  # which rotates a TIFF, and removes its orientation
+    image.load()  # loading a TIFF also turns it upright and removes its orientation tag
     converted = Converted(image)
-    if image.mode == "F" or image.mode.startswith("I"):  # convert() would clip these at 255
+    # Scale float and 16- or 32-bit images here, because Pillow's convert() would clip them at 255.
+    if image.mode == "F" or image.mode.startswith("I"):
         values = np.asarray(image)[..., None]
         if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-            values = values.astype(np.uint16)  # from either byte order, or from 32 bits
+            # Pillow may hold 16-bit pixels as big-endian or as int32. Convert to plain uint16.
+            values = values.astype(np.uint16)
         bits = 12 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else None
         white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
         converted = to_8_bits(Bands(values, bits, white_is_zero))
@@ -214,7 +231,10 @@ def _from_pillow(image: Image.Image) -> Converted:
 
 
 def _upright(converted: Converted, orientation: object) -> Converted:
-    """Apply an EXIF orientation. `ImageOps.exif_transpose` would fail on a mistyped tag."""
+    """Rotate or flip an image according to its EXIF orientation.
+
+    `ImageOps.exif_transpose` is not used, because it fails if an EXIF tag has the wrong data type.
+    """
     if orientation not in _TRANSPOSES:
         return converted
     image = converted.image.transpose(_TRANSPOSES[orientation])
@@ -248,7 +268,10 @@ def _allowed_formats(header: bytes, name: str) -> list[str]:
         try:
             import pillow_heif
         except ImportError:
-            raise BadImageError(f"{name} is HEIC. To read it: pip install pillow-heif") from None
+            raise BadImageError(
+                f"{name} is HEIC, an image format that needs an extra package. To read it: pip "
+                "install pillow-heif"
+            ) from None
         pillow_heif.register_heif_opener()
     return [kind for kind in _SUFFIXES if kind in Image.OPEN]
 

@@ -14,15 +14,19 @@ from show_attend_tell.shared.messages import SatError, first_few, note
 
 
 class ExampleTable:
-    """Examples by id, in the order in which they were first added."""
+    """Collects examples in order, merging those that have the same id."""
 
     def __init__(self) -> None:
         self.examples: dict[str, Example] = {}
         self._caption_lists: set[tuple[str, ...]] = set()
 
     def add(self, example: Example) -> None:
-        """Add an example, or merge it into the one with its id. Raise ValueError on a conflict."""
-        # TextCaps repeats an image's whole list of captions in each of its rows.
+        """Add an example, or merge it into an earlier example with the same id.
+
+        Raises ValueError if the two are in different splits.
+        """
+        # The TextCaps data set repeats an image's whole list of captions in each of its rows. Keep
+        # such a list only once.
         if len(example.captions) > 1:
             if (whole := (example.id, *sorted(example.captions))) in self._caption_lists:
                 example.captions = ()
@@ -31,9 +35,12 @@ class ExampleTable:
             return
         if first.split and example.split and first.split != example.split:
             raise ValueError(
-                f"{first.id} is in two splits, {first.split} and {example.split}. Keep it in one."
+                f"{first.id} is in two splits, {first.split} and {example.split}. Keep it in one "
+                "split only."
             )
-        if first.source_id != example.source_id:  # the ids number the rows, not the images
+        # If two rows for the same image have different ids, the ids are only row numbers. Drop
+        # them.
+        if first.source_id != example.source_id:
             first.source_id, first.coco_id = "", None
         if example.images[0].stored and not first.images[0].stored:
             first.images = example.images
@@ -72,7 +79,10 @@ def merge_rows(path: Path, rows: Iterable[Row], request: ColumnRequest) -> list[
     marks = 'as "checked": false, is_rejected or is_precanned'
     if not (usable := captioned(examples)):
         if rejected:
-            raise SatError(f"{path} marks every caption {marks}. Check or correct some captions.")
+            raise SatError(
+                f"{path} marks every caption {marks}. Such captions are left out, so none remain. "
+                "Review some captions, and change their flags."
+            )
         raise SatError(f"{path} has no captions. Check that it is the right file.")
     if rejected:
         note(f"Left out {rejected:,} captions that {path} marks {marks}.")
@@ -82,7 +92,7 @@ def merge_rows(path: Path, rows: Iterable[Row], request: ColumnRequest) -> list[
             "caption, exactly as written. If it is several captions, give each its own row."
         )
     if blank_rows:
-        note(f"{path} has no caption at {first_few(blank_rows)}.")
+        note(f"{path} has no caption at {first_few(blank_rows)}. Blank captions are ignored.")
     if len(usable) < len(examples):
         note(f"Left out {len(examples) - len(usable):,} images that have no caption in {path}.")
     if not any(example.split for example in usable):

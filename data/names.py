@@ -47,10 +47,11 @@ def files_under(root: Path) -> Iterator[str]:
 
 
 class ImageIndex:
-    """Finds the image paths that a written name may mean, in constant time.
+    """Looks up, in constant time, the image paths that a name in a caption file may refer to.
 
-    The name may differ from the path in letter case or Unicode form, lack its suffix, or have more
-    or fewer leading folders. If `root` is given, extra leading folders must include that folder.
+    The name may differ from the path in letter case or Unicode form, lack the file extension, or
+    have more or fewer leading folders. If `root` is given, a name with extra leading folders
+    matches only if one of them has the name of `root`.
     """
 
     def __init__(self, paths: Iterable[str], root: Path | None = None) -> None:
@@ -58,7 +59,7 @@ class ImageIndex:
         self._tables: dict[KeyFunction, dict[object, list[str]]] = {}
 
     def matches(self, written: str) -> list[str]:
-        """Return the paths that fit the name, by the strictest rule under which any path fits."""
+        """Return the image paths that match a name, trying an exact match before looser ones."""
         name = image_name(written)
         if exact := self._get(_exact, name):
             return exact
@@ -72,9 +73,10 @@ class ImageIndex:
         )
 
     def find(self, written: str, folder: str = "", split: str = "") -> str:
-        """Return the one path that the name means, or the name itself if no image fits.
+        """Resolve a caption file's image name to an image path, or leave it as is if none matches.
 
-        `folder` holds the file that gave the name, and `split` is the image's split.
+        `folder` is the folder of the caption file. `split` is the image's split, which is used to
+        choose between images of the same name in folders such as train/ and test/.
         """
         for exact in written, posixpath.normpath(posixpath.join(folder, written)):
             if self._get(_exact, exact):
@@ -83,7 +85,10 @@ class ImageIndex:
         if len(paths) > 1 and split:
             paths = [path for path in paths if split_from_folders(path) == split] or paths
         if len(paths) > 1:
-            raise SatError(f"{written} could be {first_few(paths)} in {self.root}. Give its path.")
+            raise SatError(
+                f"The image name {written} could be {first_few(paths)} in {self.root}. Give its "
+                "path in the caption file, including the folder."
+            )
         if not paths and (written.startswith(("/", "../")) or written[1:3] == ":/"):
             raise SatError(
                 f"{written} is not an image in {self.root}. Give paths relative to that folder."
@@ -91,13 +96,13 @@ class ImageIndex:
         return paths[0] if paths else written
 
     def described_by(self, text_file: str) -> list[str]:
-        """Return the images that a.txt or a.jpg.txt is named for, in the same folder."""
+        """Return the images that a text file is named after, in its folder: a.jpg for a.txt."""
         name = posixpath.splitext(text_file)[0]
         paths = self._get(_exact, name) or self._get(_path, _fold(name))
         return [path for path in paths if path.startswith(name)] or paths
 
     def named_by(self, text_file: str) -> list[str]:
-        """Return the images that a text file is named for, given its path in a folder of texts."""
+        """Return the images that match the name of a text file in a separate captions folder."""
         return self.described_by(text_file) or self._get(_tails, _fold(text_file[: -len(".txt")]))
 
     def _below_root(self, path: str) -> list[str]:
@@ -107,7 +112,8 @@ class ImageIndex:
         return [end.removeprefix(folder) for end in _path_endings(path) if end.startswith(folder)]
 
     def _get(self, keys_of: KeyFunction, key: object) -> list[str]:
-        if keys_of not in self._tables:  # built on first use, because most names match exactly
+        # Build each lookup table on first use, because most names match exactly and need only one.
+        if keys_of not in self._tables:
             table = self._tables[keys_of] = {}
             for path in self._paths:
                 for each in keys_of(path):
@@ -116,7 +122,7 @@ class ImageIndex:
 
 
 class ExampleIndex:
-    """Finds the examples that a written id or image name may mean."""
+    """Looks up the examples that an id or image name in a splits or predictions file refers to."""
 
     def __init__(self, examples: Iterable[Example]) -> None:
         self._by_id: dict[object, list[Example]] = {}
@@ -124,7 +130,8 @@ class ExampleIndex:
         self._exact: dict[str, Example] = {}
         for example in examples:
             self._exact[example.id] = example
-            # A study of several images usually has a column `id`, which predictions may use.
+            # An example with several images, such as an X-ray study, often has an `id` column.
+            # Predictions may refer to the example by that id.
             study = id_text(example.columns.get("id")) if len(example.images) > 1 else ""
             for key in {example.source_id, study, _id_number(example)} - {"", None}:
                 self._by_id.setdefault(key, []).append(example)
@@ -134,7 +141,7 @@ class ExampleIndex:
         self._names_have_separator = any(ID_SEPARATOR in name for name in self._by_image)
 
     def matches(self, written: str) -> list[Example]:
-        """Return the examples with this id or, if there are none, with an image of this name."""
+        """Return the examples with the given id or, if there are none, with that image name."""
         if found := self.with_id(written):
             return found
         if example := self._exact.get(written):
@@ -143,7 +150,7 @@ class ExampleIndex:
             return self._with_image_list(written.split(ID_SEPARATOR))
         found = self.with_images(self.images.matches(written))
         if (number := id_number(written)) is not None:
-            # The number 7 must not find 7.jpg if the caption file gave that image another id.
+            # Match the number 7 to 7.jpg only if the caption file gave that image no other id.
             return self.with_id(number) + [each for each in found if _id_number(each) is None]
         return found or self.with_id(_number_in_coco_name(_fold(written)))
 
@@ -169,16 +176,20 @@ def _id_number(example: Example) -> int | None:
 
 
 def coco_image_id(file_name: str) -> int | None:
-    """Return 42 for COCO_test2014_000000000042.jpg or 000000000042.jpg, and None for no number."""
+    """Return the id in a COCO file name, or None if the name has no id.
+
+    For example, COCO_test2014_000000000042.jpg and 000000000042.jpg both give 42.
+    """
     path = _fold(image_name(file_name))
     number = _number_in_coco_name(path)
     return id_number(PurePosixPath(path).stem) if number is None else number
 
 
 def distinct_names(images: Sequence[tuple[str, str, str]]) -> list[str]:
-    """Return a name for each (name, hash, split), such that different images have different names.
+    """Given (name, hash, split) for each image, return names that tell different images apart.
 
-    Images that share a name get their split as a folder. If that is not enough, their hash too.
+    A name that several images share is prefixed with the split, as in train/a.jpg. If that is not
+    enough, the start of the image's hash is added as a second folder.
     """
     by_name = Counter(name for name, _, _ in set(images))
     by_split = Counter((name, split) for name, _, split in set(images))
@@ -211,7 +222,7 @@ def _tails(path: str) -> list[str]:
 
 
 def _before_upload(path: str) -> list[str]:
-    """Return a.jpg for 0a1b2c3d-a.jpg, which is how Label Studio renames an uploaded file."""
+    """Strip the prefix that Label Studio adds to uploaded files: 0a1b2c3d-a.jpg gives a.jpg."""
     return re.findall(r"(?:^|/)[0-9a-f]{8}-([^/]+)$", _fold(path))
 
 

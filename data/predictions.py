@@ -21,7 +21,7 @@ from show_attend_tell.data.split_names import split_from_folders
 from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError, first_few, note, shell_command
 
-Matches = list[list[Example]]  # for each prediction, the examples that it may be about
+Matches = list[list[Example]]  # for each prediction, the examples that it may refer to
 
 _ROW_NUMBER = re.compile(r"0|[1-9]\d{0,5}")
 # Columns whose names show that they hold something other than a model's captions.
@@ -39,7 +39,9 @@ def read_predictions(
     prediction_column: str | None = None,
     image_column: str | None = None,
 ) -> dict[str, str]:
-    """Return the predicted captions by example id. `source` is the file that `examples` are from.
+    """Read a predictions file, and return a dict that maps example ids to predicted captions.
+
+    `source` is the file that `examples` came from, and is used in messages.
 
     If `required` lists example ids, each of them needs a prediction, and predictions for unknown
     images are ignored. Otherwise every prediction must be for one of the examples.
@@ -53,7 +55,12 @@ def read_predictions(
             unknown.append(prediction.id)
         elif len(found) > 1:
             choices = first_few(example.id for example in found)
-            raise row_error(path, where, f"{prediction.id} could be {choices}. Give its path.")
+            raise row_error(
+                path,
+                where,
+                f"{prediction.id} could be {choices}. Give its path, including the folder, to say "
+                "which image is meant.",
+            )
         elif found[0].id in captions:
             problem = f"{found[0].id} has a second prediction. Keep one for each example."
             raise row_error(path, where, problem)
@@ -80,7 +87,10 @@ def _read(path: Path, request: ColumnRequest) -> list[tuple[str, Example]]:
             columns = find_columns(row.names, request, row.known_layout)
             prediction, _ = to_example(row, columns, request)
             if (count := len(prediction.captions)) != 1:
-                raise ValueError(f"there are {count} predictions. Give exactly one, as text.")
+                raise ValueError(
+                    f"there are {count} predictions for this image. Give exactly one predicted "
+                    "caption, as text."
+                )
         except (ValueError, RecursionError) as error:
             raise row_error(path, row.where, error) from None
         predictions.append((row.where, prediction))
@@ -93,7 +103,10 @@ def _read(path: Path, request: ColumnRequest) -> list[tuple[str, Example]]:
 
 
 def _refuse_other_text(path: Path, predictions: list[Example], used: str) -> None:
-    """Refuse a second column of captions, because either one could hold the references."""
+    """Raise an error if the predictions file has a second column that looks like captions.
+
+    Either column could hold the references instead of the predictions, so the user must choose.
+    """
 
     def mostly_sentences(texts: Sequence[str]) -> bool:
         return 2 * sum(" " in text or not text.isascii() for text in texts) > len(texts)
@@ -120,7 +133,11 @@ def _match(
     source: Path,
     required: Collection[str] | None,
 ) -> Matches:
-    """Match all predictions in the same way: by name, by `image_id` or by Karpathy's `imgid`."""
+    """Find the examples that each prediction refers to.
+
+    One method is used for the whole file: the image's name, its `image_id`, or the `imgid` field of
+    Karpathy's JSON files.
+    """
     index = ExampleIndex(examples)
     by_name = [index.matches(each.id) for each in predictions]
     by_id = [index.matches(each.source_id or each.id) for each in predictions]
@@ -134,14 +151,18 @@ def _match(
     if not any(by_imgid) or by_imgid == usual:
         return usual
 
-    # The number 1 may now mean 1.tif, or the image whose imgid is 1.
+    # The predictions identify images by numbers that are ambiguous: 1 could mean the file 1.tif, or
+    # the image whose `imgid` is 1. Choose the reading that covers the examples better.
     def fit(matches: Matches) -> tuple[bool, bool]:
         ids = {example.id for found in matches for example in found}
         is_complete = all(matches) if required is None else ids.issuperset(required)
         return is_complete, is_complete and covers_whole_splits(ids, examples)
 
     if fit(by_imgid) > fit(usual):
-        note(f"Matching the numbers in {path} to the imgid of the images in {source}.")
+        note(
+            f"Matching the numbers in {path} to the imgid of the images in {source} (their index "
+            "in Karpathy's format), not to their file names."
+        )
         return by_imgid
     has_ids = any(example.coco_id is not None for example in examples)
     if fit(by_imgid) == fit(usual) and fit(usual)[0] and not has_ids:
@@ -160,10 +181,11 @@ def _refuse_row_numbers(
     source: Path,
     required: Collection[str],
 ) -> None:
-    """Refuse numbers that fit the file names only in part, since they may be row numbers.
+    """Raise an error if the predictions seem to identify images by row number.
 
-    A cache may not know the `imgid` of its images. If 1.tif has the imgid 0, then matching by file
-    name would score every caption against the wrong image.
+    This is suspected when the numbers match numeric file names only in part. A feature cache may
+    not store the row number (`imgid`) of its images. If 1.tif is row 0, then matching by file name
+    would score every caption against the wrong image.
     """
     ids = {example.id for found in matches for example in found}
     by_file_name = any(

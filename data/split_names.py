@@ -17,29 +17,39 @@ SPLIT_NAMES = {
     **dict.fromkeys(("eval", "evaluation"), "eval"),
     "restval": "restval",
 }
-VAGUE_SPLITS = ("holdout", "eval")  # these mean test or val, depending on the other splits
+# These split names mean "val" if the data has a test split but no validation split, and else
+# "test".
+VAGUE_SPLITS = ("holdout", "eval")
 _SPLIT_FLAG = re.compile(r"is_(train|training|val|valid|validation|test)(?:_image)?")
 
 
 def parse_split(cell: object, column: str) -> str:
-    """Return the split that a cell gives, or "". A column like `is_test` holds true or false."""
+    """Return the split named in a table cell, or "" if the cell is empty.
+
+    In a column with a name like `is_test`, the cell holds true or false instead of a split's name.
+    """
     if flag := _SPLIT_FLAG.fullmatch(column_name(column)):
         marked = SPLIT_NAMES[flag[1]]
         return marked if is_true(cell) else "eval" if marked == "train" else "train"
     written = "" if cell is None else str(cell).strip()
     if written and written.lower() not in SPLIT_NAMES:
-        raise ValueError(f"the split {written!r} is not train, val or test. Change it to one.")
+        raise ValueError(
+            f"the split {written!r} is not train, val or test. Change it to one of those three."
+        )
     return SPLIT_NAMES.get(written.lower(), "")
 
 
 def split_from_folders(path: str) -> str:
-    """Return the split that a path's outermost such folder names, as train2017/ does, or ""."""
+    """Return the split named by a folder in `path`, such as "train" for train2017/, or "".
+
+    If several folders name a split, the outermost one is used.
+    """
     names = (folder.lower().rstrip("0123456789_-") for folder in path.split("/")[:-1])
     return next((SPLIT_NAMES[name] for name in names if name in SPLIT_NAMES), "")
 
 
 def splits_from_file_names(paths: Sequence[Path]) -> list[str]:
-    """Return the split that each file is named for, as train.csv and test/metadata.csv are."""
+    """Infer each caption file's split from its path, as in train.csv or test/metadata.csv."""
     paths = [path.parent.resolve() / path.name for path in paths]
     common = set.intersection(*(set(path.parents) for path in paths))
     splits = []
@@ -49,16 +59,17 @@ def splits_from_file_names(paths: Sequence[Path]) -> list[str]:
         named = named - {*VAGUE_SPLITS} or named
         from_folder = split_from_folders("/".join(path.parts[len(common) :]))
         splits.append(named.pop() if len(named) == 1 else from_folder)
-    # File names give splits only if they tell the files apart.
+    # Ignore the file names unless they put the files in at least two different splits.
     return splits if len(set(splits)) > 1 else [""] * len(paths)
 
 
 def apply_folder_splits(examples: Sequence[Example]) -> None:
-    """Take the splits from the images' folders, if these name several splits."""
+    """Set each example's split from its image's folder, given folders like train/ and test/."""
     paths = [example.images[0].name for example in examples]
     splits = [split_from_folders(path) for path in paths]
     if set(splits) == {"train", ""}:
-        # One folder beside train/ may be held out, but bus/, car/ and train/ are classes.
+        # train/ and exactly one other folder may be a split. But with more folders, as in bus/,
+        # car/ and train/, the names are object classes and not splits.
         parts = paths[splits.index("train")].split("/")
         depth = next(n for n, name in enumerate(parts, 1) if split_from_folders(name + "/"))
         if len({tuple(path.split("/")[:-1][:depth]) for path in paths}) != 2:
@@ -69,7 +80,7 @@ def apply_folder_splits(examples: Sequence[Example]) -> None:
 
 
 def apply_column_splits(examples: Sequence[Example], path: Path) -> None:
-    """Take the splits from a column of train, val and test, whatever the column is called."""
+    """Set each example's split from a column whose values are train, val or test, if one exists."""
     found = {}
     for name in dict.fromkeys(name for example in examples for name in example.columns):
         values = [str(example.columns.get(name) or "").strip().lower() for example in examples]
@@ -88,8 +99,10 @@ def apply_column_splits(examples: Sequence[Example], path: Path) -> None:
         elif flag and len(set(map(is_true, values))) == 2:
             if flag[1] == "valid":
                 raise SatError(
-                    f"{path}: the column {name!r} could mark validation images or usable ones. "
-                    f"For validation images, add --split-column {name}. Otherwise rename it."
+                    f"{path}: the column {name!r} could mark validation images, or images that "
+                    "are valid (usable). "
+                    f"For validation images, add --split-column {name}. Otherwise rename the "
+                    "column."
                 )
             found[name] = [parse_split(value, name) for value in values]
     if len(found) > 1:
@@ -98,7 +111,10 @@ def apply_column_splits(examples: Sequence[Example], path: Path) -> None:
             "Choose one with --split-column."
         )
     for name, splits in found.items():
-        note(f"Taking the splits from the column {name!r}.")
+        note(
+            f"Taking the splits from the column {name!r}, which says whether each image is for "
+            "training, validation or testing."
+        )
         for example, split in zip(examples, splits, strict=True):
             example.split = split
             example.columns.pop(name, None)

@@ -1,4 +1,4 @@
-"""Giving each example a split: from lists, from a file, or by a seeded draw."""
+"""Assigning examples to train, val and test: from split files, or by hashing the image names."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,12 +16,17 @@ from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.settings import SPLITS
 
 HELD_OUT = ("val", "test")
-_HELD_OUT_SHARE = 0.1  # for each of the validation and test splits
-_MIN_GROUPS_FOR_HASHING = 100  # with fewer, hashing alone would give very uneven split sizes
+_HELD_OUT_SHARE = 0.1  # the fraction of examples for validation, and again for test
+# With fewer groups of images than this, assigning splits by hash alone would give very uneven
+# sizes.
+_MIN_GROUPS_FOR_HASHING = 100
 
 
 def split_lists(folder: Path) -> dict[Path, str]:
-    """Return the folder's lists, such as train.txt or Flickr_8k.devImages.txt, and their splits."""
+    """Find the files in a folder that list a split's images, and map each file to its split.
+
+    Such files have names like train.txt or Flickr_8k.devImages.txt.
+    """
     lists = {}
     for path in sorted(folder.glob("*")):
         name = path.name.lower().removeprefix("flickr_8k.").replace("images.txt", ".txt")
@@ -31,7 +36,10 @@ def split_lists(folder: Path) -> dict[Path, str]:
 
 
 def read_splits(source: Path, request: ColumnRequest) -> list[Example]:
-    """Return the examples that a folder of lists, or a file with a split column, gives a split."""
+    """Read the images and their splits from --splits, as examples without captions.
+
+    `source` is a file with a split column, or a folder of lists such as train.txt and val.txt.
+    """
     if not source.is_dir():
         if listed := [example for example in read_examples(source, request) if example.split]:
             return listed
@@ -46,29 +54,39 @@ def read_splits(source: Path, request: ColumnRequest) -> list[Example]:
     )
     listed = merge_rows(source, rows, ColumnRequest("splits"))
     if listed and all(example.id.isdecimal() for example in listed):
-        note(f"{source} lists bare ids. For Flickr30k that is the Entities split, not the paper's.")
+        note(
+            f"{source} lists numeric ids instead of file names. If the data set is Flickr30k, "
+            "these lists are the Flickr30k Entities split, not the paper's, so scores will not "
+            "be comparable with the paper."
+        )
     return listed
 
 
 def apply_splits(examples: list[Example], listed: list[Example], source: Path) -> list[Example]:
-    """Give the examples the splits in `listed`, and return only those that it names."""
+    """Copy the splits from `listed` to the matching examples, and return only those examples."""
     index, unknown = ExampleIndex(examples), []
     for example in examples:
         example.split = ""
     for entry in listed:
-        # In a list of names, 7 means 7.jpg, even if the caption file gives another image the id 7.
+        # In a list of image names, 7 means 7.jpg, even if the caption file gives another image the
+        # id 7.
         is_name = len(entry.images) == 1 and not entry.source_id
         matches = index.with_images(index.images.matches(entry.id)) if is_name else []
         matches = matches or index.matches(entry.id) or index.with_id(entry.coco_id)
-        # Several matches are fine if they are the examples that share the listed image.
+        # An entry may match several examples only if they all contain the same image.
         if matches and not set.intersection(*({*example.images} for example in matches)):
             names = first_few(example.id for example in matches)
-            raise SatError(f"{source} lists {entry.id}, which could be {names}. Give its path.")
+            raise SatError(
+                f"{source} lists {entry.id}, which could be {names}. Give its path, including the "
+                "folder, to say which image is meant."
+            )
         if not matches:
             unknown.append(entry.id)
         for example in matches:
             if example.split not in ("", entry.split):
-                raise SatError(f"{source} puts {example.id} in two splits. Keep it in one.")
+                raise SatError(
+                    f"{source} puts {example.id} in two splits. Keep it in one split only."
+                )
             example.split = entry.split
     if not (named := [example for example in examples if example.split]):
         raise SatError(
@@ -83,7 +101,7 @@ def apply_splits(examples: list[Example], listed: list[Example], source: Path) -
 
 
 def splits_to_draw(examples: Sequence[Example]) -> tuple[str, ...]:
-    """Check the given splits, and return the held-out splits that must still be drawn."""
+    """Validate the examples' splits, and return the ones ("val", "test") that must be created."""
     without = [example.id for example in examples if not example.split]
     if 0 < len(without) < len(examples):
         raise SatError(
@@ -98,10 +116,16 @@ def splits_to_draw(examples: Sequence[Example]) -> tuple[str, ...]:
             example.split = meaning if example.split == vague else example.split
     given = {example.split for example in examples}
     if without:
-        note("No splits were given, so they are drawn. Scores will not match published ones.")
+        note(
+            "No splits were given, so the images are divided at random into train (80%), val "
+            "(10%) and test (10%). Scores will not match published ones."
+        )
         return HELD_OUT
     if "train" in given and "val" not in given:
-        note("No validation split was given, so a tenth of the training images are drawn for it.")
+        note(
+            "No validation split was given, so a random tenth of the training images is held out "
+            "for validation."
+        )
         return ("val",)
     return ()
 
@@ -113,7 +137,10 @@ def splits_kind(drawn: tuple[str, ...]) -> str:
 def linked_groups(
     examples: Sequence[Example], copies: Iterable[tuple[int, int]] = ()
 ) -> list[list[Example]]:
-    """Group the examples that must share a split: those with a common image, and `copies`."""
+    """Group the examples that must be in the same split, so that no image leaks between splits.
+
+    Examples are grouped if they share an image, or if `copies` pairs their indices as duplicates.
+    """
     from scipy.cluster.hierarchy import DisjointSet
 
     groups, first_use = DisjointSet(range(len(examples))), dict[str, int]()
@@ -128,23 +155,25 @@ def linked_groups(
 def draw_splits(
     groups: Sequence[list[Example]], held_out: tuple[str, ...], cached: Mapping[str, str]
 ) -> None:
-    """Give each group a split, by a hash of its name.
+    """Assign each group of examples to train or to a `held_out` split, by hashing an image name.
 
-    `cached` has the splits of an existing cache, by example id. Those examples keep their split,
-    and the new examples of their group join them.
+    `cached` maps example ids to their splits in an existing feature cache. Those examples keep
+    their split, and new examples in the same group get that split too.
     """
     if len(groups) <= len(held_out):
         count = sum(map(len, groups))
         raise SatError(
             f"{count} images{'' if count == len(groups) else ', some of them copies,'} are too "
-            f"few: {', '.join(('train', *held_out))} need a different one each. Add more images."
+            f"few: {', '.join(('train', *held_out))} need at least one distinct image each. Add "
+            "more images."
         )
     groups = sorted(groups, key=_hash_position)
     meanings = {"train": "train", "restval": "train"} | {split: split for split in held_out}
     cached = {name: meanings[split] for name, split in cached.items() if split in meanings}
     before = [next((cached[e.id] for e in group if e.id in cached), None) for group in groups]
     splits = _choose_splits(groups, held_out, before)
-    if "train" not in splits:  # the cache held only test images, so its splits cannot be kept
+    # If keeping the existing cache's splits leaves no training images, assign all splits afresh.
+    if "train" not in splits:
         return draw_splits(groups, held_out, {})
     for group, old, split in zip(groups, before, splits, strict=True):
         for example in group:
@@ -160,27 +189,32 @@ def _choose_splits(
     splits = [old or new for old, new in zip(before, hashed, strict=True)]
     if len(groups) >= _MIN_GROUPS_FOR_HASHING and len(set(splits)) > len(held_out):
         return splits
-    # For a small set, fill each held-out split to a fixed size, in the order of the hashes.
+    # For a small data set, give validation and test a fixed number of groups, taken in hash order.
     splits = [old or "train" for old in before]
     size = max(1, round(_HELD_OUT_SHARE * len(groups)))
     for split in held_out:
         training = [n for n, current in enumerate(splits) if current == "train"]
         new = [n for n in training if before[n] is None][: max(0, size - splits.count(split))]
-        # A cached image leaves training only if a held-out split would otherwise be empty.
+        # Move an image that the existing cache has in the training split only if validation or test
+        # would otherwise be empty.
         for number in new if new or split in splits else training[:1]:
             splits[number] = split
     return splits
 
 
 def _hash_position(group: list[Example]) -> float:
-    """Hash a group to a number from 0 to 1, by its shortest image name: a.jpg, not a (1).jpg."""
+    """Hash the shortest image name in a group of examples to a number from 0 to 1.
+
+    Using the shortest name means that adding a copy such as "a (1).jpg" does not change the hash.
+    """
     _, name = min((len(image.name), image.name) for example in group for image in example.images)
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:6]) / 2**48
 
 
 Fingerprint = tuple[int | str, ...]
 
-# Fingerprints of train, val and test: Flickr8k's own lists, and Karpathy's for the other two sets.
+# The expected result of `fingerprint` for the published train, val and test splits: Flickr8k's
+# official splits, and Karpathy's splits of Flickr30k and COCO.
 PUBLISHED: dict[str | None, Fingerprint] = {
     "flickr8k": ("094ca22cb598e2d1", "0aa5bc372704e3bf", "f93e7d43e4c3a755"),
     "flickr30k": ("51965a20abc6663d", "9e242be4174fa503", "d11a815c440b006a"),
@@ -193,7 +227,10 @@ def is_published(dataset: str | None, examples: Sequence[Example]) -> bool:
 
 
 def fingerprint(dataset: str | None, examples: Sequence[Example]) -> Fingerprint:
-    """Return a hash of each split's images. For COCO's training split, return only its size."""
+    """Hash the image names of each split, for recognizing a published split.
+
+    For COCO's training split, the number of images is returned instead of a hash.
+    """
     names: dict[str, list[str]] = {split: [] for split in SPLITS}
     for example in examples:
         name = str(example.coco_id) if dataset == "coco" else PurePosixPath(example.id).stem

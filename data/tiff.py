@@ -16,9 +16,10 @@ _COLOUR_BANDS: dict[int, int] = {
 
 
 def deep_page(file: IO[bytes]) -> tifffile.TiffPage | None:
-    """Return the first page of such a TIFF without decoding it, or None for an ordinary TIFF."""
+    """Return a TIFF's first page, undecoded, if it has over 8 bits or extra channels, else None."""
     file.seek(0)
-    page = tifffile.TiffFile(file).pages.first  # it does not own the file, so it needs no closing
+    # TiffFile needs no closing here, because the caller opened the file and will close it.
+    page = tifffile.TiffFile(file).pages.first
     colour_bands = _COLOUR_BANDS.get(page.photometric)
     if colour_bands is None or page.dtype is None:
         return None
@@ -27,8 +28,9 @@ def deep_page(file: IO[bytes]) -> tifffile.TiffPage | None:
 
 
 def read_bands(page: tifffile.TiffPage) -> Bands:
-    """Decode a page that `deep_page` returned."""
-    # The axes are planes, depth, height, width and samples. Bands are either planes or samples.
+    """Decode the raw pixel values of a TIFF page that `deep_page` returned."""
+    # tifffile's axes are (planes, depth, height, width, samples). The image's channels lie along
+    # either the planes axis or the samples axis.
     stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]
     values = np.moveaxis(stored, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
     bits = page.bitspersample if page.bitspersample != 8 * values.itemsize else None

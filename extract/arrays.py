@@ -23,7 +23,8 @@ from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Contents, Encoding, Source, partial_path
 
 _ROWS_AT_ONCE = 64
-_SMALLEST_IMAGE = 24  # pixels on a side; a smaller array of 3 channels is taken for features
+# A 3-channel array with at least this height and width is assumed to be an image, not features.
+_SMALLEST_IMAGE = 24
 
 
 def write_cache(
@@ -62,7 +63,8 @@ def write_cache(
             Path(out), image_ids, captions, splits, columns, old_splits
         )
         ids = list(image_ids)
-        if isinstance(features, Iterator):  # can be read only once, and is needed twice
+        # An iterator can be read only once, but the features are read twice, so save them to disk.
+        if isinstance(features, Iterator):
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir=target.parent))
             features = _spool(features, ids, Path(folder))
         read = _reader(features, ids, channels_first)
@@ -87,7 +89,9 @@ def write_cache(
         if (missing := writer.prepare_file(target, contents, caches)) is not None:
             with closing(writer.SlotWriter(partial_path(target))) as slots:
                 for start in range(0, len(missing), _ROWS_AT_ONCE):
-                    rows = missing[start : start + _ROWS_AT_ONCE]  # here a slot is a row
+                    # Each example has one array here, so a slot number in the cache is also an
+                    # example index.
+                    rows = missing[start : start + _ROWS_AT_ONCE]
                     slots.write(rows, map(read, rows))
             writer.publish(target)
     return Path(out)
@@ -107,7 +111,7 @@ def _spool(arrays: Iterator[Any], ids: Sequence[str], folder: Path) -> _Spooled:
         name = f"row {row}"
         tensor = as_tensor(array, name)
         files.append(path := folder / f"{row}.npy")
-        # Integers keep their type, by which pixels are recognised.
+        # Keep integer dtypes, so that uint8 images passed by mistake can be detected later.
         np.save(path, as_float16(tensor, name) if tensor.is_floating_point() else tensor.cpu())
     return files
 
@@ -115,7 +119,7 @@ def _spool(arrays: Iterator[Any], ids: Sequence[str], folder: Path) -> _Spooled:
 def _reader(
     features: Any, ids: Sequence[str], channels_first: bool | None
 ) -> Callable[[int], NDArray[np.float16]]:
-    """Return a function that reads one row's features as float16, with the channels last."""
+    """Return a function from an example's index to its features, in float16 with channels last."""
     by_id = isinstance(features, Mapping)
     if isinstance(features, str | bytes) or not hasattr(features, "__getitem__"):
         raise SatError(
@@ -146,7 +150,10 @@ def _reader(
 
 
 def _grid_channels_first(grid: torch.Tensor, given: bool | None) -> bool:
-    """Return whether a grid's channels come first. Refuse images and ambiguous shapes."""
+    """Return whether a 3-D feature array has its channels on the first axis.
+
+    Raises an error if the array looks like an image's pixels, or if its shape is ambiguous.
+    """
     first, middle, last = shape = tuple(grid.shape)
     # Features may have a single channel or four, but not with the type of an 8-bit image.
     colours = (1, 3, 4) if grid.dtype == torch.uint8 else (3,)
@@ -170,13 +177,19 @@ def _grid_channels_first(grid: torch.Tensor, given: bool | None) -> bool:
 def _part_shape(
     shapes: Sequence[tuple[int, ...]], ids: Sequence[str]
 ) -> tuple[tuple[int, ...], list[int]]:
-    """Return the shape of one part and, if the examples differ in length, their lengths."""
+    """Return the (rows, columns, channels) shape to store in the cache, and the sequence lengths.
+
+    If all examples have the same shape, the list of lengths is empty. If they are (L, D) arrays
+    with different L, the shape is that of one vector, (1, 1, D), and the list has each L.
+    """
     first = shapes[0]
     for name, shape in zip(ids, shapes, strict=True):
         if shape != first and not (len(shape) == len(first) == 2 and shape[1] == first[1]):
             raise SatError(
-                f"The features of {ids[0]} have the shape {first}, and those of {name} {shape}. "
-                "Shapes may differ only in the L of (L, D), so reshape them to that."
+                f"The features of {ids[0]} have the shape {first}, but the features of {name} "
+                f"have the shape {shape}. "
+                "Shapes may differ only in the L of (L, D), the number of vectors. Reshape each "
+                "array to (L, D), with the same feature size D."
             )
     if len(set(shapes)) == 1:
         return (1, 1, *first)[-3:], []

@@ -6,10 +6,10 @@ from show_attend_tell.shared.messages import SatError
 
 
 class Preprocessing(NamedTuple):
-    """What a network expects of its input. The defaults are ImageNet's."""
+    """The input size and normalisation that an image encoder expects. Defaults are ImageNet's."""
 
     size: tuple[int, int] = (224, 224)  # height and width
-    interpolation: str = "bilinear"  # as Pillow names it
+    interpolation: str = "bilinear"  # the resizing filter, by its name in Pillow
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     deviation: tuple[float, ...] = (0.229, 0.224, 0.225)
 
@@ -18,15 +18,15 @@ class NamedEncoder(NamedTuple):
     family: str  # "vgg", "resnet", "dinov2" or "siglip"
     architecture: dict[str, Any]  # the arguments that build a network of that family
     default_layer: int  # the block or stage whose output is stored
-    repository: str  # on the Hugging Face hub
+    repository: str  # the Hugging Face Hub repository that holds the weights
     revision: str | None
     preprocessing: Preprocessing = Preprocessing()
 
 
 _HALVES = (0.5, 0.5, 0.5)
 
-# Each gives a 14×14 grid by default. Never change an entry: runs that were trained on it would
-# then refuse new caches.
+# Each encoder gives a 14×14 grid of features by default. Never change an entry: models that were
+# trained with the old entry would reject newly extracted features.
 ENCODERS = {
     "vgg19": NamedEncoder("vgg", {"depths": (2, 2, 4, 4, 4)}, 5, "timm/vgg19.tv_in1k", None),
     "vgg16": NamedEncoder(

@@ -15,7 +15,8 @@ from show_attend_tell.shared.messages import note, result, shell_command
 from show_attend_tell.shared.options import PRECISIONS
 
 _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
-_FEW_IMAGES = 2000  # with fewer training images, suggest fine-tuning the shipped model
+# With fewer training images than this, suggest fine-tuning the pretrained "general" model.
+_FEW_IMAGES = 2000
 
 
 @command(
@@ -26,7 +27,11 @@ _FEW_IMAGES = 2000  # with fewer training images, suggest fine-tuning the shippe
 )
 @cloup.option_group(
     "The images",
-    cloup.option("--dataset", type=click.Choice(DATASETS), help="A known data set."),
+    cloup.option(
+        "--dataset",
+        type=click.Choice(DATASETS),
+        help="A standard data set, or shapes, a small synthetic one that needs no download.",
+    ),
     cloup.option("--root", type=PATH, help="The data set's folder.  [default: data/DATASET]"),
     cloup.option(
         "--download", is_flag=True, help="Download the data set and its splits, if missing."
@@ -69,7 +74,7 @@ _FEW_IMAGES = 2000  # with fewer training images, suggest fine-tuning the shippe
     cloup.option(
         "--resize",
         type=click.Choice(RESIZES),
-        help="How an image is fitted to that size. crop keeps its centre, as in the paper. whole "
+        help="How an image is fitted to --size. crop keeps its centre, as in the paper. whole "
         "stretches it. pad keeps its aspect ratio and adds padding, which attention ignores.  "
         "[default: the cache's, or whole]",
     ),
@@ -83,19 +88,22 @@ _FEW_IMAGES = 2000  # with fewer training images, suggest fine-tuning the shippe
     cloup.option(
         "--grid",
         **_COUNT,
-        help="Average the grid down to N cells on its longer side, for a smaller cache.",
+        help="Average-pool each image's grid of features to N cells on its longer side, for a "
+        "smaller cache.",
     ),
     cloup.option(
         "--augment",
         type=click.Choice(list(AUGMENTATIONS)),
         multiple=True,
-        help="Also store two random crops of each training image. It helps small data sets.",
+        help="Also store the features of two random crops of each training image. This "
+        "augmentation helps on small data sets.",
     ),
     cloup.option(
         "--precision",
         type=click.Choice(PRECISIONS),
         default="auto",
-        help="The type that the encoder computes in.  [default: the cache's, or 16 bits if the "
+        help="The floating-point type that the encoder computes in.  [default: the cache's, or "
+        "16 bits if the "
         "device supports them]",
     ),
     device_option,
@@ -108,11 +116,12 @@ _FEW_IMAGES = 2000  # with fewer training images, suggest fine-tuning the shippe
     cloup.option(
         "--overwrite",
         is_flag=True,
-        help="Replace the cache instead of updating it. Its encoder options remain the defaults.",
+        help="Replace the cache instead of updating it. Encoder options that you leave out are "
+        "still taken from the old cache.",
     ),
 )
 def main(**flags: Any) -> None:
-    """Encode images once, into the cache that sat-train reads.
+    """Encode images into a file of features (the feature cache), which sat-train reads.
 
     If you run it again, it continues where it stopped, and encodes only new and changed images.
     """

@@ -26,7 +26,11 @@ from show_attend_tell.shared.store.run import Run
 
 
 class Grids(nn.Module):
-    """Maps (images, height, width, 3) bytes to (images, rows, columns, channels) in float32."""
+    """Normalises images, runs the encoder network, and pools its output to a grid of features.
+
+    The input is uint8 (images, height, width, 3). The output is float32 (images, rows, columns,
+    channels).
+    """
 
     mean: Tensor
     deviation: Tensor
@@ -34,13 +38,15 @@ class Grids(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network.module
-        self.pooled_to: tuple[int, ...] | None = None  # rows and columns
+        # The (rows, columns) to which the feature map is average-pooled, or None for no pooling.
+        self.pooled_to: tuple[int, ...] | None = None
         self.register_buffer("mean", torch.tensor(network.preprocessing.mean))
         self.register_buffer("deviation", torch.tensor(network.preprocessing.deviation))
 
     def forward(self, pixels: Tensor) -> Tensor:
         scaled = (pixels / 255 - self.mean) / self.deviation
-        # The channels stay last in memory, which is faster for convolutions.
+        # permute() leaves the tensor in channels-last memory format, which convolutions run faster
+        # on.
         maps = self.network(scaled.permute(0, 3, 1, 2))
         if not isinstance(maps, Tensor) or maps.ndim not in (3, 4):
             raise SatError(
@@ -52,7 +58,9 @@ class Grids(nn.Module):
         maps = maps.float()
         rows, columns = map(min, maps.shape[2:], self.pooled_to or maps.shape[2:])
         if (rows, columns) != maps.shape[2:]:
-            maps = maps.cpu() if maps.is_mps else maps  # MPS pools only by whole factors
+            # Pool on the CPU for Apple GPUs (MPS), which need the input size to be a multiple of
+            # the output size.
+            maps = maps.cpu() if maps.is_mps else maps
             maps = F.adaptive_avg_pool2d(maps, (rows, columns))
         return maps.permute(0, 2, 3, 1)
 
@@ -70,10 +78,14 @@ class Grids(nn.Module):
 
 
 class Encoder:
-    """An encoder given by name, or any module that maps (images, 3, height, width) to a grid.
+    """A frozen image encoder with its preprocessing.
 
-    Options that are None come from `recorded`, the encoding of an existing cache or run, and
-    otherwise from the network. `untrusted` means that a shared run named the network.
+    `network` is an encoder's name, or any module that maps (images, 3, height, width) to a grid of
+    features. Options left as None are taken from `recorded`, the encoder settings of an existing
+    feature cache or trained model, and otherwise from the network's defaults.
+
+    `untrusted` means that the name came from an exported model, which someone else may have made.
+    This restricts what may be downloaded.
     """
 
     def __init__(
@@ -91,7 +103,8 @@ class Encoder:
         untrusted: bool = False,
     ) -> None:
         self._device, self.dtype = device, product_dtype(device, precision)
-        self.precision = str(self.dtype).removeprefix("torch.")  # as a cache records it
+        # The dtype's name as the feature cache stores it, such as "bfloat16".
+        self.precision = str(self.dtype).removeprefix("torch.")
         origin, is_named = Origin(weights, None, untrusted), isinstance(network, str)
         if recorded:
             resize, size = resize or recorded.resize, size or recorded.size
@@ -118,7 +131,8 @@ class Encoder:
         if recorded and same_options and (is_named or digest == recorded.weights):
             found.set_size(size)
             self.module.pooled_to = recorded.shape[:2]
-            # Skip the trial image where the shape is known. `encode` checks it on real images.
+            # If the output shape is already recorded for these weights, skip the test forward pass
+            # that would measure it. `encode` still checks the shape on real images.
             is_known = is_named and digest == recorded.weights
             shape = recorded.shape if is_known else self._trial(size)
         else:
@@ -140,7 +154,7 @@ class Encoder:
         )
 
     def prepare(self, image: Image.Image) -> Tensor:
-        """Resize an image for `encode`, to (height, width, 3) bytes."""
+        """Resize an image to the encoder's input size, as a uint8 (height, width, 3) tensor."""
         how = self.encoding
         return torch.from_numpy(resize_image(image, how.resize, how.size, how.interpolation))
 
@@ -153,7 +167,9 @@ class Encoder:
                 f"{name} gave a grid of {tuple(grids.shape[1:])}, not {expected} as before. "
                 "Check that the encoder's code and weights have not changed."
             )
-        if not grids.isfinite().all():  # checked before the copy, because a GPU does it faster
+        # Check for NaN and infinity before copying to the CPU, because the check is faster on a
+        # GPU.
+        if not grids.isfinite().all():
             raise SatError(
                 f"{name} gave values that are NaN or too large for float16. "
                 "Check its weights, or try --precision float32."
@@ -167,17 +183,18 @@ class Encoder:
         return grids
 
     def _trial(self, size: tuple[int, int]) -> tuple[int, ...]:
-        """Encode a black image of this size, and return the shape of its grid."""
+        """Encode a black image of this size, and return the shape of the resulting feature grid."""
         return tuple(self._grids(torch.zeros(1, *size, 3)).shape[1:])
 
     def _trial_at_size(self, network: Network, size: tuple[int, int]) -> tuple[int, ...]:
-        """Return the grid's shape, after checking that its cells tile an image of this size."""
+        """Return the feature grid's shape for an input size. Refuse a size that does not fit."""
         native = network.preprocessing.size
         shape = self._trial(native)
         if size == native:
             return shape
         ratio = native[0] / shape[0]
-        # The ratio is fractional in a network that rounds as it halves the image.
+        # Input size / grid size is not an integer if the network rounds when it downsamples. The
+        # stride is then taken to be the nearest power of two.
         stride = int(ratio) if ratio.is_integer() else 2 ** round(math.log2(ratio))
         if any(side % stride for side in size):
             height, width = (stride * max(1, round(side / stride)) for side in size)
@@ -188,7 +205,7 @@ class Encoder:
         try:
             network.set_size(size)
             return self._trial(size)
-        except Exception as error:  # libraries refuse a size with many types of exception
+        except Exception as error:  # each library raises its own error for an unsupported size
             if isinstance(error, MemoryError | RuntimeError) and is_out_of_memory(error):
                 raise SatError("There is not enough memory for one image. Lower --size.") from None
             raise SatError(
@@ -200,7 +217,7 @@ class Encoder:
 def encoder_of(
     run: Run, module: nn.Module | None, weights: Path | None, device: torch.device, precision: str
 ) -> Encoder:
-    """Rebuild the encoder that made a run's features."""
+    """Rebuild the image encoder whose features a model (`run`) was trained on."""
     recorded = run.encoding
     if recorded.from_arrays:
         raise SatError(
@@ -210,7 +227,7 @@ def encoder_of(
     if module is None and recorded.encoder.startswith("custom:"):
         raise SatError(
             f"{run.name} was trained on {recorded.encoder}, which is not built in. "
-            "In Python, pass that module: Captioner(run, encoder=module)."
+            "In Python, pass the same encoder module: Captioner(run, encoder=module)."
         )
     encoder = Encoder(
         recorded.encoder if module is None else module,
@@ -222,22 +239,31 @@ def encoder_of(
     )
     if difference := recorded.difference(encoder.encoding):
         raise SatError(
-            f"{run.name} was trained on other features than this encoder gives: {difference}. "
-            "Name the run's encoder weights with --weights."
+            f"{run.name} was trained on other features than this encoder produces: {difference}. "
+            "Use --weights to give the encoder weights that the model was trained with."
         )
     return encoder
 
 
 def _custom_network(module: nn.Module, weights: Path | None, layer: int | None) -> Network:
     if weights is not None:
-        raise SatError("weights= is for an encoder given by name. Load them into your module.")
+        raise SatError(
+            "weights= is for an encoder given by name. For an encoder given as a module, load "
+            "the weights into the module yourself."
+        )
     if layer is not None:
-        raise SatError("layer= is for an encoder given by name. Make your module return the layer.")
+        raise SatError(
+            "layer= is for an encoder given by name. For an encoder given as a module, make the "
+            "module return the output of the layer that you want."
+        )
     return Network(f"custom:{type(module).__name__}", copy.deepcopy(module), Preprocessing())
 
 
 def _pooled_shape(shape: tuple[int, ...], grid: int, name: str) -> tuple[int, ...]:
-    """Return the shape with `grid` cells on its longer side, and the other side in proportion."""
+    """Return a feature grid's shape after pooling its longer side to `grid` cells.
+
+    The shorter side shrinks in proportion.
+    """
     rows, columns, channels = shape
     longer = max(rows, columns)
     if not 1 <= grid <= longer:

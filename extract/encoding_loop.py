@@ -24,14 +24,15 @@ from show_attend_tell.shared.runtime.ranks import Ranks
 
 
 class Task(NamedTuple):
-    """One view of one image to encode."""
+    """One image, or one augmented version of an image, that must be encoded."""
 
     image: ExampleImage
-    view: str | None  # None for the plain image
-    slots: list[int]  # several, if the image is in several examples
+    view: str | None  # the augmentation, such as "crop-1", or None for the original image
+    # Where in the cache to write the features: several places if several examples use the image.
+    slots: list[int]
 
 
-# A batch's image files, each with its name for error messages and with its tasks.
+# For each image in a batch: its path or bytes, its name for error messages, and its `Task`s.
 _Files = list[tuple[tuple[ImageSource, str], list[Task]]]
 
 
@@ -43,8 +44,8 @@ def encode_images(
     device: torch.device,
     ranks: Ranks,
 ) -> None:
-    """Encode this rank's share of `tasks`, and write the features to the cache at `path`."""
-    # One thread decodes images faster than a CPU encodes them. A GPU needs several.
+    """Encode this process's share of the images, and write the features to the cache at `path`."""
+    # When encoding on a CPU, one image-decoding thread keeps up. A GPU needs several.
     size, threads = (16, 1) if device.type == "cpu" else (64, decoding_threads())
     batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     batches = batches[ranks.rank :: ranks.count]
@@ -66,12 +67,16 @@ def encode_images(
 
 
 def _fetch(root: Path, batches: Sequence[Sequence[Task]]) -> Iterator[_Files]:
-    """Yield each batch's files. One thread does this, because Parquet must be read in order."""
+    """Yield the image files of each batch.
+
+    This runs in a single thread, because Parquet files are only fast to read in order.
+    """
     files, last_fetched = ImageFiles(root), None
     for batch in batches:
         fetched = []
         for image, tasks in itertools.groupby(batch, lambda task: task.image):
-            if image != last_fetched:  # the views of one image may span two batches
+            # Do not read an image again if its augmented versions continue from the last batch.
+            if image != last_fetched:
                 last_fetched, file = image, files.fetch(image)
             fetched.append((file, list(tasks)))
         yield fetched
@@ -89,7 +94,10 @@ def _decode(files: _Files, encoder: Encoder) -> Tensor:
 
 
 def _encode(encoder: Encoder, pixels: Tensor, size: int) -> tuple[Tensor, int]:
-    """Encode `size` images at a time, or fewer if memory runs out. Also return the size used."""
+    """Encode images in batches of `size`, halving the batch size whenever memory runs out.
+
+    Returns the features, and the batch size that worked.
+    """
     while True:
         try:
             return torch.cat([encoder.encode(part) for part in pixels.split(size)]), size

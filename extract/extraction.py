@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import torch
 
 DEFAULT_ENCODER = "vgg16"
-_LARGEST_SIDE = 4096  # pixels
+_LARGEST_SIDE = 4096  # the largest height or width that --size accepts, in pixels
 
 
 def extract_features(
@@ -79,7 +79,8 @@ def extract_features(
                 split_column=split_column,
             )
 
-        # A single process reports mistakes in its input now, before the slow import of torch.
+        # Unless several processes share the work, read the inputs now, so that mistakes in them are
+        # reported before the slow import of torch.
         if os.environ.get("WORLD_SIZE", "1") == "1":
             read_inputs()
         from show_attend_tell.extract.encoder import Encoder
@@ -163,7 +164,11 @@ def _check_encoder_options(
 
 
 def _precision(asked: str, device: "torch.device", old: Contents | None) -> str:
-    """Keep an existing cache's precision. Features are stored in float16, so it equals float32."""
+    """Choose the precision to encode in. With "auto", stay consistent with the existing cache.
+
+    float16 and float32 count as the same, because features are stored in float16. bfloat16 is
+    coarser, so it is not mixed with either.
+    """
     import torch
 
     from show_attend_tell.shared.runtime.device import product_dtype
@@ -176,12 +181,13 @@ def _precision(asked: str, device: "torch.device", old: Contents | None) -> str:
 
 
 def _stored_encoder(out: Path, stored: Contents | None, overwrite: bool) -> str:
-    """Return the name of the encoder to use when none is given."""
+    """Return the existing cache's encoder name, or the default one, for when the user gave none."""
     name = stored.encoding.encoder if stored else DEFAULT_ENCODER
     if not name.startswith(("custom:", "arrays:")):
         return name
     if not overwrite:
         raise SatError(
-            f"{out} was encoded by {name}, which is not built in. {writer.OVERWRITE_HINT}"
+            f"{out} was encoded by {name}, which is not built in, so it cannot be loaded to "
+            f"update the cache. {writer.OVERWRITE_HINT}"
         )
     return DEFAULT_ENCODER

@@ -11,7 +11,7 @@ from show_attend_tell.shared.store.cache import Encoding
 
 
 def as_tensor(array: Any, name: str) -> torch.Tensor:
-    """Convert an array, a tensor or nested lists. `name` is what an error calls it."""
+    """Convert an array or nested lists to a tensor. `name` identifies them in error messages."""
     try:
         return array.detach() if isinstance(array, torch.Tensor) else torch.tensor(np.array(array))
     except (TypeError, ValueError):
@@ -29,16 +29,21 @@ def as_float16(features: torch.Tensor, name: str) -> NDArray[np.float16]:
 
 
 def example_features(array: Any, encoding: Encoding) -> NDArray[np.float16]:
-    """Check one example's features against a run's encoding, and return (locations, channels)."""
+    """Check that one example's features have the shape that a model was trained on.
+
+    Returns them as a float16 array of shape (locations, channels).
+    """
     if encoding.resize == "pad":
         raise SatError(
-            "This run masks the padding of each image, which it cannot find in an array of "
+            "This model was trained on padded images, and cannot tell which locations are "
+            "padding in an array of "
             "features. Pass the image instead."
         )
     features = as_tensor(array, "the example")
     rows, columns, channels = encoding.shape
     shape, expected = tuple(features.shape), (rows * columns, channels)
-    if rows * columns == 1:  # any number of vectors
+    # A model trained on single vectors or variable-length lists accepts any number of vectors.
+    if rows * columns == 1:
         fits = shape[-1:] == (channels,) and (len(shape) <= 2 or shape[-3:-1] == (1, 1))
         wanted = f"(vectors, {channels}) or ({channels},)"
     else:
@@ -49,7 +54,7 @@ def example_features(array: Any, encoding: Encoding) -> NDArray[np.float16]:
         wanted = str(expected if rows == 1 else encoding.shape)
     if not fits or 0 in shape:
         raise SatError(
-            f"This run takes the features of one example as {wanted}, with the channels last, "
+            f"This model takes the features of one example as {wanted}, with the channels last, "
             f"but the array's shape is {shape}."
         )
     return as_float16(features.reshape(-1, channels), "the example")

@@ -24,22 +24,31 @@ from show_attend_tell.shared.store import copies
 from show_attend_tell.shared.store.cache import TRAINING, Contents
 
 SKIP_HINT = "Repair or remove it, or add --skip-bad to leave out such images."
-_SLOW_FROM = 20_000  # among this many images, finding copies takes several seconds
+# With more images than this, the search for duplicates takes seconds, so the user is told.
+_SLOW_FROM = 20_000
 
 
 class Scanned(NamedTuple):
-    examples: list[Example]  # those whose images can be read, with their hashes and splits
-    rescaled: set[str]  # the SHA-256 of each scanned image that the scaling rule affects
+    examples: list[Example]  # the examples with readable images, with hashes and splits set
+    # The SHA-256 of each scanned image whose pixels depend on the 8-bit conversion rules in
+    # `deep_images`.
+    rescaled: set[str]
 
 
 def decoding_threads() -> int:
-    """Return how many threads this process should decode with. Pillow releases the GIL."""
+    """Return how many threads this process should use to decode images.
+
+    Threads run in parallel here, because Pillow releases Python's global interpreter lock.
+    """
     ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     return min(16, max(1, (os.cpu_count() or 1) // ranks_here))
 
 
 def scan_examples(collection: Collection, old: Contents | None, skip_bad: bool) -> Scanned:
-    """Check the collection's images and assign its splits. `old` is the cache being updated."""
+    """Check and hash every image of a data set, and assign the splits that are missing.
+
+    `old` is the contents of the feature cache that is being updated, if there is one.
+    """
     stored = [image for example in old.examples for image in example.images] if old else []
     hashes = {i.sha256: i.perceptual_hash for i in stored if copies.is_current(i.perceptual_hash)}
     scans = _scan_images(collection, hashes, skip_bad)
@@ -55,13 +64,17 @@ def scan_examples(collection: Collection, old: Contents | None, skip_bad: bool) 
         if all(image.name in scans for image in example.images)
     ]
     if skipped := len(collection.examples) - len(examples):
-        note(f"Skipped {skipped:,} of {len(collection.examples):,} images.")
+        note(
+            f"Skipped {skipped:,} of {len(collection.examples):,} images. They are missing or "
+            "unreadable."
+        )
     before = _stored_splits(collection, examples, old) if old else {}
     examples = assign_splits(collection, examples, before, _find_copies)
     if moved := [e.id for e in examples if e.split in TRAINING and before.get(e.id) in HELD_OUT]:
         note(
             f"{len(moved):,} validation or test images are now in the training split: "
-            f"{first_few(moved)}."
+            f"{first_few(moved)}. This update of the cache changed their split, so scores may not "
+            "be comparable with earlier ones."
         )
     return Scanned(examples, {facts.sha256 for facts, scan in scans.values() if scan.scaling})
 
@@ -69,9 +82,10 @@ def scan_examples(collection: Collection, old: Contents | None, skip_bad: bool) 
 def _scan_images(
     collection: Collection, hashes: Mapping[str, str], skip_bad: bool
 ) -> dict[str, tuple[ImageFacts, Scan]]:
-    """Scan each image once, and return the results of the readable ones by name.
+    """Check and hash each image once, and return the results by name for the readable images.
 
-    `hashes` maps a SHA-256 to a known perceptual hash. Those images are not decoded again.
+    `hashes` maps a file's SHA-256 to its perceptual hash, for images that the feature cache already
+    has. Those images are not decoded again.
     """
     root, files = collection.image_root, ImageFiles(collection.image_root)
     images = {image.name: image for example in collection.examples for image in example.images}
@@ -105,7 +119,7 @@ def _scan_images(
 
 
 def _note_adjustments(scans: Mapping[str, tuple[ImageFacts, Scan]]) -> None:
-    """Say once how each kind of unusual image, such as a 16-bit one, is converted."""
+    """Tell the user how unusual images, such as 16-bit ones, were converted, once for each kind."""
     names = defaultdict(list)
     for name, (_, scan) in scans.items():
         if scan.adjustment:
@@ -117,7 +131,7 @@ def _note_adjustments(scans: Mapping[str, tuple[ImageFacts, Scan]]) -> None:
 def _stored_splits(
     collection: Collection, examples: list[Example], old: Contents
 ) -> dict[str, str]:
-    """Return the split that the cache has for each example, even if it was renamed or edited."""
+    """Return each example's split in the old cache, even if the image was renamed or edited."""
 
     def content(example: Example) -> tuple[str, ...]:
         return tuple(image.sha256 for image in example.images)
@@ -136,11 +150,13 @@ def _stored_splits(
 
 
 def _find_copies(examples: Sequence[Example]) -> list[tuple[int, int]]:
-    """Return pairs of indices of examples that have the same image, or copies of one."""
+    """Return the index pairs of examples whose images are identical or near-duplicates."""
     owners = [index for index, example in enumerate(examples) for _ in example.images]
     images = [image for example in examples for image in example.images]
     if len(images) > _SLOW_FROM:
-        note(f"Looking for copies among {len(images):,} images.")
+        note(
+            f"Looking for duplicates among {len(images):,} images, to keep them in the same split."
+        )
     first: dict[str, int] = {}
     pairs = [(first.setdefault(image.sha256, n), n) for n, image in enumerate(images)]
     pairs += copies.copy_pairs(copies.as_array([image.perceptual_hash for image in images]))

@@ -17,19 +17,20 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 def resize_image(
     image: Image.Image, resize: str, size: tuple[int, int], interpolation: str = "bilinear"
 ) -> NDArray[np.uint8]:
-    """Return the (height, width, 3) pixels that an encoder with this input size is given."""
+    """Crop, stretch or pad an image to the encoder's input size, as a (height, width, 3) array."""
     method = Image.Resampling[interpolation.upper()]
     if resize != "pad":
         box = _central_crop(image.size, size) if resize == "crop" else None
         return np.array(image.resize(size[::-1], method, box))
-    # White, like the background of transparent images, adds no edge to a page or a formula.
+    # Pad with white, which is also the fill for transparent areas. On a scanned page or a formula,
+    # white padding creates no artificial edge.
     padded = Image.new("RGB", size[::-1], "white")
     padded.paste(image.resize(_fitted_size(image.size, size), method))
     return np.array(padded)
 
 
 def seen_box(image_size: tuple[int, int], encoding: Encoding) -> Box:
-    """Return the area that the grid covers, in the image's pixels.
+    """Return the box of the original image, in pixels, that the encoder's feature grid covers.
 
     With padding, the area reaches beyond the image's right or bottom edge.
     """
@@ -43,14 +44,17 @@ def seen_box(image_size: tuple[int, int], encoding: Encoding) -> Box:
 
 
 def image_extent(image_size: tuple[int, int], encoding: Encoding) -> list[int]:
-    """Return how many [rows, columns] of the grid show some of an image that is padded."""
+    """Return how many [rows, columns] of the feature grid cover the image rather than padding."""
     fitted = _fitted_size(image_size, encoding.size)[::-1]
     sides = zip(fitted, encoding.shape[:2], encoding.size, strict=True)
     return [math.ceil(pixels * cells / total) for pixels, cells, total in sides]
 
 
 def image_mask(image_size: tuple[int, int], encoding: Encoding) -> NDArray[np.bool_] | None:
-    """Return an image's (locations,) mask, False at padding, or None if images are not padded."""
+    """Return a flat boolean mask of the feature grid that is False where a cell is only padding.
+
+    Returns None if the encoder does not pad images.
+    """
     if encoding.resize != "pad":
         return None
     rows, columns = image_extent(image_size, encoding)
@@ -67,9 +71,10 @@ def _fitted_size(image_size: tuple[int, int], size: tuple[int, int]) -> tuple[in
 
 
 def _central_crop(image_size: tuple[int, int], size: tuple[int, int]) -> Box:
-    """Return the paper's crop: scale the short side to 256, and keep the central 224 pixels.
+    """Return the box of the centre crop that the Show, Attend and Tell paper uses.
 
-    Other sizes are in proportion. The rounding is that of torchvision's Resize and CenterCrop.
+    The paper scales the short side to 256 pixels and keeps the central 224×224. Other input sizes
+    keep that ratio. The rounding matches torchvision's Resize and CenterCrop.
     """
     axes = list(zip(image_size, size[::-1], strict=True))
     tight_side, tight_pixels = max(axes, key=lambda axis: axis[1] / axis[0])

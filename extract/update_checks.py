@@ -1,4 +1,4 @@
-"""Refusing an update of a cache that would lose work, as a wrong flag or file can."""
+"""Checks that stop a wrong flag or caption file from removing features from an existing cache."""
 
 from collections import Counter
 from pathlib import Path
@@ -10,9 +10,9 @@ from show_attend_tell.shared.store.cache import Cache, Contents, Source
 
 
 def require_safe_update(cache: Cache, contents: Contents) -> None:
-    """Refuse to replace the cache by `contents` if that merges its examples or drops many.
+    """Raise an error if updating the cache to `contents` would merge examples or drop many.
 
-    A few examples may be dropped, and so may those whose files were deleted.
+    Dropping a few examples is allowed, as is dropping examples whose image files were deleted.
     """
     slots = zip(cache.contents.slots, cache.filled, strict=True)
     encoded = [cache.examples[row] for row in sorted({s.row for s, filled in slots if filled})]
@@ -41,7 +41,10 @@ def require_safe_update(cache: Cache, contents: Contents) -> None:
 
 
 def _refuse_merged_examples(cache: Cache, encoded: list[Example], contents: Contents) -> None:
-    """Refuse to join separate examples into one, since runs on the cache depend on them."""
+    """Raise an error if the update would merge single-image examples into a multi-image one.
+
+    Models that were trained on this cache rely on those examples being separate.
+    """
 
     def single_images(examples: list[Example]) -> set[str]:
         return {example.images[0].sha256 for example in examples if len(example.images) == 1}
@@ -58,12 +61,13 @@ def _refuse_merged_examples(cache: Cache, encoded: list[Example], contents: Cont
 
 
 def _lost_examples(encoded: list[Example], old: Source, contents: Contents) -> list[Example]:
-    """Return the encoded examples that `contents` lacks. An edited image does not count."""
+    """Return the cache's examples that the update would remove, not counting edited images."""
     hashes = {image.sha256 for example in contents.examples for image in example.images}
     captions = {example.id: example.captions for example in contents.examples}
     changed = [e for e in encoded if any(image.sha256 not in hashes for image in e.images)]
-    # Two data sets may both have a 0.jpg. So a name identifies an edited image only if the folder
-    # is the same, and at least one image or caption is unchanged.
+    # An image with the same name but new content may have been edited, or may belong to another
+    # data set. Treat it as edited only if the image folder is the same, and at least one example's
+    # images or captions are unchanged.
     same_data = old.image_root == contents.source.image_root and (
         len(changed) < len(encoded) or any(captions.get(e.id) == e.captions for e in encoded)
     )
@@ -71,7 +75,10 @@ def _lost_examples(encoded: list[Example], old: Source, contents: Contents) -> l
 
 
 def _not_deleted(lost: list[Example], old: Source, new: Source) -> list[Example]:
-    """Return the lost examples whose files may still exist. If the folder moved, that is all."""
+    """Of the examples that an update would remove, return those whose images may still exist.
+
+    If the image folder has changed, deletion cannot be confirmed, so all of them are returned.
+    """
     unused_tables = {*old.image_tables} - {*new.image_tables}
     root = old.image_root
     if root is None or root != new.image_root or any(Path(t).exists() for t in unused_tables):

@@ -37,10 +37,11 @@ def plan_update(
     skip_bad: bool,
     overwrite: bool,
 ) -> list[Task] | None:
-    """Prepare the cache file, and return the images to encode, or None if it is up to date."""
+    """Prepare the cache file. Return the images to encode, or None if the cache is up to date."""
     caches = writer.reusable_caches(out, encoder.encoding, overwrite)
     examples, rescaled = scan_examples(collection, old, skip_bad)
-    # Images that the cache already has are not scanned again, so its record counts too.
+    # Images already in the cache are not decoded again, so also check whether the cache recorded
+    # that some of them needed the 8-bit conversion rules.
     is_rescaled = bool(rescaled) or (old is not None and old.encoding.scaling == SCALING)
     encoding = replace(encoder.encoding, scaling=SCALING if is_rescaled else None)
     stored_views = [] if overwrite else [view for cache in caches for view in cache.contents.views]
@@ -79,13 +80,17 @@ def _new_contents(
     source = replace(collection.source, dropped_columns=dict(collection.dropped_columns))
     listed = sum(example.split in HELD_OUT for example in collection.examples)
     if source.splits == "published" and sum(counts[split] for split in HELD_OUT) < listed:
-        source = replace(source, splits="given")  # scores will not be on the published images
+        # Some validation or test images were skipped, so these are no longer the published splits.
+        source = replace(source, splits="given")
 
     contents = Contents(encoding, source, examples)
     if contents.training_rows:
         contents = replace(contents, views=tuple(dict.fromkeys([*stored_views, *views])))
     elif views:
-        raise SatError("--augment adds views of training images, and there are none. Leave it out.")
+        raise SatError(
+            "--augment adds random crops of the training images, but this data set has no "
+            "training images. Leave out --augment."
+        )
     if encoding.resize == "pad":
         contents = replace(contents, extents=[_extent(contents, slot) for slot in contents.slots])
     return contents
@@ -98,7 +103,7 @@ def _extent(contents: Contents, slot: Slot) -> list[int]:
 
 
 def _scaling_problem(cache: Cache, rescaled: set[str]) -> str | None:
-    """Describe the cache's images that an earlier scaling rule read differently, if it has any."""
+    """Return a message if the cache has images converted to 8 bits by an older rule, else None."""
     names = [i.name for example in cache.examples for i in example.images if i.sha256 in rescaled]
     if not names or cache.encoding.scaling == SCALING:
         return None
@@ -111,7 +116,10 @@ def _scaling_problem(cache: Cache, rescaled: set[str]) -> str | None:
 def _encoder_problem(
     cache: Cache, contents: Contents, collection: Collection, encoder: Encoder
 ) -> str | None:
-    """Encode one stored image again, and describe the difference if the result is not the same."""
+    """Check that the encoder still gives the cached features, by encoding one cached image again.
+
+    Returns a message that describes the mismatch, or None if there is none.
+    """
     images = {image.sha256: image for example in contents.examples for image in example.images}
     stored = writer.filled_slots([cache])
     if not (key := next((key for key in stored if key[0] in images and not key[1]), None)):
@@ -123,7 +131,8 @@ def _encoder_problem(
     pixels = encoder.prepare(load_image(*ImageFiles(collection.image_root).fetch(image)))
     found = encoder.encode(pixels[None]).float()
     expected = torch.from_numpy(cache.read_slot(stored[key][1])).float()
-    # A cache that did not record its precision may be in bfloat16. That matters only if it grows.
+    # An old cache that did not record its precision may be in bfloat16. Allow it the looser
+    # bfloat16 tolerance, unless new features are about to be added to it.
     grows = not stored.keys() >= set(writer.slot_keys(contents))
     coarse = now == "bfloat16" or (before is None and not grows)
     if (found - expected).norm() <= expected.norm() * (
@@ -137,7 +146,10 @@ def _encoder_problem(
 
 
 def _tasks(contents: Contents, empty_slots: list[int]) -> list[Task]:
-    """Return one task for each distinct image and view. An image's views are adjacent."""
+    """Return one encoding task for each distinct image and each augmented version of it.
+
+    The tasks for the same image are adjacent, so that it only needs to be read once.
+    """
     tasks: dict[writer.SlotKey, Task] = {}
     for number in sorted(empty_slots, key=contents.slots.__getitem__):
         slot = contents.slots[number]

@@ -5,20 +5,21 @@ import random
 from PIL import Image
 
 AUGMENTATIONS = {"crop": ("crop-1", "crop-2")}
-# No flag adds these views, because they can make a caption false. A cache that already has them
-# still gets them for new images, so that it stays complete.
+# --augment does not offer flips and rotations, because they can make a caption false. They are only
+# applied to new images in a cache that already stores them for its other images.
 _TRANSPOSED = {
     "mirror": Image.Transpose.FLIP_LEFT_RIGHT,
     "turn-90": Image.Transpose.ROTATE_90,
     "turn-180": Image.Transpose.ROTATE_180,
     "turn-270": Image.Transpose.ROTATE_270,
 }
-# The share of each side that a crop keeps. A smaller crop would cut off what captions mention.
+# The range for the fraction of the width and height that a random crop keeps. Smaller crops would
+# cut off objects that the captions mention.
 _CROPPED_SIDE = (0.75, 0.95)
 
 
 def view_of(image: Image.Image, view: str | None, sha256: str) -> Image.Image:
-    """Return a view of the image, or the image itself if `view` is None."""
+    """Apply the augmentation named `view` to an image. With None, return the image unchanged."""
     if view is None:
         return image
     if view in _TRANSPOSED:
@@ -27,13 +28,13 @@ def view_of(image: Image.Image, view: str | None, sha256: str) -> Image.Image:
 
 
 def view_size(image_size: tuple[int, int], view: str | None, sha256: str) -> tuple[int, int]:
-    """Return the (width, height) of a plain or cropped view, without decoding the image."""
+    """Return an image's (width, height) after the random crop named `view`, without decoding it."""
     left, top, right, bottom = _crop_box(image_size, view, sha256) if view else (0, 0, *image_size)
     return right - left, bottom - top
 
 
 def _crop_box(image_size: tuple[int, int], view: str, sha256: str) -> tuple[int, int, int, int]:
-    """Draw a crop, seeded by the image's hash so that it is the same in every extraction."""
+    """Choose a random crop box, seeded by the image's hash so that it is the same every time."""
     draw = random.Random(view + sha256)
     width, height = (round(side * draw.uniform(*_CROPPED_SIDE)) for side in image_size)
     left, top = draw.randint(0, image_size[0] - width), draw.randint(0, image_size[1] - height)

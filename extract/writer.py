@@ -23,7 +23,8 @@ from show_attend_tell.shared.store.cache import (
     partial_path,
 )
 
-# An image's hash and a view's name. It identifies a slot's features across versions of a cache.
+# (image hash, augmentation name or None). This key identifies an image's features even if an update
+# moves them to another position (slot) in the cache.
 SlotKey = tuple[str, str | None]
 
 _COPIED_AT_ONCE = 256
@@ -31,7 +32,7 @@ OVERWRITE_HINT = "Choose another --out, or add --overwrite to replace the cache.
 
 
 def stored_contents(out: Path) -> Contents | None:
-    """Return the contents of the cache at `out` or, failing that, of its unfinished version."""
+    """Return the metadata of the cache at `out`, or of the partial file of an interrupted run."""
     for path in (out, partial_path(out)):
         with suppress(SatError), closing(Cache(path, unfinished=True)) as cache:
             if cache.filled.any():
@@ -40,9 +41,10 @@ def stored_contents(out: Path) -> Contents | None:
 
 
 def reusable_caches(out: Path, encoding: Encoding, overwrite: bool) -> list[Cache]:
-    """Open the finished and the unfinished cache for `out`, if they have this encoding.
+    """Open the cache at `out` and its partial file, if they were made with these encoder settings.
 
-    With `overwrite`, the finished cache is ignored, but unfinished work is still continued.
+    The partial file is what an interrupted extraction leaves behind. With `overwrite`, the finished
+    cache is ignored, but the partial file is still reused.
     """
     caches = []
     if out.is_dir():
@@ -64,7 +66,7 @@ def reusable_caches(out: Path, encoding: Encoding, overwrite: bool) -> list[Cach
             holds_work = bool(cache.filled.any())
         if holds_work and not overwrite:
             raise SatError(f"{path} {problem}. {OVERWRITE_HINT}")
-        note(f"{path} {problem}. It will be replaced.")
+        note(f"{path} {problem}. It will be replaced by a new feature cache.")
     return caches
 
 
@@ -73,7 +75,7 @@ def slot_keys(contents: Contents) -> list[SlotKey]:
 
 
 def filled_slots(caches: list[Cache]) -> dict[SlotKey, tuple[Cache, int]]:
-    """Return the cache and the slot number of all the features that are already encoded."""
+    """Map each already encoded (image hash, augmentation) to its cache and its position there."""
     return {
         key: (cache, number)
         for cache in caches
@@ -83,9 +85,10 @@ def filled_slots(caches: list[Cache]) -> dict[SlotKey, tuple[Cache, int]]:
 
 
 def prepare_file(out: Path, contents: Contents, caches: list[Cache]) -> list[int] | None:
-    """Create the unfinished cache, copy into it what `caches` already have, and close them.
+    """Create the partial cache file, copy reusable features into it, and close the old `caches`.
 
-    Returns the numbers of the slots that are still empty, or None if `out` is up to date.
+    A slot is the space for one image's features. Returns the indices of the slots that are still
+    empty, or None if `out` is already up to date.
     """
     path = partial_path(out)
     remove_scratch(path)
@@ -117,7 +120,10 @@ def prepare_file(out: Path, contents: Contents, caches: list[Cache]) -> list[int
 
 
 class SlotWriter:
-    """Fills the slots of a prepared file. Several processes may write different slots at once."""
+    """Writes features into their reserved positions (slots) in a partial cache file.
+
+    Several processes may write to different slots at the same time.
+    """
 
     def __init__(self, path: Path) -> None:
         with closing(Cache(path, unfinished=True)) as cache:
@@ -129,7 +135,8 @@ class SlotWriter:
         for (start, _), values in zip(offsets, features, strict=True):
             self._file.seek(start)
             self._file.write(values.tobytes())
-        # A slot is flagged as filled only after its values have reached the disk.
+        # Flush the features to disk before marking their slots as filled, so that a crash cannot
+        # leave a marked slot without data.
         self._file.flush()
         os.fsync(self._file.fileno())
         for _, flag in offsets:
@@ -143,8 +150,9 @@ class SlotWriter:
 
 
 def publish(out: Path) -> None:
-    """Rename the unfinished cache to `out`."""
-    Cache(partial_path(out)).close()  # raises unless every slot is filled
+    """Check that the partial cache file is complete, and rename it to `out`."""
+    # Opening the cache raises an error if any features are missing.
+    Cache(partial_path(out)).close()
     replace_file(partial_path(out), out)
 
 

@@ -17,7 +17,8 @@ from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, note
 
-_LARGE_FILE_BYTES = 10_000_000  # a larger file takes seconds to read, so it is announced
+# Tell the user before reading a caption file larger than this, because it takes several seconds.
+_LARGE_FILE_BYTES = 10_000_000
 _EXCEL = (".xlsx", ".xlsm")
 _OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 _TOKEN_LINE = re.compile(r"([^\t]+?\.\w+)(?:#[a-z]+)?#\d+(?:\s(.*))?")
@@ -31,7 +32,10 @@ def read_captions(path: Path, request: ColumnRequest | None = None) -> list[Exam
 
 
 def read_examples(path: Path, request: ColumnRequest) -> list[Example]:
-    """Return all the file's examples. Their other columns still need `finish_columns`."""
+    """Return all the examples in a caption file, including those without a caption.
+
+    The caller must call `finish_columns` to give the extra (metadata) columns their types.
+    """
     return merge_rows(path, read_rows(path, request), request)
 
 

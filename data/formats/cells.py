@@ -25,8 +25,9 @@ _REJECTED = object()  # stands in for a caption that the file marks as unusable
 
 
 def to_example(row: Row, columns: Columns, request: ColumnRequest) -> tuple[Example, int]:
-    """Return a row's example, and how many of its captions are left out as unusable.
+    """Convert a row to an `Example`, and also return the number of rejected captions.
 
+    A caption is rejected, and left out, if the file flags it as unusable (as with is_rejected).
     Blank captions are kept. Raises ValueError for a cell that cannot be used.
     """
     cells = row.cells
@@ -36,7 +37,8 @@ def to_example(row: Row, columns: Columns, request: ColumnRequest) -> tuple[Exam
     for column in columns.captions:
         captions += _captions_in(cells[column], request)
     if len(columns.captions) > 1:
-        # A row may give its own caption beside the list of all its image's captions.
+        # A row may hold one caption in one column, and the list of all the image's captions in
+        # another. Do not count that caption twice.
         values = [cells[column] for column in columns.captions]
         listed = _captions_in([value for value in values if isinstance(value, list)], request)
         captions = _captions_in([value for value in values if value not in listed], request)
@@ -67,20 +69,21 @@ def is_rejection(name: str, value: object) -> bool:
 def _image_names(cell: object) -> list[str]:
     names = []
     for value in cell if isinstance(cell, list) and cell else [cell]:
-        name = value.get("path") if isinstance(value, dict) else value  # Hugging Face's form
+        # Hugging Face data sets store an image as a dict, with its file name under "path".
+        name = value.get("path") if isinstance(value, dict) else value
         if not isinstance(name, str | int | float) or (text := id_text(name)) in ("", "nan"):
             raise ValueError("the image's file name is missing. Add it, or remove the row.")
         names.append(_normalized_name(text))
     return names
 
 
-@functools.lru_cache(maxsize=64)  # an image's rows usually follow one another
+@functools.lru_cache(maxsize=64)  # cached, because consecutive rows often name the same image
 def _normalized_name(written: str) -> str:
     return image_name(_LABEL_STUDIO_PREFIX.sub("", _checked_text(written)))
 
 
 def _captions_in(value: object, request: ColumnRequest) -> list[object]:
-    """Return the captions in a text, an object such as {"caption": ...}, or a list of either."""
+    """Return the captions in a cell: a string, a dict like {"caption": ...}, or a list of these."""
     if isinstance(value, str):
         return [value]
     if _is_conversation(value):
@@ -104,7 +107,8 @@ def questions_in(row: Row, columns: Columns) -> set[str]:
         return {str(row.cells[columns.prompt])}
     if not (columns.captions and _is_conversation(cell := row.cells[columns.captions[0]])):
         return set()
-    # LLaVA puts the word <image> before or after the question, at random.
+    # LLaVA-format data puts the placeholder <image> before or after the question at random. Remove
+    # it so that equal questions compare equal.
     return {str(turn).replace("<image>", "").strip() for turn in _turns(cell, ("human", "user"))}
 
 
@@ -133,5 +137,7 @@ def _checked_text(value: object) -> str:
             "Shorten the text, or look for a quotation mark that is not closed."
         )
     if _NOT_TEXT.search(value):
-        raise ValueError("the text contains a NUL or half of a Unicode character. Remove it.")
+        raise ValueError(
+            "the text contains a NUL byte or half of a Unicode character. Remove that character."
+        )
     return str(value).strip()

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 from show_attend_tell.shared.messages import first_few, shell_command
 
-# Each tuple is in order of preference: a pattern counts only if no earlier one matches a column.
+# Patterns for recognizing columns by name. Within each tuple, a pattern is tried only if no earlier
+# pattern matches any column.
 _FILE_NAME = r"(image|img|photo|file)_?(name|path|file|filename)|image|photo"
 _IMAGE = (_FILE_NAME, "img|file|path", "images|image_paths", "image_id", "captioning")
 _NUMBERED = r"s?([_.]?\d+)?"  # the ending of "captions" or "caption_2"
@@ -21,17 +22,19 @@ _PROMPT = (f"prompt{_NUMBERED}",)
 _ANSWER = ("(answer|response)s?",)
 _PREDICTION = ("(prediction|pred|hypothesis)s?|(predicted|generated)(_caption|_text)?",)
 SPLIT_SYNONYMS = r"(data_?)?(subset|set|partition|phase)|\w+_split|split_name"
-# VizWiz uses these to mark spam, and its stock sentence for an image too poor to describe.
+# The VizWiz data set uses these columns to flag captions that are spam, or that are its standard
+# sentence for an image too poor to describe.
 REJECTION_FLAGS = ("is_rejected", "is_precanned")
-CHECKED_FLAG = "checked"  # false in a file from sat-serve if no person has approved the caption
+# In caption files saved by sat-serve, this column is false if no person has approved the caption.
+CHECKED_FLAG = "checked"
 
 
 class ColumnRequest(NamedTuple):
-    """What a file is read for, and the columns that the user named."""
+    """Says whether to read captions, splits or predictions, and which columns the user named."""
 
     purpose: Literal["captions", "splits", "predictions"] = "captions"
     image: str | None = None
-    captions: tuple[str, ...] = ()  # or the one column of predictions
+    captions: tuple[str, ...] = ()  # the caption columns' names, or the prediction column's name
     split: str | None = None
 
     @classmethod
@@ -49,7 +52,7 @@ class Columns(NamedTuple):
     captions: tuple[int, ...]
     split: int | None
     source_id: int | None
-    prompt: int | None  # set only if the captions are answers to a prompt
+    prompt: int | None  # the prompt column; None unless the captions are answers to prompts
     flags: tuple[int, ...]
     others: tuple[int, ...]
 
@@ -68,7 +71,10 @@ def column_name(written: str) -> str:
 def find_columns(
     names: tuple[str, ...], request: ColumnRequest, known_layout: bool = False
 ) -> Columns:
-    """Choose the columns of a row. Raise ValueError if one is missing or ambiguous."""
+    """Decide from the column names which columns hold the image, the captions and the split.
+
+    Raises ValueError if a needed column is missing or ambiguous.
+    """
     images = _image_columns(names, request, known_layout)
     splits = _named(names, request.split) if request.split else _matching(names, ["split"])
     if request.purpose == "splits":
@@ -87,12 +93,14 @@ def find_columns(
         and len(names) == 2
         and caption_columns(names, ColumnRequest("predictions"))
     ):
-        # sat-compare applies --prediction-column to every file, even one with no choice of column.
+        # sat-compare applies --prediction-column to all of its files. Ignore that flag for a
+        # two-column file whose prediction column has a recognized name.
         request = request._replace(captions=())
     captions = [1] if known_layout and not request.captions else caption_columns(names, request)
     prompts = _matching(names, _PROMPT)
     if not captions and request.purpose == "captions":
-        # A prompt is a caption only if no other column could be the reply to it.
+        # With no caption column, use the "prompt" column as the caption if no other column is left.
+        # Otherwise use an "answer" or "response" column that goes with the prompt.
         captions = prompts if prompts == rest else prompts and _matching(names, _ANSWER)
     answers_a_prompt = prompts and not request.captions and captions == _matching(names, _ANSWER)
 
@@ -104,7 +112,8 @@ def find_columns(
         captions = []
     elif not captions:
         raise _missing(names, request.purpose.removesuffix("s"), request)
-    # caption_1 and caption_2 are two captions, but caption and comment could be anything.
+    # Numbered columns, such as caption_1 and caption_2, all hold captions. If the names differ
+    # otherwise, as caption and comment do, the user must choose.
     kinds = {re.sub(_NUMBERED + "$", "", column_name(names[index])) for index in captions}
     if len(kinds) > 1 and not request.captions:
         raise _ambiguous(names, captions, request.purpose.removesuffix("s"))
@@ -123,18 +132,24 @@ def find_columns(
 
 
 def _image_columns(names: tuple[str, ...], request: ColumnRequest, known_layout: bool) -> list[int]:
-    # --image-column is meant for the caption file. Other files need not have that column.
+    # --image-column names a column of the caption file. A splits or predictions file uses it only
+    # if that file has such a column too.
     if request.image and (request.purpose == "captions" or has_column(names, request.image)):
         return _named(names, request.image)
     found = [0] if known_layout else _matching(names, _IMAGE)
     if {column_name(names[index]) for index in found} == {"image_name", "image_path"}:
-        return _named(names, "image_path")  # TextCaps has both
-    # A wrong choice for predictions matches no reference, and is refused then.
+        # The TextCaps data set has both image_name and image_path columns.
+        return _named(names, "image_path")
+    # If a predictions file has several possible image columns, take the first. A wrong choice is
+    # reported later, when its values match no image in the references.
     return found[:1] if request.purpose == "predictions" else found
 
 
 def caption_columns(names: Sequence[str], request: ColumnRequest) -> list[int]:
-    """Return the caption or prediction columns that were named, or else those with usual names."""
+    """Return the indices of the caption (or prediction) columns.
+
+    These are the columns that the user named or, by default, those with names such as "caption".
+    """
     if request.captions:
         return list(dict.fromkeys(i for name in request.captions for i in _named(names, name)))
     if request.purpose == "predictions":
@@ -163,7 +178,7 @@ def is_usual_column(name: str) -> bool:
 
 
 def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
-    """Return the positions of the names that fit the first pattern that any name fits."""
+    """Try the patterns in order until one matches any column names, and return their indices."""
     for pattern in patterns:
         if found := [n for n, name in enumerate(names) if re.fullmatch(pattern, column_name(name))]:
             return found

@@ -21,7 +21,7 @@ from show_attend_tell.shared.messages import SatError, first_few, note
 
 
 class _ExcelError:
-    """An error value such as #NAME?. It is not a string, so it is never taken for a caption."""
+    """An Excel error value such as #NAME?, wrapped so that it is not mistaken for a caption."""
 
     def __init__(self, code: str) -> None:
         self._code = code
@@ -62,12 +62,13 @@ def excel_rows(path: Path, request: ColumnRequest) -> Iterator[Row]:
 
 def _read_sheets(path: Path) -> dict[str, list[list[Any]]]:
     """Return the cells of each visible sheet that is not empty."""
-    import openpyxl  # imported here, so that --help does not wait for it
+    import openpyxl  # imported here to keep the start-up of --help fast
 
     sheets = {}
     try:
         with (
-            warnings.catch_warnings(action="ignore"),  # about styles that openpyxl cannot read
+            # Hide openpyxl's warnings about cell styles that it cannot read.
+            warnings.catch_warnings(action="ignore"),
             closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook,
         ):
             for sheet in (each for each in workbook.worksheets if each.sheet_state == "visible"):
@@ -84,7 +85,7 @@ def _read_sheets(path: Path) -> dict[str, list[list[Any]]]:
 
 
 def _cell_value(cell: Any) -> object:
-    """Return the text that Excel shows. Dates and formatted numbers stay as they are stored."""
+    """Return an Excel cell's value as text. Dates and formatted numbers keep their type."""
     if cell.value is None:
         return ""
     if cell.data_type == "e":

@@ -24,7 +24,8 @@ from show_attend_tell.shared.messages import SatError, first_few
 
 Located = Iterable[tuple[str, Any]]  # JSON values, each with its position in the file
 
-# These keys belong to COCO's and Karpathy's layouts, so they are not kept as other columns.
+# These keys are part of the COCO and Karpathy JSON formats, so they are not kept as extra
+# (metadata) columns of an example.
 _LAYOUT_KEYS = {
     *("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured"),
     *("filename", "filepath", "sentences", "sentids", "cocoid", "image_id"),
@@ -116,7 +117,10 @@ def _label_studio_row(path: Path, where: str, task: dict[str, Any]) -> Row:
 
 
 def _holds_rows(key: str, value: object, request: ColumnRequest) -> bool:
-    """Return True for "data": [{"image": ...}], but not for "42": [{"image_id": ...}]."""
+    """Return whether a top-level JSON entry is a list of rows, rather than one image's captions.
+
+    For example, "data": [{"image": ...}] is a list of rows, but "42": [{"image_id": ...}] is not.
+    """
     if key.isdecimal() or is_image_name(key) or not isinstance(value, list) or not value:
         return False
     return _is_row(value[0], request)
@@ -137,12 +141,18 @@ def _named_list_rows(path: Path, lists: dict[str, list[Any]]) -> Iterator[Row]:
 
 
 def _transposed(path: Path, whole: dict[str, Any]) -> Located | None:
-    """Return the rows of an object of columns, as pandas and Hugging Face's `to_dict` write it."""
+    """Convert column-oriented JSON, such as {"image": [...], "caption": [...]}, to rows.
+
+    pandas and Hugging Face's `to_dict` write this form. Returns None for JSON of any other form.
+    """
     is_conversation = "conversations" in whole or "messages" in whole
     if is_conversation or {type(column) for column in whole.values()} not in ({dict}, {list}):
         return None
     if len({len(column) for column in whole.values() if isinstance(column, list)}) > 1:
-        raise SatError(f"{path}: the lists under {first_few(whole)} must be equally long.")
+        raise SatError(
+            f"{path}: the lists under {first_few(whole)} must be equally long, because each list "
+            "is read as one column of a table."
+        )
     columns = {k: v if isinstance(v, dict) else dict(enumerate(v)) for k, v in whole.items()}
     labels = dict.fromkeys(label for column in columns.values() for label in column)
     rows = [{name: column.get(label) for name, column in columns.items()} for label in labels]
@@ -153,7 +163,8 @@ def _keyed_rows(whole: dict[str, Any], request: ColumnRequest) -> Iterator[Row]:
     """Read an object that maps each image's name or id to its captions."""
     for key, value in whole.items():
         cells = value if isinstance(value, dict) else {"caption": value}
-        # If the value names an image itself, the key is only the index that pandas wrote.
+        # Normally the key names the image. But if the value has its own image column, the key is
+        # only a row index written by pandas, and is ignored.
         if is_image_name(key) or not _is_row(cells, request):
             cells = {k: v for k, v in cells.items() if not is_image_column(k, ColumnRequest())}
             cells = {"image_id": key, **cells}
@@ -168,7 +179,8 @@ def _coco_rows(path: Path, whole: dict[str, Any], request: ColumnRequest) -> Ite
             raise row_error(
                 path,
                 where,
-                f"it needs image_id and {first_few(keys)}, but has {first_few(annotation, 10)}. "
+                f"this annotation needs image_id and {first_few(keys)}, but has "
+                f"{first_few(annotation, 10)}. "
                 "Give COCO's caption file, or name the captions' key with --caption-column.",
             )
         rejected = any(map(is_rejection, annotation, annotation.values()))
@@ -229,6 +241,8 @@ def _make_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(written) < len(pairs):
         twice = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"an object has the key {twice!r} twice")
-    if "raw" in written:  # Karpathy's tokens are unused, and would take most of the memory
+    # Karpathy's JSON has each caption as "raw" text and as "tokens". Drop the tokens, which are not
+    # used here and would take most of the memory.
+    if "raw" in written:
         written.pop("tokens", None)
     return written

@@ -12,7 +12,9 @@ from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.files import read_text
 from show_attend_tell.shared.messages import SatError, note
 
-_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*(\{\s*)?")')  # a formula may start with a bare { or [
+# Matches the start of a JSON file. A quotation mark must follow the bracket, because a caption that
+# is a LaTeX formula may also start with { or [.
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*(\{\s*)?")')
 
 
 def has_only_captions(path: Path) -> bool:
@@ -33,7 +35,8 @@ def pair_lines(predictions: Path, references: Path) -> tuple[list[Example], dict
     """Return an example for each line of `references`, and the predictions by example id."""
     reference_lines = read_text(references).rstrip().split("\n")
     predicted = read_text(predictions).removesuffix("\n").split("\n")
-    # An empty line is an empty prediction, unless it comes after the last reference.
+    # Ignore extra blank lines at the end of the predictions file. Any other blank line counts as an
+    # empty prediction.
     while len(predicted) > len(reference_lines) and not predicted[-1].strip():
         predicted.pop()
     if len(predicted) != len(reference_lines):
@@ -47,6 +50,9 @@ def pair_lines(predictions: Path, references: Path) -> tuple[list[Example], dict
             problem = "the reference is empty. Remove this line from both files."
             raise row_error(references, f"line {number}", problem)
         rows.append(Row.from_layout(f"line {number}", f"line {number}", line))
-    note(f"Pairing {predictions} with {references} line by line, as they name no images.")
+    note(
+        f"Pairing {predictions} with {references} line by line, as they name no images. Line N of "
+        "both files must describe the same image."
+    )
     examples = merge_rows(references, rows, ColumnRequest())
     return examples, {each.id: line.strip() for each, line in zip(examples, predicted, strict=True)}

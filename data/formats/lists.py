@@ -13,11 +13,12 @@ _ITEM = re.compile(
     r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\bNone|\bnan|\})(\s+(?=['"{]|None|nan))?"""
 )
 _BETWEEN_ITEMS = re.compile(r"""['"}](?:\s*,\s*|\s+)(?:['"{]|\.\.\.)""")
-_LONGEST = 200_000  # characters; a longer cell is not parsed, and is refused as too long
+# A cell with more characters than this is not parsed as a list. It is later rejected as too long.
+_LONGEST = 200_000
 
 
 def parse_list(cell: object) -> object:
-    """Return the list or object that a cell's text stands for, or else the cell unchanged."""
+    """Parse a cell whose text is a list or dict, such as "['a', 'b']". Return others unchanged."""
     if not isinstance(cell, str) or len(cell) > _LONGEST or not _START.match(cell):
         return cell
     for parse in (json.loads, _parse_python):
@@ -27,13 +28,13 @@ def parse_list(cell: object) -> object:
     if cell.lstrip()[0] != "(" and _BETWEEN_ITEMS.search(cell):
         raise ValueError(
             f"the list {cell[:40]!r}… is cut short or wrongly quoted. "
-            "Save it again, or give each caption a row."
+            "Export the file again, or put each caption in its own row."
         )
     return cell
 
 
 def looks_like_list(cell: object) -> bool:
-    """Return whether a cell's text stands for a list, even one that is cut short."""
+    """Return whether a cell's text is a list such as "['a', 'b']", even a truncated one."""
     try:
         return isinstance(cell, str) and isinstance(parse_list(cell), list)
     except ValueError:
@@ -41,7 +42,7 @@ def looks_like_list(cell: object) -> bool:
 
 
 def _parse_python(text: str) -> object:
-    # Add the commas that numpy omits, or Python would join 'a' 'b' into one string.
+    # numpy prints an array as ['a' 'b']. Add the commas, or Python would parse one string 'ab'.
     text = _ITEM.sub(lambda item: f"{item[1]}," if item[2] else item[1], text)
     with warnings.catch_warnings(action="ignore"):
         return _value(ast.parse(text, mode="eval").body)

@@ -1,4 +1,4 @@
-"""The other columns of a caption file, converted to one JSON value for each example."""
+"""A caption file's extra columns (not image, caption or split), kept as examples' metadata."""
 
 import json
 import math
@@ -13,14 +13,17 @@ from show_attend_tell.data.formats.rows import Cell, JsonFloat
 from show_attend_tell.shared.examples import Example
 
 MAX_VALUE_CHARACTERS = 2000
-# Leading zeros, as in 007, or more than 18 digits make a cell a code and not a number.
+# Digits with leading zeros (007), or more than 18 digits, are an identifier and stay as text.
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
 _DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 _WORDS = {"true": True, "false": False, "nan": None, "na": None, "n/a": None, "null": None}
 
 
 class Dropped(Enum):
-    """Why a column cannot be kept. It takes the place of the value until `finish_columns`."""
+    """The reason why an extra column of a caption file cannot be kept.
+
+    It is stored in place of the column's value, until `finish_columns` removes the column.
+    """
 
     TOO_LONG = f"one of its values is longer than {MAX_VALUE_CHARACTERS:,} characters"
     VARIES = "it has different values in rows about the same image"
@@ -28,7 +31,11 @@ class Dropped(Enum):
 
 
 def add_value(columns: dict[str, Any], name: str, written: Any) -> None:
-    """Record one row's value of a column. Only one of an example's rows needs to give it."""
+    """Store a row's value for an extra column in an example's `columns` dict.
+
+    An example may span several rows. Blank values are ignored, and conflicting values mark the
+    column to be dropped.
+    """
     if (value := json_value(written)) == "":
         value = None
     elif len(str(value)) > MAX_VALUE_CHARACTERS:
@@ -40,7 +47,10 @@ def add_value(columns: dict[str, Any], name: str, written: Any) -> None:
 
 
 def finish_columns(examples: Sequence[Example]) -> dict[str, str]:
-    """Give all examples the same typed columns. Return the dropped ones, each with the reason."""
+    """Give every example the same extra columns, and convert their text to numbers or lists.
+
+    Returns a dict that maps each column that had to be dropped to the reason.
+    """
     dropped = {}
     for name in dict.fromkeys(name for example in examples for name in example.columns):
         cells = [example.columns.pop(name, None) for example in examples]

@@ -34,21 +34,25 @@ class Table:
         self.path = path
         with self._opened() as file:
             schema, self._metadata = file.schema_arrow, file.metadata
-        # These columns hold bytes, or Hugging Face's {bytes, path}.
+        # Find the columns that may hold images: raw bytes, or Hugging Face's {bytes, path}.
         self.byte_columns: list[str] = [c.name for c in schema if _holds_bytes(c.type)]
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
-        # Masks and embeddings are slow to read, and too large to keep as columns.
+        # Columns of bytes or float lists, such as masks and embeddings, are slow to read and too
+        # large to keep as an example's metadata.
         large = re.compile(r"binary|list<.*(float|double)")
         self.small_columns: list[str] = [c.name for c in schema if not large.search(str(c.type))]
         self.large_columns: list[str] = [n for n in schema.names if n not in self.small_columns]
 
     def group_start(self, row: int) -> int:
-        """Return the first row of the row group that holds `row`. Reading can only start there."""
+        """Return the first row of the Parquet row group that contains `row`.
+
+        pyarrow can only start reading at the beginning of a row group.
+        """
         return self._starts[bisect.bisect_right(self._starts, row) - 1]
 
     def rows(self, columns: list[str], start: int = 0) -> Iterator[dict[str, Any]]:
-        """Yield the rows from `start` to the end. `start` must be the first row of a group."""
+        """Yield the rows from `start` on. `start` must be the first row of a Parquet row group."""
         with self._opened(self._metadata) as file:
             for group in range(self._starts.index(start), self._metadata.num_row_groups):
                 for batch in file.iter_batches(_ROWS_AT_ONCE, [group], columns, use_threads=False):
@@ -59,7 +63,7 @@ class Table:
 
     @contextmanager
     def _opened(self, metadata: Any = None) -> Iterator[Any]:
-        import pyarrow as pa  # imported here, so that --help does not wait for it
+        import pyarrow as pa  # imported here to keep the start-up of --help fast
         import pyarrow.parquet as pq
 
         try:
@@ -80,7 +84,10 @@ def _unpack_image(cell: Any) -> tuple[bytes | None, str | None]:
 
 
 class ImageCursor:
-    """Reads images from Parquet files. Requests in the file's order read each row only once."""
+    """Reads images from Parquet files, continuing from the last row read where possible.
+
+    If images are requested in the order of their rows, each row is read only once.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -94,7 +101,8 @@ class ImageCursor:
             if self._table is None or self._opened_for != (file_version(path), column):
                 self._table, self._next_row = Table(path), None
                 self._opened_for = file_version(path), column
-            # If reading fails below, the position stays unknown.
+            # Mark the read position as unknown until this read succeeds, so that the next call
+            # starts afresh after a failure.
             position, self._next_row = self._next_row, None
             start = self._table.group_start(row)
             if position is None or not start <= position <= row:
@@ -107,7 +115,7 @@ class ImageCursor:
 
 
 def file_version(path: Path) -> tuple[Path, int, int]:
-    """Return a key that changes whenever the file does."""
+    """Return the file's path, size and modification time, for detecting that it has changed."""
     status = path.stat()
     return path, status.st_size, status.st_mtime_ns
 
@@ -132,7 +140,8 @@ def parquet_rows(path: Path, request: ColumnRequest) -> list[Row]:
         objects = enumerate(table.rows(table.small_columns), 1)
         return [Row.from_object(f"row {number}", cells | unread) for number, cells in objects]
 
-    # The image's name is in a column of its own, or else replaces the bytes.
+    # Choose the column for the image's name: an existing file-name column if there is one, or else
+    # a new column that takes the place of the image bytes.
     column = found[0]
     is_named = request.image and has_column([column], request.image)
     others = [name for name in table.small_columns if name != column]
@@ -146,13 +155,14 @@ def parquet_rows(path: Path, request: ColumnRequest) -> list[Row]:
         if image is not None:
             sha256 = hashlib.sha256(image).hexdigest()
             stored = StoredImage(path.resolve(), index, sha256, column=column)
-            # The stored name may be a path on the machine that made the file.
+            # Keep only the file name, because the stored path is from the machine that made the
+            # file.
             name = name and posixpath.basename(image_name(str(name)))
             name = name or id_text(cells.get("image_id")) or sha256[:16]
         cells = {name_column: name or f"{path.name} {where}", **cells, **unread}
         rows.append(Row.from_object(where, cells)._replace(stored=stored))
 
-    # Rows are merged by name, so different images must not share one.
+    # Rows with the same image name are later merged, so give different images different names.
     inside = [(row.cells, row.stored, row) for row in rows if row.stored and row.cells[0]]
     keys = [(str(cells[0]), stored.sha256, _split_cell(row)) for cells, stored, row in inside]
     for (_, _, row), name in zip(inside, distinct_names(keys), strict=True):

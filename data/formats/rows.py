@@ -16,7 +16,7 @@ class Cell(str):
 
 
 class JsonFloat(float):
-    """A number in a JSON file that remembers its text, so that 1.10 can be told from 1.1."""
+    """A float that keeps the text it had in the JSON file, to distinguish 1.10 from 1.1."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -25,10 +25,11 @@ class JsonFloat(float):
 class Row(NamedTuple):
     """One row of a table or one JSON object, before any of it is checked."""
 
-    where: str  # its position in the file, such as "line 7"
+    where: str  # the row's position in the file, such as "line 7"
     names: tuple[str, ...]
     cells: list[Any]
-    # In a known layout, such as COCO's, the first cell is the image and the second its captions.
+    # True if the row comes from a fixed format such as COCO's. The first cell is then the image,
+    # and the second holds its captions.
     known_layout: bool = False
     stored: StoredImage | None = None
 

@@ -21,7 +21,10 @@ def find_sidecars(
     images: Sequence[str],
     find_images: Callable[[ImageIndex, str], list[str]] = ImageIndex.described_by,
 ) -> Sidecars:
-    """Pair the .txt files among `texts`, which are under `root`, with the files among `images`."""
+    """Return a dict that maps each .txt caption file in `texts` to its image in `images`.
+
+    The paths in `texts` are relative to `root`.
+    """
     index = ImageIndex(filter(is_image_name, images))
     found = {text: find_images(index, text) for text in texts if text.lower().endswith(".txt")}
     taken = {matches[0] for matches in found.values() if len(matches) == 1}
@@ -41,7 +44,11 @@ def find_sidecars(
 
 
 def sidecar_rows(sidecars: Sidecars, read: Callable[[str], str]) -> Iterator[Row]:
-    """Yield each file's lines as captions, but join paragraphs that have several sentences."""
+    """Yield a row for each .txt caption file, with one caption for each of its lines.
+
+    Blank lines may instead separate the paragraphs of one long caption. The paragraphs are joined
+    if at least half of the files with blank lines have a line of several sentences.
+    """
     # If a.txt and a.jpg.txt have the same text, only one of them is read.
     files = {(image, read(name).strip()): name for name, image in sidecars.items()}
     spaced = [(name, text) for (_, text), name in files.items() if _EMPTY_LINES.search(text)]

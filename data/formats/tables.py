@@ -25,11 +25,14 @@ Lines = list[tuple[str, list[Any]]]  # the cells of each row, with the row's pos
 
 HEADER_WITHIN_LINES = 100
 _SEPARATORS = ",\t;|"
-# Spreadsheets that separate cells by semicolons may write a thousand as 1.000, so that stays text.
-# sat-caption's table has an apostrophe before a caption that a spreadsheet would run as a formula.
+# sat-caption's CSV output puts an apostrophe before a caption that a spreadsheet would run as a
+# formula. _FORMULA_GUARD matches that apostrophe, so that it can be removed. _THOUSANDS matches
+# numbers like 1.000, which in a semicolon-separated (European) file may mean one or a thousand, and
+# so are kept as text.
 _FORMULA_GUARD = re.compile(r"^'(?=[=+\-@＝＋－＠])")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
-_LINE = re.compile(r".*\n|.+")  # StringIO would copy the text, at four bytes a character
+# Splits text into lines lazily. io.StringIO would copy the whole text, at four bytes a character.
+_LINE = re.compile(r".*\n|.+")
 IMAGE_SUFFIX = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 
 
@@ -50,13 +53,14 @@ def table_rows(path: Path, text: str, request: ColumnRequest) -> Iterator[Row]:
     except _QuotingError:
         if header.separator not in "\t|":
             raise
-        # Scripts that join with tabs or pipes quote nothing, so a caption may start with a quote.
+        # Tab- and pipe-separated files are often written without any quoting, so a caption may
+        # start with a literal quotation mark. Read the file again with quoting turned off.
         lines = list(_split_lines(path, text, header, csv.QUOTE_NONE))
     return rows_below_header(path, lines, header, columns)
 
 
 def possible_headers(text: str) -> Iterator[Header]:
-    """Yield each of the first lines, split by each separator."""
+    """Yield candidate headers: each of the file's first lines, split by each possible separator."""
     lines = text[:1_000_000].split("\n")[:HEADER_WITHIN_LINES]
     for (number, line), separator in itertools.product(enumerate(lines, 1), _SEPARATORS):
         with suppress(csv.Error):
@@ -67,7 +71,10 @@ def possible_headers(text: str) -> Iterator[Header]:
 def find_header(
     path: Path, candidates: Iterable[Header], request: ColumnRequest
 ) -> tuple[Header, Columns]:
-    """Return the first candidate that has the needed columns. A title may come before it."""
+    """Return the first candidate header that has the needed columns, and their positions.
+
+    The header need not be the first line, because a table may start with a title.
+    """
     failures = []
     for header in candidates:
         try:
@@ -83,21 +90,25 @@ def find_header(
             f"{path} has no header. Add a first line that names the columns, such as "
             "image,caption. In a text file, separate them with commas, tabs, semicolons or pipes."
         )
-    # Report on the line that is most likely meant as the header.
+    # No line is a valid header. Report the error of the line that looks most like one.
     header, problem = max(failures, key=lambda each: any(map(is_usual_column, each[0].names)))
     raise row_error(path, f"line {header.line}", problem)
 
 
 def rows_below_header(path: Path, lines: Lines, header: Header, columns: Columns) -> Iterator[Row]:
-    """Check that each line fits the header, and parse the lists of images and captions."""
+    """Yield a `Row` for each line below the header, after checking its number of cells.
+
+    Cells that hold a list of images or captions as text are parsed into lists.
+    """
     names = [column_name(name) for name in header.names]
     width = max(index for index, name in enumerate(names) if name) + 1
-    # The header is repeated where two files were joined.
+    # Skip repeats of the header line, which appear where several files were concatenated.
     lines = [(where, cells) for where, cells in lines if not _is_header(cells, names)]
     with_lists = [c for c in columns.captions if _holds_lists(path, lines, c, header.names[c])]
     for where, cells in lines:
         if names[1:] == ["comment_number", "comment"] and len(cells) == 2:
-            cells[1:] = cells[1].split(maxsplit=1)  # one row of Kaggle's Flickr30k lacks a pipe
+            # One row of Kaggle's Flickr30k file lacks the | between the number and the caption.
+            cells[1:] = cells[1].split(maxsplit=1)
         if names == ["image", "caption", "score"] and len(cells) == 3 and isinstance(cells[1], str):
             cells[1] = _FORMULA_GUARD.sub("", cells[1])
         try:
@@ -120,9 +131,10 @@ def _is_header(cells: Sequence[Any], names: Sequence[str]) -> bool:
 
 
 def _holds_lists(path: Path, lines: Lines, column: int, name: str) -> bool:
-    """Return whether a column's cells are lists of captions, and not captions that look like one.
+    """Return whether a column's cells should be parsed as lists of captions.
 
-    They are lists if every cell is a list, or if the column has a usual name in the plural.
+    They are parsed if every cell looks like a list, or if the column has a recognized plural name
+    such as "captions". Otherwise a cell that looks like a list is a single caption.
     """
     if is_usual_column(name) and column_name(name).endswith("s"):
         return True
@@ -166,7 +178,8 @@ def _split_lines(
     line = header.line + 1
     try:
         for cells in reader:
-            # Two stray quotes would turn all the rows between them into one valid cell.
+            # Two unmatched quotation marks would make the CSV reader take all the rows between them
+            # as one cell. Detect this by looking for image names in multi-line cells.
             later = (part for cell in cells if "\n" in cell for part in cell.split("\n")[1:])
             if any(header.separator in part and IMAGE_SUFFIX.search(part) for part in later):
                 raise csv.Error("it runs on into the next row")

@@ -1,1 +1,1 @@
-"""The known data sets: their layouts, their download and their boxes."""
+"""The built-in data sets: finding and downloading their files, and reading bounding boxes."""

@@ -19,12 +19,13 @@ Box = tuple[
 ]  # left, top, right, bottom, as fractions of the image's size
 AnyPath = Path | zipfile.Path
 
-_PHRASE = re.compile(r"\[/EN#(\d+)\S* ([^\]]*)\]")  # [/EN#18/people A child]
-_MAX_BYTES = 1_000_000  # for one annotation file; the published ones have a few thousand
+# Matches an annotated phrase in Flickr30k Entities, such as [/EN#18/people A child].
+_PHRASE = re.compile(r"\[/EN#(\d+)\S* ([^\]]*)\]")
+_MAX_BYTES = 1_000_000  # the size limit for an annotation file; real ones are a few kB
 
 
 class Phrase(NamedTuple):
-    start: int  # the offset of its first character in the caption
+    start: int  # the index in the caption of the phrase's first character
     end: int
     boxes: list[Box]
 
@@ -35,7 +36,11 @@ class BoxedCaption(NamedTuple):
 
 
 def read_boxes(path: Path, examples: Sequence[Example]) -> list[list[BoxedCaption]]:
-    """Return each example's captions that have boxes. The path `shapes` needs no file."""
+    """For each example, return its captions with the bounding boxes of the objects they mention.
+
+    `path` holds the Flickr30k Entities annotations. If it is the word `shapes`, the boxes of the
+    built-in shapes data set are computed, and no file is read.
+    """
     if path.name == "shapes" and not (path / "Sentences").exists():
         return [[_in_scene(example.id, text) for text in example.captions] for example in examples]
     with _annotations(path) as root:
@@ -80,7 +85,8 @@ def _root(top: AnyPath, path: Path) -> AnyPath:
 
 
 def _in_entities(root: AnyPath, example: Example) -> list[BoxedCaption]:
-    number = PurePosixPath(example.id).stem.split("_")[0]  # Flickr8k's 123_abc.jpg is 123
+    # Annotation files are named by Flickr photo id, which is 123 for Flickr8k's 123_abc.jpg.
+    number = PurePosixPath(example.id).stem.split("_")[0]
     sentences, regions = root / f"Sentences/{number}.txt", root / f"Annotations/{number}.xml"
     if not sentences.exists():
         return []
@@ -99,7 +105,8 @@ def _boxes_by_entity(annotation: ElementTree.Element) -> dict[str, list[Box]]:
     for entity in annotation.iterfind("object[bndbox]"):
         edges = ("xmin", "ymin", "xmax", "ymax")
         left, top, right, bottom = (_number(entity, f"bndbox/{edge}") for edge in edges)
-        # The file numbers pixels from 1, and includes the last pixel in the box.
+        # The annotation file counts pixels from 1, and its boxes include their right and bottom
+        # edges.
         box = ((left - 1) / width, (top - 1) / height, right / width, bottom / height)
         for name in entity.iterfind("name"):
             boxes.setdefault((name.text or "").strip(), []).append(box)
@@ -108,7 +115,7 @@ def _boxes_by_entity(annotation: ElementTree.Element) -> dict[str, list[Box]]:
 
 def _number(element: ElementTree.Element, name: str) -> int:
     if (text := element.findtext(name)) is None:
-        raise ValueError(f"it has no {name}")
+        raise ValueError(f"it has no {name} element")
     return int(text)
 
 
@@ -126,7 +133,9 @@ def _read(path: AnyPath) -> bytes:
     with path.open("rb") as file:
         content = file.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
-        raise ValueError(f"it is over {_MAX_BYTES:,} bytes")
+        raise ValueError(
+            f"it is over {_MAX_BYTES:,} bytes, which is too large for an annotation file"
+        )
     return content
 
 

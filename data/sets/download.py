@@ -13,7 +13,7 @@ from show_attend_tell.shared.messages import SatError, note
 
 class Remote(NamedTuple):
     address: str
-    md5: str | None = None  # None for a file on the Hugging Face Hub, which checks it itself
+    md5: str | None = None  # None for Hugging Face Hub files, which the Hub's client verifies
     only: str = ""  # if set, only this file is unpacked from the archive
 
 
@@ -25,7 +25,7 @@ _HUB = f"https://huggingface.co/datasets/{_HUB_SET}/resolve/main/"
 _RETRIES = 3
 TIMEOUT = 60  # seconds without data, after which a download fails
 
-# Each set's "text" holds both its captions and its splits.
+# The files to download for each data set. A "text" entry holds both captions and splits.
 REMOTES = {
     "flickr8k images": Remote(
         _FLICKR8K + "Flickr8k_Dataset.zip", "f18a1e2920de5bd84dae7cf08ec78978"

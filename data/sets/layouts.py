@@ -13,7 +13,8 @@ from show_attend_tell.shared.messages import SatError
 
 DATASETS = ("flickr8k", "flickr30k", "coco", "shapes")
 
-# Caption files, in order of preference. The files in _WITH_SPLITS hold captions and splits.
+# The names of each data set's caption files, in order of preference. The files in _WITH_SPLITS also
+# give the train/val/test splits.
 _CAPTIONS = {
     "flickr8k": ("Flickr8k.token.txt", "captions.txt"),
     "flickr30k": ("results_20130124.token", "results.csv", "captions.txt"),
@@ -25,7 +26,8 @@ _WITH_SPLITS = {
     "coco": ("dataset_coco.json",),
 }
 COCO_PARTS = {year: (f"train{year}", f"val{year}") for year in ("2014", "2017")}
-_FLICKR8K_STRAY = "2258277193_586949ec62.jpg.1"  # has captions, but the image does not exist
+# Flickr8k has captions for this name but no such image, so the entry is skipped.
+_FLICKR8K_STRAY = "2258277193_586949ec62.jpg.1"
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Layout:
 
     dataset: str
     root: Path
-    image_folders: list[str]  # relative to the root
+    image_folders: list[str]  # relative to the data set's root folder
     captions: list[Path]
     splits: Path | None
 
@@ -76,7 +78,8 @@ class Layout:
             return self.root / self.image_folders[0], examples
         common = posixpath.commonpath(self.image_folders)
         paths = [posixpath.relpath(folder, common or ".") for folder in self.image_folders]
-        # Match by id, because the 2017 release renamed the images that Karpathy's file lists.
+        # Match COCO images by id, because Karpathy's split file lists the 2014 file names, and the
+        # 2017 release renamed the images.
         by_id = {
             name.removesuffix(".jpg")[-12:].lstrip("0"): posixpath.normpath(f"{path}/{name}")
             for path in paths
@@ -101,7 +104,10 @@ class Layout:
 
 
 def _coco_folders(image_counts: Counter[str]) -> dict[str, str]:
-    """Return the folder of each part, for whichever of 2014 and 2017 has more parts present."""
+    """Map COCO's image sets, such as train2014 and val2014, to the folders that hold them.
+
+    Uses the 2014 or the 2017 release, whichever has more of its folders present.
+    """
     named = {posixpath.basename(folder).lower(): folder for folder in reversed(image_counts)}
     releases = ({p: named[p] for p in parts if p in named} for parts in COCO_PARTS.values())
     return max(releases, key=len)

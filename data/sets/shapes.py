@@ -36,7 +36,10 @@ class Thing(NamedTuple):
 
 
 def scene(name: str) -> list[Thing]:
-    """Return the shapes in the image of this name, from left to right. Their colours differ."""
+    """Generate the shapes of a synthetic image, from left to right, using its name as the seed.
+
+    Each shape has a different colour.
+    """
     draw = random.Random(name)
     lanes = sorted(draw.sample(range(3), draw.randint(1, 3)))
     things = []

@@ -1,4 +1,4 @@
-"""`timm:NAME`: any of timm's models, up to a feature map or its patch tokens."""
+"""The encoder `timm:NAME`: any timm model, returning a feature map or its patch tokens."""
 
 from typing import Any, cast
 
@@ -11,7 +11,10 @@ from show_attend_tell.shared.messages import SatError
 
 
 class ResNetStage(nn.Module):
-    """A ResNet up to one of its stages. The fourth is dilated, to keep the third's grid."""
+    """A ResNet that is cut off after the given stage.
+
+    Stage 4 uses dilation instead of a stride, so its feature map is as large as that of stage 3.
+    """
 
     def __init__(self, name: str, stage: int) -> None:
         import timm
@@ -37,11 +40,16 @@ class _Features(nn.Module):
                 images, indices=[self._layer], stop_early=True, intermediates_only=True
             )
             return layers[0]
-        # Not the last intermediate map, which in many models precedes the last convolution.
+        # Use forward_features, because in many models the last map of forward_intermediates comes
+        # before the final convolution.
         features: Tensor = self.model.forward_features(images)
         if not isinstance(features, Tensor) or (features.ndim == 3 and features.shape[1] < 4):
-            raise SatError("This timm model does not output one grid. Choose another --encoder.")
-        if features.ndim == 3:  # class and register tokens come first
+            raise SatError(
+                "This timm model does not output one grid of image features. Choose another "
+                "--encoder."
+            )
+        # A Vision Transformer returns tokens. Drop the class and register tokens, which come first.
+        if features.ndim == 3:
             patches = features[:, getattr(self.model, "num_prefix_tokens", 0) :]
             rows, columns = patch_grid(patches.shape[1], images.shape[2:])
             return patches[:, -rows * columns :]
@@ -58,8 +66,12 @@ def timm_network(name: str, origin: Origin, layer: int | None) -> Network:
     except RuntimeError:  # timm knows the architecture, but not the tag after the dot
         config = None
     if config is None or not (local or config.hf_hub_id):
-        raise SatError(f"timm has no weights called {name!r}. timm.list_pretrained() names them.")
-    # Record the full name, because timm may change an architecture's default weights.
+        raise SatError(
+            f"timm has no weights called {name!r}. Call timm.list_pretrained() to see the "
+            "available names."
+        )
+    # Store the name with its weights tag, as in resnet50.a1_in1k, because timm may change which
+    # weights an architecture gets by default.
     name = ".".join(filter(None, [config.architecture, config.tag]))
     file = local
     if file is None:
@@ -74,7 +86,9 @@ def timm_network(name: str, origin: Origin, layer: int | None) -> Network:
     name, native_size = f"timm:{name}", tuple(config.input_size[1:])
     if layer is not None:
         if not hasattr(model, "forward_intermediates"):
-            raise SatError(f"{name} does not expose its earlier layers. Leave out --layer.")
+            raise SatError(
+                f"{name} cannot return the outputs of its intermediate layers. Leave out --layer."
+            )
         require_layer(name, layer, 0, len(cast(Any, model).feature_info) - 1)
 
     def set_size(size: tuple[int, int]) -> None:

@@ -1,4 +1,4 @@
-"""`hf:OWNER/NAME` and `hf:FOLDER`: a vision model of transformers, or a model's vision tower."""
+"""The encoders `hf:OWNER/NAME` and `hf:FOLDER`: image models from Hugging Face transformers."""
 
 import inspect
 import json
@@ -18,18 +18,25 @@ from show_attend_tell.extract.networks.weights import Origin, read_weights
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.hub import NoSuchFileError, is_repository
 
-_MOST_EXTRA_TOKENS = 16  # allows a class token and registers, but not a detector's queries
-# Vision towers that transformers' automatic classes leave out.
+# The most non-patch tokens that a model may output. This allows class and register tokens, but not
+# the query tokens of an object detector.
+_MOST_EXTRA_TOKENS = 16
+# Image encoders of vision-language models that transformers' AutoModel cannot build.
 _TOWERS = {"blip_vision_model": "BlipVisionModel", "blip_2_vision_model": "Blip2VisionModel"}
 _IN_A_TOWER = re.compile(r"^(blip\.)?vision_model\.")
-# Config keys that are ignored: they can load outside code, or only a classifier needs them.
+# Keys that are removed from a model's config.json, because they can load third-party code or are
+# only needed for classification.
 _DROPPED = re.compile("_implementation|^quantization_config$|^num_labels$")
-# The largest value that a config may have under these keys, so that it cannot exhaust memory.
+# Upper limits for the layer counts and image sizes in a model's config.json, so that a bad file
+# cannot exhaust memory. The keys are regular expressions.
 _LIMITS = {"layers$|^depths$": 1024, "^(image|crop|pad)_size$|^size$": 4096}
 
 
 class _Grid(nn.Module):
-    """The feature map or the patch tokens of a model's last layer, or of `layer`."""
+    """Wraps a transformers model to return the feature map or patch tokens of one layer.
+
+    This is the last layer, unless `layer` is given.
+    """
 
     def __init__(self, name: str, model: Any, layer: int | None, size: tuple[int, int]) -> None:
         super().__init__()
@@ -58,19 +65,22 @@ class _Grid(nn.Module):
             return cast(Tensor, self.model(pixel_values=images, **options).last_hidden_state)
         layers = self.model(pixel_values=images, output_hidden_states=True, **options).hidden_states
         if not layers:
-            raise SatError(f"{self._name} does not expose its layers. Leave out --layer.")
+            raise SatError(
+                f"{self._name} cannot return the outputs of its intermediate layers. Leave out "
+                "--layer."
+            )
         require_layer(self._name, self._layer, 1, len(layers) - 1)
         return cast(Tensor, layers[self._layer])
 
 
 class _Files:
-    """A model's files, in a folder or at one commit of a repository."""
+    """Finds a model's files, in a local folder or at one commit of a Hugging Face repository."""
 
     def __init__(self, place: str, origin: Origin) -> None:
         self._place, self.origin = place, origin
 
     def first(self, *names: str, parts: int = 1) -> Path:
-        """Return the path of the first of these files that the model has."""
+        """Return the path of the first file in `names` that exists, downloading it if needed."""
         for name in names:
             if self.origin.local is None:
                 with suppress(NoSuchFileError):
@@ -82,9 +92,10 @@ class _Files:
         raise SatError(f"hf:{self._place} has no {names[0]}. Save it with save_pretrained.")
 
     def weights(self) -> list[Path]:
-        """Return the weight files. Of a sharded model, return only the vision tower's shards."""
+        """Return the weight files. If they are sharded, return only those of the image encoder."""
         names = ["model.safetensors", "model.safetensors.index.json"]
-        if self.origin.local or not self.origin.untrusted:  # a shared run may not download a pickle
+        # Pickle (.bin) files can be unsafe, so never download one for an untrusted exported model.
+        if self.origin.local or not self.origin.untrusted:
             names += ["pytorch_model.bin", "pytorch_model.bin.index.json"]
         if (file := self.first(*names)).suffix != ".json":
             return [file]
@@ -100,7 +111,8 @@ class _Files:
 
 def hub_network(place: str, origin: Origin, layer: int | None) -> Network:
     if not origin.untrusted and Path(place).expanduser().is_dir():
-        # Record only the folder's name, so that the folder can be moved.
+        # Put only the folder's name, not its path, in the encoder's name, so the folder can be
+        # moved.
         folder = Path(place).expanduser().resolve()
         place, origin = folder.name, origin._replace(local=origin.local or folder)
     if origin.local is None and not is_repository(place):
@@ -112,7 +124,8 @@ def hub_network(place: str, origin: Origin, layer: int | None) -> Network:
         with _quietly():
             config = _vision_config(name, _read_json(files.first("config.json")))
             preprocessing = _preprocessing(name, files)
-            # The weights come last, so that an unsuitable model is refused before they download.
+            # Load the weights last, so that an unsuitable model is refused before they are
+            # downloaded.
             model = _vision_model(name, config, files.weights())
     except SatError:
         raise
@@ -132,12 +145,17 @@ def _vision_model(name: str, config: Any, files: list[Path]) -> Any:
             _IN_A_TOWER.sub("", k): each for k, each in weights.items() if _IN_A_TOWER.match(k)
         }
         weights = tower or weights
-    # Check the size first, because transformers allocates missing tensors before it reports them.
+    # Check that the weight files are large enough for the configured model. transformers would
+    # allocate memory for all the missing tensors before it reported them.
     with torch.device("meta"):
         parameters = sum(each.numel() for each in kind(config).parameters())
     if parameters > sum(file.stat().st_size for file in files):
-        raise SatError(f"The weights of {name} lack most of the model that its config describes.")
-    # from_pretrained knows how releases of transformers have renamed the published tensors.
+        raise SatError(
+            f"The weights of {name} lack most of the model that its config describes. The "
+            "download may be incomplete, or the files may belong to another model."
+        )
+    # Load with from_pretrained, which handles tensors that were renamed between versions of
+    # transformers.
     model, report = kind.from_pretrained(
         None,
         config=config,
@@ -149,8 +167,12 @@ def _vision_model(name: str, config: Any, files: list[Path]) -> Any:
     mismatched = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
     for key in sorted([*report["missing_keys"], *mismatched]):
         if not key.startswith("pooler."):
-            raise SatError(f"The weights of {name} lack {key}, or it has another shape.")
-        model.pooler = None  # classifiers are saved without a pooler, and grids need none
+            raise SatError(
+                f"The weights of {name} lack {key}, or that tensor has the wrong shape. Check "
+                "that the weights belong to this model."
+            )
+        # The pooling head is not needed for a feature grid, and classifiers are saved without one.
+        model.pooler = None
     return model
 
 
@@ -171,34 +193,46 @@ def _vision_config(name: str, stored: dict[str, Any]) -> Any:
                 f"{name} needs to run code from its repository, which is not allowed. If you "
                 "trust it, load it in Python and pass it: extract_features(encoder=module)."
             )
-        raise SatError(f"transformers does not know {name}. For a timm model, write timm:NAME.")
+        raise SatError(
+            f"The transformers library does not know the model type of {name}. For a timm model, "
+            "write timm:NAME."
+        )
     config = AutoConfig.for_model(**stored)
     config = getattr(config, "vision_config", config)
     if getattr(_model_class(config), "main_input_name", None) != "pixel_values":
         raise SatError(f"{name} is not an image encoder: it is a {config.model_type} model.")
     shuffles, detects = hasattr(config, "mask_ratio"), hasattr(config, "num_detection_tokens")
     if shuffles or detects or getattr(config, "is_encoder_decoder", False):
-        raise SatError(f"{name} is a {config.model_type} model, whose output is not a grid.")
+        raise SatError(
+            f"{name} is a {config.model_type} model, whose output is not a grid of image "
+            "features. Choose another --encoder."
+        )
     return config
 
 
 def _read_json(file: Path) -> dict[str, Any]:
-    """Read a config, without the keys that can load code. Refuse a huge model or image size."""
+    """Read a model's JSON config, dropping the keys that could load third-party code.
+
+    Raises an error if the config asks for too many layers or too large an image.
+    """
 
     def checked(table: dict[str, Any]) -> dict[str, Any]:
         for key, value in table.items():
             for pattern, most in _LIMITS.items():
                 if re.search(pattern, key) and _amount(value) > most:
-                    raise SatError(f"{file} gives {key} as {value}, and the limit is {most}.")
+                    raise SatError(
+                        f"{file} gives {key} as {value}, and the limit is {most}. A model that "
+                        "large could exhaust the memory, so it is not loaded."
+                    )
         return {key: value for key, value in table.items() if not _DROPPED.search(key)}
 
     if file.stat().st_size > 2 * 10**7:
-        raise SatError(f"{file} is over the limit of 20 MB.")
+        raise SatError(f"{file} is over the limit of 20 MB for a model's configuration file.")
     return dict(json.loads(file.read_bytes(), object_hook=checked))
 
 
 def _amount(value: Any) -> float:
-    """Return a number itself, the largest value of a dict, or the sum of a list."""
+    """Reduce a config value to one number for a limit check: a dict's maximum or a list's sum."""
     if isinstance(value, dict):
         return max(map(_amount, value.values()), default=0)
     if isinstance(value, list):
@@ -230,7 +264,7 @@ def _preprocessing(name: str, files: _Files) -> Preprocessing:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Stop transformers from listing every unused tensor, such as those of a text tower."""
+    """Silence transformers' warnings about unused weights, such as those of CLIP's text encoder."""
     from transformers import logging
 
     before = logging.get_verbosity()

@@ -47,7 +47,7 @@ def _from_catalog(name: str, origin: Origin, layer: int | None) -> Network:
 
 
 def _build(entry: NamedEncoder, layer: int, weights: Weights) -> tuple[nn.Module, Weights]:
-    """Return the network, and the weights renamed to match its tensors."""
+    """Return the network, and the checkpoint's weights renamed to fit the network's state dict."""
     if entry.family == "resnet":
         renamed = {f"model.{key}": tensor for key, tensor in weights.items()}
         return ResNetStage(**entry.architecture, stage=layer), renamed
@@ -60,7 +60,10 @@ def _build(entry: NamedEncoder, layer: int, weights: Weights) -> tuple[nn.Module
 
 
 def _vgg(depths: tuple[int, ...]) -> nn.Module:
-    """Build VGG up to the last ReLU of these blocks, before its pooling (conv5_4 in VGG-19)."""
+    """Build VGG's convolutional blocks, with `depths` giving the number of convolutions in each.
+
+    The last block ends at its ReLU, without max pooling. For all of VGG-19, that is conv5_4.
+    """
     layers: list[nn.Module] = []
     channels = 3
     for depth, width in zip(depths, (64, 128, 256, 512, 512), strict=False):

@@ -1,4 +1,4 @@
-"""What every source of encoders returns."""
+"""`Network`, the common form of an image encoder from timm, transformers or this package."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,17 +12,20 @@ from show_attend_tell.shared.messages import SatError
 
 
 class Network(NamedTuple):
-    name: str  # as the cache records it
+    name: str  # the encoder's name, as it is stored in the feature cache
     module: nn.Module  # returns (images, channels, rows, columns) or (images, patches, channels)
     preprocessing: Preprocessing
-    revision: str | None = None  # the commit on the hub, if the weights came from there
-    local: Path | None = None  # the user's file or folder, if the weights came from there
-    # Adapts the module to inputs of this (height, width). Most modules need nothing.
+    revision: str | None = None  # the Hugging Face Hub commit, if the weights were downloaded
+    local: Path | None = None  # the user's file or folder, if the weights were loaded from one
+    # A function that adapts the module to a new input (height, width). By default it does nothing.
     set_size: Callable[[tuple[int, int]], object] = lambda size: None
 
 
 def patch_grid(tokens: int, size: Sequence[int]) -> tuple[int, int]:
-    """Return the largest grid of at most `tokens` square cells that tiles (height, width)."""
+    """Infer the (rows, columns) of a Vision Transformer's patch grid from its number of tokens.
+
+    This is the largest grid with the aspect ratio of `size` that has at most `tokens` cells.
+    """
     height, width = (int(side) for side in size)
     common = math.gcd(height, width)
     rows, columns = height // common, width // common

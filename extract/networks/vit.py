@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 _HEAD_SIZE, _EPSILON = 64, 1e-6
 
-# Substitutions that turn a tensor's name in a checkpoint or in transformers into its name here.
+# Regular-expression substitutions that convert parameter names from published checkpoints and from
+# transformers to the names used by the modules in this file.
 _RENAMED = {
     r"^(vision_model|dinov2)\.": "",
     r"^embeddings\.patch_embeddings?(\.projection)?": "patches",
@@ -77,7 +78,9 @@ class Dinov2(nn.Module):
         super().__init__()
         self.patches = nn.Conv2d(3, width, 14, stride=14)
         self.cls_token = _weight(1, 1, width)
-        self.mask_token = _weight(1, width)  # unused, but counted in the hash of the weights
+        # The mask token is unused. It is kept because the hash that identifies the weights includes
+        # it.
+        self.mask_token = _weight(1, width)
         self.positions = _weight(1, 1 + 37 * 37, width)
         self.blocks = nn.Sequential(*(_Block(width, "none", True) for _ in range(blocks)))
         self.norm = nn.LayerNorm(width, _EPSILON)

@@ -13,18 +13,23 @@ from show_attend_tell.shared.store.hub import TooLargeError, download
 
 Weights = dict[str, Tensor]
 
-_UNTRUSTED_MAX_BYTES = 2 * 10**9  # the largest download that a shared run may cause
+# The most bytes of encoder weights to download for an exported model, which may be untrusted.
+_UNTRUSTED_MAX_BYTES = 2 * 10**9
 
 
 class Origin(NamedTuple):
     """Where a network's weights come from."""
 
-    local: Path | None = None  # the user's file or folder
-    revision: str | None = None  # the commit on the hub, if there is no local copy
-    untrusted: bool = False  # True if a shared run named the network, rather than the user
+    local: Path | None = None  # a local file or folder of weights that the user gave
+    revision: str | None = None  # the Hugging Face Hub commit to download, if `local` is None
+    # True if the encoder's name came from an exported model, which someone else may have made.
+    untrusted: bool = False
 
     def download(self, repository: str, file: str, parts: int = 1) -> tuple[Path, str]:
-        """Download one of the `parts` files of a network, and return its path and commit."""
+        """Download a model's file from the Hugging Face Hub, and return its path and commit.
+
+        `parts` is the number of weight shards, which share the size limit for untrusted models.
+        """
         most_bytes = _UNTRUSTED_MAX_BYTES // parts if self.untrusted else None
         try:
             return download(repository, file, self.revision, most_bytes=most_bytes)
@@ -54,7 +59,10 @@ def read_weights(path: Path) -> Weights:
 
 
 def hash_weights(network: nn.Module) -> str:
-    """Hash the tensors without their names or order, which libraries change between releases."""
+    """Return a hash of a network's weights that ignores the names and order of its tensors.
+
+    Libraries rename and reorder tensors between releases, which should not change the hash.
+    """
     digests = sorted(
         hashlib.sha256(tensor.detach().float().cpu().contiguous().numpy().data).digest()
         for tensor in network.state_dict().values()

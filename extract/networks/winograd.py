@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# Y = A^T [(G g G^T) * (B^T d B)] A, for a 6×6 tile d, a 3×3 filter g and a 4×4 result Y.
+# The matrices of Winograd's convolution, Y = A^T [(G g G^T) * (B^T d B)] A, where d is a 6×6 input
+# tile, g is a 3×3 filter, Y is the 4×4 output, and * is the element-wise product.
 _B_T = [
     [4, 0, -5, 0, 1, 0],
     [0, -4, -4, 1, 1, 0],
@@ -22,12 +23,13 @@ _B_T = [
 _G_TIMES_24 = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]
 _A_T = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 
-_FEWEST_CHANNELS = 128  # with fewer, the transforms take more time than they save
+# With fewer input channels than this, Winograd's algorithm is slower than ordinary convolution.
+_FEWEST_CHANNELS = 128
 _TILES_AT_ONCE = 256
 
 
 def use_winograd(network: nn.Module) -> None:
-    """Replace the network's convolutions by Winograd's, where that is faster."""
+    """Replace the network's 3×3 convolutions with Winograd convolutions, where those are faster."""
     for name, layer in network.named_children():
         # Skip subclasses of Conv2d, which may pad the input or standardise the weights.
         if type(layer) is not nn.Conv2d or layer.padding_mode != "zeros":
@@ -42,14 +44,16 @@ class Winograd(nn.Module):
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
         self.direct = layer
-        # Multiplying a tile by a matrix on both sides equals one product with the flattened tile.
+        # M X M^T equals the Kronecker product of M with itself, times the flattened tile X. This
+        # makes each two-sided Winograd transform a single matrix multiplication.
         self._tile_in, self._tile_out = _both_sides(_B_T), _both_sides(_A_T)
         filters = layer.weight.detach().permute(2, 3, 1, 0).flatten(0, 1)
         self._filters = torch.tensordot(_both_sides(_G_TIMES_24) / 24**2, filters, 1)
         self._bias = torch.zeros(layer.out_channels) if layer.bias is None else layer.bias.detach()
 
     def forward(self, maps: Tensor) -> Any:
-        if torch.compiler.is_exporting():  # ONNX runtimes have their own fast convolutions
+        # Export an ordinary convolution to ONNX, because its runtimes have their own fast versions.
+        if torch.compiler.is_exporting():
             return self.direct(maps)
         images, channels, height, width = maps.shape
         down, across = -(-height // 4), -(-width // 4)
