@@ -1,1 +1,1 @@
-"""A trained decoder into captions, scores and pictures."""
+"""Uses trained models: captioning, scoring, comparing, visualizing and exporting."""

@@ -1,4 +1,4 @@
-"""Two captioners that need no training, and show how much of a score comes for free.
+"""Two baseline captioners, which show what score can be reached without training a model.
 
 `constant` gives every image the same caption. `nearest` gives each image the most typical caption
 of the training images that look most like it (Devlin et al., 2015).
@@ -19,17 +19,18 @@ from show_attend_tell.shared.messages import progress
 from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.store.cache import TRAINING, Cache, sample_key
 
-# Limits on the search for the constant caption. Flickr8k is within both.
+# Limits on the search for the constant baseline's caption. Flickr8k is too small to reach them.
 _MAX_CANDIDATE_CHARACTERS = 3_000_000
 _MAX_VALIDATION_IMAGES = 1000
-_LENGTH_SIGMA = 6.0  # of CIDEr-D's penalty for a difference in length
-_BATCH = 64  # images
+_LENGTH_SIGMA = 6.0  # the standard deviation, in tokens, of CIDEr-D's Gaussian length penalty
+_BATCH = 64  # images per batch
 
 
 def constant_caption(cache: Cache, references: References) -> str:
-    """Return the training caption with the highest CIDEr on the validation split.
+    """Return the one training caption that scores best when it is given to every image.
 
-    `references` only says how text is tokenized. The answer is stored in the user's cache folder.
+    The score is CIDEr on the validation split. `references` is used only for its tokenization
+    settings. The result is stored in the user's cache folder for later calls.
     """
     training = cache.rows(*TRAINING)
     validation = cache.sample(cache.rows("val"), _MAX_VALIDATION_IMAGES)
@@ -51,13 +52,15 @@ def constant_caption(cache: Cache, references: References) -> str:
 def constant_ciders(candidates: list[str], references: list[list[str]]) -> NDArray[np.float64]:
     """Return the CIDEr that each tokenized candidate would get as the caption of every image.
 
-    This equals `CiderD` on every pair of candidate and image, computed with sparse matrices.
+    The result equals averaging `CiderD` over the images for each candidate, but sparse matrices
+    make it faster.
     """
     texts = [*candidates, *(text for each in references for text in each)]
     lengths = np.array([max(len(text.split()), 1) for text in texts])
     per_image, split = np.array([len(each) for each in references]), len(candidates)
     by_image = _grouping(np.repeat(np.arange(len(references)), per_image))
-    # References of equal length get the same penalty, so they are added up first.
+    # References of equal length get the same length penalty, so their vectors are summed before
+    # they are compared with the candidates.
     distinct_lengths, length_groups = np.unique(lengths[split:], return_inverse=True)
     by_length = _grouping(length_groups) @ diags_array(1 / np.repeat(per_image, per_image))
     similarity = np.zeros((len(candidates), len(distinct_lengths)))
@@ -66,7 +69,9 @@ def constant_ciders(candidates: list[str], references: list[list[str]]) -> NDArr
         weights = counts @ diags_array(idf)
         norms = _norms(weights)
         unit_references = diags_array(1 / norms[split:]) @ weights[split:]
-        # CIDEr-D clips counts. min(a, b) is the number of levels that both a and b reach.
+        # CIDEr-D clips a candidate's n-gram count a to the reference's count b. To do this with
+        # matrix products, compute min(a, b) as the number of levels 1, 2, ... that both counts
+        # reach.
         for level in range(1, int(counts[split:].max()) + 1):
             reaches = counts >= level
             summed = by_length @ unit_references.multiply(reaches[split:])
@@ -78,9 +83,10 @@ def constant_ciders(candidates: list[str], references: list[list[str]]) -> NDArr
 
 
 def nearest_captions(cache: Cache, rows: Sequence[int], references: References) -> list[str]:
-    """Return, for each row, the caption that agrees most with those of its nearest training images.
+    """Caption each image in `rows` with a caption from its most similar training images.
 
-    With n training images, the nearest √n are used. `references` says how text is tokenized.
+    Of n training images, the nearest √n are used. Among their captions, the one that is most
+    similar to the others is chosen. `references` is used only for its tokenization settings.
     """
     training = cache.rows(*TRAINING)
     counts = [len(cache.examples[row].captions) for row in training]
@@ -91,7 +97,8 @@ def nearest_captions(cache: Cache, rows: Sequence[int], references: References) 
     for neighbors in _nearest_images(cache, rows, training, math.isqrt(len(training))):
         candidates = np.concatenate([captions_of[index] for index in neighbors])
         pool = vectors[candidates]
-        # Sum each n-gram's weight over the pool, without a dense vector of all the n-grams.
+        # Score each candidate by its dot product with the sum of the other candidates' TF-IDF
+        # vectors. Only the n-grams that occur in these candidates are summed, to save memory.
         _, ngram = np.unique(pool.indices, return_inverse=True)
         pool.data *= np.bincount(ngram, pool.data)[ngram] - pool.data
         best.append(captions[candidates[pool.sum(1).argmax()]])
@@ -101,7 +108,10 @@ def nearest_captions(cache: Cache, rows: Sequence[int], references: References) 
 def _nearest_images(
     cache: Cache, rows: Sequence[int], training: list[int], count: int
 ) -> Iterator[NDArray[np.intp]]:
-    """Yield indices into `training`, by the cosine of mean features. An image skips itself."""
+    """Yield, for each image in `rows`, the indices in `training` of its `count` nearest images.
+
+    Similarity is the cosine between mean feature vectors. An image is not its own neighbour.
+    """
     features = _mean_features(cache, [*training, *rows])
     features -= features[: len(training)].mean(0)
     features /= np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
@@ -114,7 +124,7 @@ def _nearest_images(
 
 
 def _mean_features(cache: Cache, rows: list[int]) -> NDArray[np.float32]:
-    """Return the mean over each example's locations, without its padding: (rows, channels)."""
+    """Return each example's mean feature vector, ignoring padding, with shape (rows, channels)."""
     means = []
     with progress("Finding the nearest training images", len(rows), "images") as bar:
         for start in range(0, len(rows), _BATCH):
@@ -127,7 +137,7 @@ def _mean_features(cache: Cache, rows: list[int]) -> NDArray[np.float32]:
 
 
 def _tf_idf_vectors(texts: list[str]) -> csr_array:
-    """Return a row for each text: its unit vectors of 1- to 4-grams, side by side."""
+    """Return a TF-IDF row for each text: one unit vector per n-gram length (1 to 4), joined."""
     parts = []
     for counts in _ngram_counts(texts):
         weights = counts @ diags_array(np.log(len(texts) / np.maximum(1, (counts > 0).sum(0))))
@@ -141,7 +151,7 @@ def _ngram_counts(texts: list[str]) -> Iterator[csr_array]:
     token_lists = [text.split() for text in texts]
     tokens = np.array([ids.setdefault(t, len(ids)) for each in token_lists for t in each], np.int64)
     owner = np.repeat(np.arange(len(texts)), [len(each) for each in token_lists])
-    ngrams = np.zeros_like(tokens)  # the number of the n-gram that starts at each token
+    ngrams = np.zeros_like(tokens)  # the integer id of the n-gram that starts at each token
     for offset in range(4):
         last = tokens[offset:]
         distinct, ngrams = np.unique(ngrams[: len(last)] * len(ids) + last, return_inverse=True)
@@ -151,7 +161,7 @@ def _ngram_counts(texts: list[str]) -> Iterator[csr_array]:
 
 
 def _grouping(groups: NDArray[np.intp]) -> csr_array:
-    """Return the matrix that adds up the rows that have the same group number."""
+    """Return a sparse matrix G, such that G @ X sums the rows of X that share a group number."""
     return csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
 
 

@@ -11,12 +11,13 @@ _UNSUPPORTED = re.compile(
     "⁰⁴-ⁿ₀-₎←-↙⇐-⇕∀∂∃∆-∉∏∑−∓∗-√∝∞∧-∫∼≃≅≈≠≡≤≥≪≫⊂⊃⊆⊇⊕⊗⊥⋅⟨⟩"  # mathematics
     "]"
 )
-# These need another font encoding, so characters that look like them are used.
+# These quotation marks and the non-breaking hyphen are not in LaTeX's default font encoding, so
+# they are replaced with similar characters.
 _LOOKALIKES = str.maketrans("«»‹›„‚\u2011", "≪≫⟨⟩“‘-")
 
 
 def for_spreadsheet(cell: str, guard: str = "'") -> str:
-    """Put `guard` before a cell that a spreadsheet would run as a formula."""
+    """Prefix the cell with `guard` if a spreadsheet would otherwise run it as a formula."""
     return guard + cell if re.match(r"\s*[=+\-@＝＋－＠]|[\t\r\n]", cell) else cell
 
 
@@ -30,6 +31,7 @@ def for_latex(text: str) -> str:
 
     plain = unicodedata.normalize("NFC", " ".join(text.split())).translate(_LOOKALIKES)
     supported = _UNSUPPORTED.sub(lambda found: f"[U+{ord(found[0]):04X}]", plain)
-    # Braces stop [ and * from being read as arguments of the \\ before them, and -- as a dash.
+    # Add braces so that LaTeX does not read [ or * as an argument of a preceding line break (\\),
+    # and does not join -- into a dash.
     braced = re.sub(r"[\[\]*]|(?<!\\)`|-(?=-)", r"{\g<0>}", unicode_to_latex(supported))
     return braced.replace("|", r"\textbar{}")

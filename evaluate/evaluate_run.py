@@ -39,9 +39,10 @@ def evaluate_run(
     device: str | None = None,
     **decoding: Any,
 ) -> Scores:
-    """Caption and score a split, save both in the run folder, and return what `--json` prints.
+    """Caption a split, score the captions, and save the captions and scores in the run folder.
 
-    The arguments are the flags of `sat-evaluate`. Several runs form an ensemble.
+    Return the dictionary that `sat-evaluate --json` prints. The arguments are the flags of
+    `sat-evaluate`. Several runs form an ensemble.
     """
     check_split(split, limit)
     if report is not None:
@@ -70,7 +71,7 @@ def evaluate_run(
     )
     scorer.start()
 
-    # torch is imported only now, while Java loads, and after all the arguments have been checked.
+    # Import torch only now: the arguments have been checked, and Java loads in the meantime.
     from show_attend_tell.evaluate.evaluation import evaluate
 
     result = evaluate(

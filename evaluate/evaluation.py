@@ -31,14 +31,15 @@ def evaluate(
     boxes: Path | None = None,
     groups: dict[str, list[int]] | None = None,
 ) -> Evaluation:
-    """Caption the selected examples, score the captions, and save both in the first run."""
+    """Caption and score the selected examples, and save the results in the first run's folder."""
     cache, rows, unit = selection.cache, selection.rows, runs[0].settings.tokenizer
     scorer = scorer or Scorer(selection.references, unit, score_as=score_as_for(runs))
     scorer.start()
     weights, decoding = [run.weights_digest() for run in runs], for_run(decoding, runs[0])
     precision = choose_precision(decoding, device)
     models = load_members(runs, choose_device(device), decoder)
-    # Boxes go before the search, so that a faulty file of boxes is reported early.
+    # Score the attention maps against the bounding boxes before decoding, so that a faulty --boxes
+    # file is reported early.
     map_scores = {} if boxes is None else box_scores(models[0], cache, rows, boxes, decoding)
 
     captions = []
@@ -76,7 +77,7 @@ def evaluate(
 
 
 def choose_precision(decoding: Decoding, device: str | None) -> str:
-    """Return the name of the precision that decoding will use, and tell the user the device."""
+    """Return the name of the dtype that decoding will use, and print which device is used."""
     torch_device = choose_device(device)
     dtype = product_dtype(torch_device, decoding.precision)
     announce_device(torch_device, dtype)
@@ -84,7 +85,7 @@ def choose_precision(decoding: Decoding, device: str | None) -> str:
 
 
 def _constant_warning(cider: float | None, cache: Cache, references: References) -> str | None:
-    """Return a warning if giving every image the same caption scores at least this CIDEr."""
+    """Return a warning if giving all images one fixed caption gets at least the model's CIDEr."""
     can_choose = cache.contents.training_rows and any(e.split == "val" for e in cache.examples)
     if cider is None or not can_choose:
         return None

@@ -22,7 +22,7 @@ Runs = StrPath | Sequence[StrPath]
 
 
 def folders_of(runs: Runs | None) -> list[Path]:
-    """Return one path, several paths or None as a list."""
+    """Convert the `runs` argument, which may be one path, several or None, to a list of paths."""
     return [Path(runs)] if isinstance(runs, str | os.PathLike) else [Path(r) for r in runs or ()]
 
 
@@ -60,8 +60,8 @@ def require_finite_weights(run: Run, weights: "dict[str, torch.Tensor]") -> None
     for name, tensor in weights.items():
         if not (tensor < math.inf).all():  # minus infinity is allowed, because masks use it
             raise SatError(
-                f"{run.folder / BEST} holds NaN or infinity in {name}. Restore it, or train "
-                "again with a lower --learning-rate."
+                f"{run.folder / BEST} holds NaN or infinity in {name}. Restore that file from a "
+                "backup, or train again with a lower --learning-rate."
             )
 
 

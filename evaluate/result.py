@@ -9,20 +9,21 @@ from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
 
-if TYPE_CHECKING:  # it imports torch
+if TYPE_CHECKING:  # the decoding module imports torch, which is slow
     from show_attend_tell.shared.model.search.decoding import Caption
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A system's caption for each selected example, and the scores of those captions."""
+    """The captions that a model, baseline or file gives the selected examples, and their scores."""
 
     runs: list[Run]  # several for an ensemble, and none for a predictions file or a baseline
     selection: Selection
     texts: list[str]
     statistics: Statistics
     scores: Scores
-    captions: "list[Caption]" = field(default_factory=list)  # with maps; only if newly decoded
+    # The decoded captions with their attention maps. Empty unless they were decoded just now.
+    captions: "list[Caption]" = field(default_factory=list)
 
     @property
     def cache(self) -> Cache:

@@ -22,15 +22,15 @@ FORMAT_VERSION = 4
 
 @dataclass(frozen=True)
 class SavedEvaluation:
-    """An evaluation as a run folder stores it, with all that decides whether it is still valid."""
+    """An evaluation that was saved in a run folder, with what is needed to tell if it is stale."""
 
     split: str
     decoding: Decoding
-    precision: str  # the one that was used, or "unknown"
-    weights: list[str]  # the hash of each member's weights
-    code: list[str | None] | None  # the hash of each member's custom decoder, if it was recorded
-    data: str  # the fingerprint of the images and references
-    image_ids: list[str] | None  # in the order of the statistics, if they were recorded
+    precision: str  # the dtype that decoding used, such as "float32", or "unknown"
+    weights: list[str]  # a hash of the weights of each run in the ensemble
+    code: list[str | None] | None  # a hash of each run's custom decoder code, if recorded
+    data: str  # a hash of the scored images and their reference captions
+    image_ids: list[str] | None  # the scored images' ids, in the order of `statistics`, if recorded
     texts: list[str]
     statistics: Statistics
     scores: Scores
@@ -44,7 +44,10 @@ def save_evaluation(
     weights: list[str],
     code: list[str | None],
 ) -> Path | None:
-    """Save the evaluation in its first run and return its folder, or None if that is read-only."""
+    """Save the evaluation in the folder of its first run, and return the new subfolder.
+
+    Return None if the run is read-only or the files cannot be written.
+    """
     run, examples, statistics = evaluation.runs[0], evaluation.examples, evaluation.statistics
     if run.read_only:
         return None
@@ -65,16 +68,16 @@ def save_evaluation(
         {"image_id": example.id if example.coco_id is None else example.coco_id, "caption": text}
         for example, text in zip(examples, evaluation.texts, strict=True)
     ]
-    # The folder is named after its content, so that it never replaces a different evaluation.
+    # The folder's name includes a hash of its content, so it never replaces another evaluation.
     digest = hashlib.sha256(json.dumps([details, captions]).encode()).hexdigest()
     name = decoding.name_for(*(each.settings for each in evaluation.runs))
     folder = run.folder / "evaluations" / f"{evaluation.split}-{name}-{digest[:8]}"
     try:
         write_json(folder / "captions.json", captions)
         write_json(folder / "scores.json", evaluation.scores)
-        # This file is written last, because readers take it to mean that the folder is complete.
+        # Write details.json last, because its presence marks the folder as complete.
         write_bytes(folder / "details.json", json.dumps(details).encode())
-    except OSError as error:  # the scores are still worth printing
+    except OSError as error:  # only warn, so that the scores are still printed
         note(f"The captions and scores could not be saved in {run.name}: {error.strerror}.")
         return None
     return folder
@@ -105,8 +108,10 @@ def _read(path: Path) -> SavedEvaluation | None:
 def of_same_model(
     run: Run, split: str, decoding: Decoding, decoder: Trusted
 ) -> list[SavedEvaluation]:
-    """Return the evaluations that used the run's current weights and code, and this decoding."""
-    if run.read_only:  # we never save there, so any evaluation in it is untrusted
+    """Return the saved evaluations that match the run's current weights, code and decoding."""
+    # Evaluations are never saved in a read-only run, so any that it holds came from someone else
+    # and are not trusted.
+    if run.read_only:
         return []
     weights, name = [run.weights_digest()], decoding.name_for(run.settings)
     saved = [
@@ -122,8 +127,9 @@ def of_same_model(
         code = decoder_code_digest(run, decoder)
         return [each for each in saved if each.code == [code]]
     note(
-        f"{run.name} has a custom decoder, so only its cached scores are used. To check whether "
-        f"its code has changed, and score it again if so, add --decoder {run.settings.decoder}"
+        f"{run.name} has a custom decoder, whose code is not imported without your permission, so "
+        "only its cached scores are used. To check whether that code has changed, and score the "
+        f"run again if so, add --decoder {run.settings.decoder}"
     )
     return [each for each in saved if each.code in (None, [run.decoder_code])]
 
@@ -131,9 +137,10 @@ def of_same_model(
 def of_same_images(
     saved: list[SavedEvaluation], selection: Selection, protocol: str, precision: str
 ) -> SavedEvaluation | None:
-    """Return the newest evaluation of this selection, with this protocol and precision.
+    """Return the newest saved evaluation with the same images, tokenization and precision.
 
-    A float32 result also satisfies precision=auto. `of_same_model` has checked any other request.
+    A float32 result is also accepted, because it satisfies precision=auto. If the user asked for a
+    specific precision, `of_same_model` has already removed the results that do not match it.
     """
     references = [text for texts in selection.references for text in texts]
     wanted = selection.cache.fingerprint(selection.rows), protocol

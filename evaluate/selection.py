@@ -18,15 +18,16 @@ _NOT_PUBLISHED = "(does not compare with published scores)"
 
 @dataclass(frozen=True)
 class Selection:
-    """The rows of a cache that are scored, and those that were left out."""
+    """The examples of a feature cache to score, and those left out because of use in training."""
 
     cache: Cache
     split: str
     rows: list[int]
     left_out: list[int]
-    training_record: TrainedOn | None = None  # None for a system that is not a run
+    # Which images the model was trained on. None for a baseline or a predictions file.
+    training_record: TrainedOn | None = None
     trained_on: int | None = None  # how many of `rows` are training images; None if unknown
-    limit: int = 0  # the size of the sample, or 0 for the whole split
+    limit: int = 0  # the number of images sampled by --limit, or 0 for the whole split
 
     @cached_property
     def images(self) -> ScoredImages:
@@ -45,7 +46,7 @@ class Selection:
         return [self.cache.examples[row].id for row in self.left_out]
 
     def restricted(self, sample: Sequence[int], leaked: Collection[int] = ()) -> "Selection":
-        """Return the selection of only the `sample` rows, in that order, without `leaked` ones."""
+        """Return a selection of the `sample` rows, in order, without `leaked` training images."""
         excluded = {*leaked, *self.left_out}
         if not (rows := [row for row in sample if row not in excluded]):
             raise SatError(
@@ -68,7 +69,7 @@ class Selection:
             )
 
     def signature(self) -> dict[str, object]:
-        """Return the fields of a score's signature that describe the data."""
+        """Return the fields that record which data were scored, for printing beside the scores."""
         source = self.cache.contents.source
         splits = source.splits + (f",limit={source.limit}" if source.limit else "")
         fields: dict[str, object] = {
@@ -87,7 +88,7 @@ class Selection:
 
 
 def select_images(runs: Sequence[Run], cache: Cache, split: str, limit: int = 0) -> Selection:
-    """Return the images on which a run, or an ensemble of runs, may be scored."""
+    """Select the images of a split to score, leaving out any that leaked into training."""
     record = TrainedOn.union([trained_on(run, [cache]) for run in runs])
     rows, left_out, count = scored_rows(record, cache, split)
     if count is None:
@@ -98,19 +99,22 @@ def select_images(runs: Sequence[Run], cache: Cache, split: str, limit: int = 0)
         )
     elif count and split == "train":
         at_least = "" if record.complete else "at least "
-        note(f"The model was trained on {at_least}{count:,} of these {len(rows):,} images.")
+        note(
+            f"The model was trained on {at_least}{count:,} of these {len(rows):,} images, "
+            "so the scores overstate how well it does on new images."
+        )
     elif count:
         note(
             f"The published test split holds copies of {count:,} training images. They are scored "
             "anyway, so that the result can be compared with published scores."
         )
-    # The sample is drawn before any image is left out, so that it is the same for every run.
+    # Draw the --limit sample before removing training images, so every run gets the same sample.
     sample = cache.sample(cache.rows(split), limit)
     return Selection(cache, split, rows, left_out, record, count).restricted(sample)
 
 
 def score_as_for(runs: Sequence[Run]) -> str:
-    """Return the `--score-as` that the runs were trained with, or "auto" if none names one."""
+    """Return the runs' `--score-as` setting, or "auto" if none of them has an explicit one."""
     named = {run.settings.score_as for run in runs} - {"auto"}
     if len(named) > 1:
         raise SatError(
@@ -121,11 +125,14 @@ def score_as_for(runs: Sequence[Run]) -> str:
 
 
 def note_changed_cache(run: Run, cache: Cache) -> None:
-    """Tell the user if the cache's training or validation data differ from when the run trained."""
-    with suppress(SatError):  # raised if the cache no longer has those splits
+    """Warn if the feature cache's training or validation data have changed since training."""
+    with suppress(SatError):  # raised if the cache no longer has the splits used in training
         if run.training_data(cache) == run.caches[0].training_data:
             return
-    note(f"{cache.path} has changed since {run.name} was trained.")
+    note(
+        f"The feature cache {cache.path} has changed since {run.name} was trained, so these "
+        "scores may not be comparable with earlier ones."
+    )
 
 
 def check_split(split: str, limit: int) -> None:

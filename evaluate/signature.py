@@ -1,4 +1,4 @@
-"""The fields of a score's signature that describe the model: its encoder, decoder and search."""
+"""Builds the model's part of a signature, the line that records how scores were computed."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,10 @@ from show_attend_tell.shared.store.run import Run
 def model_signature(
     runs: Sequence[Run], decoding: Decoding, precision: str, code: Sequence[str | None]
 ) -> dict[str, object]:
-    """Describe a run or an ensemble. `code` has the hash of each member's custom decoder."""
+    """Return the fields that record a model's encoder, decoder and decoding, for its scores.
+
+    `runs` is one run or an ensemble. `code` has a hash of each run's custom decoder code, or None.
+    """
     encoding = runs[0].encoding
     fields: dict[str, object] = {"encoder": encoder_name(encoding), "resize": encoding.resize}
     if not (encoding.from_arrays or _has_usual_size(encoding)):
@@ -27,7 +30,10 @@ def model_signature(
 
 
 def merged_signature(signatures: Sequence[str]) -> str:
-    """Return one signature for several seeds. A field on which they differ lists each value."""
+    """Merge the signatures ("name:value|name:value") of runs that differ only in their seed.
+
+    A field whose values differ lists them all, joined with "or".
+    """
     values: dict[str, list[str]] = {}
     for signature in signatures:
         for name, _, value in (field.partition(":") for field in signature.split("|")):
@@ -39,7 +45,7 @@ def merged_signature(signatures: Sequence[str]) -> str:
 
 
 def encoder_name(encoding: Encoding) -> str:
-    """Return the encoder's name, followed by the start of its weights' hash."""
+    """Return the encoder's name, followed by the first 8 characters of its weights' hash."""
     return "@".join(filter(None, [encoding.encoder, encoding.weights[:8]]))
 
 
@@ -48,7 +54,7 @@ def dimensions(sizes: Sequence[int]) -> str:
 
 
 def _has_usual_size(encoding: Encoding) -> bool:
-    """Only the built-in encoders have a usual size that is known without loading them."""
+    """Return whether the encoder is a built-in one that is used at its default image size."""
     published = ENCODERS.get(encoding.encoder)
     return published is not None and encoding.size == published.preprocessing.size
 

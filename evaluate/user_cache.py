@@ -14,12 +14,13 @@ from platformdirs import user_cache_path
 from show_attend_tell import __version__
 from show_attend_tell.shared.files import write_bytes
 
-MAX_FILES = 16  # of each kind
-_WRITING = threading.Lock()  # threads of one process would share a temporary file
+MAX_FILES = 16  # the maximum number of cached files of each kind
+# Threads write one at a time, because those of one process would use the same temporary file name.
+_WRITING = threading.Lock()
 
 
 def cache_path(kind: str, key: object) -> Path:
-    """Return the file for a result. `key` is all that the result depends on, as JSON data."""
+    """Return the path at which a result is cached. `key` is JSON data that holds all its inputs."""
     digest = hashlib.sha256(json.dumps([__version__, key]).encode()).hexdigest()
     return user_cache_path("show-attend-tell", appauthor=False) / kind / f"{digest[:32]}.gz"
 
@@ -31,18 +32,20 @@ def read_cached(path: Path) -> bytes | None:
     except (OSError, EOFError, zlib.error):
         return None
     with suppress(OSError):
-        os.utime(path)  # the least recently used files are deleted first
+        os.utime(path)  # mark the file as recently used, so that it is evicted last
     return content or None
 
 
 def write_cached(path: Path, content: bytes) -> bool:
-    """Store a file as gzip, and return whether that worked. Several commands may do so at once."""
+    """Write a gzip file to the cache, and return whether that worked. Concurrent calls are safe."""
     try:
         with _WRITING:
             write_bytes(path, gzip.compress(content, compresslevel=1))
     except OSError:
         return False
-    with suppress(OSError):  # another command may be deleting or reading the same files
+    # Evict the least recently used files. Ignore errors, because another command may be deleting or
+    # reading the same files.
+    with suppress(OSError):
         for old in sorted(path.parent.iterdir(), key=lambda p: p.stat().st_mtime_ns)[:-MAX_FILES]:
             old.unlink()
     return True

@@ -17,7 +17,7 @@ from show_attend_tell.shared.model.search.decoding import Caption
 def caption_files(
     captioner: Captioner, examples: Sequence[ExampleFiles], given: str | None = None
 ) -> Iterator[tuple[ExampleFiles, Caption]]:
-    """Yield the examples with their captions, in order. One that cannot be read is skipped."""
+    """Yield each example with its caption, in order. Skip examples whose images cannot be read."""
     in_batch: deque[ExampleFiles] = deque()
     scaling = captioner.encoding.scaling
 
@@ -34,7 +34,7 @@ def caption_files(
 
     with progress("Captioning", len(examples), "images") as bar:
         for caption in captioner.caption_all(readable(), given=given):
-            # On a terminal, this puts the lines that the caller prints above the bar.
+            # On a terminal, hide the progress bar while the caller prints, so the two do not mix.
             with bar.external_write_mode() if sys.stdout.isatty() else nullcontext():
                 yield in_batch.popleft(), caption
             bar.update()

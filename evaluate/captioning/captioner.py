@@ -32,11 +32,13 @@ from show_attend_tell.shared.runtime.device import announce_device, choose_devic
 from show_attend_tell.shared.settings import Captioning
 from show_attend_tell.shared.store.run import GENERAL, Trusted
 
-# One image, or the images of one example in a list or a tuple.
+# The input for one caption: a single image, or several images in a list or a tuple.
 ExampleInput = ImageInput | list[Any] | tuple[ImageInput, ...]
 
 _BATCH = 16
-_MAX_PENDING = 256  # captions that hold their features until their evidence is read
+# A caption keeps its image features until its evidence maps (gradient-weighted attention) are
+# computed. At most this many captions may do so, to limit memory.
+_MAX_PENDING = 256
 
 
 class _Prepared(NamedTuple):
@@ -48,11 +50,12 @@ class _Prepared(NamedTuple):
 
 
 class Captioner:
-    """A run's decoder together with its encoder. The default run is the shipped "general" model.
+    """Captions images with a trained run's decoder and the matching image encoder.
 
-    A list of runs is an ensemble. `weights` is the encoder's weights file, if it has moved.
-    `encoder` is the module that made the run's cache, if that was a custom one. `decoding` takes
-    the other flags of `sat-caption` as keywords, and each call may override them.
+    The default run is "general", the model that ships with the package. A list of runs is an
+    ensemble. `weights` is the path of the encoder's weights file, if that file has moved. `encoder`
+    is your own encoder module, if the run's features were extracted with one. `decoding` takes the
+    other flags of `sat-caption` as keywords, and each call may override them.
     """
 
     def __init__(
@@ -73,9 +76,9 @@ class Captioner:
         self.name = " + ".join(each.name for each in runs)
         self.encoding = runs[0].encoding
         self._layout, precision = Layout(*self.encoding.shape[:2]), self._decoding.precision
-        note(f"Using the {self.name} decoder, on {self.encoding.encoder}.")
+        note(f"Using the {self.name} decoder, with the image encoder {self.encoding.encoder}.")
         announce_device(torch_device, product_dtype(torch_device, precision))
-        with torch.inference_mode(False):  # evidence maps need gradients
+        with torch.inference_mode(False):  # evidence maps are computed from gradients
             self._models = load_members(runs, torch_device, decoder)
         self._encoder: Encoder | None = None
         if not self.encoding.from_arrays:
@@ -89,7 +92,7 @@ class Captioner:
 
     @property
     def decoding_name(self) -> str:
-        """The decoding settings, as a signature gives them."""
+        """A short name for the decoding settings, such as "beam3-lp0.7"."""
         return for_run(self._decoding, self._runs[0]).name_for(*(r.settings for r in self._runs))
 
     def caption(
@@ -100,12 +103,12 @@ class Captioner:
         given: str | None = None,
         **decoding: Any,
     ) -> Caption:
-        """Return one caption, with its words' probabilities and maps.
+        """Return one caption, with each word's probability and attention map.
 
         `image` is a path, a file's bytes, a binary file, a PIL image, an array or a tensor. A list
-        of those is one example of several images. Pass `features` instead to caption one example's
-        array, in the form that `write_cache` was given. With `given`, nothing is generated: the
-        model scores that text and finds its maps.
+        of images gets one caption for all of them together. Pass `features` instead to caption one
+        example's precomputed features, in the form that was passed to `write_cache`. If `given` is
+        a text, no caption is generated: the model scores that text and computes its attention maps.
         """
         if features is None and image is not None:
             return next(self.caption_all([image], given=given, **decoding))
@@ -119,7 +122,7 @@ class Captioner:
     def caption_all(
         self, images: Iterable[ExampleInput], *, given: str | None = None, **decoding: Any
     ) -> Iterator[Caption]:
-        """Yield what `caption` returns for each item, and compute them in batches."""
+        """Caption the images in batches, and yield one `Caption` for each item, in order."""
         settings, generator = self._search_settings(decoding)
         examples, size = iter(images), min(_BATCH, batch_size(settings))
         while batch := [self._prepare(example) for example in islice(examples, size)]:
@@ -131,15 +134,20 @@ class Captioner:
                 yield DisplayableCaption(**vars(caption), _previews=previews)
 
     def seen_box(self, image: ImageInput) -> Box:
-        """Return the area of the upright image that the maps cover: left, top, right, bottom."""
+        """Return the area of the image that the attention maps cover: (left, top, right, bottom).
+
+        The coordinates are pixels of the image after its EXIF rotation has been applied.
+        """
         return seen_box(read_image(image).size, self.encoding)
 
     def draw(
         self, image: ExampleInput | None, caption: Caption, maps: str = "evidence"
     ) -> Image.Image:
-        """Return a picture with a panel for each word. `maps` is "evidence" or "attention".
+        """Return a picture that shows, for each word of the caption, where the model looked.
 
-        `image` is what was captioned, or None for a caption of features.
+        `maps` is "attention", or "evidence" for attention weighted by how much each location
+        supports the word. `image` is the captioned image, or None if the caption was made from
+        `features`.
         """
         from show_attend_tell.evaluate.views.pictures import Picture
 
@@ -149,7 +157,10 @@ class Captioner:
         return Image.open(io.BytesIO(png)).convert("RGB")
 
     def _search_settings(self, overrides: dict[str, Any]) -> tuple[Captioning, torch.Generator]:
-        """Return one call's settings. Its random numbers continue unless it gives a seed."""
+        """Return the decoding settings and the random number generator for one call.
+
+        Calls share one generator, unless `overrides` has a seed, which starts a new one.
+        """
         settings = from_keywords(Captioning, vars(self._decoding) | overrides)
         generator = self._generator
         if "seed" in overrides:
@@ -159,8 +170,9 @@ class Captioner:
     def _require_encoder(self) -> Encoder:
         if self._encoder is None:
             raise SatError(
-                f"{self.name} was trained on arrays made elsewhere, so it cannot read images. "
-                "In Python, pass it such an array: Captioner(run).caption(features=array)."
+                f"{self.name} was trained on feature arrays made elsewhere, so it cannot read "
+                "images. In Python, pass it an array of the same kind of features: "
+                "Captioner(run).caption(features=array)."
             )
         return self._encoder
 
@@ -168,9 +180,9 @@ class Captioner:
         if self._runs[0].settings.positions == "none" and not self._warned:
             self._warned = True
             note(
-                f"Several images get one caption here, but {self.name} was not trained to tell an "
-                "example's images apart. For one caption each, remove --together, or in Python "
-                "pass the images to caption_all."
+                f"You asked for one caption of several images, but {self.name} was not trained to "
+                "tell an example's images apart, and may ignore their order. For one caption each, "
+                "remove --together, or in Python pass the images to caption_all."
             )
 
     def _prepare(self, example: ExampleInput) -> list[_Prepared]:
@@ -197,7 +209,8 @@ class Captioner:
     def _decode(
         self, inputs: Inputs, given: str | None, settings: Captioning, generator: torch.Generator
     ) -> list[Caption]:
-        # The fast kernels take longer to load than they would save on a few images.
+        # Use plain PyTorch operations: the optimized GPU kernels take longer to load than they
+        # would save on a few images.
         with plain_kernels():
             captions = list(decode(self._models, [inputs], settings, generator, given))
         for index, caption in enumerate(captions):
@@ -209,7 +222,7 @@ class Captioner:
         return captions
 
     def _release_oldest_features(self) -> None:
-        """Compute the evidence of the oldest captions, since features take far more memory."""
+        """Compute the oldest captions' evidence maps, so that their image features can be freed."""
         oldest = filter(None, [self._pending.popleft()() for _ in range(_BATCH)])
         if pending := {trace: trace.inputs for trace in oldest if trace.inputs is not None}:
             find_evidence(list(pending), Inputs.concatenate(list(pending.values())))

@@ -16,19 +16,19 @@ _OUTPUT_SUFFIXES = (".attention.png", ".attention.pdf", ".attention.svg", ".txt"
 
 
 class ExampleFiles(NamedTuple):
-    """The image files that get one caption."""
+    """The image file, or several image files, that one caption will describe."""
 
     paths: Sequence[Path]
-    stem: str  # what the example's picture is named after
+    stem: str  # the base name of the file in which the example's attention maps are saved
 
     @property
     def name(self) -> str:
-        """The paths as they are printed."""
+        """The example's image paths, joined with " + " for printing."""
         return " + ".join(map(click.format_filename, self.paths))
 
 
 def check_model_files(runs: Sequence[Path], weights: Path | None) -> None:
-    """Refuse a run or an encoder's weights that do not exist."""
+    """Raise an error if a run folder or the encoder's weights file does not exist."""
     for run in runs:
         locate_run(run)
     if weights is not None and not weights.exists():
@@ -68,7 +68,7 @@ def _images_in(folder: Path) -> list[Path]:
 
 
 def _one_example_in(folder: Path) -> list[Path]:
-    """Return a folder's images by name, with frame2 before frame10."""
+    """Return a folder's images in natural order of their names, so frame2 precedes frame10."""
     paths = _images_in(folder)
     if any(path.parent != folder for path in paths):
         raise SatError(

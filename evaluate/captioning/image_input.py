@@ -20,7 +20,10 @@ _CHANNEL_COUNTS = (1, 3, 4)  # grey, RGB and RGBA
 
 
 def read_image(image: ImageInput, scaling: str | None = None) -> Image.Image:
-    """Return an upright RGB image. `scaling` is the run's rule for images of more than 8 bits."""
+    """Return the input as an RGB image, with its EXIF rotation applied.
+
+    `scaling` says how pixel values of more than 8 bits are mapped to the range 0 to 255.
+    """
     if isinstance(image, Image.Image):
         return as_viewed(image, scaling)
     if isinstance(image, Tensor):
@@ -44,7 +47,10 @@ def read_image(image: ImageInput, scaling: str | None = None) -> Image.Image:
 
 
 def _from_pixels(pixels: NDArray[Any], usual_channel_axis: int) -> Image.Image:
-    """Convert an array whose channels come first or last. If both fit, the usual axis wins."""
+    """Convert an array with its channels on the first or the last axis to a PIL image.
+
+    If either axis could hold the channels, `usual_channel_axis` is used.
+    """
     shape = pixels.shape
     if pixels.ndim == 2:
         pixels, usual_channel_axis = pixels[..., None], 2
@@ -60,7 +66,7 @@ def _from_pixels(pixels: NDArray[Any], usual_channel_axis: int) -> Image.Image:
         raise BadImageError(f"The image has more than {MAX_PIXELS:,} pixels. Scale it down.")
 
     white = 1 if pixels.dtype.kind in "fb" else 255
-    # Resizing can leave floating-point pixels slightly outside their range.
+    # Allow a small margin, because resizing can leave float pixels slightly outside 0 to 1.
     if pixels.dtype.kind not in "fbiu" or not -0.01 <= pixels.min() <= pixels.max() <= white + 0.01:
         raise BadImageError(
             "Pixels must be integers from 0 to 255, or floating-point numbers from 0 to 1. Do not "

@@ -11,7 +11,7 @@ from show_attend_tell.extract.resizing import Box
 from show_attend_tell.shared.model.search.decoding import Caption
 
 _PREVIEW_SIDE = 256
-_WIDE_PREVIEW_HEIGHT = 64  # a line of text needs this many pixels to be legible
+_WIDE_PREVIEW_HEIGHT = 64  # the height in pixels at which an image of a line of text is legible
 _MAX_PREVIEW_WIDTH = 1536
 
 
@@ -19,7 +19,7 @@ class Preview(NamedTuple):
     """A small JPEG of an image, so that a long list of captions takes little memory."""
 
     jpeg: bytes
-    box: Box  # the area that the grid covers
+    box: Box  # the area of the preview that the attention maps cover
 
     @classmethod
     def of(cls, backdrop: Backdrop) -> "Preview":
@@ -33,7 +33,10 @@ class Preview(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DisplayableCaption(Caption):
-    """A `Caption` with previews of its images. One that was made from features has none."""
+    """A `Caption` that a notebook displays as a picture of its attention maps.
+
+    It holds small previews of its images, unless it was made from precomputed features.
+    """
 
     _previews: list[Preview] = field(repr=False)
 

@@ -14,24 +14,29 @@ from show_attend_tell.evaluate.views.pictures import Picture
 from show_attend_tell.shared.files import replacing
 from show_attend_tell.shared.model.search.decoding import Caption
 
-# A file name may have 255 bytes. The rest is room for a number, the suffix and a temporary name.
+# File names are limited to 255 bytes. Shorten the image's name to leave room for a counter, the
+# extension, and the characters that are added to a temporary file's name.
 _MAX_STEM_BYTES = 200
 
 
 class PictureFolder:
-    """Saves pictures under their images' names. A picture overwrites only an identical one."""
+    """Saves pictures of attention maps in a folder, each named after its image.
+
+    An existing file is overwritten only by a picture of the same image, caption and model.
+    """
 
     def __init__(self, folder: Path, file_format: str, kind: str, captioner: Captioner) -> None:
         self._folder, self._format, self._kind = folder, file_format, kind
         self._captioner = captioner
-        self.written: dict[Path, str] = {}  # from each file to the kind of map that it shows
+        self.written: dict[Path, str] = {}  # each saved file's kind: "evidence" or "attention"
 
     def write(self, example: ExampleFiles, caption: Caption) -> None:
-        """Draw the caption's picture, and save it under the first name that is free."""
+        """Draw the caption's maps and save the picture, adding a number if its name is taken."""
         encoding = self._captioner.encoding
         backdrops = [Backdrop.of(load_image(path), encoding) for path in example.paths]
         picture = Picture.of(backdrops, caption, self._kind)
-        # The stamp identifies the picture's content, and is stored in the file.
+        # Hash the model, the caption and the images. The hash is stored in the picture's metadata,
+        # so that a later command can tell whether an existing file shows the same thing.
         shown = [self._captioner.weights, caption.text, caption.cells, picture.maps.kind]
         content = b"".join([ascii(shown).encode(), *(path.read_bytes() for path in example.paths)])
         stamp = hashlib.sha256(content).hexdigest()[:32]

@@ -20,7 +20,7 @@ Captioned = Iterable[tuple[ExampleFiles, "Caption"]]
 
 
 def scored_texts(caption: "Caption") -> Sequence[tuple[str, float]]:
-    """Return the caption and its score, or all its alternatives if those were asked for."""
+    """Return (text, score) pairs: the alternative captions if requested, else the one caption."""
     return caption.alternatives or [(caption.text, caption.score)]
 
 
@@ -32,17 +32,17 @@ def print_text(captioned: Captioned, with_scores: bool) -> None:
 
 
 def print_json(captioned: Captioned) -> None:
-    """Print one JSON object on each line. The "image" of several images is a list of paths."""
+    """Print one JSON object per line. For a caption of several images, "image" lists the paths."""
     for example, caption in captioned:
         paths = list(map(str, example.paths))
         click.echo(json.dumps(caption.as_json(paths[0]) | ({"image": paths} if paths[1:] else {})))
 
 
 def print_csv(captioned: Captioned) -> None:
-    """Print a table in which a spreadsheet finds no formulas."""
+    """Print the captions as CSV, escaping cells that a spreadsheet would run as formulas."""
     table = csv.writer(sys.stdout, lineterminator="\n")
     for index, (example, caption) in enumerate(captioned):
-        if index == 0:  # not before the loop, so that an error prints no table
+        if index == 0:  # write the header late, so that an early error leaves the output empty
             table.writerow(["image", "caption", "score"])
         name = for_spreadsheet(example.name, "./")
         for text, score in scored_texts(caption):
@@ -60,7 +60,7 @@ def print_coco(captioned: Captioned) -> None:
 
 
 def check_coco_names(examples: Sequence[ExampleFiles]) -> None:
-    """Refuse file names that give no COCO id, or that give one id twice."""
+    """Raise an error if a file name contains no COCO image id, or if two contain the same id."""
     names_by_id: dict[int | None, list[str]] = {}
     for example in examples:
         names_by_id.setdefault(coco_image_id(example.paths[0].name), []).append(example.name)

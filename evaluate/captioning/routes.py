@@ -22,8 +22,9 @@ T = TypeVar("T")
 _PICTURE_TYPES = {"png": "image/png", "pdf": "application/pdf", "svg": "image/svg+xml"}
 _FIELDS = ("image", "run", "prefix", "given", "alternatives", "view", "format", "maps")
 _MAX_ALTERNATIVES = 20
-_PAGE_SIDE = 900  # the longest side of an image on the page
-_REDUCED_SIDE = 2000  # an image with both sides twice as long is scaled down while it is read
+_PAGE_SIDE = 900  # the maximum width or height, in pixels, of an image shown on the web page
+# To save memory, an upload is scaled down if its shorter side is at least twice this many pixels.
+_REDUCED_SIDE = 2000
 
 
 def make_app(
@@ -33,12 +34,15 @@ def make_app(
     alternatives: int,
     origins: Sequence[str] = (),
 ) -> Flask:
-    """Return the web app. Requests for captions wait until the `captioners` have loaded.
+    """Return the Flask app.
 
-    `alternatives` is how many the page shows. Pages from the `origins` may also call the API.
+    Requests for captions wait until the `captioners` have loaded. `alternatives` is the number of
+    alternative captions that the page shows. `origins` lists the other web sites whose pages may
+    call the API.
     """
     app = Flask(__name__, static_folder=None)
-    app.config["MAX_CONTENT_LENGTH"] = MAX_UPLOAD_BYTES + 100_000  # with room for other fields
+    # The extra 100 kB leaves room for the request's form fields other than the image.
+    app.config["MAX_CONTENT_LENGTH"] = MAX_UPLOAD_BYTES + 100_000
     app.config["TRUSTED_HOSTS"] = hosts
     data = {"max_bytes": MAX_UPLOAD_BYTES, "suffixes": sorted(IMAGE_SUFFIXES)}
     page = render_page("serve.html", data)
@@ -82,7 +86,8 @@ def make_app(
                 return caption.as_json(name)
             view = {
                 "run": run_name,
-                "picture": thumbnail(image, _PAGE_SIDE),  # browsers cannot show HEIC or TIFF
+                # Send a WebP copy of the upload, because browsers cannot show HEIC or TIFF files.
+                "picture": thumbnail(image, _PAGE_SIDE),
                 "size": image.size,
                 "caption": caption_data(caption, [image.size], captioner.encoding),
             }
@@ -115,21 +120,27 @@ def make_app(
 
 def _read(upload: IO[bytes], name: str, captioner: Captioner) -> Image.Image:
     image = load_image(upload, name, _REDUCED_SIDE, captioner.encoding.scaling)
-    factor = min(image.size) // _REDUCED_SIDE  # load_image can only reduce a JPEG
+    # load_image scales down only JPEG files, so other large images are scaled down here.
+    factor = min(image.size) // _REDUCED_SIDE
     return image.reduce(factor) if factor > 1 else image
 
 
 def _caption_options() -> dict[str, Any]:
     """Return the request's fields as keywords for `Captioner.caption`."""
     if unknown := [name for name in request.form if name not in _FIELDS]:
-        raise SatError(f"There is no field {unknown[0]!r}. The fields are {', '.join(_FIELDS)}.")
+        raise SatError(
+            f"There is no field {unknown[0]!r} in this API. Choose from {', '.join(_FIELDS)}."
+        )
     options: dict[str, Any] = {
         "prefix": request.form.get("prefix"),
         "given": request.form.get("given"),
         "alternatives": _integer_field("alternatives", _MAX_ALTERNATIVES),
     }
     if options["given"] is not None and (options["prefix"] or options["alternatives"]):
-        raise SatError("With given, no caption is generated. Remove prefix and alternatives.")
+        raise SatError(
+            "The field 'given' supplies a caption to score, so no caption is generated. "
+            "Remove the fields 'prefix' and 'alternatives'."
+        )
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -148,8 +159,9 @@ def _error_as_json(error: Any) -> tuple[dict[str, Any], int]:
 
 def _refuse_other_sites(origins: Sequence[str]) -> None:
     """Refuse a request with an untrusted Host header, or from the page of another site."""
-    if getattr(request.routing_exception, "code", None) == 400:  # not in TRUSTED_HOSTS
-        abort(403, "sat-serve does not answer to that name. Use the address that it printed.")
+    # Flask records a routing error of 400 when the Host header is not in TRUSTED_HOSTS.
+    if getattr(request.routing_exception, "code", None) == 400:
+        abort(403, "sat-serve does not answer to that host name. Use the address that it printed.")
     same_origin = request.origin is None or request.origin.partition("://")[2] == request.host
     if not (same_origin or _is_allowed(origins)):
         abort(

@@ -48,7 +48,8 @@ def url_of(listener: socket.socket) -> str:
     host, port, *_ = listener.getsockname()
     address = ipaddress.ip_address(host)
     local = address.is_loopback or address.is_unspecified
-    if address.version == 6:  # Flask's TRUSTED_HOSTS cannot hold an IPv6 address
+    # Use a host name, because Flask's TRUSTED_HOSTS setting cannot allow an IPv6 address.
+    if address.version == 6:
         host = "localhost" if local else socket.gethostname().lower()
     elif address.is_unspecified:
         host = "127.0.0.1"
@@ -72,41 +73,47 @@ def serve(
     decoding: Decoding,
     **loading: Any,
 ) -> None:
-    """Serve until interrupted. `loading` holds further arguments of `Captioner`."""
-    # These import torch, which is slow, so a busy port is reported before them.
+    """Load the models and serve until interrupted. `loading` is passed on to `Captioner`."""
+    # These modules import torch, which is slow. Importing them only here lets the command report a
+    # busy port at once.
     from show_attend_tell.evaluate.captioning.captioner import Captioner
     from show_attend_tell.evaluate.captioning.routes import make_app
 
     captioners: Future[list[Captioner]] = Future()
     names = [run.as_posix() for run in runs] or ["general"]
     folders: Sequence[Path | None] = runs or [None]
-    # More alternatives would widen the beam, and the caption could differ from sat-caption's.
+    # Show no more alternative captions than the beam width. More would need a wider beam, which
+    # could change the best caption from the one that sat-caption prints.
     alternatives = min(_ALTERNATIVES, decoding.width) if decoding.width > 1 else 0
     app = make_app(names, captioners, trusted_hosts(host), alternatives, origins)
     with running_server(listener, app):
         print(url_of(listener), flush=True)
         with without_repeated_notes():
             loaded = [Captioner(run, **loading, **vars(decoding)) for run in folders]
-        for captioner in loaded:  # warm up, because the first image is slow
+        # Caption a blank image now, because a model's first call is slow.
+        for captioner in loaded:
             _ = captioner.caption(Image.new("RGB", (64, 64))).evidence
         captioners.set_result(loaded)
-        note("Ready. Open that address in a browser, and press Ctrl+C here to stop.")
+        note("Ready. Open the address above in a browser, and press Ctrl+C here to stop.")
         while True:
-            sleep(3600)  # on Windows, Ctrl+C interrupts sleep, but not Thread.join
+            # Wait in sleep, because on Windows Ctrl+C cannot interrupt Thread.join.
+            sleep(3600)
 
 
 @contextmanager
 def running_server(listener: socket.socket, app: Flask) -> Iterator[None]:
     """Serve the app in background threads, for the duration of the block."""
     connections: dict[Any, Any] = {}
-    server: Any = create_server(  # the type stubs lack `trigger`
+    # The type is Any because waitress's type stubs lack the `trigger` attribute used below.
+    server: Any = create_server(
         app,
         map=connections,
         sockets=[listener],
         # With a thread for each connection, /api/status never queues behind uploads.
         threads=_MAX_CONNECTIONS,
         connection_limit=_MAX_CONNECTIONS,
-        # The app refuses a large upload with a clear message. A far larger one is not even read.
+        # This limit is above the app's own, so that the app can refuse most oversized uploads with
+        # a clear message. The server rejects even larger ones without reading them.
         max_request_body_size=4 * MAX_UPLOAD_BYTES,
     )
     thread = threading.Thread(target=server.run, daemon=True)

@@ -12,11 +12,14 @@ from show_attend_tell.shared.messages import first_few, note
 
 
 class Sidecars:
-    """The text files to write. An existing one counts under any name that `sat-extract` reads."""
+    """Writes each image's caption to a sidecar, which is a text file beside the image.
+
+    An image already has a sidecar if `sat-extract` would read some text file as its captions.
+    """
 
     def __init__(self, images: Sequence[Path], overwrite: bool) -> None:
         self._overwrite = overwrite
-        self.to_write: dict[Path, Path] = {}  # from each image to its text file
+        self.to_write: dict[Path, Path] = {}  # maps each image to the text file for its caption
         self.written: list[Path] = []
         owners: dict[Path, Path] = {}
         sidecars_in, existing = functools.cache(_sidecars_in), []
@@ -28,7 +31,10 @@ class Sidecars:
             elif (owner := owners.setdefault(image.parent.resolve() / name, image)) is image:
                 self.to_write[image] = sidecar
             elif owner.name != image.name:
-                note(f"Skipped: {image} would share {name} with {owner.name}. Rename one of them.")
+                note(
+                    f"Skipped: {image} would share {name} with {owner.name} as its caption file. "
+                    "Rename one of the two images."
+                )
         if existing:
             note(
                 f"Skipped images that already have a text file: {len(existing):,} "
@@ -41,14 +47,15 @@ class Sidecars:
         if not self._overwrite and os.path.lexists(sidecar):
             note(f"Did not replace {sidecar}, which appeared while this command was running.")
             return
-        # write_bytes lengthens the name for its temporary file, which could exceed the limit.
+        # Write under a short name and then rename. write_bytes uses a temporary file with a longer
+        # name, which could exceed the file system's limit if the image's name is long.
         short = sidecar.with_name(f".caption-{os.getpid()}")
         write_bytes(short, "".join(f"{line}\n" for line in lines).encode())
         self.written.append(short.replace(sidecar))
 
 
 def _sidecars_in(folder: Path) -> dict[str, str]:
-    """Return the name of each image's existing text file, by the image's name."""
+    """Map each image name in the folder to the name of its caption text file, if it has one."""
     names = sorted(file.name for file in folder.glob("*"))
     images = ImageIndex(name for name in names if is_image_name(name))
     texts = [name for name in names if name.lower().endswith(".txt")]

@@ -1,1 +1,1 @@
-"""One thin file for each command."""
+"""The command-line interfaces, with one module for each command."""

@@ -1,4 +1,4 @@
-"""`sat-caption`."""
+"""The `sat-caption` command."""
 
 import functools
 from collections.abc import Sequence
@@ -53,18 +53,19 @@ if TYPE_CHECKING:
         "--attention-maps",
         type=PATH,
         metavar="DIR",
-        help="Save a picture with a map for each word, as DIR/NAME.attention.png.",
+        help="Save a picture with an attention map for each word, as DIR/NAME.attention.png.",
     ),
     cloup.option(
         "--maps",
         type=click.Choice(["evidence", "attention"]),
-        help="evidence shows what supports each word; attention is the paper's alpha.  "
+        help="Which maps to draw. attention is the model's attention weights. evidence weights "
+        "them by how much each location supports the word.  "
         "[default: evidence]",
     ),
     cloup.option(
         "--maps-format",
         type=click.Choice(["png", "pdf", "svg"]),
-        help="File format of those pictures.  [default: png]",
+        help="File format for --attention-maps.  [default: png]",
     ),
 )
 @flags_of(Captioning)
@@ -72,7 +73,7 @@ if TYPE_CHECKING:
     "--given",
     "given_text",
     metavar="TEXT",
-    help="Score this caption and find its maps, instead of generating one.",
+    help="Score this caption and compute its attention maps, instead of generating one.",
 )
 @click.option(
     "--together",
@@ -107,7 +108,7 @@ def main(
     model = {name: flags.pop(name) for name in ("run", "weights", "decoder", "device")}
     decoding = from_keywords(Captioning, given(flags))
 
-    # These modules import no torch, so a wrong path is reported at once.
+    # These modules do not import torch, which is slow, so a wrong path is reported at once.
     from show_attend_tell.evaluate.captioning import printing
     from show_attend_tell.evaluate.captioning.finding import check_model_files, find_examples
     from show_attend_tell.evaluate.captioning.sidecars import Sidecars
@@ -136,7 +137,10 @@ def main(
         nonlocal done
         for example, caption in caption_files(captioner, examples, given_text):
             if caption.unknown and not done:
-                note(f"Words that are not in the vocabulary: {first_few(caption.unknown, 10)}.")
+                note(
+                    "The model reads these words of your text as unknown, because they are "
+                    f"not in the vocabulary: {first_few(caption.unknown, 10)}."
+                )
             if sidecars:
                 sidecars.write(example.paths[0], (t for t, _ in printing.scored_texts(caption)))
             if pictures:
@@ -192,9 +196,9 @@ def _check_flags(flags: dict[str, Any]) -> None:
 
 def _suggest_extracting(folder: Path, encoding: "Encoding") -> None:
     extract = shell_command("sat-extract", "--images", folder, *encoding.flags)
-    note(f"Correct them, and then run: {extract}")
+    note(f"Correct the captions in those text files. To train on them, first run: {extract}")
 
 
 def _suggest_serving(runs: Sequence[Path]) -> None:
     serve = shell_command("sat-serve", *(part for run in runs for part in ("--run", run)))
-    note(f"To explore each word's map and correct captions in a browser, run: {serve}")
+    note(f"To explore each word's attention map and correct captions in a browser, run: {serve}")

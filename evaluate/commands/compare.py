@@ -89,6 +89,6 @@ def main(form: str, **flags: Any) -> None:
 
     click.echo(format_comparison(compare_runs(**given(flags)), form))
     if form == "markdown":
-        note("Next, for a paper: add --format latex, and a --label for each row.")
+        note("Next, to get a table for a paper: add --format latex, and a --label for each row.")
     elif not flags["report"]:
         note("Next, to read the captions side by side: add --report compare.html")

@@ -52,7 +52,7 @@ _BOX_SCORES = (
     "--boxes",
     type=PATH,
     help="Also score the attention maps against bounding boxes. Give the zip file or folder of "
-    "Flickr30k Entities, or the word shapes.",
+    "Flickr30k Entities, or 'shapes' for the synthetic shapes data set.",
 )
 @click.option(
     "--report", type=PATH, metavar="FILE.html", help="Also write a web page of the results."

@@ -11,7 +11,7 @@ from show_attend_tell.shared.command import PATH, command, given
 @command(example="sat-export --run runs/soft --out my-captioner", usual="run out onnx overwrite")
 @click.option("--run", type=PATH, help="The run to share.  [default: the newest under runs/]")
 @click.option("--out", type=PATH, required=True, metavar="DIR", help="The folder to write.")
-@click.option("--onnx", is_flag=True, help="Also write it as ONNX, which runs without torch.")
+@click.option("--onnx", is_flag=True, help="Also export to ONNX, which runs without torch.")
 @click.option("--int8", is_flag=True, help="Write ONNX with 8-bit weights, a quarter of the size.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export, and its model card.")
 @click.option("--weights", type=PATH, help="For --onnx: the encoder's weights, if they have moved.")

@@ -19,7 +19,7 @@ decoder_option = click.option(
     "--decoder",
     multiple=True,
     metavar="MODULE:CLASS",
-    help="Allow a run's custom decoder to be imported.",
+    help="Trust this custom decoder class, so that a run that uses it may import its code.",
 )
 report_photos_option = click.option(
     "--report-photos",
@@ -55,7 +55,9 @@ meteor_option = click.option(
     help="Compute METEOR, which needs Java and is the slowest score.  [default: on]",
 )
 by_option = click.option(
-    "--by", metavar="COLUMN", help="Also score each value of this column of the caption file."
+    "--by",
+    metavar="COLUMN",
+    help="Also score groups of images, one for each value in this column of the caption file.",
 )
 
 

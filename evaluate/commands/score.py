@@ -39,7 +39,7 @@ from show_attend_tell.shared.settings import TOKENIZERS
 @click.option(
     "--partial",
     is_flag=True,
-    help="Allow predictions that cover neither all the references nor whole splits of them.",
+    help="Score only the images that have a prediction, even if they are not a whole split.",
 )
 @json_option
 @cloup.option_group("Columns", *column_options, prediction_column_option)
@@ -57,7 +57,7 @@ def main(as_json: bool, **flags: Any) -> None:
 
     scores = score_captions(**flags)
     click.echo(json.dumps(scores) if as_json else score_table(scores))
-    # sat-compare matches predictions by image, so it cannot use a file that names no images.
+    # Suggest sat-compare only if the predictions file names its images, which sat-compare needs.
     if not has_only_captions(flags["predictions"]):
         column = ["--prediction-column", name] if (name := flags["prediction_column"]) else []
         suggest("sat-compare", "RUN", flags["predictions"], *column)

@@ -1,4 +1,4 @@
-"""`sat-serve`."""
+"""The `sat-serve` command."""
 
 import re
 from contextlib import suppress
@@ -13,7 +13,10 @@ from show_attend_tell.shared.settings import Decoding
 
 
 def _parse_origins(_context: object, _flag: object, typed: tuple[str, ...]) -> list[str]:
-    """Return the origins as a browser sends them: in lower case, with no default port or slash."""
+    """Normalize --allow-origin URLs to match a browser's Origin header.
+
+    The header is in lower case, with no default port and no trailing slash.
+    """
     origins = [
         re.sub(r"^(http:.*):80$|^(https:.*):443$", r"\1\2", t.lower().rstrip("/")) for t in typed
     ]

@@ -1,1 +1,1 @@
-"""Runs side by side, and their tables."""
+"""Compares runs, and writes the results as tables, figures and reports."""

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from show_attend_tell.evaluate.scores.scoring import METRICS, format_score
 
-Comparison = dict[str, Any]  # what --format json prints
+Comparison = dict[str, Any]  # the result of a comparison, as `sat-compare --format json` prints it
 
 COSTS = {"parameters": "Parameters", "flops": "FLOPs", "training_time": "Training time"}
 
@@ -27,7 +27,7 @@ _SETTING_LABELS = {
 
 
 class ScoreCell(NamedTuple):
-    """One score of one row, as text."""
+    """One metric's cell in a row of the comparison table, with each part formatted as text."""
 
     mean: str
     deviation: str = ""
@@ -41,7 +41,7 @@ def every_column(comparison: Comparison) -> list[str]:
 
 
 def columns_of(comparison: Comparison) -> list[str]:
-    """Return the columns from `--columns` or, by default, the few that a paper's table has."""
+    """Return the table's columns: those in `--columns`, or else a short default list."""
     if comparison["columns"] is not None:
         return list(comparison["columns"])
     rows = comparison["rows"]
@@ -56,7 +56,7 @@ def columns_of(comparison: Comparison) -> list[str]:
 
 
 def _unnamed_differences(comparison: Comparison) -> list[str]:
-    """Return the settings that differ between rows, except those that the rows' names show."""
+    """Return the settings that differ between runs and are not already part of the runs' names."""
     rows = [row for row in comparison["rows"] if row["seeds"]]
     if not rows or rows[0]["label"] is not None:
         return []
@@ -79,7 +79,7 @@ def row_name(row: dict[str, Any]) -> str:
 
 
 def with_leaks(comparison: Comparison, columns: list[str]) -> list[str]:
-    """Add the column `trained_on` if any row was scored on its own training images."""
+    """Add the `trained_on` column, which counts scored training images, if any row has some."""
     leaks = any(row["trained_on"] for row in comparison["rows"])
     return ["trained_on", *columns] if leaks else columns
 
@@ -91,7 +91,7 @@ def score_cell(comparison: Comparison, row: dict[str, Any], metric: str) -> Scor
     mean, deviation, low, high = (
         format_score(metric, score[part]) for part in ("mean", "deviation", "low", "high")
     )
-    # A row that is scored on its own training split is never marked as the best.
+    # A model that is scored on its own training images is never marked as the best.
     fair = [each for each in rows if comparison["split"] != "train" or not each["trained_on"]]
     means = [each["scores"][metric]["mean"] for each in fair]
     best = format_score(metric, max((each for each in means if each is not None), default=None))
@@ -100,7 +100,8 @@ def score_cell(comparison: Comparison, row: dict[str, Any], metric: str) -> Scor
         deviation="" if score["deviation"] is None else f"± {deviation}",
         interval=f"({low}, {high})",
         p=_p_text(score["p"]),
-        best=len(rows) > 1 and row in fair and mean == best,  # rounded values can tie
+        # Compare the rounded scores, so that all rows that show the top score are marked.
+        best=len(rows) > 1 and row in fair and mean == best,
     )
 
 
@@ -111,7 +112,7 @@ def _p_text(p: float | None) -> str:
 
 
 def text_cell(row: dict[str, Any], column: str, rounded: bool = True) -> str:
-    """Return a row's cell in any column that is not a score."""
+    """Return the text of a table cell that holds a setting, a cost, the seeds or `trained_on`."""
     if column == "seeds":
         return " ".join(map(str, row["seeds"]))
     if column == "trained_on":
@@ -130,7 +131,8 @@ def _readable(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        # A number of up to six digits was probably typed, so it is shown in full.
+        # A value with at most six significant digits was probably typed by the user, so show it in
+        # full. Round other values to three digits.
         return f"{value:g}" if float(f"{value:g}") == value else f"{value:.3g}"
     return str(value)
 
@@ -187,7 +189,10 @@ def legend(comparison: Comparison, columns: list[str]) -> str:
 
 
 def signatures(comparison: Comparison) -> list[str]:
-    """Return the part of the signature that all rows share, and then each row's other fields."""
+    """Return the lines that record how the scores were computed (their signatures).
+
+    The first line has the fields that all rows share. Each further line has one row's other fields.
+    """
     fields = [row["signature"].split("|") for row in comparison["rows"]]
     shared = [field for field in fields[0] if all(field in each for each in fields)]
     lines = [f"All rows: {'|'.join(shared)}"]

@@ -72,12 +72,12 @@ def compare_runs(
     common, selections = same_images(all_runs, split, cache, limit)
     common.note_left_out()
     _read_prediction_files(rows, common, prediction_column)
-    # The SigLIP metric need not encode the images if one of the caches is SigLIP's.
+    # Prefer a cache of SigLIP features, which saves the SigLIP metric from encoding the images.
     siglip = (each for each in selections.values() if each.cache.encoding.encoder == "siglip")
     images, unit = next(siglip, common).images, _common_unit(all_runs, common)
     scorer = Scorer(common.references, unit, images, metrics, score_as=score_as, meteor=meteor)
 
-    # These import torch, so they come after the checks.
+    # These modules import torch, which is slow, so import them after the arguments are checked.
     from show_attend_tell.evaluate.compare.costs import costs
     from show_attend_tell.evaluate.compare.evaluator import Evaluator
 
@@ -125,11 +125,14 @@ def _check_outputs(
 
 
 def _set_labels(rows: list[Row], labels: Sequence[str]) -> None:
-    """Name the rows. The baselines come last, and may be left without labels."""
+    """Give each table row its `--label`.
+
+    The baseline rows come last, and their labels are optional.
+    """
     if labels and len(labels) not in (len(rows), sum(not row.baseline for row in rows)):
         raise SatError(
-            f"Give one --label for each row, not {len(labels)} for {len(rows)}. The rows are, in "
-            f"order: {'; '.join(row.name for row in rows)}."
+            f"Give one --label for each row of the table, not {len(labels)} for {len(rows)}. "
+            f"The rows are, in order: {'; '.join(row.name for row in rows)}."
         )
     for row, text in zip(rows, labels, strict=False):
         row.label = text
@@ -171,14 +174,15 @@ def _read_prediction_files(rows: list[Row], selection: Selection, column: str | 
 
 
 def _common_unit(runs: Sequence[Run], selection: Selection) -> str:
-    """Return what the scores count, "words" or "chars". All the runs must agree."""
+    """Return the token unit for scoring, "words" or "chars". Raise an error if the runs differ."""
     if not runs:
         return choose_tokenizer(text for texts in selection.references for text in texts)
     unit = runs[0].settings.tokenizer
     for run in runs:
         if run.settings.tokenizer != unit:
             raise SatError(
-                f"{runs[0].name} is scored by {unit} and {run.name} by {run.settings.tokenizer}. "
+                f"These runs use different tokenizers: {runs[0].name} is scored by {unit} and "
+                f"{run.name} by {run.settings.tokenizer}. "
                 "To score both in the same way, run sat-evaluate on one, and give sat-compare the "
                 "captions.json that it saves in place of that run."
             )
@@ -188,7 +192,7 @@ def _common_unit(runs: Sequence[Run], selection: Selection) -> str:
 def _summarize(
     rows: list[Row], results: list[list[Evaluation]], columns: list[str]
 ) -> list[dict[str, Any]]:
-    """Return the JSON key `rows`: each row's settings, scores, intervals and p values."""
+    """Return a summary of each table row: its settings, scores, intervals and p values."""
     if len({each.statistics.protocol for seeds in results for each in seeds}) > 1:
         raise SatError(
             "Java failed partway, so the rows were not all tokenized in the same way. Run the "
@@ -204,7 +208,8 @@ def _summarize(
         rows, results, differences(rows, setting_columns), samples, strict=True
     ):
         first = {} if row is rows[0] else samples[0]
-        # One seed that was trained on the scored images inflates the whole row.
+        # Report the highest count of scored training images among the row's runs, because even one
+        # such run inflates the row's mean score.
         leaked = max((each.scores.get("trained_on") for each in seeds), key=lambda n: n or 0)
         summaries.append(
             {

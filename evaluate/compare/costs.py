@@ -20,7 +20,10 @@ from show_attend_tell.shared.store.run import Run, Trusted
 def costs(
     wanted: Collection[str], runs: Sequence[Run], first: Evaluation, width: int, decoder: Trusted
 ) -> dict[str, float | None]:
-    """Return a row's costs among the `wanted` columns. `first` is its first run's evaluation."""
+    """Return a table row's parameter count, FLOPs and training time, if `wanted` lists them.
+
+    `first` is the evaluation of the row's first run, and `width` is the beam width.
+    """
     found: dict[str, float] = {}
     if runs and {"parameters", "flops"} & {*wanted}:
         model = load_trained(runs[0], torch.device("cpu"), decoder).model.eval()
@@ -35,9 +38,10 @@ def costs(
 
 
 def flops(model: Model, shape: Sequence[int], steps: int, width: int, parts: int = 1) -> int:
-    """Count the decoder's matrix products for one example of `parts` images or vectors.
+    """Count the FLOPs of the decoder's matrix products for one caption.
 
-    A multiply-add counts as two. Fused kernels are turned off, as torch cannot count inside them.
+    `parts` is the number of images or feature vectors in the example. A multiply-add counts as two
+    FLOPs. Fused kernels are turned off, because torch cannot count the operations inside them.
     """
     rows, columns, channels = shape
     inputs = Inputs(torch.zeros(1, parts * rows * columns, channels), None, Layout(rows, columns))

@@ -24,23 +24,28 @@ from show_attend_tell.shared.store.run import Run, Trusted
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Evaluates runs, files and baselines on the same images, with the same decoding."""
+    """Evaluates runs, prediction files and baselines with the same images and decoding settings."""
 
-    common: Selection  # the images, in the first cache
-    selections: dict[Path, Selection]  # the same images in each run's cache, by the run's folder
+    # The images to score, as rows of the first run's feature cache or of --features.
+    common: Selection
+    # For each run's folder, the same images as rows of that run's own feature cache.
+    selections: dict[Path, Selection]
     scorer: Scorer
     decoding: Decoding
     decoder: Trusted
     device: str | None
 
     def evaluate_row(self, row: Row, with_maps: bool) -> list[Evaluation]:
-        """Return an evaluation of each seed. Maps are not cached, so `with_maps` decodes again."""
+        """Return an evaluation of each run in a table row, or one for a baseline or a file.
+
+        Saved evaluations have no attention maps, so `with_maps` makes the first run decode again.
+        """
         if row.runs:
             return [self._evaluate_run(run, with_maps and run is row.runs[0]) for run in row.runs]
         cache, references, texts = self.common.cache, self.scorer.references, row.predictions
         if row.baseline == "constant":
             texts = [constant_caption(cache, references)] * len(self.common.rows)
-            note(f"The constant caption is: {texts[0]}")
+            note(f"A baseline gives all images one caption. The constant caption is: {texts[0]}")
             fields = {"baseline": "constant"}
         elif row.baseline == "nearest":
             texts = nearest_captions(cache, self.common.rows, references)
@@ -52,7 +57,7 @@ class Evaluator:
         return [Evaluation([], self.common, texts, statistics, scores)]
 
     def with_maps(self, run: Run, rows: list[int]) -> list[Caption]:
-        """Caption a few rows of the run's cache, and compute their evidence maps."""
+        """Caption the examples at these rows of the run's feature cache, with per-word maps."""
         inputs = Inputs.read(self.selections[run.folder].cache, rows)
         models = load_members([run], choose_device(self.device), self.decoder)
         captions = list(decode(models, [inputs], for_run(self.decoding, run)))

@@ -33,13 +33,13 @@ _CURVES = {
 }
 _DASHES = ("-", "--", "-.", ":")  # so that the lines can be told apart when printed in grey
 
-_EXAMPLES = 3  # across the figure
-_MAPS = 3  # under each caption
+_EXAMPLES = 3  # the number of example images across the figure
+_MAPS = 3  # the number of word maps shown under each caption
 _PANEL_PIXELS = 400
 
 
 def write_curves(path: Path, rows: Sequence[Row]) -> None:
-    """Draw each row's mean over its seeds, in a band from the lowest seed to the highest."""
+    """Plot each model's validation curves: the mean over seeds, with a band from min to max."""
     rows = [row for row in rows if row.runs]
     names = short_names(rows)
 
@@ -67,18 +67,21 @@ def write_curves(path: Path, rows: Sequence[Row]) -> None:
 
 
 def _by_epoch(seeds: Sequence[Run], key: str) -> NDArray[np.float64]:
-    """Return a (seeds, epochs) array over all stages, up to the last epoch that every seed has."""
+    """Return a metric's history over all training stages, as a (seeds, epochs) array.
+
+    Every seed's history is cut to the length of the shortest.
+    """
     histories = [[e.get(key) for stage in stages_of(run) for e in stage.history()] for run in seeds]
     epochs = min(map(len, histories))
     return np.array([history[:epochs] for history in histories], np.float64)
 
 
 class _Cell(NamedTuple):
-    """One row's caption for one example."""
+    """One cell of the side-by-side figure: one model's caption for one example."""
 
     text: str
-    maps: Sequence[tuple[str, Image.Image]] = ()  # a few of its words, each with its map
-    kind: str | None = None  # of the maps: "attention" or "evidence"
+    maps: Sequence[tuple[str, Image.Image]] = ()  # a few of the caption's words, each with its map
+    kind: str | None = None  # which maps are shown: "attention" or "evidence"
 
 
 def write_figure(
@@ -87,7 +90,7 @@ def write_figure(
     evaluations: Sequence[Sequence[Evaluation]],
     evaluator: Evaluator,
 ) -> None:
-    """Draw each row's captions for a fixed random sample of images, so that none is favoured."""
+    """Draw each model's captions for a few images, chosen at random to avoid cherry-picking."""
     common = evaluator.common
     indices = [common.rows.index(row) for row in common.cache.sample(common.rows, _EXAMPLES)]
     images = [_images_at(index, [common, *evaluator.selections.values()]) for index in indices]
@@ -105,7 +108,7 @@ def write_figure(
 
 
 def _images_at(index: int, candidates: Sequence[Selection]) -> list[Image.Image]:
-    """Return small copies of an example's images, from the first cache that still finds each."""
+    """Return thumbnails of an example's images, trying each cache's image source in turn."""
     sources = [(each.cache.contents.source, each.examples[index]) for each in candidates]
     images = []
     for position in range(max(len(example.images) for _, example in sources)):
@@ -141,7 +144,7 @@ def _cell(run: Run, caption: Caption, images: list[Image.Image]) -> _Cell:
 
 
 def _side_by_side(names: list[str], images: list[Image.Image], cells: list[list[_Cell]]) -> Figure:
-    """Lay out the images across the top, and under them each row's captions and maps."""
+    """Return a figure with the images across the top, and each model's captions and maps below."""
     heights = [1.8]
     for row_cells in cells:
         lines = max(len(textwrap.wrap(cell.text, 44)) for cell in row_cells)

@@ -22,7 +22,8 @@ from show_attend_tell.evaluate.views.report import write_report_page
 from show_attend_tell.shared.settings import Settings
 
 _SIGNIFICANCE = 0.05
-# The values of these settings are hashes, so the page numbers them instead.
+# These settings' values are hashes, so the report shows "training set 1", "training set 2" and so
+# on instead.
 _NUMBERED = {"training_data": "training set", "decoder_code": "decoder code version"}
 
 Row = dict[str, Any]
@@ -31,7 +32,11 @@ Row = dict[str, Any]
 def write_comparison(
     path: Path, comparison: Comparison, names: list[str], results: list[Evaluation], max_images: int
 ) -> None:
-    """Write the report. `results` has the evaluation of each row, or of its first seed."""
+    """Write a comparison as an HTML report.
+
+    `results` has one evaluation for each table row. For a row of several seeds, it is the
+    evaluation of the first seed.
+    """
     rows = [row | {"name": name} for row, name in zip(comparison["rows"], names, strict=True)]
     cider = np.array([result.statistics.cider for result in results])
     most_different = (-np.ptp(cider, axis=0)).argsort(kind="stable")[:max_images].tolist()
@@ -63,7 +68,7 @@ def write_comparison(
 
 
 def _details(row: Row, rows: list[Row]) -> list[str]:
-    """Return a row's seeds, its costs, and the non-default settings that set it apart."""
+    """Return phrases that describe a table row: its seeds, non-default settings and costs."""
     if not (seeds := row["seeds"]):
         return []
     details = [f"{len(seeds)} seeds" if seeds[1:] else f"seed {seeds[0]}"]
@@ -82,7 +87,7 @@ def _details(row: Row, rows: list[Row]) -> list[str]:
 
 
 def _verdict(row: Row, first: Row, images: int) -> str:
-    """Return a sentence on whether a row's CIDEr really differs from the first row's."""
+    """Return a sentence on whether a row's CIDEr differs significantly from the first row's."""
     score = row["scores"]["cider"]
     gap = score["mean"] - first["scores"]["cider"]["mean"]
     name, first_name = f"“{row['name']}”", f"“{first['name']}”"

@@ -29,13 +29,15 @@ _SEED_IN_NAME = re.compile(r",seed=\d+(?=,|$)|(?<![^/])seed=\d+,|/seed=\d+$")
 
 @dataclass
 class Row:
-    """One row of a comparison: the seeds of one kind of run, a predictions file, or a baseline."""
+    """One row of a comparison: runs that differ only in seed, a predictions file, or a baseline."""
 
-    paths: list[str]  # of its runs, or of its file
+    paths: list[str]  # the folders of the row's runs, or the path of its predictions file
     runs: list[Run] = field(default_factory=list)
-    settings: dict[str, Any] = field(default_factory=dict)  # what shaped its runs, but the seed
+    # The settings that the row's runs share. The seed is not among them.
+    settings: dict[str, Any] = field(default_factory=dict)
     baseline: str | None = None  # "constant" or "nearest"
-    predictions: list[str] = field(default_factory=list)  # a file's caption for each scored image
+    # For a row made from a predictions file: the file's caption for each scored image.
+    predictions: list[str] = field(default_factory=list)
     label: str | None = None
 
     @property
@@ -61,18 +63,21 @@ def run_label(path: str | Path) -> str:
 
 
 def short_names(rows: Sequence[Row]) -> list[str]:
-    """Return the rows' names without their parent folders, unless two would then be equal."""
+    """Return the rows' names without parent folders, or in full if the short names clash."""
     short = [row.label or run_label(row.name) for row in rows]
     return short if len(set(short)) == len(short) else [row.name for row in rows]
 
 
 def find_rows(paths: Sequence[Path]) -> tuple[list[Row], dict[str, str]]:
-    """Return the rows, and why each skipped run cannot be scored. A folder means all its runs."""
+    """Group the runs and prediction files at these paths into the rows of a comparison.
+
+    A folder stands for all the runs in it. Also return the reason why each skipped run was skipped.
+    """
     found: dict[Path, Path] = {}
     for path in paths:
         for each in [path] if on_hub(path) else list(_runs_in(path, set())) or [path]:
             found.setdefault(each.resolve(), each)
-    # All are opened first, so that a wrong path is reported before any weights are loaded.
+    # Open all the runs first, so that a wrong path is reported before any weights are loaded.
     opened = {
         path: _last_trained_stage(path)
         for path in found.values()
@@ -98,7 +103,7 @@ def find_rows(paths: Sequence[Path]) -> tuple[list[Row], dict[str, str]]:
 
 
 def _runs_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Yield the runs in and below a folder, but not the earlier stages of a training in stages."""
+    """Yield the run folders in and below a folder. A multi-stage training counts as one run."""
     if not folder.is_dir() or folder.resolve() in visited:
         return
     visited.add(folder.resolve())
@@ -111,7 +116,7 @@ def _runs_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 
 def _last_trained_stage(folder: Path) -> tuple[Run | None, bool]:
-    """Return the last stage that has weights, and whether it is the training's final stage."""
+    """Return a training's latest stage with saved weights, and whether it is the final stage."""
     if (folder / BEST).exists() or not (folder / STAGES).exists():
         return open_members([folder])[0], True
     trained = [stage for stage in earlier_stages(folder) if (stage / BEST).exists()]
@@ -136,7 +141,7 @@ def _why_unusable(run: Run | None) -> str | None:
 
 
 def _add_run(rows: list[Row], path: str, run: Run, is_last_stage: bool) -> None:
-    """Add the run to the row of its other seeds, or else start a new row.
+    """Add the run to the row whose runs differ from it only in seed, or else start a new row.
 
     Two runs with the same settings and the same seed get separate rows: something that is not
     recorded, such as the code, must have changed between them.
@@ -150,7 +155,8 @@ def _add_run(rows: list[Row], path: str, run: Run, is_last_stage: bool) -> None:
             row.paths.append(path)
             row.runs.append(run)
             return
-        # If seeds were added to a sweep later, it holds its first run under two names.
+        # When seeds are added to an existing hyperparameter sweep, the original run also appears
+        # under a second name that includes its seed. Count that run only once.
         twin = seeds.index(run.settings.seed)
         same_sweep = _SEED_IN_NAME.sub("", path) == _SEED_IN_NAME.sub("", row.paths[twin])
         if same_sweep and run.weights_digest() == row.runs[twin].weights_digest():
@@ -160,7 +166,7 @@ def _add_run(rows: list[Row], path: str, run: Run, is_last_stage: bool) -> None:
 
 
 def _settings_of(run: Run) -> dict[str, Any]:
-    """Return what shaped a run, apart from its seed, in the form that a table shows."""
+    """Return a run's training and encoder settings, except its seed, formatted for a table."""
     encoding, applies = run.encoding, run.settings.applies
     settings = {name: value for name, value in asdict(run.settings).items() if applies(name)}
     del settings["seed"]
@@ -180,7 +186,7 @@ def _settings_of(run: Run) -> dict[str, Any]:
 
 
 def _differ_otherwise(first: Run, second: Run) -> bool:
-    """Return whether two runs differ in anything that they record and `_settings_of` omits."""
+    """Return whether two runs differ in any recorded detail that `_settings_of` leaves out."""
 
     def recorded(run: Run) -> dict[str, Any]:
         skipped = ("folder", "settings", "caches", "init_from", "source_weights", "exported")
@@ -192,7 +198,11 @@ def _differ_otherwise(first: Run, second: Run) -> bool:
 
 
 def _origin(run: Run) -> str | None:
-    """Identify a run's starting point: earlier stages by their settings, or weights by hash."""
+    """Return a string that identifies what a run was initialized from, or None if from scratch.
+
+    An earlier training stage is identified by a hash of its settings, and other weights by their
+    own hash, or else by their path.
+    """
     if earlier := stages_of(run)[:-1]:
         digest = hashlib.sha256(json.dumps(_settings_of(earlier[-1])).encode()).hexdigest()
         return f"stage-{len(earlier)}@{digest[:8]}"
@@ -202,7 +212,7 @@ def _origin(run: Run) -> str | None:
 
 
 def stages_of(run: Run) -> list[Run]:
-    """Return the stages that led up to the run, followed by the run itself."""
+    """Return the earlier stages of a multi-stage training, followed by the run itself."""
     earlier = earlier_stages(run.folder)
     if run.folder in (siblings := earlier_stages(run.folder.parent)):
         earlier = siblings[: siblings.index(run.folder)]

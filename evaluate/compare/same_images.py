@@ -13,12 +13,16 @@ from show_attend_tell.shared.store.run import Run
 def same_images(
     runs: Sequence[Run], split: str, named: Cache | None, limit: int
 ) -> tuple[Selection, dict[Path, Selection]]:
-    """Return the images in the first cache, and the same images in each run's cache.
+    """Select the images on which all the runs are scored.
 
-    `named` is the cache from `--features`, which replaces those of the runs.
+    Return the selection in the first feature cache, and the same images in each run's own cache,
+    keyed by the run's folder. `named` is the cache from `--features`, which replaces the runs' own.
     """
     if not (runs or named):
-        raise SatError("A comparison without runs needs a cache. Name it with --features.")
+        raise SatError(
+            "A comparison without runs needs a cache of features, which supplies the images and "
+            "reference captions. Name it with --features."
+        )
     open_cache = functools.cache(Cache)
     first = named or open_cache(runs[0].features_path())
     aligned, leaked = [], set()
@@ -45,8 +49,12 @@ def same_images(
 
 
 def _match_rows(first: Cache, other: Cache, split: str) -> dict[int, int] | None:
-    """Map the first cache's rows to the other's. Return None if images or references differ."""
-    # Imported arrays are identified by their values, so across encoders only their names can match.
+    """Map each row of a split in the first cache to the row of the same example in the other.
+
+    Return None if the two caches have different images or reference captions in that split.
+    """
+    # Features that were imported as arrays have no image file to hash, only their values, which
+    # depend on the encoder. So match examples by name if the two caches' encoders differ.
     from_arrays = first.encoding.from_arrays or other.encoding.from_arrays
     by_name = from_arrays and first.encoding != other.encoding
 

@@ -18,12 +18,12 @@ from scipy.special import ndtri, stdtr
 from show_attend_tell.evaluate.scores.scoring import METRICS, Statistics
 
 RESAMPLES = 1000
-# Scores below this count as zero. The toolkit smooths BLEU, so no match at all scores up to 0.02.
+# In significance tests, scores below this count as zero. The COCO toolkit smooths BLEU, so captions
+# with no matching n-gram can still score up to 0.02.
 _ZERO_SCORE = 0.05
 _ROUNDING = 1e-9
-_NORMAL = ndtri(
-    (np.arange(2000) + 0.5) / 2000
-)  # evenly spaced quantiles of the normal distribution
+# Evenly spaced quantiles of the standard normal distribution, for numerical integration.
+_NORMAL = ndtri((np.arange(2000) + 0.5) / 2000)
 
 Array = NDArray[np.float64]
 Summary = dict[str, float | None]
@@ -32,19 +32,23 @@ SUMMARY_KEYS = ("mean", "deviation", "low", "high", "p", "p_photos")
 
 
 class Sample(NamedTuple):
-    """One score of one row, for each seed and each resample of the images."""
+    """One model's scores on one metric, for each seed and bootstrap resample of the images."""
 
-    seeds: Array  # (seeds,), the score on all the images
-    resampled: Array  # (resamples, seeds)
+    seeds: Array  # (seeds,): each seed's score on the full set of images
+    resampled: Array  # (resamples, seeds): each seed's score on each bootstrap resample
 
     @property
     def seed_variance(self) -> float:
-        """The variance of the mean over the seeds."""
+        """The squared standard error of the mean score over the seeds."""
         return float(self.seeds.var(ddof=1)) / len(self.seeds)
 
     @property
     def shared_variance(self) -> float:
-        """The variance that is in both the seeds' term and the images': per-image seed noise."""
+        """The variance that comes from different seeds doing well on different images.
+
+        Both the variance over seeds and the bootstrap variance over images include it, so callers
+        subtract it once.
+        """
         residuals = self.resampled - self.resampled.mean(1, keepdims=True)
         return float(residuals.var(0).mean()) / (len(self.seeds) - 1)
 
@@ -52,9 +56,10 @@ class Sample(NamedTuple):
 def samples_of(
     seeds: Sequence[Statistics], on_progress: Callable[[], object] = lambda: None
 ) -> dict[str, Sample | None]:
-    """Resample each score of a row. A score that some seed lacks is None.
+    """Compute each metric on bootstrap resamples of the images, for each seed of one model.
 
-    The random seed is fixed, so all rows get the same resamples and tests between them are paired.
+    A metric that is missing for any seed maps to None. The random generator's seed is fixed, so all
+    models get the same resamples, and tests between them are paired.
     """
     images, on_all_images, resampled = len(seeds[0]), [each.metrics() for each in seeds], []
     for each in seeds:
@@ -73,7 +78,7 @@ def samples_of(
 
 
 def summary(name: str, sample: Sample | None, first: Sample | None) -> Summary:
-    """Return a score's mean, deviation and interval, and its p values against the first row."""
+    """Return a metric's mean, standard deviation, 95% interval and p values against `first`."""
     found: Summary = dict.fromkeys(SUMMARY_KEYS)
     if sample is None:
         return found
@@ -90,7 +95,10 @@ def summary(name: str, sample: Sample | None, first: Sample | None) -> Summary:
 
 
 def interval(sample: Sample) -> tuple[float, float]:
-    """Return the 95% confidence interval. With one seed, it allows only for the images."""
+    """Return the 95% confidence interval of the mean score.
+
+    The interval covers variation from the choice of images and, given several seeds, from the seed.
+    """
     means = sample.resampled.mean(1)
     low, high = np.quantile(means, [0.025, 0.975]).tolist()
     if len(sample.seeds) == 1 or sample.seed_variance < _ROUNDING**2:
@@ -113,7 +121,10 @@ def p_of_images(sample: Sample, first: Sample) -> float:
 
 
 def p_of_seeds_and_images(sample: Sample, first: Sample) -> float:
-    """Return the two-sided p value over seeds and images. It is never below `p_of_images`."""
+    """Return a two-sided p value that accounts for variation from both the seeds and the images.
+
+    The result is never below the p value for the images alone, `p_of_images`.
+    """
     lowest, rows = p_of_images(sample, first), (sample, first)
     if (seeds := sum(row.seed_variance for row in rows)) < _ROUNDING**2:
         return lowest
@@ -133,6 +144,10 @@ def _gap(sample: Sample, first: Sample) -> float:
 
 
 def _tail_probability(gap: float, image_variance: float, seeds: float, freedom: float) -> float:
-    """Return P(|image term + seed term| ≥ gap), given the two terms' variances."""
+    """Return the probability that noise alone gives a score difference of at least `gap`.
+
+    The noise is a normal term for the images, with variance `image_variance`, plus a Student's t
+    term for the seeds, with squared scale `seeds` and `freedom` degrees of freedom.
+    """
     left_for_seeds = (gap - math.sqrt(image_variance) * _NORMAL) / math.sqrt(seeds)
     return min(1.0, 2 * float(stdtr(freedom, -left_for_seeds).mean()))

@@ -51,7 +51,7 @@ def _markdown(comparison: Comparison, columns: list[str]) -> str:
 
 
 def _latex(comparison: Comparison, columns: list[str]) -> str:
-    """Return a booktabs table. Intervals and p values get extra lines, to keep it narrow."""
+    """Return a LaTeX booktabs table. Intervals and p values go under the scores to save width."""
 
     def stacked(row: dict[str, Any], column: str) -> tuple[str, str, str]:
         if column not in row["scores"]:
@@ -83,7 +83,7 @@ def _latex(comparison: Comparison, columns: list[str]) -> str:
 
 
 def _names_for_paper(rows: list[dict[str, Any]]) -> list[str]:
-    """Return the rows' names without their parent folders, unless two would then be equal."""
+    """Return the rows' names without parent folders, or in full if the short names clash."""
     whole = list(map(row_name, rows))
     short = [
         row_name(row) if row["label"] else row_name(row | {"name": run_label(row["name"])})

@@ -1,1 +1,1 @@
-"""A run as a folder to share, and as ONNX."""
+"""Exports a trained run as a folder that can be shared, optionally with ONNX files."""

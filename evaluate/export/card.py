@@ -16,7 +16,10 @@ _ONNX_HEADING = "\n## Without torch\n"
 
 
 def model_card(source: Run, shared: Run, onnx: bool) -> str:
-    """Return the card. An earlier export keeps its card, which may hold its owner's terms."""
+    """Return the text of the model card.
+
+    If the source run is itself an export, its card is reused, as it may contain terms of use.
+    """
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
@@ -47,7 +50,10 @@ def _without_onnx(card: str) -> str:
 
 
 def _data(run: Run) -> list[tuple[str, int, int]]:
-    """Return each cache's name and numbers of examples and captions, unless any has changed."""
+    """Return (data set name, examples, captions) for each feature cache that the run trained on.
+
+    Return an empty list if any of the caches is missing or has changed since training.
+    """
     try:
         caches = [Cache(path) for path in run.features_paths()]
         if [run.training_data(cache) for cache in caches] != run.all_training_data:
@@ -63,7 +69,7 @@ def _data(run: Run) -> list[tuple[str, int, int]]:
 
 
 def _cached_scores(run: Run) -> list[dict[str, Any]]:
-    """Return the newest scores of these weights, for each set of images and way of decoding."""
+    """Return the newest saved scores of the run's weights, per image set and decoding setting."""
     weights, newest = [run.weights_digest()], {}
     for split in ("test", "val"):
         for each in saved_evaluations(run.folder, split):

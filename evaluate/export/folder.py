@@ -29,7 +29,7 @@ from show_attend_tell.shared.store.untrusted import public_source, replace_paths
 if TYPE_CHECKING:
     from torch import nn
 
-ONNX = "onnx"  # the name of the subfolder
+ONNX = "onnx"  # the subfolder of an export that holds the ONNX files
 
 
 def export_run(
@@ -43,10 +43,10 @@ def export_run(
     encoder: "nn.Module | None" = None,
     decoder: Trusted = None,
 ) -> Path:
-    """Write a folder that gives the run's captions and scores anywhere, and return it.
+    """Export a run as a folder that works on another machine, and return the folder's path.
 
-    The arguments are `sat-export`'s flags. If the cache was made with a custom encoder, `onnx`
-    needs that module as `encoder`.
+    The arguments are `sat-export`'s flags. If the run's features were extracted with a custom
+    encoder, pass that module as `encoder` to export to ONNX.
     """
     folder, onnx = Path(out), onnx or int8
     run = locate_run(run)
@@ -58,7 +58,7 @@ def export_run(
             '--onnx needs more packages. In the project\'s folder, run: pip install ".[onnx]"'
         )
 
-    # These import torch, so they come after the checks.
+    # These modules import torch, which is slow, so import them after the arguments are checked.
     from show_attend_tell.evaluate.export.card import model_card
     from show_attend_tell.evaluate.members import open_members
 
@@ -70,7 +70,7 @@ def export_run(
         shared = _write_run(source, Path(scratch))
         (shared.folder / CARD).write_bytes(model_card(source, shared, onnx).encode())
         if onnx:
-            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # turn off usage reports
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # turn off onnxruntime's telemetry
             from show_attend_tell.evaluate.export.onnx_files import write_onnx
 
             write_onnx(shared.folder / ONNX, source, encoder, optional_path(weights), decoder, int8)
@@ -89,7 +89,7 @@ def export_run(
 
 
 def _require_free(folder: Path, overwrite: bool) -> None:
-    """Refuse to write over anything but an earlier export, and over that without `overwrite`."""
+    """Raise an error unless the folder is new, empty, or an export that `overwrite` may replace."""
     for path in folder, *folder.parents:
         if path.exists() and not path.is_dir():
             raise SatError(f"{path} is a file, but an export is a folder. Choose another --out.")
@@ -105,9 +105,10 @@ def _require_free(folder: Path, overwrite: bool) -> None:
 
 
 def _write_run(source: Run, folder: Path) -> Run:
-    """Write the run's files without what is private, and return the new run."""
+    """Copy the run to `folder` without local paths or other private data, and return the copy."""
     record = shareable_record(source)
-    # A cache's fingerprint hashes its captions, so a hash of the exported data replaces it.
+    # The training data's fingerprint is a hash of captions, which may be private. Replace it with a
+    # hash of only the data that the export contains anyway.
     shared = [sorted(record.public.tolist()), source.vocabulary.words, source.repeat_costs]
     fingerprint = hashlib.sha256(json.dumps(shared).encode()).hexdigest()
     options = replace_paths(source.settings.decoder_options, _file_name)
@@ -120,33 +121,41 @@ def _write_run(source: Run, folder: Path) -> Run:
         init_from=public_source(source.init_from),
         exported=True,
     ).save()
-    # The weights are not rounded, so that they give the scores on the model card.
+    # Copy the weights at full precision, so that they reproduce the scores on the model card.
     shutil.copyfile(source.folder / BEST, folder / BEST)
     if (source.folder / METRICS).exists():
         shutil.copyfile(source.folder / METRICS, folder / METRICS)
     record.save(folder)
     if not record.complete:
         note(
-            "The export cannot recognise all of its training images, so they may get into its "
-            "scores. If you can, export the original run with its unchanged cache in place."
+            "The export cannot recognise all of its training images, so later evaluations may "
+            "include some and give inflated scores. If you can, export the original run while its "
+            "feature cache is unchanged and in its original place."
         )
     try:
-        return Run.open(folder)  # this applies the limits for shared runs
+        # Reopen the export, to check that it passes the limits that apply when others load it.
+        return Run.open(folder)
     except SatError as error:
         raise SatError(str(error).replace(str(folder), source.name)) from None
 
 
 def _file_name(path: str) -> str:
-    name = PureWindowsPath(path).name  # it splits at both kinds of slash
-    note(f"The decoder option {path} is exported as {name}. Send that file with the model.")
+    name = PureWindowsPath(path).name  # PureWindowsPath splits at both / and \
+    note(
+        f"A decoder option names the file {path}. The export stores only the name {name}, "
+        "not the file. Send that file with the model."
+    )
     return name
 
 
 def _publish(scratch: Path, folder: Path) -> None:
-    """Move the files into place. `run.json` goes last, so a half-written folder is not a run."""
+    """Move the exported files from the temporary folder to their destination.
+
+    `run.json` is moved last, so that a half-written folder is not mistaken for a complete run.
+    """
     folder.mkdir(exist_ok=True)
     (folder / DESCRIPTION).unlink(missing_ok=True)
-    if (folder / ONNX).exists():  # it holds the earlier export's weights
+    if (folder / ONNX).exists():  # remove the old ONNX files, which hold the old weights
         shutil.move(folder / ONNX, scratch / ".replaced")
     for path in sorted(scratch.glob("[!.]*"), key=lambda path: path.name == DESCRIPTION):
         path.replace(folder / path.name)

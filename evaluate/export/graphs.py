@@ -14,28 +14,37 @@ from show_attend_tell.shared.model.search.decoding import reading_policy
 from show_attend_tell.shared.model.search.stepper import ban_special_tokens
 from show_attend_tell.shared.settings import Decoding
 
-Named = dict[str, Tensor]  # a graph's inputs or outputs
+Named = dict[str, Tensor]  # an ONNX graph's input or output tensors, by name
 
 
 class EncoderGraph(nn.Module):
-    """Maps `photos`, (images, height, width, 3) bytes, to `grids`: (images, cells, channels)."""
+    """The image encoder, as a module for ONNX export.
+
+    The input `photos` is uint8 with shape (images, height, width, 3). The output `grids` holds the
+    features, with shape (images, cells, channels).
+    """
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.grids = encoder.module
 
     def forward(self, inputs: Named) -> Named:
-        # Round to float16, as in the cache that the decoder was trained on.
+        # Round to float16, because the decoder was trained on features cached in float16.
         return {"grids": self.grids(inputs["photos"]).flatten(1, 2).half().float()}
 
 
 class StartGraph(nn.Module):
-    """Maps `grids` and an optional `mask` to the decoder's `memory_N` and initial `state_N`."""
+    """The decoder's initialization, as a module for ONNX export.
+
+    The inputs are the image features `grids` and an optional padding `mask`. The outputs are the
+    tensors that every step reads (`memory_0`, ...) and the initial state (`state_0`, ...).
+    """
 
     def __init__(self, trained: TrainedModel, layout: Layout) -> None:
         super().__init__()
         self.model, self._layout = trained.model, layout
-        # The policy for one example broadcasts to a batch of any size.
+        # The policy says which image locations hard attention reads. It is built for one example,
+        # and broadcasts to a batch of any size.
         self._policy = reading_policy(trained, Inputs(torch.empty(1), None, layout), Decoding())
 
     def forward(self, inputs: Named) -> Named:
@@ -45,21 +54,23 @@ class StartGraph(nn.Module):
         return _numbered("memory", tensors) | _numbered("state", state)
 
     def start(self, inputs: Named) -> tuple[Any, Iterable[Tensor]]:
-        """Return the memory and the state in the decoder's own types."""
+        """Return the decoder's memory and initial state, before they are flattened to tensors."""
         batch = Inputs(inputs["grids"], inputs.get("mask"), self._layout)
         return self.model.start(batch, 1, self._policy)
 
 
 class StepGraph(nn.Module):
-    """Maps the last `words`, (examples, beams), the memory and the state to the next `log_p`.
+    """One decoding step, as a module for ONNX export.
 
-    It also returns each `next_state_N` and, if the decoder attends, `attention`.
+    The inputs are the previous `words`, with shape (examples, beams), and the decoder's memory and
+    state tensors. The outputs are the next word's log-probabilities `log_p`, the new state
+    (`next_state_0`, ...) and, if the decoder has attention, the `attention` weights.
     """
 
     def __init__(self, trained: TrainedModel, sample_memory: Any) -> None:
         super().__init__()
         self.decoder, self._special = trained.model.decoder, trained.model.special
-        # It is wrapped in a function so that torch does not export its tensors as weights.
+        # Hide the sample memory in a lambda, so that torch does not export its tensors as weights.
         self._sample_memory: Callable[[], Any] = lambda: sample_memory
 
     def forward(self, inputs: Named) -> Named:
@@ -76,7 +87,10 @@ class StepGraph(nn.Module):
 
 
 def _numbered(prefix: str, tensors: Iterable[Tensor]) -> Named:
-    """Name copies of the tensors. ONNX would merge two outputs that are the same tensor."""
+    """Return copies of the tensors, named prefix_0, prefix_1 and so on.
+
+    The tensors are copied because ONNX would merge two outputs that are the same tensor.
+    """
     return {f"{prefix}_{number}": tensor.clone() for number, tensor in enumerate(tensors)}
 
 
@@ -85,7 +99,7 @@ def _with_prefix(prefix: str, inputs: Named) -> tuple[Tensor, ...]:
 
 
 def _map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
-    """Apply `change` to each tensor in a decoder's memory, which may be any object."""
+    """Apply `change` to every tensor nested in `value`, which may be a container or any object."""
     if isinstance(value, Tensor):
         return change(value)
     if isinstance(value, dict):

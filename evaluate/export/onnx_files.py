@@ -28,21 +28,22 @@ from show_attend_tell.shared.model.mask_check import require_mask_support
 from show_attend_tell.shared.model.model import TrainedModel
 from show_attend_tell.shared.store.run import Run, Trusted
 
-# The largest allowed difference from torch, relative to the size of an output.
+# The largest relative error allowed between an ONNX output and torch's, for float32 and int8.
 _TOLERANCE, _INT8_TOLERANCE = 2e-3, 0.15
-_MIN_QUANTISED_SIZE = 4096  # smaller weights stay in float32
+_MIN_QUANTISED_SIZE = 4096  # weight tensors with fewer elements stay in float32
 
 
 class Sizes(NamedTuple):
-    """The sizes of one set of sample inputs."""
+    """The dimensions of one set of sample inputs, used to trace or check an ONNX graph."""
 
     examples: int
     beams: int
     steps: int
-    parts: int  # the images or vectors of each example
+    parts: int  # the number of images or feature vectors in each example
 
 
-# An axis whose size differs between the first two is exported as dynamic. torch fixes a size of 1.
+# The first set of sizes is traced, and axes whose size differs in the second are exported as
+# dynamic. The third is only for checks, because torch treats a traced size of 1 as a constant.
 _SAMPLE_SIZES = _TRACED, _VARIED, _ = Sizes(2, 3, 5, 2), Sizes(3, 4, 6, 4), Sizes(1, 1, 2, 1)
 _AXIS_NAMES = {
     (_TRACED.examples, _VARIED.examples): "images",
@@ -59,9 +60,10 @@ def write_onnx(
     decoder: Trusted,
     int8: bool,
 ) -> None:
-    """Write the graphs and `captioner.json` in a new folder. A run on arrays has no encoder.
+    """Write the ONNX graphs and their settings file, `captioner.json`, in a new folder.
 
-    `module` is a custom encoder, and `weights` is the file of a named one.
+    No encoder is written for a run that was trained on imported feature arrays. `module` is a
+    custom encoder, and `weights` is a local weights file for an encoder that is loaded by name.
     """
     cpu, encoder = torch.device("cpu"), None
     [trained] = load_members([run], cpu, decoder)
@@ -87,7 +89,10 @@ def write_onnx(
 
 
 def _write_graph(file: Path, graph: nn.Module, samples: list[list[Named]], int8: bool) -> None:
-    """Export one graph and check it. `samples` has a list of inputs for each of the sizes."""
+    """Export one graph to an ONNX file, and check that its outputs match torch's.
+
+    `samples` has a list of inputs for each entry of `_SAMPLE_SIZES`.
+    """
     note(f"Writing {file.name}, and checking it against torch.")
     traced, varied, smallest = samples
     model = _trace(file.name, graph.eval(), traced[-1], varied[-1])
@@ -100,7 +105,7 @@ def _write_graph(file: Path, graph: nn.Module, samples: list[list[Named]], int8:
 
 
 def _images(count: int, size: tuple[int, int]) -> Tensor:
-    """Return smooth patches of colour, as (count, height, width, 3) bytes."""
+    """Return smooth random test images, as a uint8 tensor of shape (count, height, width, 3)."""
     coarse = torch.rand(count, 3, 7, 7, generator=torch.Generator().manual_seed(0))
     smooth = F.interpolate(coarse, size, mode="bilinear")
     return (255 * smooth).byte().permute(0, 2, 3, 1).contiguous()
@@ -109,7 +114,8 @@ def _images(count: int, size: tuple[int, int]) -> Tensor:
 def _start_inputs(run: Run, trained: TrainedModel, sizes: Sizes) -> Named:
     """Return random features with the statistics of the training data, and a mask if needed."""
     rows, columns, channels = run.encoding.shape
-    # A custom decoder that was trained on single images may rely on their number of locations.
+    # A custom decoder that was trained on single images may assume a fixed number of image
+    # locations, so do not vary that number.
     is_fixed = run.settings.decoder and run.settings.positions == "none" and rows * columns > 1
     shape = (sizes.examples, rows * columns * (1 if is_fixed else sizes.parts))
     generator, model = torch.Generator().manual_seed(0), trained.model
@@ -122,7 +128,7 @@ def _start_inputs(run: Run, trained: TrainedModel, sizes: Sizes) -> Named:
 
 
 def _step_inputs(step: StepGraph, started: Named, sizes: Sizes, first_word: int) -> Iterator[Named]:
-    """Yield the inputs of each step of a search that samples its words."""
+    """Yield realistic inputs for `StepGraph`, by decoding a few steps with sampled words."""
     generator, shape = torch.Generator().manual_seed(0), (sizes.examples, sizes.beams)
     inputs = {"words": torch.full(shape, first_word)}
     for name, tensor in started.items():
@@ -138,7 +144,7 @@ def _step_inputs(step: StepGraph, started: Named, sizes: Sizes, first_word: int)
 
 
 def _trace(name: str, graph: nn.Module, inputs: Named, varied: Named) -> ir.Model:
-    """Export a graph. Each axis whose size differs in `varied` may then have any size."""
+    """Trace a module to ONNX. Axes whose size differs in `inputs` and `varied` become dynamic."""
     dynamic_axes = {
         key: {
             axis: _AXIS_NAMES.get(sizes, f"{key}_axis_{axis}")
@@ -173,7 +179,10 @@ def _trace(name: str, graph: nn.Module, inputs: Named, varied: Named) -> ir.Mode
 
 @contextmanager
 def _symbolic_len(graph: nn.Module) -> Iterator[None]:
-    """Make `len(tensor)` keep its axis dynamic. The built-in would fix it at the traced size."""
+    """Replace `len` in the model's Python modules with a version that returns `tensor.shape[0]`.
+
+    The built-in returns a plain int, which would make the traced size a constant in the ONNX graph.
+    """
 
     def length(value: Any) -> Any:
         return value.shape[0] if isinstance(value, Tensor) else len(value)
@@ -199,19 +208,19 @@ def _without_warnings() -> Iterator[None]:
 
 
 def _save(model: ir.Model, file: Path) -> None:
-    """Save the weights in a file of their own, which onnxruntime maps instead of copying."""
+    """Save an ONNX model with its weights in a separate file, which onnxruntime can memory-map."""
     ir.save(model, file, external_data=f"{file.name}.data")
 
 
 def _quantise(model: ir.Model) -> None:
-    """Store each large weight as int8, with one scale per output. Arithmetic stays in float32."""
+    """Quantise large weights to int8, with a scale per output channel. Arithmetic stays float32."""
     graph, tape = model.graph, ir.tape.Tape(model.graph)
     for name, value in list(graph.initializers.items()):
         assert value.const_value is not None
         weight = value.const_value.numpy()
         if weight.dtype != np.float32 or weight.ndim < 2 or weight.size < _MIN_QUANTISED_SIZE:
             continue
-        if not np.isfinite(weight).all():  # a mask of minus infinity cannot be scaled
+        if not np.isfinite(weight).all():  # values such as -inf in a mask cannot be quantised
             continue
         by_column = any(use.node.op_type == "MatMul" and use.idx == 1 for use in value.uses())
         inner = (-2,) if by_column else tuple(range(1, weight.ndim)) if weight.ndim == 4 else (-1,)
@@ -230,7 +239,7 @@ def _quantise(model: ir.Model) -> None:
 def _check(
     file: Path, graph: Callable[[Named], Named], cases: list[Named], tolerance: float
 ) -> None:
-    """Refuse a file whose outputs differ from torch's."""
+    """Run the ONNX file on test inputs, and raise an error if its outputs differ from torch's."""
     try:
         session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
         results = [session.run(None, {k: x.numpy() for k, x in each.items()}) for each in cases]
@@ -248,7 +257,8 @@ def _check(
                     "decoder's memory or state."
                 )
                 raise SatError(
-                    f"{file.name} and torch differ in {name}, so nothing was written. {remedy}"
+                    f"The export failed its check: the outputs of {file.name} and torch differ in "
+                    f"{name}, so nothing was written. {remedy}"
                 )
 
 

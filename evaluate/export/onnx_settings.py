@@ -1,4 +1,4 @@
-"""Builds `captioner.json`, which tells a reader of the ONNX files how to resize and search."""
+"""Builds `captioner.json`, the image resizing and decoding settings for the ONNX files."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ FORMAT_VERSION = 2
 
 
 def onnx_settings(run: Run, tokenizer: Tokenizer) -> dict[str, Any]:
-    """Return the settings with which `sat-caption` captions by default."""
+    """Return the content of `captioner.json`: the run's default resizing and decoding settings."""
     encoding, special = run.encoding, Special(*tokenizer.special)
     decoding, (height, width) = for_run(Decoding(), run), encoding.size
     settings = {
@@ -36,9 +36,9 @@ def onnx_settings(run: Run, tokenizer: Tokenizer) -> dict[str, Any]:
 
 
 def token_texts(tokenizer: Tokenizer) -> list[str]:
-    """Return what each id adds to a caption, with its space, so that a reader can join them."""
+    """Return each token id's text, including any space, so that concatenating gives a caption."""
     ids = [index for index in range(len(tokenizer)) if index not in tokenizer.special]
-    # Decode each token between two ordinary words, because the ends of a caption are trimmed.
+    # Decode each token between two ordinary words. Decoding it alone would strip its spaces.
     word = next((index for index in ids if tokenizer.decode([index]).strip().isalpha()), ids[0])
     before = len(tokenizer.decode([word]))
     after = len(tokenizer.decode([word, word])) - before
@@ -47,7 +47,7 @@ def token_texts(tokenizer: Tokenizer) -> list[str]:
         texts[index] = tokenizer.decode([word, index, word])[before:-after]
     if partial := sum("\N{REPLACEMENT CHARACTER}" in text for text in texts):
         note(
-            f"{partial:,} tokens are only part of a character, so captioner.json cannot spell "
-            "them. Decode the ONNX model's ids with your tokenizer."
+            f"{partial:,} tokens hold only some of a character's bytes, so captioner.json "
+            "cannot store their text. Decode the ONNX model's token ids with your own tokenizer."
         )
     return texts

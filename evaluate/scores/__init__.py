@@ -1,1 +1,1 @@
-"""The toolkit's metrics, their intervals, and attention against boxes."""
+"""Caption metrics, and scores of attention maps against bounding boxes."""

@@ -14,7 +14,8 @@ from show_attend_tell.evaluate.scores.java import toolkit_folder
 from show_attend_tell.shared.text.writing import MARKER
 
 _WORD = regex.compile(r"[\p{L}\p{M}]+(?:['’]\p{L}+)?")
-# WordNet lists nearly every pair of letters as an abbreviation, so short words are listed here.
+# WordNet lists nearly every pair of letters as an abbreviation, so words of one or two letters are
+# looked up in this list instead.
 _SHORT_WORDS = "a am an as at be by go he if in is it me my of on or so to tv up we"
 # Common words that WordNet lacks, since it has only nouns, verbs, adjectives and adverbs.
 _FUNCTION_WORDS = """
@@ -24,13 +25,15 @@ _FUNCTION_WORDS = """
 """
 _ENDINGS = (("s", ""), ("es", ""), ("ies", "y"), ("ed", ""), ("ed", "e"), ("ing", ""), ("ing", "e"))
 
-_MAX_FOREIGN_SHARE = 0.2  # of captions, which may be names, labels or in another language
+# A data set still counts as English if at most this fraction of its captions are not, such as
+# names, labels or captions in another language.
+_MAX_FOREIGN_SHARE = 0.2
 _MAX_CAPTIONS_READ = 2000
 
 
 def is_english(captions: Sequence[str]) -> bool:
     """Return whether most of the captions consist mainly of English words."""
-    # The sample is random, because taking every nth caption could pick only first captions.
+    # Sample at random. Taking every nth caption could pick only the first caption of each image.
     sample = random.Random(0).sample(captions, min(_MAX_CAPTIONS_READ, len(captions)))
     return sum(map(_is_foreign, sample)) <= _MAX_FOREIGN_SHARE * len(sample)
 
@@ -38,7 +41,8 @@ def is_english(captions: Sequence[str]) -> bool:
 def _is_foreign(caption: str) -> bool:
     words = _WORD.findall(MARKER.sub(" ", caption).lower())
     words = [regex.sub(r"['’]s$|n['’]t$", "", word) for word in words]
-    if {"a", "the"} & {*words}:  # an English caption may quote foreign words
+    # A caption with "a" or "the" is probably English, so ignore any non-ASCII words that it quotes.
+    if {"a", "the"} & {*words}:
         words = [word for word in words if word.isascii()]
     return 2 * sum(map(_is_known, words)) <= len(words) and bool(words)
 
@@ -48,7 +52,8 @@ def _is_known(word: str) -> bool:
     if len(word) <= 2:
         return word in _SHORT_WORDS.split()
     stems = [word.removesuffix(end) + instead for end, instead in _ENDINGS if word.endswith(end)]
-    stems = [stem for stem in stems if len(stem) > 2]  # "les" is not an English plural
+    # Ignore very short stems, or the French "les" would count as the plural of "le".
+    stems = [stem for stem in stems if len(stem) > 2]
     return word in _FUNCTION_WORDS.split() or not _dictionary().isdisjoint([word, *stems])
 
 

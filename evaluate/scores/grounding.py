@@ -1,7 +1,8 @@
 """Scores attention maps against bounding boxes (Liu, Mao, Sha and Yuille, 2017).
 
-A map can lie on the right object and still say nothing about what the model used. So the map's top
-tenth is also hidden from the model, to measure how far the word's probability falls.
+A map can lie on the right object and still say nothing about what the model used. So the 10% of
+locations with the highest map values are also hidden from the model, to measure how far the word's
+probability falls.
 """
 
 import math
@@ -33,38 +34,45 @@ from show_attend_tell.shared.store.cache import Cache, Encoding
 
 Array = NDArray[np.floating]
 
-_BATCH = 32  # images
+_BATCH = 32  # images per batch
 _HIDDEN_SHARE = 0.1
 
 
 class PhraseScores(NamedTuple):
-    """The scores of one phrase, each from 0 to 1."""
+    """How well attention matches one phrase's bounding boxes. Each score is from 0 to 1."""
 
-    correctness: float  # the attention inside the boxes, at the phrase's best word
-    uniform: float  # what uniform attention would score
-    pointing: bool  # whether the map's peak is inside the boxes, at the phrase's last word
-    centre: bool  # whether the image's centre is inside the boxes
+    correctness: float  # the share of attention inside the boxes, maximized over the phrase's words
+    uniform: float  # the correctness that uniform attention would get, as a baseline
+    pointing: bool  # whether the attention peak for the phrase's last word is inside a box
+    centre: bool  # whether the image's centre is inside a box, as a baseline for `pointing`
 
 
 class BoxedPhrase(NamedTuple):
-    """A phrase of a reference caption, with its boxes in the grid's coordinates, from 0 to 1."""
+    """A phrase of a reference caption, with the bounding boxes of the objects that it names.
 
-    example: int  # its index in the batch
-    caption: int  # its index among that example's captions
-    steps: list[int]  # the decoding step at which each of its words begins
-    corners: Array  # (boxes, 2, 2)
-    coverage: Array  # (rows, columns), the share of each cell that is inside a box
-    image: Array  # (2, 2), the corners of the part of the grid that is not padding
-    real_cells: int  # the number of cells that are not padding
+    Coordinates run from 0 to 1 across the feature grid.
+    """
+
+    example: int  # the index of the phrase's example in the batch
+    caption: int  # the index of the phrase's caption among that example's captions
+    steps: list[int]  # the decoding step at which each word of the phrase begins
+    corners: Array  # (boxes, 2, 2): the top-left and bottom-right (x, y) of each box
+    coverage: Array  # (rows, columns): the fraction of each grid cell that is inside a box
+    image: Array  # (2, 2): the corners of the image within the feature grid, excluding padding
+    real_cells: int  # the number of grid cells that are not padding
 
 
 def box_scores(
     trained: TrainedModel, cache: Cache, rows: Sequence[int], boxes: Path, decoding: Decoding
 ) -> dict[str, dict[str, float]]:
-    """Return the JSON keys `attention` and, if the model has evidence maps, `evidence`."""
+    """Score the model's maps against bounding boxes, and return the mean scores by kind of map.
+
+    The keys are "attention" and, if the model supports gradient-weighted attention, "evidence".
+    """
     if cache.encoding.from_arrays and cache.encoding.shape[0] == 1:
         raise SatError(
-            f"--boxes needs a grid of features, and {cache.path} has none. Drop --boxes."
+            f"--boxes needs a grid of features, but those in {cache.path} have no spatial layout. "
+            "Drop --boxes."
         )
     if cache.max_parts > 1:
         raise SatError(
@@ -94,7 +102,10 @@ def box_scores(
             "their Flickr numbers, and that their captions are Flickr30k's."
         )
     if len(annotated) < len(rows):
-        note(f"{boxes} has boxes for only {len(annotated):,} of the {len(rows):,} images.")
+        note(
+            f"{boxes} has boxes for only {len(annotated):,} of the {len(rows):,} images. "
+            "The attention maps are scored on those images alone."
+        )
     return {
         kind: dict(zip(PhraseScores._fields, np.mean(each, 0).tolist(), strict=True))
         | {"phrases": len(each), "fall": fmean(falls[kind]), "random_fall": fmean(falls["random"])}
@@ -129,7 +140,10 @@ def _forward(
 def _maps(
     trained: TrainedModel, inputs: Inputs, targets: Tensor, decoding: Decoding
 ) -> dict[str, Array]:
-    """Return the maps of each kind: (steps, examples, captions, rows, columns)."""
+    """Return the reference captions' attention maps and, if available, their evidence maps.
+
+    Each array has shape (steps, examples, captions, rows, columns).
+    """
     policy = reading_policy(trained, inputs, Decoding(hard_read=decoding.hard_read))
     if both := word_maps(trained, inputs, targets, policy):
         return {"attention": both[0].cpu().numpy(), "evidence": both[1].cpu().numpy()}
@@ -149,10 +163,11 @@ def _falls(
     maps: dict[str, Array],
     random: np.random.Generator,
 ) -> Iterator[tuple[str, list[float]]]:
-    """Yield how far the probability of each phrase's last word falls without the map's top tenth.
+    """Yield, for each kind of map, how much hiding its top cells lowers each phrase's probability.
 
-    A hidden cell is set to the training images' mean, for the whole caption. Each phrase needs a
-    separate forward pass, so only each image's first caption with a phrase is used.
+    The probability is that of the phrase's last word. The 10% of grid cells with the highest map
+    values are replaced by the mean training feature, for the whole caption. Each phrase needs its
+    own forward pass, so only the first annotated caption of each image is used.
     """
     first_caption = {phrase.example: phrase.caption for phrase in reversed(phrases)}
     phrases = [phrase for phrase in phrases if phrase.caption == first_caption[phrase.example]]
@@ -181,9 +196,12 @@ def _falls(
 
 
 def _on_grid(boxes: ArrayLike, example: Example, encoding: Encoding) -> Array:
-    """Convert boxes from shares of the image's sides to shares of the grid's: (boxes, 2, 2)."""
+    """Convert boxes from image coordinates to feature grid coordinates, both from 0 to 1.
+
+    The two differ if the image was cropped or padded. The result has shape (boxes, 2, 2).
+    """
     image = example.images[0]
-    size = image.width or 1, image.height or 1  # imported arrays have no image size
+    size = image.width or 1, image.height or 1  # imported feature arrays have no image size
     start, end = np.reshape(seen_box(size, encoding), (2, 2)) / size
     corners: Array = (np.reshape(boxes, (-1, 2, 2)) - start) / (end - start)
     return corners
@@ -200,7 +218,8 @@ def _phrases(
             for phrase in phrases:
                 corners = _on_grid(phrase.boxes, cache.examples[row], cache.encoding)
                 coverage, steps = _coverage(corners, *grid), _word_steps(trained, text, phrase)
-                # Every map scores the same on a box that fills the image or is cropped away.
+                # Skip a phrase whose boxes fill the image or were cropped away, because every
+                # attention map would get the same score on it.
                 if steps and 1e-9 < coverage.mean() < (image[1] - image[0]).prod() - 1e-9:
                     yield BoxedPhrase(index, caption, steps, corners, coverage, image, real_cells)
 
@@ -228,13 +247,17 @@ def _score(maps: Array, phrase: BoxedPhrase) -> PhraseScores:
 
 
 def _coverage(corners: Array, rows: int, columns: int) -> Array:
-    """Return the share of each cell that lies in any of the boxes: (rows, columns).
+    """Return the fraction of each grid cell that lies in any of the boxes: (rows, columns).
 
-    The edges of cells and of boxes cut the image into pieces, each wholly inside or outside.
+    Boxes may overlap, so the image is cut along all cell and box edges into rectangles. Each
+    rectangle is then either wholly inside a box or outside all of them.
     """
 
     def cut(axis: int, cells: int) -> tuple[Array, Array]:
-        """Return the pieces' middles along one axis, and each piece's share of each cell."""
+        """Cut one axis at all cell and box edges.
+
+        Return the midpoint of each interval, and the fraction of each cell that it covers.
+        """
         edges = np.union1d(np.linspace(0, 1, cells + 1), corners[..., axis].clip(0, 1))
         middles = (edges[:-1] + edges[1:]) / 2
         in_cell = np.arange(cells)[:, None] == np.floor(middles * cells)

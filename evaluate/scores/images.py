@@ -21,13 +21,14 @@ _NO_FOLDER = "This metric needs the images. Name their folder with --images."
 
 @dataclass(frozen=True)
 class ScoredImages:
-    """The scored examples, in the order of their captions."""
+    """The examples being scored, in the order of their captions, with access to their images."""
 
     examples: Sequence[Example] = ()
     load: Callable[[Example, int], Image.Image] | None = None  # loads an example's n-th image
-    dropped_columns: Mapping[str, str] = field(default_factory=dict)  # the reason for each
+    # The caption file's columns that could not be kept, each mapped to the reason.
+    dropped_columns: Mapping[str, str] = field(default_factory=dict)
     cache: Cache | None = None  # the cache that the examples come from, if any
-    rows: Sequence[int] = ()  # their rows in that cache
+    rows: Sequence[int] = ()  # the examples' row numbers in `cache`
 
     @classmethod
     def in_cache(cls, cache: Cache, rows: Sequence[int]) -> "ScoredImages":
@@ -69,7 +70,7 @@ class ScoredImages:
 
     @functools.cached_property
     def columns(self) -> list[dict[str, Any]]:
-        """The caption file's other columns, for each example."""
+        """Each example's values in the caption file's extra columns, such as a category."""
         return [example.columns for example in self.examples]
 
     def open(self, place: int) -> Image.Image:
@@ -90,7 +91,7 @@ class ScoredImages:
         return [self.load(example, position) for position in range(len(example.images))]
 
     def groups(self, column: str) -> dict[str, list[int]]:
-        """Return the indices of the examples with each value of a column, as it was written.
+        """Group the examples' indices by their value in one column of the caption file.
 
         An example whose value is a list, such as a list of tags, is in the group of each item.
         """

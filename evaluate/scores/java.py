@@ -23,11 +23,13 @@ T = TypeVar("T")
 GET_JAVA = (
     "Install it with `apt install default-jre-headless` or `conda install -c conda-forge openjdk`."
 )
-# The tokens that the toolkit drops. It also lists brackets, but in upper case, which never matches.
+# The punctuation tokens that the COCO toolkit removes. Its list also has bracket tokens such as
+# -LRB-, but those never match the lower-cased text, so they are left out here.
 _PUNCTUATION = {"''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"}
 # METEOR crashes in locales that write numbers with a decimal comma.
 _LOCALE = "-Duser.language=en -Duser.country=US -Dfile.encoding=UTF-8"
-# These programs run for seconds, so they are fastest with only the quick compiler and one thread.
+# The Java programs run for only seconds, so they finish soonest with just the JVM's quick
+# first-tier compiler and one processor.
 _QUICK_START = (
     "-XX:+IgnoreUnrecognizedVMOptions",
     "-XX:TieredStopAtLevel=1",
@@ -51,7 +53,8 @@ class JavaProgram:
         if (java := find_java()) is None:
             raise JavaError("Java was not found")
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        # _JAVA_OPTIONS overrides both the command line and JAVA_TOOL_OPTIONS.
+        # Set the locale in _JAVA_OPTIONS, because that variable overrides both the command line and
+        # JAVA_TOOL_OPTIONS.
         options = f"{os.environ.get('_JAVA_OPTIONS', '')} {_LOCALE}"
         try:
             self._process = subprocess.Popen(
@@ -67,7 +70,10 @@ class JavaProgram:
         weakref.finalize(self, _stop, self._process, self._errors)
 
     def exchange(self, lines: Sequence[str], last: bool = False) -> list[str]:
-        """Send the lines and return the answers. `last` closes the program's input after them."""
+        """Send lines to the Java program, and return its output line for each.
+
+        If `last` is true, close the program's input afterwards and wait for it to exit.
+        """
         process = self._process
         assert process.stdout is not None
         timeout = threading.Timer(_SECONDS_TO_START + _SECONDS_PER_LINE * len(lines), process.kill)
@@ -86,12 +92,13 @@ class JavaProgram:
             )
             raise JavaError(f"Java failed with status {status} ({cause[:200]})")
         if len(answers) != len(lines):
-            raise JavaError(f"Java answered {len(lines)} lines with {len(answers)}")
+            raise JavaError(f"Java answered {len(lines)} lines with {len(answers)} lines of output")
         return answers
 
     def _send(self, lines: Sequence[str], last: bool) -> None:
         assert self._process.stdin is not None
-        with suppress(OSError, ValueError):  # the program has died, which `exchange` reports
+        # Writing fails if the Java program has died. `exchange` reports that error.
+        with suppress(OSError, ValueError):
             self._process.stdin.write(
                 "".join(f"{line}\n" for line in lines).encode(errors="replace")
             )
@@ -106,7 +113,10 @@ def _stop(process: "subprocess.Popen[bytes]", errors: IO[bytes]) -> None:
 
 
 def in_background(function: Callable[[], T]) -> "Future[T]":
-    """Call a function in a thread. Unlike an executor's, that thread never delays Python's exit."""
+    """Call a function in a daemon thread, and return a future for its result.
+
+    Unlike a ThreadPoolExecutor's threads, a daemon thread never delays Python's exit.
+    """
     future: Future[T] = Future()
 
     def call() -> None:

@@ -16,14 +16,16 @@ from show_attend_tell.evaluate.scores.paraphrases import paraphrase_table
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
 _STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 
-# Positions among the 23 counts of a caption. Each pair of counts is (caption, reference).
+# METEOR returns 23 counts for each caption, and the constants below index them. Most counts come in
+# pairs: one for the caption, and one for the reference.
 _LENGTHS, _FUNCTION_WORDS = slice(0, 2), slice(2, 4)
-_STAGES = slice(4, 20)  # for each kind of match: a pair for content words, then for function words
+# For each of the four kinds of match: a pair of counts for content words, then for function words.
+_STAGES = slice(4, 20)
 _CHUNKS, _MATCHED = 20, slice(21, 23)
 
 
 def start_meteor(references: Sequence[str]) -> JavaProgram:
-    """Start METEOR, with the paraphrases that these tokenized references can match."""
+    """Start METEOR's Java program, loading only the paraphrases that can match these references."""
     arguments = "-Xmx2G -jar meteor-1.5.jar - - -stdio -l en -norm -a"
     return JavaProgram("meteor", [*arguments.split(), str(paraphrase_table(references))])
 
@@ -31,7 +33,7 @@ def start_meteor(references: Sequence[str]) -> JavaProgram:
 def meteor_statistics(
     program: JavaProgram, captions: Sequence[str], references: Sequence[Sequence[str]]
 ) -> NDArray[np.float64]:
-    """Return the statistics of each tokenized caption against its best reference."""
+    """Return METEOR's match counts for each tokenized caption against its best reference."""
     requests = [
         " ||| ".join(["SCORE", *(text.replace("|||", "") for text in (*texts, caption))])
         for caption, texts in zip(captions, references, strict=True)
@@ -39,8 +41,9 @@ def meteor_statistics(
     try:
         table = np.array([line.split() for line in program.exchange(requests)], np.float64)
     except ValueError as error:
-        raise JavaError(f"METEOR's answer is not numbers ({error})") from None
-    # When METEOR adds up a corpus, a perfect match counts no chunk.
+        raise JavaError(f"The METEOR program printed text, not numbers ({error})") from None
+    # METEOR's corpus score gives no fragmentation penalty to a caption that matches its reference
+    # completely, so count zero chunks (runs of adjacent matched words) for such a caption.
     perfect = (table[:, _MATCHED] == table[:, _LENGTHS]).all(1) & (table[:, _CHUNKS] == 1)
     table[perfect, _CHUNKS] = 0
     return table

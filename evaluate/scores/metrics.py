@@ -21,16 +21,16 @@ from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.ngrams import CiderD, bleu, bleu_counts
 from show_attend_tell.shared.text.scoring import edit_similarity, exact_match
 
-Table = NDArray[np.float64]  # (images,) or (images, numbers)
+Table = NDArray[np.float64]  # a metric's per-image statistics: (images,) or (images, values)
 
 
 @dataclass(frozen=True)
 class MetricInput:
-    """What `Metric.statistics` is given. Each list has one item for each image."""
+    """The captions and references passed to `Metric.statistics`. Lists have one item per image."""
 
     captions: list[str]
     references: list[list[str]]
-    tokenized: list[str]  # the captions' scored tokens, with spaces between them
+    tokenized: list[str]  # each caption after tokenization, with spaces between its tokens
     tokenized_references: list[list[str]]
     photos: ScoredImages
     unit: str  # what a token is: "words" or "chars"
@@ -48,10 +48,14 @@ class MetricInput:
 
 
 class Metric(ABC):
-    """A score that is computed from per-image statistics, so that images can be resampled."""
+    """The base class of metrics.
 
-    name: str  # its key in JSON; by default the class's name in lower case
-    label: str  # its heading in a table
+    A metric first computes statistics for each image, and then combines them into a score. This
+    lets bootstrap resamples of the images be scored quickly.
+    """
+
+    name: str  # the metric's key in JSON output; by default the class's name in lower case
+    label: str  # the metric's column heading in a table
 
     def __init_subclass__(cls) -> None:
         cls.label = vars(cls).get("label") or vars(cls).get("name") or cls.__name__
@@ -59,19 +63,25 @@ class Metric(ABC):
 
     @property
     def table(self) -> str:
-        """The name under which its statistics are stored. The four BLEU scores share one."""
+        """The key under which the metric's statistics are stored.
+
+        BLEU-1 to BLEU-4 share one key.
+        """
         return self.name
 
     @abstractmethod
     def statistics(self, captioned: MetricInput) -> ArrayLike | None:
-        """Return a number or a row of numbers for each image, or None if it does not apply."""
+        """Return a number or a row of numbers for each image, or None to skip this metric."""
 
     def score(self, rows: Table) -> float:
-        """Return the score of some images' statistics. An image may be included several times."""
+        """Combine per-image statistics into one score. A resample may repeat an image's row."""
         return float(rows.mean())
 
     def signature(self, photos: ScoredImages) -> str:
-        """Return the metric's name in a signature, with any setting that changes its value."""
+        """Return the metric's entry in the signature, the line that records how scores were made.
+
+        The entry is the metric's name, plus any setting that changes its value.
+        """
         return self.name
 
 
@@ -131,8 +141,8 @@ class Cider(Metric):
         cider = CiderD(references for _, references in pairs)
         if not any(any(cider(references, references)) for _, references in pairs):
             note(
-                "CIDEr is missing. It ignores words that are in the references of every image, and "
-                "here all words are."
+                "CIDEr is missing. It gives no weight to words that occur in the references of "
+                "every image, and that is true of every word in these references."
             )
             return None
         return [100 * cider([caption], references)[0] for caption, references in pairs]
@@ -160,7 +170,8 @@ STANDARD: Sequence[Metric] = (
 
 Metrics = str | Metric | type[Metric] | Sequence[str | Metric | type[Metric]]
 
-# The other keys of the JSON output, and the other columns of a comparison.
+# Names that a custom metric may not take, because the JSON output or the comparison table already
+# uses them.
 _RESERVED_NAMES = (
     *("bleu_without_brevity_penalty", "images", "signature", "labels", "groups", "unfinished"),
     *("trained_on", "left_out", "left_out_ids", "wording", "attention", "evidence", "warnings"),
@@ -169,13 +180,15 @@ _RESERVED_NAMES = (
 
 
 def load_metrics(wanted: Metrics, device: str | None = None) -> list[Metric]:
-    """Return the metrics that `--metric` names. Each is a name, a `Metric` or its class."""
+    """Return a `Metric` for each `--metric` value, which may be a name, an instance or a class."""
     listed = wanted if isinstance(wanted, Sequence) and not isinstance(wanted, str) else [wanted]
     metrics = [_load(each, device) for i, each in enumerate(listed) if each not in listed[:i]]
     taken = {*_RESERVED_NAMES, *(key for each in STANDARD for key in (each.name, each.table))}
     for metric in metrics:
         if clash := taken & {metric.name, metric.table}:
-            raise SatError(f"The metric name {min(clash)!r} is taken. Set another `name` on it.")
+            raise SatError(
+                f"The metric name {min(clash)!r} is taken. Give your metric another `name`."
+            )
         taken |= {metric.name, metric.table}
     return metrics
 
@@ -184,7 +197,7 @@ def _load(wanted: object, device: str | None) -> Metric:
     if isinstance(wanted, Metric):
         return wanted
     if isinstance(wanted, str) and wanted.partition("=")[0] == "siglip":
-        # Imported by name, because that module imports this one, and torch.
+        # Import the siglip module only now, because it imports both this module and torch.
         siglip = pkgutil.resolve_name("show_attend_tell.evaluate.scores.siglip:SigLIP")
         metric: Metric = siglip(wanted.partition("=")[2] or None, device)
         return metric
@@ -195,7 +208,8 @@ def _load(wanted: object, device: str | None) -> Metric:
         inspect.signature(kind).bind()
     except TypeError:
         raise SatError(
-            f"The metric {kind.__name__} needs arguments. Give them defaults, or pass an instance."
+            f"The metric {kind.__name__} needs arguments to be constructed. Give those arguments "
+            "default values, or pass an instance of the class."
         ) from None
     return kind()
 

@@ -17,14 +17,17 @@ from pathlib import Path
 from show_attend_tell.evaluate.scores.java import toolkit_folder
 from show_attend_tell.evaluate.user_cache import cache_path, read_cached, write_cached
 
-_MAX_PHRASE_WORDS = 7  # in the table
+_MAX_PHRASE_WORDS = 7  # the length of the longest phrase in METEOR's paraphrase table
 _CHUNK_BYTES = 1 << 20
 _ALPHANUMERIC = re.compile(rb"[a-z0-9]+")
 _IGNORED_BYTES = bytes(set(range(256)) - set(f"{string.ascii_lowercase}{string.digits}\n".encode()))
 
 
 def paraphrase_table(references: Sequence[str]) -> Path:
-    """Return a table that gives these tokenized references the same scores as the whole table."""
+    """Return the path of a smaller METEOR paraphrase table that is enough for these references.
+
+    The scores are the same as with the full table, which is returned if the cache is not writable.
+    """
     whole = toolkit_folder("meteor") / "data" / "paraphrase-en.gz"
     distinct = sorted(set(references))
     path = cache_path("paraphrases", distinct)
@@ -35,11 +38,11 @@ def paraphrase_table(references: Sequence[str]) -> Path:
 
 
 def _phrase_keys(references: Iterable[str]) -> set[bytes]:
-    """Return the letters and digits of every phrase that METEOR could find in the references."""
-    keys = {b""}  # for phrases that have none
+    """Return each phrase that METEOR could find in the references, as only letters and digits."""
+    keys = {b""}  # the empty key matches phrases that have no ASCII letters or digits
     for reference in references:
         tokens = reference.lower().encode(errors="replace").split()
-        # METEOR may split a token at punctuation, so a phrase may start or end at any piece.
+        # METEOR may split a token at punctuation, so a phrase may start or end inside a token.
         pieces = [_ALPHANUMERIC.findall(token) for token in tokens]
         for start, first in enumerate(pieces):
             window = [piece for each in pieces[start : start + _MAX_PHRASE_WORDS] for piece in each]
@@ -49,7 +52,7 @@ def _phrase_keys(references: Iterable[str]) -> set[bytes]:
 
 
 def _matching_entries(table: Path, keys: set[bytes]) -> Iterator[bytes]:
-    """Yield the entries that have a phrase in `keys`, in order.
+    """Yield, in order, the paraphrase table's entries in which either phrase is in `keys`.
 
     An entry is three lines: a probability, which METEOR ignores, and the two phrases.
     """

@@ -73,7 +73,8 @@ def score_captions(
     if empty := captions.count(""):
         note(f"{empty:,} of the {len(captions):,} predictions are empty, and match nothing.")
     if tokenizer is None:
-        # Check both sides, because a word segmenter may have added spaces to only one of them.
+        # Score by characters if either the references or the predictions have no spaces. A word
+        # segmenter may have added spaces to only one of the two.
         tokenizer = choose_tokenizer(text for texts in reference_lists for text in texts)
         tokenizer = choose_tokenizer(captions) if tokenizer == "words" else tokenizer
     metrics, score_as = load_metrics(metric), score_as or "auto"

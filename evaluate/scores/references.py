@@ -20,7 +20,7 @@ TOOLKIT = "ptb-java"
 
 
 def score_as_of(protocol: str) -> str:
-    """Return the `--score-as` value that leads to this protocol."""
+    """Return the `--score-as` value, "written" or "coco", for a tokenization protocol's name."""
     return "written" if protocol.startswith("written") else "coco"
 
 
@@ -33,10 +33,11 @@ def cleaned(texts: Sequence[str]) -> list[str]:
 
 
 class References:
-    """Each image's reference captions.
+    """Each image's reference captions, and the tokenizer that is used to score against them.
 
-    They decide which tokenizer is used, so all systems are scored in the same way. `protocol`
-    names it: the COCO toolkit's, its Python equivalent, or one that keeps the text as written.
+    The tokenizer is chosen from the references, not the predictions, so that all models are scored
+    in the same way. `protocol` names the tokenizer: the COCO toolkit's Java one, its Python
+    equivalent, or one that keeps letter case and punctuation.
     """
 
     def __init__(self, references: Sequence[Sequence[str]], unit: str, score_as: str) -> None:
@@ -53,7 +54,7 @@ class References:
         self._tokenized: Future[list[str]] | None = None
 
     def start_tokenizing(self) -> "Future[list[str]]":
-        """Tokenize the references, in the background if Java does it."""
+        """Return a future for the tokenized references. Java's tokenizer runs in the background."""
         if self._tokenized is None and self.protocol == TOOLKIT:
             self._tokenized = in_background(lambda: ptb_tokenize(self._flat))
         elif self._tokenized is None:
@@ -62,7 +63,7 @@ class References:
         return self._tokenized
 
     def tokenize(self, captions: Sequence[str]) -> tuple[list[str], list[list[str]]]:
-        """Return these captions and the references, each with spaces between its tokens."""
+        """Tokenize the captions and the references, and return both as space-separated tokens."""
         if self.protocol == TOOLKIT:
             try:
                 pending = self.start_tokenizing()
@@ -81,9 +82,12 @@ class References:
         return tokenized, self._by_image(references)
 
     def note_limits(self) -> None:
-        """Tell the user if these references cannot get all of the COCO toolkit's scores."""
+        """Warn if METEOR or the COCO tokenizer cannot be used, or the text has no spaces."""
         if self.unit == "chars":
-            note("Scores count characters. METEOR is missing, because it needs English words.")
+            note(
+                "The scores are computed on characters instead of words. METEOR is missing, "
+                "because it needs English words."
+            )
         elif not self.english:
             note(
                 "The references are not in English, so METEOR is missing and the COCO toolkit's "

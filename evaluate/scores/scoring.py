@@ -18,20 +18,20 @@ from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.text.ngrams import bleu
 
 METRICS = {metric.name: metric.label for metric in STANDARD}
-FEW_IMAGES = 100  # with fewer, CIDEr and the intervals are unreliable
+FEW_IMAGES = 100  # with fewer images than this, CIDEr and confidence intervals are unreliable
 
-Scores = dict[str, Any]  # what --json prints
+Scores = dict[str, Any]  # the scores of one evaluation, as --json prints them
 
 _PYTHON_METRICS = {metric.table: metric for metric in STANDARD if metric.name != "meteor"}
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """What each image contributes to each score, so that any resample of them can be scored."""
+    """Per-image statistics for every metric, from which any resample of images can be scored."""
 
     protocol: str  # how the text was tokenized; see `References`
-    tables: dict[str, Table]  # a metric that does not apply has none
-    extra: tuple[Metric, ...] = ()  # the metrics from --metric
+    tables: dict[str, Table]  # each metric's per-image statistics; skipped metrics have no entry
+    extra: tuple[Metric, ...] = ()  # the additional metrics that --metric asked for
     extra_signature: str = ""
 
     def __len__(self) -> int:
@@ -39,7 +39,7 @@ class Statistics:
 
     @property
     def labels(self) -> dict[str, str]:
-        """Each score's heading, by its JSON key."""
+        """Map each metric's JSON key to its column heading."""
         return METRICS | {metric.name: metric.label for metric in self.extra}
 
     @property
@@ -50,9 +50,9 @@ class Statistics:
     def metrics(
         self, images: NDArray[np.int64] | list[int] | None = None
     ) -> dict[str, float | None]:
-        """Return the scores of the images at these indices, by default of all."""
+        """Return every metric's score on the images at these indices, by default on all images."""
         indices = np.arange(len(self)) if images is None else images
-        # Indexing with an array copies, so a custom `score` cannot change the statistics.
+        # Array indexing makes a copy, so a custom metric's `score` cannot change the statistics.
         rows = {name: table[indices] for name, table in self.tables.items()}
         return {
             metric.name: _score(metric, rows[metric.table]) if metric.table in rows else None
@@ -62,9 +62,10 @@ class Statistics:
     def scores(
         self, signature: dict[str, object], groups: dict[str, list[int]] | None = None
     ) -> Scores:
-        """Return the JSON output. `signature` describes the data and the system.
+        """Return the scores as `--json` prints them.
 
-        Groups are scored from the same statistics, so their CIDEr uses the whole set's weights.
+        `signature` holds the fields that describe the data and the model. `groups` are subsets of
+        the images to score separately. Their CIDEr uses the IDF weights of the whole set.
         """
         fields = signature | ({"metrics": self.extra_signature} if self.extra else {})
         fields |= {"score_as": score_as_of(self.protocol), "tokenizer": self.protocol}
@@ -87,9 +88,9 @@ class Statistics:
 
 
 class Scorer:
-    """Scores the captions of any number of systems against one set of references.
+    """Scores any number of models' captions against one set of reference captions.
 
-    `unit` is what the scores count, "words" or "chars". `metrics` are added to the standard ones.
+    `unit` is the kind of token, "words" or "chars". `metrics` are added to the standard metrics.
     """
 
     def __init__(
@@ -108,14 +109,14 @@ class Scorer:
         self._meteor: Meteor | None = None
 
     def start(self) -> None:
-        """Start the Java programs in the background, so that they are ready when captions are."""
+        """Start the Java tokenizer and METEOR in the background, so they load during decoding."""
         if self.references.java_applies:
             tokenized = self.references.start_tokenizing()
             if self._wants_meteor and self._meteor is None:
                 self._meteor = Meteor(in_background(lambda: start_meteor(tokenized.result())))
 
     def statistics(self, captions: Sequence[str], cached: Statistics | None = None) -> Statistics:
-        """Measure one caption for each image. What `cached` holds is not measured again."""
+        """Compute every metric's per-image statistics, reusing any that are already in `cached`."""
         tables = dict(cached.tables if cached else {})
         if not self._wants_meteor:
             tables.pop("meteor", None)
@@ -131,7 +132,7 @@ class Scorer:
         return Statistics(self.references.protocol, tables, self._extra, signature)
 
     def metric_input(self, captions: Sequence[str]) -> MetricInput:
-        """Clean and tokenize one caption for each image."""
+        """Clean and tokenize the captions, and bundle them with the references for the metrics."""
         if len(captions) < FEW_IMAGES:
             note(
                 "CIDEr weighs words by how rare they are in the scored set, so it is unreliable "
@@ -145,7 +146,7 @@ class Scorer:
     def _measure(
         self, captioned: MetricInput, metrics: list[Metric], with_meteor: bool
     ) -> dict[str, Table]:
-        # Java computes METEOR while Python computes the others.
+        # Java computes METEOR in the background while Python computes the other metrics.
         meteor = self._meteor if with_meteor and self.references.java_applies else None
         pending = in_background(lambda: meteor.statistics(captioned) if meteor else None)
         results = [(metric, metric.statistics(captioned.copy())) for metric in self._extra]
@@ -153,14 +154,17 @@ class Scorer:
         try:
             results.append((Meteor(), pending.result()))
         except JavaError as error:
-            note(f"{error}, so METEOR is missing. It needs up to 2 GB of memory.")
+            note(f"{error}, so METEOR is missing. Check that Java can use 2 GB of memory.")
         count = len(captioned.captions)
         return {m.table: _as_table(m, rows, count) for m, rows in results if rows is not None}
 
 
 def _score(metric: Metric, rows: Table) -> float:
     if not math.isfinite(score := float(metric.score(rows))):
-        raise SatError(f"{metric.label} gave {score} for some images. Its `score` must be finite.")
+        raise SatError(
+            f"The metric {metric.label} gave {score} for some images. Its `score` method must "
+            "return a finite number."
+        )
     return score
 
 
@@ -178,14 +182,14 @@ def _as_table(metric: Metric, rows: ArrayLike, images: int) -> Table:
 
 
 def format_score(name: str, value: float | None) -> str:
-    """Return a score with one decimal, or with four digits if its metric's scale is unknown."""
+    """Format a score: one decimal for standard metrics, four significant digits for most others."""
     if value is None:
         return "-"
     return f"{value:.1f}" if name in METRICS or abs(value) >= 100 else f"{value:#.4g}"
 
 
 def score_table(scores: Scores) -> str:
-    """Return the scores as a text table. The last line is their signature."""
+    """Return the scores as a text table, ending with a line that records how they were computed."""
     labels = METRICS | scores.get("labels", {})
     groups = scores.get("groups", {})
     rows = [list(labels.values())]
@@ -193,7 +197,9 @@ def score_table(scores: Scores) -> str:
         rows.append([format_score(name, each[name]) for name in labels])
     widths = [max(6, *map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
-    if groups:  # Names go last, where their length and script cannot misalign a column.
+    # Put group names in the last column, where long names or wide characters cannot misalign the
+    # other columns.
+    if groups:
         lines[0] += "   Images  Group"
         for line, (name, group) in enumerate([("(all)", scores), *groups.items()], 1):
             lines[line] += f"  {group['images']:>7,}  {' '.join(name.split()) or '(none)'}"

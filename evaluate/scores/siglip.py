@@ -27,9 +27,10 @@ _BATCH = 32
 
 
 class SigLIP(Metric):
-    """100 times the cosine between the caption's embedding and the image's.
+    """A metric: 100 times the cosine similarity of SigLIP's caption and image embeddings.
 
-    CLIPScore clips the cosine at 0. SigLIP's is often negative, so clipping would create ties.
+    CLIPScore clips the cosine at 0. This metric does not, because SigLIP's cosines are often
+    negative, and clipping would create ties.
     """
 
     name, label = "siglip", "SigLIP"
@@ -39,7 +40,8 @@ class SigLIP(Metric):
         if folder is not None and (absent := [f for f in _FILES if not Path(folder, f).is_file()]):
             raise SatError(f"{folder} has no {absent[0]}. Copy it from {_PUBLISHED.repository}.")
         self._folder, self._device = folder, choose_device(device)
-        self._embeddings: tuple[object, Tensor] | None = None  # reused for a comparison's rows
+        # The last image embeddings, reused when several models are scored on the same images.
+        self._embeddings: tuple[object, Tensor] | None = None
 
     def statistics(self, captioned: MetricInput) -> ArrayLike | None:
         if not is_english([text for texts in captioned.references for text in texts]):
@@ -52,7 +54,8 @@ class SigLIP(Metric):
                 "The SigLIP score compares a caption with one image, and these examples have "
                 "several. Drop --metric siglip."
             )
-        # Each row is given a copy of the images, but all copies share the same `load` function.
+        # Each call gets its own copy of `images`, but the copies share one `load` function, so that
+        # function tells whether the stored embeddings belong to these images.
         if self._embeddings is None or self._embeddings[0] is not images.load:
             self._embeddings = images.load, self._image_embeddings(images)
         texts = self._embed("captions", captioned.captions, self._from_texts)
@@ -105,15 +108,17 @@ class SigLIP(Metric):
         from transformers import SiglipConfig, SiglipModel
 
         stored = json.loads(self._file("config.json").read_bytes())
+        # Unset these unused token ids, which transformers would otherwise warn about.
         text = stored["text_config"] | {
             "bos_token_id": None,
             "eos_token_id": None,
-        }  # avoids a warning
+        }
         config = SiglipConfig(text_config=text, vision_config=stored["vision_config"])
-        with torch.device("meta"):  # skips the random initialization
+        with torch.device("meta"):  # build the model without initializing its weights
             model: Any = SiglipModel(config)
         model.load_state_dict(load_file(self._file("model.safetensors")), assign=True)
-        for tower in model.text_model, model.vision_model:  # the file has no position ids
+        # The weights file lacks the position id buffers, so create them here.
+        for tower in model.text_model, model.vision_model:
             count = tower.embeddings.position_ids.numel()
             tower.embeddings.position_ids = torch.arange(count)[None]
         return model.eval().to(self._device)

@@ -6,19 +6,20 @@ from statistics import fmean
 from show_attend_tell.shared.text.ngrams import repeats_itself
 from show_attend_tell.shared.text.scoring import scored_tokens
 
-# English words that cannot end a sentence. Prepositions that people do end captions on are left
-# out, as in "looks on" and "walks by".
+# English words that a complete caption does not end on. The list leaves out prepositions that can
+# end one, as in "looks on" and "walks by".
 FUNCTION_WORDS = frozenset(
     {"a", "an", "the", "his", "its", "their", "that"}
     | {"and", "or", "but", "as", "while", "is", "are"}
     | {"at", "for", "from", "in", "into", "near", "next", "of", "onto", "to", "under", "with"}
 )
-# A model has collapsed if the references have this many times as many distinct captions.
+# Warn that a model has collapsed if it writes this many times fewer distinct captions than the
+# references contain.
 _COLLAPSE_RATIO = 10
 
 
 def caption_faults(texts: Sequence[str], unit: str, english: bool) -> list[tuple[bool, bool]]:
-    """Return whether each caption repeats three words, and whether it ends on a function word."""
+    """Return two flags for each caption: it repeats a three-word phrase; it ends mid-phrase."""
     return [
         (repeats_itself(words), english and bool(words) and words[-1] in FUNCTION_WORDS)
         for words in _words_of(texts, unit, english)
@@ -28,7 +29,10 @@ def caption_faults(texts: Sequence[str], unit: str, english: bool) -> list[tuple
 def wording_figures(
     texts: Sequence[str], unit: str, english: bool, copied: float | None
 ) -> dict[str, float | None]:
-    """Return the JSON key `wording`. `copied` is the share of texts that are training captions."""
+    """Return statistics on the captions' length, variety and faults.
+
+    `copied` is the fraction of the captions that also occur in the training set.
+    """
     word_lists = _words_of(texts, unit, english)
     repeating, dangling = zip(*caption_faults(texts, unit, english), strict=True)
     return {
@@ -42,7 +46,10 @@ def wording_figures(
 
 
 def collapse_warning(texts: Sequence[str], references: Sequence[Sequence[str]]) -> str | None:
-    """Return a warning if there is one caption only, or far fewer than the references call for."""
+    """Return a warning if the model's captions are all the same, or far less varied than usual.
+
+    Their variety is compared with that of the reference captions.
+    """
     distinct, wanted = len(set(texts)), len({min(each).casefold() for each in references})
     if distinct >= wanted or distinct > max(1, wanted / _COLLAPSE_RATIO):
         return None
@@ -55,6 +62,9 @@ def collapse_warning(texts: Sequence[str], references: Sequence[Sequence[str]]) 
 
 
 def _words_of(texts: Sequence[str], unit: str, english: bool) -> list[list[str]]:
-    """Return each text's words in lower case, without punctuation. English is never split finer."""
+    """Return each text's tokens in lower case, without punctuation.
+
+    English text is always split into words, even if `unit` is "chars".
+    """
     token_lists = (scored_tokens(text, "words" if english else unit, "written") for text in texts)
     return [[t.lower() for t in tokens if any(map(str.isalnum, t))] for tokens in token_lists]

@@ -18,7 +18,7 @@ _CHARTS = {
 
 
 def curves_data(runs: list[Run], names: list[str]) -> dict[str, Any]:
-    """Return a chart for each measure that a run recorded, and notes on each run's validation."""
+    """Return the report's learning curves, and a note on how each run was validated."""
     histories = [_history(run) for run in runs]
     charts = []
     for key, (title, explanation) in _CHARTS.items():

@@ -18,7 +18,8 @@ from show_attend_tell.shared.messages import note
 PRINT_DPI, SCREEN_DPI = 256, 128
 
 _KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
-_DEFAULT_FONT = "DejaVu Sans"  # ships with Matplotlib, and has no Chinese, Japanese or Korean
+# Comes with Matplotlib; lacks Chinese, Japanese and Korean characters.
+_DEFAULT_FONT = "DejaVu Sans"
 _STYLE = {
     "text.parse_math": False,  # so that dollar signs and backslashes are drawn as they are
     "text.usetex": False,
@@ -40,17 +41,19 @@ def save_figure(
     dpi: int = PRINT_DPI,
     stamp: str = "",
 ) -> None:
-    """Draw a figure and save it as png, pdf or svg. The last two keep its text searchable.
+    """Draw a figure and save it as png, pdf or svg. In pdf and svg, the text stays searchable.
 
     The fonts are chosen to cover the characters of `text`. `stamp` is stored in the metadata.
     """
     families = font_families(text)
-    # Publishers refuse Type 3 fonts. Type 42 needs TrueType, which a fallback font may not be.
+    # Publishers reject PDFs with Type 3 fonts, so embed Type 42 (TrueType) where possible. With
+    # fallback fonts, use Type 3 anyway, because they may not be TrueType.
     fonts = {"font.family": families, "pdf.fonttype": 42 if len(families) == 1 else 3}
     style: dict[Any, Any] = _STYLE | fonts
     metadata = _WITHOUT_DATE[file_format] | {"Creator": f"show-attend-tell {stamp}".strip()}
     with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # font_families has reported it
+        # font_families has already warned the user about missing characters.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         draw().savefig(path, format=file_format, dpi=dpi, metadata=metadata)
 
 
@@ -59,7 +62,8 @@ def font_families(text: str) -> list[str]:
     families = [_DEFAULT_FONT]
     missing = {ord(character) for character in text if not character.isspace()}
     missing -= _characters_in(font_manager.findfont(_DEFAULT_FONT))
-    # Japanese and Chinese fonts draw some shared characters differently.
+    # Japanese and Chinese fonts draw some shared characters differently, so prefer a Japanese font
+    # if the text has kana, and a Simplified Chinese font otherwise.
     region = "JP" if _KANA.search(text) else "SC"
     for font in _installed_fonts(region) if missing else ():
         if found := missing & _characters_in(font.fname):
@@ -74,16 +78,16 @@ def font_families(text: str) -> list[str]:
 
 @functools.cache
 def _installed_fonts(region: str) -> list[FontEntry]:
-    """Return the upright fonts, with regular sans-serif fonts for this region first."""
-    # Matplotlib caches its list of the system's fonts, and so misses those installed later.
+    """Return the installed non-italic fonts, best first: regular, sans-serif, and for `region`."""
+    # Matplotlib caches its list of system fonts, so add any fonts that were installed since.
     known = {font.fname for font in fontManager.ttflist}
     for path in set(font_manager.findSystemFonts()) - known:
-        with suppress(OSError, RuntimeError):  # it cannot load bitmap fonts, for example
+        with suppress(OSError, RuntimeError):  # skip fonts that Matplotlib cannot load
             fontManager.addfont(path)
     fonts = [
         font
         for font in fontManager.ttflist
-        # The font Last Resort claims every character, but draws each as a box.
+        # Skip the Last Resort font, which claims every character but draws only placeholder boxes.
         if font.style == "normal" and "LastResort" not in font.name.replace(" ", "")
     ]
     return sorted(

@@ -15,15 +15,18 @@ from show_attend_tell.shared.model.inputs import Inputs
 from show_attend_tell.shared.model.search.evidence import find_evidence
 from show_attend_tell.shared.text.scoring import scored_tokens
 
-_BYTES_PER_EXAMPLE = 19_500  # including captions and maps, so that 1,000 stay under 20 MB
+# The size budget for each example, with its thumbnail, captions and maps. It keeps a report of
+# 1,000 examples under 20 MB.
+_BYTES_PER_EXAMPLE = 19_500
 _MIN_THUMBNAIL_BYTES = 4000
-_THUMBNAIL_SIDE, _LARGE_THUMBNAIL_SIDE = 360, 500  # the second is for reports of few examples
-_PANORAMIC = 2.5  # an image with a higher aspect ratio gets a thumbnail twice as wide
+# A thumbnail's longest side in pixels. The larger size is used in reports of few examples.
+_THUMBNAIL_SIDE, _LARGE_THUMBNAIL_SIDE = 360, 500
+_PANORAMIC = 2.5  # an image with a width-to-height ratio above this gets a double-size thumbnail
 _BATCH = 64
 
 
 def gallery_data(results: list[Evaluation], names: list[str], indices: list[int]) -> dict[str, Any]:
-    """Return the examples at these indices of a split, with the caption that each result gave."""
+    """Return the report's gallery data: the examples at `indices`, with each model's caption."""
     if len(indices) < (total := len(results[0].rows)):
         note(
             f"The report shows {len(indices):,} of the {total:,} images. "
@@ -33,7 +36,7 @@ def gallery_data(results: list[Evaluation], names: list[str], indices: list[int]
     for result in decoded:
         compute_evidence(result, indices)
     with_images = [result for result in decoded if not result.cache.encoding.from_arrays]
-    # The summary counts faults with the same function, so the filters agree with it.
+    # The report's summary also uses caption_faults, so its counts match the gallery's filters.
     unit, english = decoded[0].runs[0].settings.tokenizer, _is_english(decoded[0])
     faults = [caption_faults(result.texts, unit, english) for result in results]
     examples = [
@@ -50,13 +53,16 @@ def gallery_data(results: list[Evaluation], names: list[str], indices: list[int]
         for index in indices
     ]
     if missing := _add_thumbnails(examples, with_images):
-        note(f"The report shows blanks for images that were moved or changed: {missing}.")
+        note(
+            "Some image files were moved or changed after their features were extracted. "
+            f"The number of images that the report shows as blanks: {missing}."
+        )
     from_arrays = len(with_images) < len(decoded)
     return {"models": names, "examples": examples, "missing": missing, "from_arrays": from_arrays}
 
 
 def compute_evidence(result: Evaluation, indices: list[int]) -> None:
-    """Compute the evidence maps of the captions at these indices, from the cached features."""
+    """Compute evidence maps (gradient-weighted attention) for the captions at these indices."""
     captions = {result.rows[index]: result.captions[index] for index in indices}
     traces = {row: c.trace for row, c in captions.items() if c.trace and c.attention is not None}
     rows = sorted(traces)
@@ -95,7 +101,10 @@ def _caption(result: Evaluation, index: int) -> dict[str, Any]:
 
 
 def _add_thumbnails(examples: list[dict[str, Any]], results: list[Evaluation]) -> int:
-    """Give each image a "picture", within the report's size. Return how many were not found."""
+    """Add a thumbnail to each image's entry, small enough to keep the report within its budget.
+
+    Return the number of images that could not be found.
+    """
     if not (count := sum(len(example["images"]) for example in examples)):
         return 0
     budget = _BYTES_PER_EXAMPLE * max(len(examples), DEFAULT_REPORT_IMAGES)
@@ -103,7 +112,7 @@ def _add_thumbnails(examples: list[dict[str, Any]], results: list[Evaluation]) -
     side = _THUMBNAIL_SIDE if max_bytes < 2 * _BYTES_PER_EXAMPLE else _LARGE_THUMBNAIL_SIDE
     missing = 0
     with progress("Writing the report", count, "images") as bar:
-        # In the split's order, a Parquet file is read in one pass.
+        # Load the images in their original order, so that a Parquet file is read in one pass.
         for example in sorted(examples, key=lambda example: example["index"]):
             sources = [(r.cache.contents.source, r.examples[example["index"]]) for r in results]
             for position, entry in enumerate(example["images"]):

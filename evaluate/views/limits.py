@@ -1,4 +1,4 @@
-"""The pages' size limits. This module is quick to import, so a command can check them first."""
+"""Size limits for reports and uploads, in a module that is quick to import for early checks."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ MAX_UPLOAD_BYTES = 50_000_000
 
 
 def check_report(path: Path, max_images: int) -> None:
-    """Refuse a report's file name or size before any work is done."""
+    """Raise an error if the report's path is not an HTML file, or `max_images` is below 1."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise SatError(f"The report is a web page: name it FILE.html, not {path}.")
     if max_images < 1:

@@ -1,4 +1,4 @@
-"""A caption's maps, and how they are laid over an example's images."""
+"""Draws a caption's attention or evidence maps over its images."""
 
 import math
 from collections.abc import Sequence
@@ -19,26 +19,27 @@ MAP_NAMES = {
 }
 
 _UPSAMPLING, _BLUR = 16, 8
-_MIN_BRIGHTNESS = 0.3  # of the image, where the map is zero
-_WHITENING = 0.45  # at the map's peak, so that it shows on a dark object too
+_MIN_BRIGHTNESS = 0.3  # the factor by which the image is dimmed where the attention map is zero
+_WHITENING = 0.45  # how much white is blended in at the map's peak, so it shows on dark objects
 _BLANK_SIDE, _BLANK_MAX_ASPECT = 512, 8
-_MAX_IN_ONE_ROW = 3  # more images than this are tiled as a square
+_MAX_IN_ONE_ROW = 3  # more images than this are arranged in a square grid
 
 
 class Backdrop(NamedTuple):
-    """An image on which a map is drawn."""
+    """An image on which an attention map is drawn, and the area that the map covers."""
 
     image: Image.Image
-    box: Box  # the area that the grid covers, which extends beyond the image if that was padded
+    # The area of the image that the feature grid covers. It extends beyond a padded image's edges.
+    box: Box
 
     @classmethod
     def of(cls, image: Image.Image, encoding: Encoding) -> "Backdrop":
-        """Return the backdrop of an image that was encoded in this way."""
+        """Return a backdrop for the image, given how `encoding` cropped or padded it."""
         return cls(image, seen_box(image.size, encoding))
 
     @classmethod
     def blank(cls, caption: Caption) -> "Backdrop":
-        """Return a grey backdrop in the shape of the caption's grid, for features with no image."""
+        """Return a grey backdrop shaped like the attention grid, for use when there is no image."""
         rows, columns = (1, 1) if caption.attention is None else caption.attention.shape[-2:]
         aspect = min(columns / rows, _BLANK_MAX_ASPECT)
         size = _BLANK_SIDE, round(_BLANK_SIDE / aspect)
@@ -55,20 +56,25 @@ class Backdrop(NamedTuple):
 
 
 class WordMaps(NamedTuple):
-    """One kind of map for each word of a caption, ready to be drawn."""
+    """The attention or evidence map of each word of a caption, ready to be drawn."""
 
-    kind: str  # a key of MAP_NAMES
-    levels: NDArray[np.uint8]  # (words, images, rows, columns), with each word's peak at 255
-    smooth: bool  # False if the cells are drawn with sharp edges
+    kind: str  # "evidence" or "attention"
+    # The maps, with shape (words, images, rows, columns). Each word's maximum is scaled to 255.
+    levels: NDArray[np.uint8]
+    smooth: bool  # whether to blur the map; if False, grid cells are drawn with sharp edges
 
     @classmethod
     def of(cls, caption: Caption, kind: str) -> "WordMaps":
-        """Return the caption's maps of this kind, or its attention if it has no evidence."""
+        """Return the caption's maps of this kind. Use attention if it has no evidence maps."""
         if kind not in MAP_NAMES:
             raise SatError(f"maps must be one of {', '.join(MAP_NAMES)}, not {kind!r}.")
         if (weights := caption.attention) is None:
-            raise SatError("This model has no attention to draw. Use a soft or a hard run.")
-        # In a list of vectors, such as regions, neighbours may have nothing in common.
+            raise SatError(
+                "This model has no attention to draw. Use a run that was trained with soft or "
+                "hard attention."
+            )
+        # Do not blur a map with a single row. Its features are a list, such as detected regions, in
+        # which neighbours may be unrelated.
         smooth = weights.shape[-2] > 1
         if kind == "evidence" and caption.evidence is not None:
             weights = caption.evidence
@@ -86,7 +92,10 @@ class WordMaps(NamedTuple):
     def overlay(self, backdrops: Sequence[Backdrop], word: int) -> Image.Image:
         """Return the images side by side, bright where this word's map is high."""
         if len(backdrops) != (count := self.levels.shape[1]):
-            raise SatError(f"The caption is of {count} images, but {len(backdrops)} were given.")
+            raise SatError(
+                f"The caption is of {count} images, but {len(backdrops)} were given to draw on. "
+                "Pass the same images that were captioned."
+            )
         grids = [Image.fromarray(levels) for levels in self.levels[word]]
         if self.smooth:
             grids = [_blurred(grid) for grid in grids]
@@ -96,7 +105,8 @@ class WordMaps(NamedTuple):
 
     def _highlight(self, backdrop: Backdrop, grid: Image.Image) -> Image.Image:
         image, (left, top, right, bottom) = backdrop
-        # Padding can make the box far larger than the image, so only the overlap is resized.
+        # The feature grid of a padded image can extend far beyond the image, so resize only the
+        # part of the map that overlaps the image.
         x, y = round(left), round(top)
         width = max(1, min(round(right), image.width) - x)
         height = max(1, min(round(bottom), image.height) - y)
@@ -121,12 +131,12 @@ def _blurred(grid: Image.Image) -> Image.Image:
 
 
 def tile_columns(count: int) -> int:
-    """Return how many of an example's images go in one row."""
+    """Return the number of columns in which to arrange `count` images."""
     return count if count <= _MAX_IN_ONE_ROW else math.ceil(math.sqrt(count))
 
 
 def tile(images: Sequence[Image.Image]) -> Image.Image:
-    """Return the images as one, in reading order, with a white gap between them."""
+    """Combine the images into one grid, in reading order, with white gaps between them."""
     across = tile_columns(len(images))
     down = math.ceil(len(images) / across)
     width, height = max(image.width for image in images), max(image.height for image in images)

@@ -20,7 +20,8 @@ from show_attend_tell.shared.model.search.decoding import Caption
 from show_attend_tell.shared.store.cache import Encoding
 
 _WEB = Path(__file__).with_name("web")
-_SMALL_PIXELS = 30_000  # the page enlarges a smaller image, so it gets a higher quality
+# Images with fewer pixels than this are enlarged on the page, so they are compressed less.
+_SMALL_PIXELS = 30_000
 
 
 def render_page(template: str, data: dict[str, Any], **values: Any) -> bytes:
@@ -40,14 +41,17 @@ def _source(*names: str) -> str:
 
 
 def _sha256(script: str) -> str:
-    """Return the hash by which the content security policy allows this script, and no other."""
+    """Return the hash with which the page's Content-Security-Policy allows an inline script."""
     return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
 def caption_data(
     caption: Caption, image_sizes: Sequence[tuple[int, int]], encoding: Encoding
 ) -> dict[str, Any]:
-    """Return what `web/viewer.js` needs to show a caption of images of these (width, height)."""
+    """Return the data that `web/viewer.js` needs to show a caption and its attention maps.
+
+    `image_sizes` has the (width, height) of each captioned image.
+    """
     kinds = [] if caption.attention is None else MAP_NAMES
     boxes = [np.divide(seen_box(size, encoding), size * 2).round(4) for size in image_sizes]
     return WrittenWords.of(caption)._asdict() | {
@@ -63,13 +67,13 @@ def caption_data(
 
 
 def _pack(maps: WordMaps) -> str:
-    """Return the maps' bytes in base 64. A run of zeros is written as one zero and its length."""
+    """Return the maps' bytes in base64, with each run of zeros stored as a zero and its length."""
     packed = re.sub(rb"\0{1,255}", lambda zeros: bytes([0, len(zeros[0])]), maps.levels.tobytes())
     return base64.b64encode(packed).decode()
 
 
 def thumbnail(image: Image.Image, max_side: int, max_bytes: float = math.inf) -> str:
-    """Return the image as a data URI, scaled down until it is within both limits."""
+    """Return the image as a WebP data URI, scaled down to fit `max_side` and `max_bytes`."""
     quality = 90 if image.width * image.height < _SMALL_PIXELS else 60
     while True:
         scale = min(1, max_side / max(image.size))

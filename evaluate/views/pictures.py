@@ -17,14 +17,15 @@ from show_attend_tell.evaluate.views.words import WrittenWords
 from show_attend_tell.shared.model.search.decoding import Caption
 
 _ROW_INCHES = 12  # the width of a full row of panels
-_MAX_PRINT_ROWS = 6  # a taller picture gets screen resolution, which bounds the memory it takes
+# A picture with more rows of panels than this is saved at a lower resolution, to limit memory.
+_MAX_PRINT_ROWS = 6
 _GATE_LEGEND = "In brackets: the gate, or how much the model used the image for that word."
 _UNKNOWN_LEGEND = "* Not in the model's vocabulary."
 _RIGHT_TO_LEFT = regex.compile(r"\P{Letter}*[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
 
 
 class Picture(NamedTuple):
-    """All that the picture of one caption shows."""
+    """The content of a figure that shows a caption's image, and then a map for each word."""
 
     backdrops: Sequence[Backdrop]  # one for each image of the example
     text: str
@@ -34,7 +35,7 @@ class Picture(NamedTuple):
 
     @classmethod
     def of(cls, backdrops: Sequence[Backdrop], caption: Caption, kind: str) -> "Picture":
-        """Return the picture of a caption, with maps of this kind."""
+        """Return the picture of a caption. `kind` chooses the maps: "evidence" or "attention"."""
         maps = WordMaps.of(caption, kind)
         return cls(backdrops, caption.text, WrittenWords.of(caption), caption.gates, maps)
 
@@ -57,7 +58,10 @@ class Picture(NamedTuple):
         return png.getvalue()
 
     def _panels_per_row(self) -> int:
-        """Return fewer for wide images, such as formulas, and for several, to keep them legible."""
+        """Return how many panels fit in a row.
+
+        Wide or multiple images get fewer, to stay legible.
+        """
         width, height = self.backdrops[0].image.size
         inches = max(2, width / height) * tile_columns(len(self.backdrops))
         return max(1, round(_ROW_INCHES / inches))

@@ -15,14 +15,14 @@ from show_attend_tell.evaluate.views.limits import DEFAULT_REPORT_IMAGES
 from show_attend_tell.evaluate.views.page import render_page
 from show_attend_tell.shared.files import write_bytes
 
-# BLEU-1 to BLEU-4 and METEOR, from Table 1 of Xu et al. (2015).
+# The published BLEU-1 to BLEU-4 and METEOR scores, from Table 1 of Xu et al. (2015).
 PAPER = {
     "flickr8k": {"soft": (67.0, 44.8, 29.9, 19.5, 18.93), "hard": (67.0, 45.7, 31.4, 21.3, 20.30)},
     "flickr30k": {"soft": (66.7, 43.4, 28.8, 19.1, 18.49), "hard": (66.9, 43.9, 29.6, 19.9, 18.46)},
     "coco": {"soft": (70.7, 49.2, 34.4, 24.3, 23.90), "hard": (71.8, 50.4, 35.7, 25.0, 23.04)},
 }
 
-# The parts of a signature's decoding, such as "beam3-lp0.7-fewrepeats", in words.
+# Patterns that turn a short decoding name, such as "beam3-lp0.7-fewrepeats", into plain words.
 _DECODING_PARTS = {
     r"^greedy": "greedy search",
     r"^beam(\d+)-lp([\d.e-]*\d)": r"beam search of width \1 with length penalty \2",
@@ -35,7 +35,11 @@ _DECODING_PARTS = {
 
 
 def write_report(path: Path, result: Evaluation, max_images: int = DEFAULT_REPORT_IMAGES) -> None:
-    """Write the report. Of a larger split it shows `max_images`, evenly spaced by CIDEr."""
+    """Write an evaluation as an HTML report.
+
+    If the split has more than `max_images` images, the report shows that many, evenly spaced from
+    the best CIDEr to the worst.
+    """
     source, scores = result.cache.contents.source, result.scores
     ranked = (-result.statistics.cider).argsort(kind="stable")
     ranks = np.linspace(0, len(ranked) - 1, min(len(ranked), max_images)).round().astype(int)
@@ -65,7 +69,10 @@ def write_report(path: Path, result: Evaluation, max_images: int = DEFAULT_REPOR
 def write_report_page(
     path: Path, template: str, data: dict[str, Any], signatures: dict[str, str], **values: Any
 ) -> None:
-    """Write a page whose template extends `report.html`. `signatures` are by the model's name."""
+    """Write an HTML report from a template that extends `report.html`.
+
+    `signatures` maps each model's name to the line that records how its scores were computed.
+    """
     decodings = re.findall(r"\|decoding:([^|\n]+)", "\n".join(signatures.values()))
     for pattern, words in _DECODING_PARTS.items():
         decodings = [re.sub(pattern, words, decoding) for decoding in decodings]

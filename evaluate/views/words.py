@@ -16,11 +16,11 @@ class WrittenWords(NamedTuple):
 
     words: list[str]
     gaps: list[str]  # the text before each word, and then the text after the last
-    unknown: list[int]  # the indices of typed words that are not in the vocabulary
+    unknown: list[int]  # the indices of user-supplied words that are not in the vocabulary
 
     @classmethod
     def of(cls, caption: Caption) -> "WrittenWords":
-        """Align the characters of the caption's words with those of its text."""
+        """Find each of the model's words in the caption's final text, by aligning characters."""
         text = caption.text
         letters = [letter.casefold() for word in caption.words for letter in word]
         written = [letter.casefold() for letter in text]
