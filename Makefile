@@ -12,7 +12,7 @@ $(READY): setup.cfg pyproject.toml
 
 demo: $(READY)
 	mkdir -p demo
-	cd demo && "$(BIN)/sat-extract" --dataset shapes --encoder resnet18 --resize whole --limit 220
+	cd demo && "$(BIN)/sat-extract" --dataset shapes --encoder resnet18 --limit 300
 	cd demo && "$(BIN)/sat-train" --features feats.h5
 	cd demo && "$(BIN)/sat-evaluate" --split test --report report.html
 
@@ -29,6 +29,6 @@ lint: $(READY)
 bench: $(READY)
 	PYTHONPATH=tests "$(BIN)/python" benchmarks/bench.py
 
-# In the environment at hand, whose torch fits the card. Nothing is installed or downloaded.
+# In the environment at hand, whose torch suits the GPU. Nothing is installed or downloaded.
 gpu-check:
 	$(PYTHON) benchmarks/gpu_check.py

@@ -118,8 +118,8 @@ def score_as_for(runs: Sequence[Run]) -> str:
     named = {run.settings.score_as for run in runs} - {"auto"}
     if len(named) > 1:
         raise SatError(
-            "Some of these runs were trained with --score-as coco, and some with --score-as "
-            "written. Choose one for all of them with --score-as."
+            "These runs are set to be scored in different ways. Add --score-as coco to ignore case "
+            "and punctuation for all of them, or --score-as written to count both."
         )
     return min(named, default="auto")
 

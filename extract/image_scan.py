@@ -65,8 +65,8 @@ def scan_examples(collection: Collection, old: Contents | None, skip_bad: bool) 
     ]
     if skipped := len(collection.examples) - len(examples):
         note(
-            f"Skipped {skipped:,} of {len(collection.examples):,} images. They are missing or "
-            "unreadable."
+            f"Skipped {skipped:,} of {len(collection.examples):,} examples, because an image "
+            "of each is missing or unreadable."
         )
     before = _stored_splits(collection, examples, old) if old else {}
     examples = assign_splits(collection, examples, before, _find_copies)

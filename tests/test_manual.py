@@ -61,3 +61,9 @@ def test_a_pages_commands_and_programs_run(name, toy, monkeypatch, without_java)
     assert ran
     for module in ("normed", "examples", "examples.gru"):
         sys.modules.pop(module, None)
+
+
+def test_the_examples_of_regions_and_frames_run(capsys):
+    page = blocks(ROOT / "docs/other-images.md")
+    exec("".join(text for language, text in page if language == "python"), {})
+    assert capsys.readouterr().out.endswith(", 1, 4)\n")

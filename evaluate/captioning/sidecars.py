@@ -14,7 +14,7 @@ from show_attend_tell.shared.messages import first_few, note
 class Sidecars:
     """Writes each image's caption to a sidecar, which is a text file beside the image.
 
-    An image already has a sidecar if `sat-extract` would read some text file as its captions.
+    An image such as a.jpg already has a sidecar if a.txt or a.jpg.txt exists.
     """
 
     def __init__(self, images: Sequence[Path], overwrite: bool) -> None:

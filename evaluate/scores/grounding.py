@@ -76,8 +76,8 @@ def box_scores(
         )
     if cache.max_parts > 1:
         raise SatError(
-            f"--boxes needs one image for each example, and {cache.path} has examples of several "
-            "images. Drop --boxes."
+            f"--boxes needs one image for each example, but some examples in {cache.path} "
+            "consist of several images. Drop --boxes."
         )
     captions_by_row = zip(rows, read_boxes(boxes, [cache.examples[r] for r in rows]), strict=True)
     annotated = [(row, captions) for row, captions in captions_by_row if captions]

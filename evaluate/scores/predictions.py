@@ -61,7 +61,8 @@ def score_captions(
         missing = (e.id for e in examples if e.id not in predicted and e.split in splits)
         raise SatError(
             f"{predictions} covers only {len(scored):,} of the {len(examples):,} images in "
-            f"{references}, and not whole splits. It lacks {first_few(missing)}. "
+            f"{references}. It must cover them all, or all of one split, such as test. "
+            f"It lacks {first_few(missing)}. "
             "Add the missing predictions, or add --partial to score only these images."
         )
     if len(scored) < len(examples):

@@ -54,8 +54,9 @@ _BLANK_SCALE = 0.1  # an image counts as blank if all its DCT coefficients are s
 # 0.03.
 _COPY_DISTANCE = 0.05
 _LOOKALIKE_DISTANCE = 0.4
-# JPEG compression adds noise of about `_JPEG_NOISE` to the DCT coefficients. That matters more in a
-# low-contrast image, so its copies may be at a distance of up to `_MAX_FAINT_DISTANCE`.
+# JPEG compression adds noise of about `_JPEG_NOISE` to each number of a perceptual hash. That
+# changes a low-contrast image's hash the most, so two such images count as copies even if their
+# hashes differ by up to `_MAX_FAINT_DISTANCE`.
 _JPEG_NOISE, _MAX_FAINT_DISTANCE = 4, 0.3
 # Blurred versions of two copies may differ by at most this much (out of 255) at any pixel.
 _MAX_LEVEL_GAP = 6

@@ -185,7 +185,10 @@ def trained_on(run: Run, open_caches: Sequence[Cache]) -> TrainedOn:
 
 
 def shareable_record(run: Run) -> TrainedOn:
-    """Return a run's training-data hashes, except those that could reveal a caption or name."""
+    """Return the hashes of a run's training data that are safe to publish.
+
+    Hashes of captions and file names are left out, as short text can be found by hashing guesses.
+    """
     known = trained_on(run, [])
     shareable = replace(known, private=_no_digests(), unsorted=_no_digests(), has_captions=False)
     if not known.unsorted.size:

@@ -72,7 +72,7 @@ def test_runs_that_disagree_on_score_as_need_the_flag(toy, toy_run):
         trained_with(toy_run, "coco"),
         train_decoder(toy, score_as="written", epochs=1, **QUICK),
     ]
-    with pytest.raises(SatError, match="Choose one for all of them with --score-as"):
+    with pytest.raises(SatError, match="Add --score-as coco"):
         compare_runs(runs)
     assert len(compare_runs(runs, score_as="written")["rows"]) == 2
 

@@ -92,7 +92,7 @@ class _Trial:
         self._name, self._decoder, self._locations = name, decoder, locations
 
     def fail(self, method: str, problem: str) -> NoReturn:
-        raise SatError(f"{self._name}.{method} {problem}{'' if problem[-1] == '?' else '.'}")
+        raise SatError(f"{self._name}.{method} {problem}.")
 
     def call(self, method: str, *arguments: object) -> Any:
         try:

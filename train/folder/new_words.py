@@ -128,11 +128,11 @@ def _train_rows(
     word_weights: Sequence[Tensor],
     random: np.random.Generator,
 ) -> None:
-    """Train only the weights of the words `ids`, on the captions of these cache rows.
+    """Train only the embedding and output weights of the new words `ids`, on these cache rows.
 
-    Predicting these words from scrambled features, which stand in for images of other things, is
-    penalised. Otherwise the model would learn to start any caption with a name that occurs in every
-    training caption.
+    If a new word, such as a pet's name, is in every caption, the model could learn to say it for
+    any image. To prevent that, the model is also given fake images, made by negating half of the
+    feature channels, and is penalised for predicting a new word for them.
     """
     corpus = Corpus.of(model.tokenizer, caches, rows, 3)
     trained = [weight[ids].detach().requires_grad_() for weight in word_weights]

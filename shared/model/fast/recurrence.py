@@ -19,7 +19,7 @@ from show_attend_tell.shared.model.fast.rows import Live
 
 T = TypeVar("T")
 Rows = Tensor | None  # the captions that have not ended, as indices or as a mask
-# Takes one decoding step's input and the rows to compute, and returns that step's result.
+# Runs one decoding step, given its input and which captions of the batch have not ended.
 StepOperator = Callable[[Tensor, Rows], Tensor]
 
 _CURRENT: ContextVar["Recurrence | None"] = ContextVar("recurrence", default=None)
