@@ -21,7 +21,7 @@ from show_attend_tell.shared.command import PATH, command, device_option, flags_
 from show_attend_tell.shared.settings import Decoding
 
 _SHARES = {
-    "copied": "are copied from training",
+    "copied": "equal a caption that the model was trained on",
     "repeating": "repeat themselves",
     "dangling": "end mid-phrase",
 }

@@ -90,7 +90,7 @@ def _verdict(row: Row, first: Row, images: int) -> str:
     """Return a sentence on whether a row's CIDEr differs significantly from the first row's."""
     score = row["scores"]["cider"]
     if score["mean"] is None:
-        return f"“{row['name']}” cannot be compared by CIDEr, which needs images whose references differ."
+        return f"“{row['name']}” has no CIDEr, which needs images with different references."
     gap = score["mean"] - first["scores"]["cider"]["mean"]
     name, first_name = f"“{row['name']}”", f"“{first['name']}”"
     if round(gap, 1) == 0:

@@ -21,7 +21,7 @@ def same_images(
     if not (runs or named):
         raise SatError(
             "A comparison without runs needs a cache of features, which supplies the images and "
-            "reference captions. Name it with --features."
+            "reference captions. Name a cache to use with --features."
         )
     open_cache = functools.cache(Cache)
     first = named or open_cache(runs[0].features_path())

@@ -115,7 +115,7 @@ def step_by_step(
 
 
 def _step_once_per_image(decoder: Decoder, memory: Any, state: State, word: Tensor) -> Step:
-    """Compute a decoding step for each image's first caption, and copy it to its other captions."""
+    """Compute the first word's step once per image, since it is the same for all its captions."""
 
     def for_all(x: Any) -> Any:
         return None if x is None else x.expand(*word.shape[:2], *x.shape[2:])

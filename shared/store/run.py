@@ -189,7 +189,7 @@ class Run:
         where = f"no longer at {places[-1]}" if places else "not known"
         raise SatError(
             f"The feature cache that {self.name} was trained on is {where}. "
-            "Name it with --features."
+            "Name a cache to use with --features."
         )
 
     def require_encoding(self, encoding: Encoding, owner: object) -> None:

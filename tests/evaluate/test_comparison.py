@@ -116,7 +116,7 @@ def test_cached_scores_are_reused_only_for_the_same_images_and_references(toy, t
     assert "Evaluating" not in capsys.readouterr().err
 
     Path("expected.h5").unlink()
-    with pytest.raises(SatError, match="Name it with --features"):
+    with pytest.raises(SatError, match="Name a cache to use with --features"):
         compare_runs(run)
     toy_cache(Path("expected.h5"), animals=("dog", "pig", "hen"))
     assert other_result < ciders(compare_runs(run))[0] < expected
@@ -335,7 +335,7 @@ def test_predictions_are_a_row_scored_against_the_runs_references(toy, toy_run):
     assert ciders(compare_runs("other.json", features=toy)) == [expected]
     with pytest.raises(SatError, match="no caption for 9 of the 9 images"):
         compare_runs([toy_run, "other.json"], split="test")
-    with pytest.raises(SatError, match="Name it with --features"):
+    with pytest.raises(SatError, match="Name a cache to use with --features"):
         compare_runs("other.json")
 
 

@@ -274,7 +274,7 @@ def test_the_command_prints_the_wording_and_caps_the_report(toy_run):
     assert result.stderr.endswith("page.html.\nNext: sat-compare runs/toy OTHER_RUN\n")
     wording, printed = scores["wording"], result.stdout
     assert f"mean length {wording['mean_length']:.1f}, {wording['distinct_words']} dis" in printed
-    assert f"{wording['copied']:.1%} are copied from training, 0.0% repeat themselves" in printed
+    assert f"{wording['copied']:.1%} equal a caption that the model was trained on" in printed
     assert wording["copied"] > 0.5
 
 

@@ -516,6 +516,14 @@ def test_a_comparison_says_whether_to_believe_a_difference(two_rows, images, p, 
     assert verdict in sentence
 
 
+def test_a_comparison_without_cider_says_so(two_rows):
+    comparison, write = two_rows
+    for row in comparison["rows"]:
+        row["scores"]["cider"] = dict.fromkeys(row["scores"]["cider"])
+    write()
+    assert "“hard” has no CIDEr" in PAGE.read_text("utf-8")
+
+
 def test_where_a_run_leads_lists_no_ties(browser, show, two_rows):
     two_rows[1]()
     show()

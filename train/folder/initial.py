@@ -100,8 +100,8 @@ def _start_from(source: Run, model: Model, run: Run, caches: Caches) -> None:
             weights[name].copy_(learned[name])
     untrained = first_few(name.removeprefix("decoder.") for name in missing)
     note(
-        f"Starting from {run.init_from}, which knows {len(known):,} of the "
-        f"{len(run.vocabulary):,} words."
+        f"Starting from {run.init_from}, which knows {len(known):,} words. Your captions add "
+        f"{len(run.vocabulary) - len(known):,}."
         + (f" It lacks these weights, which start at random: {untrained}." if missing else "")
     )
     trainable = {name: x for name, x in model.named_parameters() if x.requires_grad}

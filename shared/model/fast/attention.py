@@ -93,8 +93,8 @@ class _CpuScores:
 
     def __init__(self, kernels: ModuleType, keys: Tensor, v: Tensor) -> None:
         self._kernels, self._v = kernels, v
-        # Store exp(2 * keys) in the keys' dtype. For bfloat16 keys, float32 would double the memory
-        # without adding precision.
+        # The kernel computes tanh(key + query) from exp(2 * key), which is the same at every step.
+        # It is stored in the keys' dtype, since float32 would add memory but no precision.
         self._exp_keys = self._exp(keys, keys.dtype)
         # Running sums of the gradients of the keys and, per image, of the score vector v.
         self._sums: tuple[Tensor, Tensor] | None = None

@@ -158,7 +158,7 @@ def test_its_paths_are_not_followed(hub, shared, toy, toy_run, from_hub):
     edit(shared, paths | {"exported": not from_hub})
     run = Run.open(Path("hf:ann/toy") if from_hub else shared)
     assert (run.init_from, run.encoding.weights_file, run.read_only) == (None, None, True)
-    with pytest.raises(SatError, match="is not known. Name it with --features"):
+    with pytest.raises(SatError, match="is not known. Name a cache"):
         run.features_path()
 
 
