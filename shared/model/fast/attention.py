@@ -4,7 +4,6 @@
 others. A name such as `to_keys` is the gradient with respect to the keys.
 """
 
-import functools
 from types import ModuleType
 from typing import Any
 
@@ -15,9 +14,10 @@ from torch.autograd.function import once_differentiable
 from show_attend_tell.shared.model.fast.kernels import kernel_kind, kernels_for
 from show_attend_tell.shared.model.fast.recurrence import Operator, StepOperator, bind
 
-# exp(2x) fits in float32 up to |x| = 43. If a key or query exceeds this limit, the attention scores
-# are computed with plain torch instead of the CPU kernel.
-EXPONENT_LIMIT = 40.0
+# The CPU kernel needs exp(2x) of keys and queries, which fits in float32 up to |x| = 43.
+# Trained keys often exceed that, so they are clamped. If the query is within its own limit, the sum
+# is then still beyond ±10, where tanh is ±1 in float32. Larger queries use plain torch.
+KEY_LIMIT, QUERY_LIMIT = 40.0, 30.0
 
 
 def plain_scores(keys: Tensor, v: Tensor, query: Tensor) -> Tensor:
@@ -38,14 +38,10 @@ class Scores:
         kernels = None
         if supported and v.dtype == torch.float32:
             kernels = kernels_for(_one_scores, plain_scores, keys, v, query, masked=True)
-        if not (kernels and self._keys_in_range and _in_range(query)):
+        if not (kernels and _in_range(query)):
             return plain_scores(keys, v, query)
         self._bound = self._bound or _bind_scores(kernels, keys, v)
         return self._bound(query, active)
-
-    @functools.cached_property
-    def _keys_in_range(self) -> bool:
-        return _in_range(self._keys)
 
 
 def _bind_scores(kernels: ModuleType, keys: Tensor, v: Tensor) -> StepOperator:
@@ -95,7 +91,7 @@ class _CpuScores:
         self._kernels, self._v = kernels, v
         # The kernel computes tanh(key + query) from exp(2 * key), which is the same at every step.
         # It is stored in the keys' dtype, since float32 would add memory but no precision.
-        self._exp_keys = self._exp(keys, keys.dtype)
+        self._exp_keys = self._exp(keys.clamp(-KEY_LIMIT, KEY_LIMIT), keys.dtype)
         # Running sums of the gradients of the keys and, per image, of the score vector v.
         self._sums: tuple[Tensor, Tensor] | None = None
 
@@ -125,12 +121,12 @@ class _CpuScores:
         return result
 
 
-def _in_range(x: Tensor) -> bool:
-    """Return whether exp(2x) fits in float32. Always True on a GPU, which does not need it."""
-    if kernel_kind(x.device) != "cpu":
+def _in_range(query: Tensor) -> bool:
+    """Return whether the kernel can take this query. The GPU's kernel has no limit."""
+    if kernel_kind(query.device) != "cpu":
         return True
-    least, most = x.detach().aminmax()
-    return least.item() >= -EXPONENT_LIMIT and most.item() <= EXPONENT_LIMIT
+    least, most = query.detach().aminmax()
+    return least.item() >= -QUERY_LIMIT and most.item() <= QUERY_LIMIT
 
 
 def plain_context(grids: Tensor, alpha: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from show_attend_tell.shared.model.fast.attention import EXPONENT_LIMIT, Context, Scores
+from show_attend_tell.shared.model.fast.attention import KEY_LIMIT, QUERY_LIMIT, Context, Scores
 from show_attend_tell.shared.model.fast.linear import recurrent_linear
 from show_attend_tell.shared.model.fast.operators import dropout, target_and_mean
 from show_attend_tell.shared.model.fast.rows import live_rows
@@ -62,7 +62,7 @@ def test_grids_that_need_a_gradient_still_use_the_context_kernel():
     assert z.grad_fn.name() == "_UseBackward"
 
 
-@pytest.mark.parametrize("key", [EXPONENT_LIMIT - 1, EXPONENT_LIMIT + 1, 60, 200])
+@pytest.mark.parametrize("key", [QUERY_LIMIT - 1, KEY_LIMIT - 1, KEY_LIMIT + 1, 60, 200])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_guard_on_exponents_changes_no_result(key, sign):
     """Large keys and queries that cancel would be wrong under a clamp; added up, they overflow."""
@@ -70,6 +70,22 @@ def test_the_guard_on_exponents_changes_no_result(key, sign):
     keys = sign * key + torch.rand(2, 5, 8)
     queries = [offset + torch.rand(2, 3, 8) for offset in (-sign * key, sign * key, 0)]
     check(Scores, plain_scores, [keys, torch.randn(8)], queries)
+
+
+def test_keys_of_any_size_use_the_kernel():
+    """Real features have outliers, so most batches of a trained model hold a key above 40."""
+    torch.manual_seed(0)
+    keys, v = 40 * torch.randn(2, 50, 8), torch.randn(8)
+    queries = list(QUERY_LIMIT * (2 * torch.rand(3, 2, 3, 8) - 1))
+    assert Scores(keys.requires_grad_(), v)(queries[0], ALL).grad_fn.name() == "_UseBackward"
+    check(Scores, plain_scores, [keys, v], queries)
+
+
+def test_a_key_that_is_not_a_number_shows_in_its_score():
+    keys = torch.randn(2, 5, 8)
+    keys[0, 1, 2] = torch.nan
+    scores = Scores(keys, torch.randn(8))(torch.randn(2, 3, 8), ALL)
+    assert scores.isnan().any(1).nonzero().tolist() == [[0, 1]]
 
 
 def test_one_step_past_the_guard_adds_up_with_the_others():
