@@ -32,6 +32,7 @@ def clone():
 
 def test_the_notebook_runs_the_commands_draws_maps_and_checks_the_gpu(notebook, clone, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))  # our commands, and no Java
+    monkeypatch.setenv("SHELL", "/bin/sh")  # IPython would look for it on that PATH
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     (extraction,) = [cell for cell in notebook.cells if "--limit 150" in cell.source]
     extraction.source = extraction.source.replace("--limit 150", "--limit 6")
