@@ -18,7 +18,8 @@ from show_attend_tell.shared.messages import SatError, note, without_repeated_no
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import Trusted, locate_run, require_trusted
+from show_attend_tell.shared.store.run import Trusted, require_trusted
+from show_attend_tell.shared.store.run_files import locate_run
 
 
 @without_repeated_notes()

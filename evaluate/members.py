@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from show_attend_tell.shared.files import StrPath
 from show_attend_tell.shared.messages import SatError, note
-from show_attend_tell.shared.store.run import BEST, Run, Trusted, require_trusted
+from show_attend_tell.shared.store.run import Run, Trusted, require_trusted
+from show_attend_tell.shared.store.run_files import BEST
 
 if TYPE_CHECKING:
     import torch

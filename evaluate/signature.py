@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from show_attend_tell.extract.catalog import ENCODERS
 from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store.cache import Encoding
+from show_attend_tell.shared.store.encoding import Encoding
 from show_attend_tell.shared.store.run import Run
 
 

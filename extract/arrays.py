@@ -20,7 +20,8 @@ from show_attend_tell.extract.update_checks import require_safe_update
 from show_attend_tell.shared.examples import ExampleImage
 from show_attend_tell.shared.files import StrPath, sole_writer
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.store.cache import Contents, Encoding, Source, partial_path
+from show_attend_tell.shared.store.cache import Contents, Source, partial_path
+from show_attend_tell.shared.store.encoding import Encoding
 
 _ROWS_AT_ONCE = 64
 # A 3-channel array with at least this height and width is assumed to be an image, not features.

@@ -134,7 +134,8 @@ def main(**flags: Any) -> None:
 
 def _next_command(out: Path) -> str:
     from show_attend_tell.shared.store.cache import Cache
-    from show_attend_tell.shared.store.run import GENERAL, Run
+    from show_attend_tell.shared.store.run import Run
+    from show_attend_tell.shared.store.run_files import GENERAL
 
     cache = Cache(out)
     if not (rows := cache.contents.training_rows):

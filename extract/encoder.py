@@ -21,7 +21,7 @@ from show_attend_tell.extract.resizing import resize_image
 from show_attend_tell.shared.files import optional_path
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.runtime.device import autocast, is_out_of_memory, product_dtype
-from show_attend_tell.shared.store.cache import Encoding
+from show_attend_tell.shared.store.encoding import Encoding
 from show_attend_tell.shared.store.run import Run
 
 

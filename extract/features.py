@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from show_attend_tell.shared.messages import SatError
-from show_attend_tell.shared.store.cache import Encoding
+from show_attend_tell.shared.store.encoding import Encoding
 
 
 def as_tensor(array: Any, name: str) -> torch.Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from show_attend_tell.shared.store.cache import Encoding
+from show_attend_tell.shared.store.encoding import Encoding
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 

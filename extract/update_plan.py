@@ -21,7 +21,8 @@ from show_attend_tell.extract.views import view_size
 from show_attend_tell.shared.examples import Example
 from show_attend_tell.shared.messages import SatError, first_few, note
 from show_attend_tell.shared.settings import SPLITS
-from show_attend_tell.shared.store.cache import Cache, Contents, Encoding, Slot, View
+from show_attend_tell.shared.store.cache import Cache, Contents, Slot, View
+from show_attend_tell.shared.store.encoding import Encoding
 
 # The relative error allowed between an image's stored features and the same image encoded again.
 # Devices round differently, and bfloat16 has only 8 bits of precision.

@@ -15,13 +15,8 @@ from numpy.typing import NDArray
 
 from show_attend_tell.shared.files import remove_scratch, replace_file, replacing
 from show_attend_tell.shared.messages import SatError, note, progress
-from show_attend_tell.shared.store.cache import (
-    Cache,
-    Contents,
-    Encoding,
-    create_cache,
-    partial_path,
-)
+from show_attend_tell.shared.store.cache import Cache, Contents, create_cache, partial_path
+from show_attend_tell.shared.store.encoding import Encoding
 
 # (image hash, augmentation name or None). This key identifies an image's features even if an update
 # moves them to another position (slot) in the cache.

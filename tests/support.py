@@ -13,7 +13,8 @@ from PIL import Image
 
 from show_attend_tell import Settings, write_cache
 from show_attend_tell.shared.model.model import Model
-from show_attend_tell.shared.store.run import LAST, read_tensors
+from show_attend_tell.shared.store.run import read_tensors
+from show_attend_tell.shared.store.run_files import LAST
 from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary, commonest_words
 from show_attend_tell.shared.text.words import tokenize
 from show_attend_tell.train.inputs.corpus import Corpus

@@ -13,7 +13,8 @@ from show_attend_tell.shared.messages import SatError, note, progress
 from show_attend_tell.shared.model.model import Model, load_weights
 from show_attend_tell.shared.runtime.memory import release_freed_memory
 from show_attend_tell.shared.runtime.ranks import Ranks
-from show_attend_tell.shared.store.run import DESCRIPTION, Metrics, Run
+from show_attend_tell.shared.store.run import Metrics, Run
+from show_attend_tell.shared.store.run_files import DESCRIPTION
 from show_attend_tell.train.folder.checkpoint import Checkpoint
 from show_attend_tell.train.inputs.batches import Batches
 from show_attend_tell.train.inputs.caches import Caches

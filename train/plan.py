@@ -11,14 +11,8 @@ from pathlib import Path
 
 from show_attend_tell.shared.messages import SatError, note, shell_command
 from show_attend_tell.shared.settings import SIZES, Settings
-from show_attend_tell.shared.store.run import (
-    RUNS,
-    SWEEP,
-    Run,
-    earlier_stages,
-    require_trusted,
-    runs_by_age,
-)
+from show_attend_tell.shared.store.run import Run, require_trusted
+from show_attend_tell.shared.store.run_files import RUNS, SWEEP, earlier_stages, runs_by_age
 from show_attend_tell.train.defaults import Facts, defaults
 from show_attend_tell.train.folder.stored_plan import Plan, Training, read_plan
 from show_attend_tell.train.recipe import Recipe, Values, combinations, overridden, paths_of

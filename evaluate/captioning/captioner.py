@@ -30,7 +30,8 @@ from show_attend_tell.shared.model.search.repeats import for_run
 from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.runtime.device import announce_device, choose_device, product_dtype
 from show_attend_tell.shared.settings import Captioning
-from show_attend_tell.shared.store.run import GENERAL, Trusted
+from show_attend_tell.shared.store.run import Trusted
+from show_attend_tell.shared.store.run_files import GENERAL
 
 # The input for one caption: a single image, or several images in a list or a tuple.
 ExampleInput = ImageInput | list[Any] | tuple[ImageInput, ...]

@@ -10,7 +10,7 @@ import click
 from show_attend_tell.data.images import is_image_name
 from show_attend_tell.data.names import files_under
 from show_attend_tell.shared.messages import SatError, first_few, note
-from show_attend_tell.shared.store.run import locate_run
+from show_attend_tell.shared.store.run_files import locate_run
 
 _OUTPUT_SUFFIXES = (".attention.png", ".attention.pdf", ".attention.svg", ".txt")
 

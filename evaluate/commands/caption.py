@@ -22,7 +22,7 @@ from show_attend_tell.shared.options import from_keywords
 from show_attend_tell.shared.settings import Captioning
 
 if TYPE_CHECKING:
-    from show_attend_tell.shared.store.cache import Encoding
+    from show_attend_tell.shared.store.encoding import Encoding
 
 
 @command(

@@ -65,7 +65,7 @@ _BOX_SCORES = (
 def main(as_json: bool, **flags: Any) -> None:
     """Caption the images of a split, and score the captions as the COCO toolkit does."""
     from show_attend_tell.evaluate.evaluate_run import evaluate_run
-    from show_attend_tell.shared.store.run import locate_run
+    from show_attend_tell.shared.store.run_files import locate_run
 
     runs = flags.pop("run") or [locate_run(None)]
     scores = evaluate_run(runs, **given(flags))

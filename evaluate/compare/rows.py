@@ -13,12 +13,12 @@ from show_attend_tell.evaluate.members import open_members, require_finite_weigh
 from show_attend_tell.evaluate.signature import dimensions, encoder_name
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.store.hub import on_hub
-from show_attend_tell.shared.store.run import (
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import (
     BEST,
     LAST,
     SHARED_FILES,
     STAGES,
-    Run,
     earlier_stages,
     holds_run,
     in_planned_order,

@@ -9,7 +9,8 @@ from show_attend_tell.evaluate.saved import saved_evaluations
 from show_attend_tell.evaluate.scores.scoring import METRICS
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import BEST, CARD, Run, earlier_stages
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import BEST, CARD, earlier_stages
 from show_attend_tell.shared.store.untrusted import public_source
 
 _ONNX_HEADING = "\n## Without torch\n"

@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING
 from show_attend_tell.shared.files import StrPath, optional_path, require_file
 from show_attend_tell.shared.messages import SatError, note, shell_command
 from show_attend_tell.shared.store.hub import repository_of
-from show_attend_tell.shared.store.run import (
+from show_attend_tell.shared.store.run import Run, Trusted
+from show_attend_tell.shared.store.run_files import (
     BEST,
     CARD,
     DESCRIPTION,
     METRICS,
-    Run,
-    Trusted,
     holds_run,
     locate_run,
 )

@@ -30,7 +30,8 @@ from show_attend_tell.shared.model.search.evidence import word_maps
 from show_attend_tell.shared.model.teacher_forcing import TeacherForced, teacher_forced
 from show_attend_tell.shared.runtime.device import autocast, product_dtype
 from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store.cache import Cache, Encoding
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.encoding import Encoding
 
 Array = NDArray[np.floating]
 

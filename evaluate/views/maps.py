@@ -11,7 +11,7 @@ from PIL import Image, ImageFilter, ImageStat
 from show_attend_tell.extract.resizing import Box, seen_box
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.model.search.decoding import Caption
-from show_attend_tell.shared.store.cache import Encoding
+from show_attend_tell.shared.store.encoding import Encoding
 
 MAP_NAMES = {
     "evidence": "Evidence: attention, weighted by how much each location supports the word.",

@@ -17,7 +17,7 @@ from show_attend_tell.evaluate.views.maps import MAP_NAMES, WordMaps
 from show_attend_tell.evaluate.views.words import WrittenWords
 from show_attend_tell.extract.resizing import seen_box
 from show_attend_tell.shared.model.search.decoding import Caption
-from show_attend_tell.shared.store.cache import Encoding
+from show_attend_tell.shared.store.encoding import Encoding
 
 _WEB = Path(__file__).with_name("web")
 # Images with fewer pixels than this are enlarged on the page, so they are compressed less.

@@ -1,23 +1,34 @@
-"""Finding, reading and writing run folders. `docs/reference/training.md` lists their files."""
+"""Reading and writing a run: its description, its metrics and its weights."""
 
 import hashlib
-import itertools
 import json
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
 
-from show_attend_tell.shared.files import StrPath, write_json
-from show_attend_tell.shared.messages import SatError, note, shell_command
+from show_attend_tell.shared.files import write_json
+from show_attend_tell.shared.messages import SatError, shell_command
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store import hub, untrusted
-from show_attend_tell.shared.store.cache import Cache, Encoding
+from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.encoding import Encoding
 from show_attend_tell.shared.store.migrations import runs as migrations
+from show_attend_tell.shared.store.run_files import (
+    BEST,
+    DESCRIPTION,
+    LAST,
+    METRICS,
+    SHARED_FILES,
+    SHIPPED_RUNS,
+    STAGES,
+    download_run,
+    locate_run,
+    run_name,
+)
 from show_attend_tell.shared.text.as_written import make_vocabulary
 from show_attend_tell.shared.text.tokenizer import Vocabulary
 from show_attend_tell.shared.text.words import TOKENIZER_VERSION
@@ -27,26 +38,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT_VERSION = 4
-GENERAL, PRETRAINED = SHIPPED_RUNS = [
-    Path(__file__).parents[1] / name for name in ("general", "pretrained")
-]
-DESCRIPTION, BEST, LAST = "run.json", "best.safetensors", "last.safetensors"
-METRICS, CARD, TRAINED_ON = "metrics.jsonl", "README.md", "trained_on.safetensors"
-# The files that are read from an exported or downloaded run, and the size limit of each in bytes.
-SHARED_FILES = {
-    DESCRIPTION: 20 * 10**6,
-    BEST: 2000 * 10**6,
-    TRAINED_ON: 500 * 10**6,
-    METRICS: 20 * 10**6,
-    CARD: 10**6,
-}
-# The settings of every stage of a multi-stage run. The file is in the last stage's folder.
-STAGES = "stages.json"
-# The settings of every run of a hyperparameter sweep. The file is in the runs' parent folder.
-SWEEP = "plan.json"
-
-RUNS = Path("runs")
-
 Metrics = dict[str, Any]
 Trusted = str | Sequence[str] | None  # custom decoders (module:Class) that may be imported
 
@@ -84,7 +75,7 @@ class Run:
     @classmethod
     def open(cls, folder: Path) -> "Run":
         """Open a run folder, a shipped model by its name, or `hf:OWNER/NAME` on the hub."""
-        folder = _downloaded(Path(folder)) if hub.on_hub(folder) else locate_run(folder)
+        folder = download_run(Path(folder)) if hub.on_hub(folder) else locate_run(folder)
         from_hub = hub.repository_of(folder) is not None
         # Check for symlinks that point outside the run folder. Runs from the hub and shipped models
         # are exempt, because the hub's cache and package installers use such links.
@@ -98,9 +89,9 @@ class Run:
                 raise SatError(f"A newer show-attend-tell wrote {folder}. Upgrade to read it.")
             stored = migrations.run(stored, version)
             shared = from_hub or bool(stored.get("exported"))
-            untrusted.require_within_limits(stored, shared, _name(folder))
+            untrusted.require_within_limits(stored, shared, run_name(folder))
             if shared:
-                stored = untrusted.without_paths(stored, _name(folder))
+                stored = untrusted.without_paths(stored, run_name(folder))
                 for name, most_bytes in SHARED_FILES.items():
                     untrusted.require_small(folder / name, most_bytes)
             settings = Settings(**stored.pop("settings"))
@@ -127,7 +118,7 @@ class Run:
     @property
     def name(self) -> str:
         """The run's name, as a user would type it after --run."""
-        return _name(self.folder)
+        return run_name(self.folder)
 
     @property
     def read_only(self) -> bool:
@@ -226,64 +217,6 @@ class Run:
         return read_tensors(self.folder / BEST)
 
 
-def locate_run(name: StrPath | None) -> Path:
-    """Return the folder of the named run, or of the newest run if `name` is None.
-
-    Raise an error if the folder is not a run. The name may also be that of a shipped model. A name
-    of the form `hf:OWNER/NAME` is returned unchanged.
-    """
-    folder = newest_run() if name is None else Path(name)
-    if hub.on_hub(folder):
-        return folder
-    if not (holds_run(folder) or earlier_stages(folder)):
-        folder = {Path(each.name): each for each in SHIPPED_RUNS}.get(folder, folder)
-    if folder.is_file():
-        raise SatError(f"{folder} is a file, and a run is a folder. Name it: {folder.parent}")
-    if earlier_stages(folder) and not holds_run(folder):
-        raise SatError(
-            f"{folder} has not reached its last stage. Name {earlier_stages(folder)[-1]} instead, "
-            f"or finish it with: {shell_command('sat-train', '--resume', '--out', folder)}"
-        )
-    if not holds_run(folder) and (inside := sorted(folder.glob(f"*/{DESCRIPTION}"))):
-        raise SatError(
-            f"{folder} is not a run, but a folder that holds some. Name one, such as "
-            f"{inside[0].parent}, or score them all with: {shell_command('sat-compare', folder)}"
-        )
-    if not (folder / DESCRIPTION).is_file():
-        raise SatError(
-            f"{folder} is not a run: it has no {DESCRIPTION}. Check the path, or train one with "
-            "sat-train."
-        )
-    return folder
-
-
-def _downloaded(name: Path) -> Path:
-    """Download a run from the hub, and return its folder. Offline, use the last download."""
-    repository = name.as_posix().removeprefix("hf:")
-    if not hub.is_repository(repository):
-        raise SatError(
-            "The name of a run on the Hugging Face hub is written hf:OWNER/NAME, "
-            f"not {name.as_posix()}."
-        )
-
-    def download(file: str, commit: str | None) -> tuple[Path, str]:
-        then = "put it in a folder with the repository's other files. Use that folder as the run"
-        return hub.download(repository, file, commit, then=then, most_bytes=SHARED_FILES[file])
-
-    description, commit = download(DESCRIPTION, None)
-    download(BEST, commit)
-    for file in sorted(SHARED_FILES.keys() - {DESCRIPTION, BEST}):
-        with suppress(hub.NoSuchFileError):
-            download(file, commit)
-    return description.parent
-
-
-def _name(folder: Path) -> str:
-    if repository := hub.repository_of(folder):
-        return f"hf:{repository}"
-    return folder.name if folder in SHIPPED_RUNS else str(folder)
-
-
 def training_rows(cache: Cache, settings: Settings, first_rows: bool = False) -> list[int]:
     """Return the rows of a cache that a run with these settings trains on."""
     rows = cache.rows("train", "restval") if settings.restval else cache.rows("train")
@@ -299,51 +232,6 @@ def read_tensors(path: Path) -> dict[str, "Tensor"]:
         raise SatError(
             f"{path} is damaged ({error}). Restore the file from a backup, or train again."
         ) from None
-
-
-def holds_run(folder: Path) -> bool:
-    return (folder / DESCRIPTION).exists()
-
-
-def stage_folder(last: Path, number: int) -> Path:
-    return last / f"stage-{number}"
-
-
-def earlier_stages(last: Path) -> list[Path]:
-    """Return the folders of the stages before a multi-stage run's last one, if they exist yet."""
-    folders = (stage_folder(last, number) for number in itertools.count(1))
-    return list(itertools.takewhile(holds_run, folders)) if (last / STAGES).exists() else []
-
-
-def in_planned_order(folder: Path) -> list[Path]:
-    """List a folder's entries: a sweep's runs in their planned order, then the rest by name."""
-    planned: list[Path] = []
-    # If the sweep's plan.json is missing or damaged, fall back to sorting by name.
-    with suppress(OSError, ValueError, TypeError):
-        planned = [folder / name for name in json.loads((folder / SWEEP).read_bytes())]
-    inside = sorted(folder.iterdir())
-    return [path for path in dict.fromkeys([*planned, *inside]) if path in inside]
-
-
-def runs_by_age() -> list[Path]:
-    """Return the run folders under runs/, the most recently trained first."""
-
-    def trained(folder: Path) -> int:
-        files = (folder / DESCRIPTION, folder / METRICS)
-        return max(file.stat().st_mtime_ns for file in files if file.exists())
-
-    return sorted((path.parent for path in RUNS.rglob(DESCRIPTION)), key=trained, reverse=True)
-
-
-def newest_run() -> Path:
-    folders = runs_by_age()
-    if not folders:
-        raise SatError(
-            f"There is no run under {RUNS}/. Train one with sat-train, or give the path of a "
-            "run folder that is elsewhere."
-        )
-    note(f"Using the newest run, {folders[0]}.")
-    return folders[0]
 
 
 def is_trusted(decoder: str, allowed: Trusted) -> bool:

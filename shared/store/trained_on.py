@@ -26,7 +26,8 @@ from show_attend_tell.shared.store.copies import (
     have_copies,
 )
 from show_attend_tell.shared.store.migrations import trained_on as migrations
-from show_attend_tell.shared.store.run import TRAINED_ON, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import TRAINED_ON
 from show_attend_tell.shared.text.words import letters_of
 
 Digests = NDArray[np.int64]

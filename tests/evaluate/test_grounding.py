@@ -24,13 +24,8 @@ from show_attend_tell.shared.model.search.decoding import decode
 from show_attend_tell.shared.model.search.evidence import find_evidence
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store.cache import (
-    Cache,
-    Contents,
-    Encoding,
-    Source,
-    create_cache,
-)
+from show_attend_tell.shared.store.cache import Cache, Contents, Source, create_cache
+from show_attend_tell.shared.store.encoding import Encoding
 from show_attend_tell.shared.store.run import Run
 from show_attend_tell.shared.text.as_written import WrittenVocabulary
 from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary

@@ -23,7 +23,8 @@ from show_attend_tell.evaluate.views import gallery
 from show_attend_tell.evaluate.views.report import write_report
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import GENERAL, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import GENERAL
 
 pytestmark = pytest.mark.usefixtures("without_java")
 

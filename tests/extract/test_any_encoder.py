@@ -18,7 +18,8 @@ from show_attend_tell.extract.catalog import ENCODERS
 from show_attend_tell.extract.encoder import Encoder
 from show_attend_tell.extract.networks import from_timm, weights
 from show_attend_tell.shared.store.hub import download
-from show_attend_tell.shared.store.run import PRETRAINED, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import PRETRAINED
 
 CPU = torch.device("cpu")
 IMAGE = Image.fromarray(np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8))

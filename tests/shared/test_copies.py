@@ -17,7 +17,8 @@ from show_attend_tell.data.images import load_image, scan_image
 from show_attend_tell.data.sets.shapes import Thing, paint
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.copies import as_array, copy_pairs, have_copies, is_current
-from show_attend_tell.shared.store.run import SHIPPED_RUNS, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import SHIPPED_RUNS
 from show_attend_tell.shared.store.trained_on import TrainedOn, scored_rows, trained_on
 
 

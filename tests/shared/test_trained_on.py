@@ -10,7 +10,8 @@ from support import QUICK, ROOT, toy_cache
 from show_attend_tell import evaluate_run, train_decoder
 from show_attend_tell.shared.examples import Example, ExampleImage
 from show_attend_tell.shared.store.cache import Source
-from show_attend_tell.shared.store.run import PRETRAINED, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import PRETRAINED
 from show_attend_tell.shared.store.trained_on import (
     TRAINED_ON,
     TrainedOn,

@@ -6,7 +6,8 @@ import pytest
 from support import QUICK, toy_cache
 
 from show_attend_tell import SatError, compare_runs, train_decoder, train_recipe
-from show_attend_tell.shared.store.run import BEST, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import BEST
 from show_attend_tell.train import loop
 
 RECIPE = """

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from show_attend_tell.shared.files import FileInUseError, write_bytes
 from show_attend_tell.shared.messages import note
-from show_attend_tell.shared.store.run import BEST, LAST, METRICS, Metrics, read_tensors
+from show_attend_tell.shared.store.run import Metrics, read_tensors
+from show_attend_tell.shared.store.run_files import BEST, LAST, METRICS
 
 _RESUME = "resume/"
 _HISTORY = _RESUME + "history"

@@ -15,7 +15,8 @@ from show_attend_tell.shared.model.transformer import TransformerDecoder
 from show_attend_tell.shared.options import check_values
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import RUNS, CacheUsed, Run, require_trusted
+from show_attend_tell.shared.store.run import CacheUsed, Run, require_trusted
+from show_attend_tell.shared.store.run_files import RUNS
 from show_attend_tell.shared.text.scoring import resolve_score_as
 from show_attend_tell.shared.text.words import choose_tokenizer
 from show_attend_tell.train.defaults import Facts

@@ -11,7 +11,8 @@ from show_attend_tell.shared.files import remove_scratch, sole_writer, write_jso
 from show_attend_tell.shared.messages import SatError, note
 from show_attend_tell.shared.model.custom_decoder import code_digest
 from show_attend_tell.shared.settings import Settings
-from show_attend_tell.shared.store.run import (
+from show_attend_tell.shared.store.run import Run, training_rows
+from show_attend_tell.shared.store.run_files import (
     BEST,
     DESCRIPTION,
     LAST,
@@ -19,10 +20,8 @@ from show_attend_tell.shared.store.run import (
     RUNS,
     STAGES,
     SWEEP,
-    Run,
     holds_run,
     runs_by_age,
-    training_rows,
 )
 from show_attend_tell.shared.store.trained_on import record_trained_on
 from show_attend_tell.train.folder.checkpoint import Checkpoint

@@ -8,14 +8,8 @@ from typing import Any
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.settings import Settings
 from show_attend_tell.shared.store.migrations import runs as migrations
-from show_attend_tell.shared.store.run import (
-    FORMAT_VERSION,
-    STAGES,
-    SWEEP,
-    Run,
-    holds_run,
-    stage_folder,
-)
+from show_attend_tell.shared.store.run import FORMAT_VERSION, Run
+from show_attend_tell.shared.store.run_files import STAGES, SWEEP, holds_run, stage_folder
 
 
 @dataclass(frozen=True)

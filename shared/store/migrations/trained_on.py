@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from show_attend_tell.shared.messages import SatError
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.copies import HASH_BYTES
-from show_attend_tell.shared.store.run import TRAINED_ON, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import TRAINED_ON
 
 _FORMAT_3_HASH_BYTES = 119
 

@@ -33,7 +33,8 @@ from show_attend_tell.shared.model.search.decoding import cached_batches, decode
 from show_attend_tell.shared.runtime.device import choose_device
 from show_attend_tell.shared.settings import Decoding
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import PRETRAINED, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import PRETRAINED
 
 
 def test_a_moved_run_captions_images_as_it_did_their_cached_grids(shapes_run, without_java):

@@ -16,7 +16,8 @@ from show_attend_tell.shared.model.inputs import Inputs, Layout
 from show_attend_tell.shared.model.model import load_trained
 from show_attend_tell.shared.model.search.decoding import decode
 from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store.run import GENERAL, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import GENERAL
 
 
 @pytest.mark.parametrize("weights", [None, "siglip.safetensors"])

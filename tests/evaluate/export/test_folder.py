@@ -14,7 +14,8 @@ from show_attend_tell import SatError, evaluate_run, train_decoder
 from show_attend_tell.evaluate.commands.export import main
 from show_attend_tell.evaluate.export.folder import export_run
 from show_attend_tell.shared.store.cache import Cache
-from show_attend_tell.shared.store.run import SHARED_FILES, SHIPPED_RUNS, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import SHARED_FILES, SHIPPED_RUNS
 from show_attend_tell.shared.store.trained_on import TrainedOn, trained_on
 from show_attend_tell.shared.store.untrusted import replace_paths
 from show_attend_tell.train.defaults import Facts

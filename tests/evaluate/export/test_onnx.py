@@ -24,7 +24,8 @@ from show_attend_tell.extract.resizing import image_mask, resize_image
 from show_attend_tell.shared.model.model import load_trained
 from show_attend_tell.shared.model.search.decoding import decode
 from show_attend_tell.shared.settings import Decoding
-from show_attend_tell.shared.store.run import GENERAL, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import GENERAL
 from show_attend_tell.shared.text.as_written import (
     WrittenVocabulary,
     split_as_written,

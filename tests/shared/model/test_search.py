@@ -23,7 +23,8 @@ from show_attend_tell.shared.model.search.stepper import Ensemble, Stepper
 from show_attend_tell.shared.model.teacher_forcing import teacher_forced
 from show_attend_tell.shared.settings import Captioning, Decoding, Settings
 from show_attend_tell.shared.store.migrations.runs import word_splitter
-from show_attend_tell.shared.store.run import GENERAL, Run
+from show_attend_tell.shared.store.run import Run
+from show_attend_tell.shared.store.run_files import GENERAL
 from show_attend_tell.shared.text.tokenizer import SPECIAL_TOKENS, Vocabulary
 from show_attend_tell.shared.text.words import as_sentence
 
