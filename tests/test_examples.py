@@ -1,4 +1,4 @@
-"""The decoders in examples/, trained and scored as their first lines say."""
+"""The decoders and the training script in examples/, used as their first lines say."""
 
 import shutil
 import sys
@@ -89,3 +89,24 @@ def test_a_frozen_language_model_trains_resumes_and_stays_out_of_the_folder(toy,
     save_language_model(seed=1)
     with pytest.raises(SatError, match="frozen weights .* are not those"):
         evaluate_run("run", **own)
+
+
+def test_a_distilled_student_learns_what_only_its_other_teachers_know(toy, toy_run, monkeypatch):
+    from examples import distill
+
+    monkeypatch.setattr(distill, "LEARNING_RATE", QUICK["learning_rate"])
+    untrained = train_decoder(toy, out="untrained", epochs=1, **QUICK | {"learning_rate": 1e-9})
+    runs = map(str, [untrained, toy_run, toy_run])
+    distill.main([*runs, "--out", "student", "--epochs", "20"], standalone_mode=False)
+    before, after = evaluate_run(untrained), evaluate_run("student")
+    assert after["bleu2"] > before["bleu2"] + 30
+    assert "unfinished" not in after["signature"]
+
+
+def test_distilling_refuses_runs_with_different_vocabularies(toy_run):
+    from examples.distill import distill
+
+    other = train_decoder(toy_cache("other.h5", animals=["ant", "bee", "elk"]), epochs=1, **QUICK)
+    with pytest.raises(SatError, match="different vocabularies"):
+        distill([Run.open(toy_run), Run.open(other)], Path("student"), epochs=1)
+    assert not Path("student").exists()
