@@ -150,7 +150,7 @@ def require_suitable(runs: list[Run], caches: Caches) -> None:
 @click.command(help=__doc__)
 @click.argument("runs", nargs=-1, required=True, type=Path)
 @click.option("--out", required=True, type=Path, help="A new folder for the student.")
-@click.option("--epochs", default=12, show_default=True, type=click.IntRange(1))
+@click.option("--epochs", default=8, show_default=True, type=click.IntRange(1))
 def main(runs: tuple[Path, ...], out: Path, epochs: int) -> None:
     if out.exists():
         raise click.ClickException(f"{out} already exists. Choose another --out.")

@@ -356,7 +356,7 @@ def test_generals_curves_show_a_reward_and_say_what_is_averaged(browser, show, r
     reward, *validation = browser.texts(".chart figcaption")
     assert reward.startswith("Training reward")
     assert float(browser.one(".chart li b").text) > 0
-    assert ["The mean over the run's data sets" in title for title in validation] == [True] * 3
+    assert ["The mean over the run's data sets" in title for title in validation] == [True] * 5
 
 
 def test_a_run_on_text_as_written_keeps_case_and_punctuation(browser, show, page_runs):

@@ -15,7 +15,7 @@ from show_attend_tell.evaluate.commands.export import main
 from show_attend_tell.evaluate.export.folder import export_run
 from show_attend_tell.shared.store.cache import Cache
 from show_attend_tell.shared.store.run import Run
-from show_attend_tell.shared.store.run_files import SHARED_FILES, SHIPPED_RUNS
+from show_attend_tell.shared.store.run_files import GENERAL, SHARED_FILES, SHIPPED_RUNS
 from show_attend_tell.shared.store.trained_on import TrainedOn, trained_on
 from show_attend_tell.shared.store.untrusted import replace_paths
 from show_attend_tell.train.defaults import Facts
@@ -175,17 +175,24 @@ def test_a_shipped_model_is_an_export(shipped):
     assert ModelCard.load(shipped / "README.md").data.eval_results
 
 
-def test_generals_recipe_gives_its_settings():
-    general = Run.open(Path("general"))
+def planned_for_general(recipe, init_from=None):
+    """Return the settings of the last stage of one of the recipes that `general` is made with."""
     facts = Facts(
-        images=11_795, captions=58_975, tokenizer="words", decoder_base=None, custom_data=False
+        images=11_795, captions=58_975, tokenizer="words", decoder_base=None, custom_data=True
     )
-    recipe = read_recipe(general.folder / "recipe.toml")
-    [training] = make_plan(recipe, {}, lambda *_: facts, None, None, resume=False).trainings
-    made, stored = vars(training.stages[-1]), vars(general.settings)
-    differing = {name for name in made if made[name] != stored[name]}
-    # Stored as 0, which then meant 5, and as a limit that its 3,951 words do not reach.
-    assert set(filter(general.settings.applies, differing)) == {"min_count", "max_words"}
+    written = read_recipe(GENERAL / recipe)
+    [training] = make_plan(written, {}, lambda *_: facts, None, init_from, resume=False).trainings
+    return training.stages[-1]
+
+
+def test_generals_last_recipe_gives_its_settings():
+    assert planned_for_general("last-step.toml", init_from=GENERAL) == Run.open(GENERAL).settings
+
+
+@pytest.mark.parametrize("recipe", ["recipe.toml", "teacher.toml", "long-teacher.toml"])
+def test_generals_teachers_share_a_vocabulary(recipe):
+    settings = planned_for_general(recipe)
+    assert (settings.text, settings.min_count) == ("normalized", 5)
 
 
 def test_a_decoders_options_keep_only_their_files_names(toy_run):
