@@ -5,9 +5,13 @@
 The student starts as a copy of the first run, and all the runs together are its teacher. They must
 have been trained on the same feature caches, with the same vocabulary. This is one step in making
 the model `general`. It runs on the CPU, and cannot be resumed.
+
+Most settings in the student's `run.json` are copied from the first run. This file, and not those
+settings, describes how the student was trained.
 """
 
 import math
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -73,9 +77,17 @@ def divergence(student: Model, teachers: list[Model], inputs: Inputs, max_steps:
 
 
 def distill(runs: list[Run], out: Path, epochs: int) -> None:
-    caches = Caches(*runs[0].features_paths())
-    require_suitable(runs, caches)
-    run = student_run(runs, caches, out, epochs)
+    caches = checked_caches(runs)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # Only a finished student gets its name, since sat-train would resume one without its teachers.
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        run = student_run(runs, caches, Path(scratch) / out.name, epochs)
+        train(run, runs, caches)
+        run.folder.rename(out)
+
+
+def train(run: Run, runs: list[Run], caches: Caches) -> None:
+    epochs = run.settings.epochs
     rows = torch.tensor(caches.training_rows(run.settings, run.first_rows))
     # The student stays in eval mode too, because it should match the teachers without dropout.
     student, *teachers = (load_trained(each, CPU).model.eval() for each in [runs[0], *runs])
@@ -100,7 +112,7 @@ def distill(runs: list[Run], out: Path, epochs: int) -> None:
         record = {"epoch": epoch + 1, "loss": fmean(losses), **validate(), "best": True}
         record |= {"captions_per_second": rate, "seconds": time.perf_counter() - started}
         history.append(record)
-        Checkpoint(student.state_dict(), {}, history).write(out)
+        Checkpoint(student.state_dict(), {}, history).write(run.folder)
         announce(record, run.settings, caches)
 
 
@@ -126,25 +138,36 @@ def student_run(runs: list[Run], caches: Caches, out: Path, epochs: int) -> Run:
         source_weights=first.weights_digest(),
         schedule_start=0,
     )
-    out.mkdir(parents=True)
+    out.mkdir()
     run.save()
     TrainedOn.union([trained_on(each, caches.each) for each in runs]).save(out)
     return run
 
 
-def require_suitable(runs: list[Run], caches: Caches) -> None:
+def checked_caches(runs: list[Run]) -> Caches:
+    """Check that this script can distil these runs, and return the caches they were trained on."""
+    for run in runs:
+        if run.exported or run.settings.decoder:
+            raise SatError(f"{run.name} is an export or has a custom decoder. Name another run.")
+    caches = Caches(*runs[0].features_paths())
     if caches.needs_mask:
         raise SatError("This script cannot mix features that have padding.")
     for run in runs:
         run.require_encoding(caches.encoding, runs[0].name)
         if run.vocabulary.words != runs[0].vocabulary.words:
             raise SatError(f"{run.name} and {runs[0].name} have different vocabularies.")
+        if [run.training_data(cache) for cache in caches.each] != run.all_training_data:
+            raise SatError(
+                f"{run.name} was trained on other examples than the caches of {runs[0].name} "
+                "hold now. Train all the runs on the same caches."
+            )
         settings = run.settings
         if settings.attention != "soft" or settings.positions != "none" or settings.grid_layer:
             raise SatError(
                 "This script needs soft attention, without position codes or a grid layer. "
                 f"{run.name} has other settings."
             )
+    return caches
 
 
 @click.command(help=__doc__)

@@ -110,3 +110,24 @@ def test_distilling_refuses_runs_with_different_vocabularies(toy_run):
     with pytest.raises(SatError, match="different vocabularies"):
         distill([Run.open(toy_run), Run.open(other)], Path("student"), epochs=1)
     assert not Path("student").exists()
+
+
+def test_distilling_refuses_a_cache_that_has_changed():
+    from examples.distill import distill
+
+    run = train_decoder(toy_cache("mine.h5"), epochs=1, **QUICK)
+    toy_cache("mine.h5", photos=70, overwrite=True)
+    with pytest.raises(SatError, match="trained on other examples"):
+        distill([Run.open(run)], Path("student"), epochs=1)
+
+
+def test_an_interrupted_distillation_leaves_no_run_to_resume(toy_run, monkeypatch):
+    from examples import distill
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(distill, "announce", interrupt)  # after the first checkpoint
+    with pytest.raises(KeyboardInterrupt):
+        distill.distill([Run.open(toy_run)], Path("students/first"), epochs=2)
+    assert list(Path("students").iterdir()) == []
