@@ -9,7 +9,6 @@ from support import QUICK
 
 from show_attend_tell import evaluate_run, train_decoder, write_cache
 from show_attend_tell.shared.store.run import Run
-from show_attend_tell.shared.text.tokenizer import FIRST_FOUR
 
 pytestmark = pytest.mark.usefixtures("without_java")
 
@@ -78,21 +77,6 @@ def test_frequent_words_that_the_model_never_says_are_named(source, capsys):
     features = cache_of(Path(), "mine", ["dog"], "a dog is outside boat", 30)
     train_decoder(features, init_from=source, epochs=1, learning_rate=0.0)
     assert "training images: boat. To teach them" in capsys.readouterr().err
-
-
-def test_rare_new_words_together_start_as_likely_as_the_unknown_word(source):
-    names = [f"pet{letter}" for letter in "abcdefgh"]
-    features = write_cache(
-        np.random.default_rng(0).normal(size=(10, 4, 48)),
-        [str(row) for row in range(10)],
-        [[f"a {name} is outside"] for name in [*names, "dog", "cat"]],
-        splits=["train"] * 8 + ["val"] * 2,
-        encoder="toy",
-    )
-    run = Run.open(train_decoder(features, init_from=source, epochs=1, learning_rate=0.0))
-    weights, new = run.best_weights(), [run.vocabulary.ids[name] for name in names]
-    chances = (weights["decoder.L_o.weight"].sum(1) + weights["decoder.L_o.bias"]).softmax(0)
-    assert float(chances[new].sum() / chances[FIRST_FOUR.unknown]) == pytest.approx(1, rel=1e-4)
 
 
 def cost_of(run, word):

@@ -5,7 +5,6 @@ So each frequent new word starts as a copy of the known word that it replaces, s
 dog's name. Then only the new words' weights are trained, at a high rate, for a few steps.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -45,10 +44,6 @@ def teach_new_words(
     with torch.no_grad():
         for weight in word_weights:
             weight[new] = weight[model.special.unknown].clone()
-            if weight.ndim == 1:
-                # This is the output layer's bias. The new words share the unknown word's
-                # probability, because a full copy for each would crowd out the known words.
-                weight[new] -= math.log(len(new))
 
     rows = caches.training_rows(run.settings)
     words = {row: _ids_in(model, caches.examples[row].captions) for row in rows}
