@@ -34,6 +34,7 @@ from show_attend_tell.shared.runtime.ranks import Ranks
 from show_attend_tell.shared.store.run import Metrics, Run
 from show_attend_tell.shared.store.trained_on import TrainedOn, trained_on
 from show_attend_tell.train.folder.checkpoint import Checkpoint
+from show_attend_tell.train.folder.description import placed
 from show_attend_tell.train.inputs.caches import Caches
 from show_attend_tell.train.log import announce
 from show_attend_tell.train.steps.optimizer import Optimizer, learning_rate
@@ -50,8 +51,7 @@ def mixed(inputs: Inputs) -> Inputs:
     In half of the images, up to half of those locations come from the next image in the batch. The
     teachers have learnt the training images by heart, and a mixture is new to them.
     """
-    images, locations, _ = inputs.features.shape
-    kept = torch.rand(images, locations).topk(math.ceil(locations / 2)).indices
+    images, kept = len(inputs), inputs.with_sampled_locations(0.5).sampled
     share = 0.5 * torch.rand(images, 1) * (torch.rand(images, 1) < 0.5)
     borrowed = torch.rand(kept.shape) < share
     source = (torch.arange(images)[:, None] + borrowed) % images
@@ -81,7 +81,7 @@ def distill(runs: list[Run], out: Path, epochs: int) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     # Only a finished student gets its name, since sat-train would resume one without its teachers.
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-        run = student_run(runs, caches, Path(scratch) / out.name, epochs)
+        run = student_run(runs, caches, out, Path(scratch), epochs)
         train(run, runs, caches)
         run.folder.rename(out)
 
@@ -116,8 +116,11 @@ def train(run: Run, runs: list[Run], caches: Caches) -> None:
         announce(record, run.settings, caches)
 
 
-def student_run(runs: list[Run], caches: Caches, out: Path, epochs: int) -> Run:
-    """Create the student's run folder, which records the training images of all its teachers."""
+def student_run(runs: list[Run], caches: Caches, out: Path, scratch: Path, epochs: int) -> Run:
+    """Create the student's run folder in `scratch`, ready to be moved to `out`.
+
+    It records the training images of all its teachers.
+    """
     first = runs[0]
     settings = replace(
         first.settings,
@@ -128,19 +131,17 @@ def student_run(runs: list[Run], caches: Caches, out: Path, epochs: int) -> Run:
         weight_decay=0.0,
         embedding_boost=1.0,
     )
-    pairs = zip(first.caches, first.features_paths(), strict=True)
     run = replace(
-        first,
-        folder=out,
+        placed(first, out, caches),
+        folder=scratch / out.name,
         settings=settings,
-        caches=[replace(cache, features=[str(path)]) for cache, path in pairs],
         init_from=first.name,
         source_weights=first.weights_digest(),
         schedule_start=0,
     )
-    out.mkdir()
+    run.folder.mkdir()
     run.save()
-    TrainedOn.union([trained_on(each, caches.each) for each in runs]).save(out)
+    TrainedOn.union([trained_on(each, caches.each) for each in runs]).save(run.folder)
     return run
 
 
