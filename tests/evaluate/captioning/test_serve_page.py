@@ -444,6 +444,10 @@ def test_images_wait_while_the_model_loads(page, browser, captioners, page_runs)
         loaded.set_result(captioners[:1])
         page.wait()
     assert page.rows() == [(name, captioners[0].caption(image).text, False)]
+
+
+def test_a_tap_on_a_word_shows_its_map_on_a_phone(page, browser, url, files):
+    page.open(url, width=PHONE).drop(*files("a.png"))
     browser.tap(browser.one(".word"))
     browser.until(browser.one(".map").is_displayed)
 
