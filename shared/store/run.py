@@ -48,7 +48,7 @@ class CacheUsed:
 
     features: list[str]  # the cache's path in two forms: relative to the run folder, and absolute
     training_data: str  # a hash of the cache's training and validation examples
-    views: list[str] = field(default_factory=list)  # the names of the cache's image augmentations
+    views: list[str] = field(default_factory=list)  # the augmented views that the run trained on
 
 
 @dataclass(frozen=True)

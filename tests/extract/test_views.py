@@ -1,15 +1,17 @@
 """`--augment`, and the views of old caches."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, Patches, datasets_of, make_images
+from support import QUICK, ROOT, Patches, datasets_of, make_images
 
-from show_attend_tell import SatError, extract_features
+from show_attend_tell import SatError, extract_features, train_decoder
 from show_attend_tell.extract import writer
 from show_attend_tell.shared.store.cache import Cache
+from show_attend_tell.shared.store.run import Run
 
 
 def extract(count=20, **arguments):
@@ -54,6 +56,26 @@ def test_an_old_caches_mirrored_view_survives_an_update_but_is_not_trained_on():
     for row in cache.rows("train"):
         plain, mirrored = cache.read([row] * 2, [0, 1]).reshape(2, 2, 2, 8)
         assert np.allclose(mirrored, plain[:, ::-1], atol=0.02)
+
+
+@pytest.fixture
+def run_on_an_old_cache():
+    shutil.copy(ROOT / "tests/fixtures/v3/views.h5", "feats.h5")
+    extract(augment="crop")
+    return train_decoder("feats.h5", epochs=1, **QUICK)
+
+
+def test_a_run_records_only_the_views_that_it_trained_on(run_on_an_old_cache):
+    assert Run.open(run_on_an_old_cache).caches[0].views == ["crop-1", "crop-2"]
+
+
+def test_a_run_that_did_train_on_mirrored_views_can_be_resumed(run_on_an_old_cache):
+    description = run_on_an_old_cache / "run.json"
+    stored = json.loads(description.read_text("utf-8"))
+    stored["caches"][0]["views"] = ["mirror", "crop-1", "crop-2"]
+    description.write_text(json.dumps(stored))
+    resumed = train_decoder(out=run_on_an_old_cache, resume=True, epochs=2)
+    assert Run.open(resumed).caches[0].views == ["mirror", "crop-1", "crop-2"]
 
 
 def test_interrupted_views_are_continued(monkeypatch):

@@ -77,8 +77,21 @@ def describe(caches: Caches, settings: Settings, source: Run | None, init_from: 
 
 def with_data(run: Run, caches: Caches) -> Run:
     """Return a copy of the run that records these caches' encoder settings and data hashes."""
-    used = [CacheUsed([], run.training_data(cache), list(cache.views)) for cache in caches.each]
+    used = [CacheUsed([], run.training_data(each), _views_used(run, each)) for each in caches.each]
     return dataclasses.replace(run, encoding=caches.encoding, caches=used)
+
+
+def _views_used(run: Run, cache: Cache) -> list[str]:
+    """Return the names of the cache's augmented views that this run trains on, or has trained on.
+
+    Training skips mirrored and rotated views, but a run from an earlier version may have used them.
+    """
+    recorded = {name for each in run.caches for name in each.views}
+    return [
+        name
+        for number, name in enumerate(cache.views, 1)
+        if number in cache.training_views or name in recorded
+    ]
 
 
 def placed(run: Run, folder: Path, caches: Caches) -> Run:
