@@ -124,6 +124,8 @@ def parquet():
 
 def first_steps(features, cold, steps=60):
     """Time the first steps of `train_decoder` with default settings."""
+    from contenders import captions_of
+
     from show_attend_tell import train_decoder
     from show_attend_tell.train.inputs.batches import Batches
 
@@ -137,9 +139,11 @@ def first_steps(features, cold, steps=60):
                 pass
         batches = epoch(self, seed)
         yield from itertools.islice(batches, 5)
-        start = time.perf_counter()
-        yield from itertools.islice(batches, steps)
-        measured.extend([1000 * (time.perf_counter() - start) / (65 * steps), memory()])
+        start, captions = time.perf_counter(), 0
+        for batch in itertools.islice(batches, steps):
+            captions += captions_of(batch)
+            yield batch
+        measured.extend([1000 * (time.perf_counter() - start) / captions, memory()])
         raise KeyboardInterrupt
 
     Batches.epoch = timed_epoch

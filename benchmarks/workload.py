@@ -5,7 +5,7 @@ import numpy as np
 import show_attend_tell
 
 SIZES = {"embed_size": 512, "hidden_size": 512, "attention_size": 512}
-SETTINGS = SIZES | {"captions_per_photo": 0, "word_dropout": 0.0}
+SETTINGS = SIZES | {"batch_size": 114, "captions_per_photo": 0, "word_dropout": 0.0}
 # What the plain `sat-train` command trains on Flickr8k. It is about half as wide.
 DEFAULT_MODEL = {"embed_size": 256, "hidden_size": 256, "attention_size": 64}
 DEFAULT_MODEL |= {"captions_per_photo": 3, "word_dropout": 0.1, "dropout": 0.45}
