@@ -18,10 +18,6 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-import numpy as np
-
-from show_attend_tell import write_cache
-
 # Runs sat-train, and reports on standard output as each epoch's progress bar opens, first moves
 # and closes. That needs nothing from inside the package, so it works for any version. Before each
 # epoch but the first, it waits for its turn.
@@ -55,15 +51,38 @@ from show_attend_tell.train.command import main
 main()
 """
 EVALUATE = "from show_attend_tell.evaluate.commands.evaluate import main; main()"
+# Writes 400 grids of VGG's shape, each with five captions of Flickr8k's usual length. Each version
+# writes its own cache, because an older version cannot read a newer format.
+RANDOM_CACHE = """
+import numpy as np
+from show_attend_tell import write_cache
+
+random = np.random.default_rng(0)
+grids = random.random((400, 14, 14, 512), np.float32)
+captions = [
+    [" ".join(f"w{word}" for word in random.zipf(1.3, 11) % 2000) for _ in range(5)]
+    for _ in grids
+]
+ids, splits = [f"{row}.jpg" for row in range(400)], ["train"] * 300 + ["val", "test"] * 50
+write_cache(grids, ids, captions, splits=splits, encoder="random", out="feats.h5")
+"""
 
 
 class Version:
     """One version of the package, with its own working folder and its times by phase."""
 
     def __init__(self, folder, features, package=None):
-        self.folder, self.features, self.seconds = folder, features, defaultdict(list)
+        self.folder, self.seconds = folder, defaultdict(list)
         self.environment = os.environ | ({"PYTHONPATH": str(package.resolve())} if package else {})
         folder.mkdir()
+        self.features = features.resolve() if features else self.write_random_cache()
+
+    def write_random_cache(self):
+        with self.start(RANDOM_CACHE) as process:
+            process.communicate()
+        if process.returncode:
+            self.fail()
+        return self.folder / "feats.h5"
 
     def start(self, program, *arguments):
         with (self.folder / "log.txt").open("w") as log:
@@ -118,20 +137,6 @@ class Version:
             self.fail()
 
 
-def random_cache(path):
-    """Write 400 grids of VGG's shape, each with five captions of Flickr8k's usual length."""
-    random = np.random.default_rng(0)
-    grids = random.random((400, 14, 14, 512), np.float32)
-    captions = [
-        [" ".join(f"w{word}" for word in random.zipf(1.3, 11) % 2000) for _ in range(5)]
-        for _ in grids
-    ]
-    ids, splits = [f"{row}.jpg" for row in range(400)], ["train"] * 300 + ["val", "test"] * 50
-    return write_cache(
-        grids, ids, captions, splits=splits, encoder="random", out=path, channels_first=False
-    )
-
-
 def measure(versions, rounds, epochs):
     for _ in range(rounds + 1):
         for version in versions:
@@ -157,10 +162,9 @@ def main():
         parser.error(f"{flags.against} holds no folder called show_attend_tell")
 
     with tempfile.TemporaryDirectory() as scratch:
-        features = (flags.features or random_cache(Path(scratch, "feats.h5"))).resolve()
-        versions = [Version(Path(scratch, "this"), features)]
+        versions = [Version(Path(scratch, "this"), flags.features)]
         if flags.against:
-            versions.append(Version(Path(scratch, "other"), features, flags.against))
+            versions.append(Version(Path(scratch, "other"), flags.features, flags.against))
         measure(versions, flags.rounds, flags.epochs)
 
     for phase in versions[0].seconds:
